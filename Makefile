@@ -1,0 +1,36 @@
+PYTHON ?= python3
+
+.PHONY: demo test bench clean
+
+demo: .venv-demo/installed
+	.venv-demo/bin/longtail demo
+
+test: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# SUITES picks some of the benchmarks: make bench SUITES="hashing graph"
+bench: .venv-bench/installed
+	.venv-bench/bin/python -m benchmarks $(SUITES)
+
+clean:
+	rm -rf .venv .venv-demo .venv-bench
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable . --requirement requirements-dev.txt
+	touch $@
+
+# DGL's declared dependencies would replace torch, so it comes without them.
+.venv-bench/installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable . --requirement benchmarks/requirements.txt
+	$(@D)/bin/pip install --quiet --no-deps dgl==2.1.0
+	touch $@

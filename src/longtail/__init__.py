@@ -1,0 +1,41 @@
+"""Fast operators for long-tailed data."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that `import longtail` costs nothing and needs neither torch nor Arrow.
+_HOMES = {
+    "Hasher": "hashing",
+    "SlotTable": "hashing",
+    "as_ids": "hashing",
+    "inspect_ids": "hashing",
+    "unique": "hashing",
+    "embedding_bag": "embedding",
+    "Graph": "graph",
+    "NeighborSampler": "graph",
+    "aggregate": "graph",
+    "sage": "graph",
+    "load_model": "models",
+    "save_model": "models",
+    "get_num_threads": "runtime",
+    "profile": "runtime",
+    "set_num_threads": "runtime",
+}
+_SUBPACKAGES = ("io", "nn", "optim", "simt", "special")
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBPACKAGES:
+        return import_module(f"longtail.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'longtail' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"longtail.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted([*_HOMES, *_SUBPACKAGES, "__version__"])

@@ -1,0 +1,1 @@
+"""Operator registration and autograd. Imported when a tensor first arrives."""

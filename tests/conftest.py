@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from support import SHARED, unavailable
+
+# No deadline: the first example of a property may compile a kernel.
+settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real data and hash vectors, which lies beside the checkout."""
+    if not (SHARED / "data").is_dir():
+        unavailable(f"no real data at {SHARED}")
+    return SHARED
+
+
+@pytest.fixture
+def set_threads():
+    """`lt.set_num_threads`, undone after the test."""
+    import longtail as lt
+
+    before = lt.get_num_threads()
+    yield lt.set_num_threads
+    lt.set_num_threads(before)

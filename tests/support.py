@@ -1,0 +1,36 @@
+"""Helpers for every test folder."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+
+
+def unavailable(reason):
+    """Skip on a developer's machine; in CI a skipped test would hide a broken set-up."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def require_tool(name):
+    return shutil.which(name) or unavailable(f"{name} is not on PATH")
+
+
+def run_python(code, *, env=None, timeout=180):
+    """Run a program in a fresh process, which must succeed."""
+    done = subprocess.run(
+        [sys.executable, "-c", code],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0, done.stderr
+    return done
