@@ -5,7 +5,7 @@ from typing import Any
 
 __version__ = "0.1.0"
 
-# Names load on first use, so that `import longtail` costs nothing and needs neither torch nor Arrow.
+# Names load on first use, so `import longtail` costs nothing and needs neither torch nor Arrow.
 _HOMES = {
     "Hasher": "hashing",
     "SlotTable": "hashing",

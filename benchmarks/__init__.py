@@ -1,0 +1,1 @@
+"""Speed against peers and against the hardware's limits. Run with `make bench`."""

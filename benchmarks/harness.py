@@ -1,0 +1,49 @@
+"""Timing and results. A suite is a module in this folder whose `run()` yields `Result`s."""
+
+import gc
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@dataclass(frozen=True)
+class Result:
+    """One row of the table: our figure beside another. Smaller figures are better."""
+
+    work: str
+    ours: float
+    against: str  # A peer, or a limit of the hardware.
+    theirs: float
+    bar: float | None = None  # The least `theirs / ours` that we aim for.
+    unit: str = "s"  # Or "B".
+    is_peer: bool = True  # False for a limit, or for another form of our own code.
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours if self.ours else float("inf")
+
+
+def race(
+    contenders: Mapping[str, Callable[[], object]], *, rounds: int = 7, turn: float = 0.03
+) -> dict[str, float]:
+    """Each contender's median seconds for one call. Call each once first, to check its output.
+
+    They take turns, because a machine's speed drifts. A turn repeats the call for `turn` seconds
+    and keeps its median, so that threads still spinning from the last turn do not count.
+    """
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    gc.collect()
+    for _ in range(rounds):
+        for name, call in contenders.items():
+            times: list[float] = []
+            end = time.perf_counter() + turn
+            while not times or time.perf_counter() < end:
+                began = time.perf_counter()
+                call()
+                times.append(time.perf_counter() - began)
+            samples[name].append(statistics.median(times))
+    return {name: statistics.median(times) for name, times in samples.items()}

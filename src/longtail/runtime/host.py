@@ -1,0 +1,42 @@
+"""The processor that kernels are compiled for."""
+
+import os
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+
+def _target() -> tuple[str, str]:
+    # Numba's two variables hold both compilers to the same, possibly older, processor.
+    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
+    if features is None:
+        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
+    return name or llvm.get_host_cpu_name(), features
+
+
+def _cache_bytes(level: int, usual: int) -> int:
+    try:
+        for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+            holds_data = (cache / "type").read_text().strip() != "Instruction"
+            if holds_data and int((cache / "level").read_text()) == level:
+                return int((cache / "size").read_text().strip().removesuffix("K")) << 10 or usual
+    except (OSError, ValueError):
+        pass  # A wrong size costs speed, never a result.
+    return usual
+
+
+TRIPLE = llvm.get_process_triple()
+CPU, FEATURES = _target()
+IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
+
+
+def has(feature: str) -> bool:
+    """Whether the target has a feature, by LLVM's name for it."""
+    return f"+{feature}" in FEATURES.split(",")
+
+
+VECTOR_BYTES = 64 if has("avx512f") else 32 if has("avx") else 16
+VECTOR_REGISTERS = 32 if has("avx512f") or IS_ARM else 16
+LINE_BYTES = 64
+L1_BYTES = _cache_bytes(1, 32 << 10)
+L2_BYTES = _cache_bytes(2, 512 << 10)

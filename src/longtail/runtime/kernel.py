@@ -1,0 +1,164 @@
+"""Kernels: Python functions over raw pointers, compiled by Numba.
+
+    @kernel
+    def scale(start: int, stop: int, worker: int, x: Pointer, factor: float, out: Pointer) -> None:
+        for i in range(start, stop):
+            out[i] = x[i] * factor
+
+    scale.run(plan(x.size, item_ns=0.5, item_bytes=8), x, 2.0, out)
+
+A kernel is compiled for the types of its arguments. An array arrives as a pointer: `p[i]` reads and
+writes, `p + n` moves it, and nothing is checked or counted. `int` and `bool` arrive as int64,
+`np.uint64` as uint64 and `float` as float64. None stays None, and `if weights is None` is then
+settled while compiling. A kernel cannot allocate or raise: it reports through an array.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba import types
+
+from longtail.runtime import native
+from longtail.runtime.entry import Entry
+from longtail.runtime.memory import PointerType
+from longtail.runtime.tiling import Plan
+
+Body = Callable[..., None]
+Function = TypeVar("Function", bound=Callable[..., Any])
+Constants = ParamSpec("Constants")
+
+_OPTIONS = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+_SCALARS = {
+    bool: types.int64,
+    int: types.int64,
+    np.int64: types.int64,
+    np.uint64: types.uint64,
+    float: types.float64,
+    np.float64: types.float64,
+    type(None): types.none,
+}
+
+
+def helper(function: Function) -> Function:
+    """A function that kernels call. It is inlined, and cannot be called from Python."""
+    compiled = numba.njit(forceinline=True, **_OPTIONS)(function)
+    return cast(Function, _Guarded(compiled))
+
+
+class _Guarded:
+    """Numba sees its dispatcher. Python gets an error, where the dispatcher would crash."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.Dispatcher(self._dispatcher)
+
+    def __call__(self, *arguments: Any) -> None:
+        raise TypeError(f"{self._dispatcher.__name__} can only be called from a kernel")
+
+
+class Kernel:
+    def __init__(self, source: Callable[..., Any], constants: str, make: Callable[[], Body]):
+        assert " at 0x" not in constants, "constants name the cache entry, so need a stable repr"
+        self._name = f"{source.__module__}.{source.__qualname__}{constants}"
+        # Only the package's own source is part of the cache's key.
+        self._keep = source.__module__.startswith("longtail.")
+        self._make = make
+        self._entries: dict[tuple[Any, ...], Entry] = {}
+
+    def run(self, plan: Plan, *arguments: Any) -> None:
+        if plan.size:
+            self.entry(*arguments).run(plan, *arguments)
+
+    def entry(self, *arguments: Any) -> Entry:
+        """The code for arguments of these types."""
+        kinds = _kinds(arguments)
+        entry = self._entries.get(kinds)
+        if entry is None:
+            key = f"{self._name}{kinds} numba {numba.__version__}"
+            find = native.load(key, lambda: self._module(kinds), keep=self._keep)
+            entry = self._entries[kinds] = Entry(find("entry"))
+        return entry
+
+    def assembly(self, *arguments: Any) -> str:
+        return str(native.target_machine().emit_assembly(self._module(_kinds(arguments))))
+
+    def _module(self, kinds: tuple[Any, ...]) -> llvm.ModuleRef:
+        parameters = [
+            _SCALARS[kind] if isinstance(kind, type) else PointerType(kind) for kind in kinds
+        ]
+        signature = (types.int64, types.int64, types.int64, *parameters)
+        compiled = numba.njit(signature, **_OPTIONS)(self._make())
+        symbol = compiled.overloads[signature].fndesc.mangled_name
+        module = native.parse(_entry_source(symbol, parameters), optimize=False)
+        module.link_in(llvm.parse_assembly(compiled.inspect_llvm(signature)))
+        _keep_only_entry(module)
+        return module
+
+
+def kernel(body: Body) -> Kernel:
+    """Make a kernel of `body(start, stop, worker, *arguments)`."""
+    return Kernel(body, "", lambda: body)
+
+
+def kernel_family(make: Callable[Constants, Body]) -> Callable[Constants, Kernel]:
+    """Kernels that differ in compile-time constants: `make(*constants)` returns the body.
+
+    `make` runs only when the code is in no cache.
+    """
+
+    @functools.cache
+    def member(*constants: Any) -> Kernel:
+        return Kernel(make, repr(constants), lambda: cast(Any, make)(*constants))
+
+    return cast(Callable[Constants, Kernel], member)
+
+
+def _kinds(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple([a.dtype if isinstance(a, np.ndarray) else type(a) for a in arguments])
+
+
+def _entry_source(symbol: str, parameters: list[Any]) -> str:
+    """An `entry` that unpacks the argument words and calls Numba's function."""
+    words = {types.int64: "i64", types.uint64: "i64", types.float64: "double"}
+    kinds = [words.get(parameter, "ptr") for parameter in parameters]
+    loads = "".join(
+        f"  %at{i} = getelementptr i64, ptr %words, i64 {i}\n  %a{i} = load {kind}, ptr %at{i}\n"
+        for i, kind in enumerate(kinds)
+    )
+    declared = "".join(f", {kind}" for kind in kinds)
+    passed = "".join(f", {kind} %a{i}" for i, kind in enumerate(kinds))
+    return f"""
+declare i32 @"{symbol}"(ptr, ptr, i64, i64, i64{declared})
+define void @entry(ptr %words, i64 %start, i64 %stop, i64 %worker) {{
+  %result = alloca [8 x i64]
+  %error = alloca ptr
+{loads}
+  call i32 @"{symbol}"(ptr %result, ptr %error, i64 %start, i64 %stop, i64 %worker{passed})
+  ret void
+}}"""
+
+
+def _keep_only_entry(module: llvm.ModuleRef) -> None:
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != "entry":
+            value.linkage = "internal"
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_global_dead_code_eliminate_pass()
+    options = llvm.create_pipeline_tuning_options(0)
+    passes.run(module, llvm.create_pass_builder(native.target_machine(), options))
+    # A process that loads this from the cache has not set up Numba's run-time library.
+    for function in module.functions:
+        if function.is_declaration and function.name.startswith(("numba_", "NRT_", "Py", "_Py")):
+            raise TypeError(f"a kernel cannot use {function.name}, from Numba's run-time library")

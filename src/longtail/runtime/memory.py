@@ -1,0 +1,91 @@
+"""Pointers inside kernels: arithmetic, prefetching, scratch space and atomics."""
+
+import operator
+from typing import Any, TypeAlias
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from longtail.runtime import host
+from longtail.runtime.arrays import HALF_TYPES
+
+Pointer: TypeAlias = Any  # For annotations: only Numba knows a pointer's element type.
+
+I32 = ir.IntType(32)
+
+
+class PointerType(types.CPointer):
+    """A pointer to `stored` values. Indexing a 16-bit float gives its bits; vectors convert."""
+
+    def __init__(self, stored: np.dtype) -> None:
+        self.stored = stored
+        super().__init__(types.uint16 if stored in HALF_TYPES else numba.from_dtype(stored))
+        self.name = f"Pointer({stored})"
+
+    @property
+    def key(self) -> Any:
+        return self.stored
+
+
+register_model(PointerType)(models.PointerModel)
+
+
+@type_callable(operator.add)
+def _type_advance(context: Any) -> Any:
+    def typer(pointer: Any, count: Any) -> Any:
+        is_ours = isinstance(pointer, PointerType) and isinstance(count, types.Integer)
+        return pointer if is_ours else None
+
+    return typer
+
+
+@lower_builtin(operator.add, PointerType, types.Integer)
+def _advance(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(values[0], [context.cast(builder, values[1], signature.args[1], types.intp)])
+
+
+def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any) -> Any:
+    """Start to fetch the cache line at `pointer`. Any address is safe."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        line = builder.bitcast(values[0], cgutils.voidptr_t)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+
+    return types.none(pointer), build
+
+
+@intrinsic(prefer_literal=True)
+def stack_array(typing: Any, dtype: Any, count: Any) -> Any:
+    """A pointer to a constant `count` of uninitialised values, such as `np.int64`, on the stack."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    pointer = PointerType(np.dtype(dtype.instance_type.name))
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        with builder.goto_entry_block():
+            space = builder.alloca(context.get_data_type(pointer.dtype), count.literal_value)
+        space.align = host.LINE_BYTES
+        return space
+
+    return pointer(dtype, count), build
+
+
+@intrinsic
+def reinterpret(typing: Any, pointer: Any, dtype: Any) -> Any:
+    """The same address as a pointer to `dtype`, such as `np.uint64`. It must be aligned for it."""
+    result = PointerType(np.dtype(dtype.instance_type.name))
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(pointer, dtype), build

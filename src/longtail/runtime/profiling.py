@@ -1,0 +1,79 @@
+"""Where the time of each operator call went."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Call:
+    """One operator call. `bytes` is what the algorithm reads and writes, cached or not."""
+
+    name: str
+    bytes: int
+    seconds: float = 0.0
+    busy_seconds: list[float] = field(default_factory=list)  # In kernels, for each worker.
+
+    @property
+    def gb_per_second(self) -> float:
+        return self.bytes / self.seconds / 1e9 if self.seconds else 0.0
+
+
+@dataclass
+class Profile:
+    calls: list[Call] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"{'call':<20}{'ms':>10}{'MB':>10}{'GB/s':>8}  busy ms of each worker"]
+        for call in self.calls:
+            busy = " ".join(f"{seconds * 1e3:.3f}" for seconds in call.busy_seconds)
+            lines.append(
+                f"{call.name:<20}{call.seconds * 1e3:>10.3f}{call.bytes / 1e6:>10.2f}"
+                f"{call.gb_per_second:>8.2f}  {busy}"
+            )
+        return "\n".join(lines)
+
+
+_profiles: ContextVar[tuple[Profile, ...]] = ContextVar("profiles", default=())
+_call: ContextVar[Call | None] = ContextVar("call", default=None)
+_UNRECORDED = nullcontext()
+
+active = _profiles.get  # True inside `profile()`.
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Record the operator calls that this thread makes in the block. Print the result."""
+    result = Profile()
+    token = _profiles.set((*active(), result))
+    try:
+        yield result
+    finally:
+        _profiles.reset(token)
+
+
+def record(name: str, nbytes: int) -> AbstractContextManager[None]:
+    """Wraps an operator's work. Operators that it calls count as part of it."""
+    return _record(Call(name, nbytes)) if active() and _call.get() is None else _UNRECORDED
+
+
+@contextmanager
+def _record(call: Call) -> Iterator[None]:
+    token = _call.set(call)
+    began = time.perf_counter()
+    try:
+        yield
+    finally:
+        _call.reset(token)
+    call.seconds = time.perf_counter() - began
+    for result in active():
+        result.calls.append(call)
+
+
+def add_busy(nanoseconds: Sequence[int]) -> None:
+    if call := _call.get():
+        call.busy_seconds += [0.0] * (len(nanoseconds) - len(call.busy_seconds))
+        for worker, spent in enumerate(nanoseconds):
+            call.busy_seconds[worker] += spent / 1e9
