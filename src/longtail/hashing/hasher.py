@@ -1,0 +1,226 @@
+"""Ids to slots."""
+
+import functools
+import json
+from collections.abc import Callable
+from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from longtail.hashing import cpu
+from longtail.hashing.columns import as_column
+from longtail.hashing.ids import refuse_missing, whole_number
+from longtail.hashing.pieces import Column
+from longtail.hashing.recipes import RECIPES
+from longtail.hashing.reduction import Constants, constants_of
+from longtail.runtime import arrays, profiling
+
+_FORMAT, _VERSION = "longtail.Hasher", 1
+_INT32, _INT64, _UINT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint32)
+_EXTRA_TYPES: dict[str, np.dtype] = {
+    "fingerprints": np.dtype(np.uint16),
+    "signs": np.dtype(np.int8),
+}
+_SEEDED = ", ".join(name for name, recipe in RECIPES.items() if recipe.takes_seed)
+
+
+@dataclass(frozen=True)
+class Hasher:
+    """Maps integers or text to slots in `[0, num_slots)`, the same on every machine.
+
+    `recipe` is "fmix64", "xxh64" or "murmur3", which take a `seed`, or one that matches another
+    system: "tensorflow", "sklearn", "spark", "spark-xxhash64" or "spark-ml". With `id_dtype`,
+    narrower integers are refused.
+    """
+
+    num_slots: int
+    _: KW_ONLY
+    recipe: str = "fmix64"
+    seed: int | None = None
+    id_dtype: Any = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.recipe, str) or self.recipe not in RECIPES:
+            raise ValueError(f"recipe must be one of {', '.join(RECIPES)}, not {self.recipe!r}")
+        rules, seed = RECIPES[self.recipe], self.seed
+        if rules.takes_seed:
+            seed = whole_number(0 if seed is None else seed, "seed", 0, 2**rules.bits - 1)
+        elif seed is not None:
+            raise ValueError(
+                f"the recipe {self.recipe!r} takes no seed, since its system has none; "
+                f"omit seed={seed!r}, or use one of {_SEEDED}"
+            )
+        object.__setattr__(self, "num_slots", whole_number(self.num_slots, "num_slots", 1, 2**63))
+        object.__setattr__(self, "seed", seed)
+        object.__setattr__(self, "id_dtype", _integer_type_name(self.id_dtype))
+
+    def __call__(self, ids: Any, *, out: Any = None) -> Any:
+        """The slots, shaped like `ids`: int32, or int64 above 2^31 slots. -1 for a missing id."""
+        if type(ids) is np.ndarray and out is None and ids.size <= cpu.SMALL_IDS:
+            hash_small = self._small_hashers.get(ids.dtype) or self._prepare_small(ids.dtype)
+            if (
+                hash_small
+                and ids.flags.c_contiguous
+                and ids.flags.aligned
+                and not profiling.active()
+            ):
+                return hash_small(ids)
+        return self._dispatch({"ids": ids}, out=out)[0]
+
+    def with_fingerprints(self, ids: Any) -> tuple[Any, Any]:
+        """The slots, and uint16 fingerprints that tell apart most ids that share one."""
+        slots, fingerprints = self._dispatch({"ids": ids}, extra="fingerprints")
+        return slots, fingerprints
+
+    def with_signs(self, ids: Any) -> tuple[Any, Any]:
+        """The slots, and int8 signs of 1 or -1, for signed feature hashing."""
+        slots, signs = self._dispatch({"ids": ids}, extra="signs")
+        return slots, signs
+
+    def cross(self, *columns: Any) -> Any:
+        """One slot for each row of two or more columns of one shape. Their order matters."""
+        if RECIPES[self.recipe].of_integer is None:
+            raise ValueError(
+                f"the recipe {self.recipe!r} has no cross, since its system has none; "
+                "join the columns' text yourself, or use another recipe"
+            )
+        if len(columns) < 2:
+            raise TypeError(f"cross takes two or more columns, as cross(a, b), not {len(columns)}")
+        return self._dispatch({f"columns[{i}]": ids for i, ids in enumerate(columns)})[0]
+
+    def for_field(self, name: str | int) -> "Hasher":
+        """An independent Hasher for one field, so that equal ids of two fields do not collide."""
+        if self.seed is None:
+            raise ValueError(
+                f"the recipe {self.recipe!r} has no seed to vary by field; "
+                f"put the field's name in the ids' text, or use one of {_SEEDED}"
+            )
+        if isinstance(name, bool) or not isinstance(name, str | int | np.integer):
+            raise TypeError(f"name must be text or an integer, not {name!r:.60}")
+        state = np.empty(1, np.uint64)
+        cpu.absorb("xxh64", self.seed, [as_column(str(name), "name")], 0, state)
+        return replace(self, seed=int(state[0]) % 2 ** RECIPES[self.recipe].bits)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)})
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "Hasher":
+        try:
+            saved = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"text is not a saved Hasher: it is not JSON ({error})") from None
+        if not isinstance(saved, dict) or saved.pop("format", None) != _FORMAT:
+            raise ValueError(f'text is not a saved Hasher: it lacks "format": "{_FORMAT}"')
+        if (version := saved.pop("version", None)) != _VERSION:
+            raise ValueError(
+                f"the Hasher was saved in version {version!r} of its format, and this longtail "
+                f"reads version {_VERSION}; upgrade longtail"
+            )
+        if odd := saved.keys() ^ {field.name for field in fields(cls)}:
+            raise ValueError(f"the saved Hasher is damaged: {sorted(odd)} missing or unknown")
+        try:
+            return cls(**saved)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"the saved Hasher is damaged: {error}") from None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return asdict(self)  # Without the cached properties, which hold this process's code.
+
+    @functools.cached_property
+    def _constants(self) -> Constants:
+        """What a kernel needs in order to hash as this Hasher does."""
+        return constants_of(self.recipe, self.seed, self.num_slots)
+
+    @property
+    def _slot_type(self) -> np.dtype:
+        return _INT32 if self.num_slots <= 2**31 else _INT64
+
+    @functools.cached_property
+    def _small_hashers(self) -> dict[np.dtype, Callable[[np.ndarray], np.ndarray]]:
+        return {}
+
+    def _prepare_small(self, dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray] | None:
+        if dtype.kind not in "iu" or not dtype.isnative:
+            return None
+        self._check_integers(dtype, "ids")
+        hash_small = cpu.small_hasher(self.recipe, self._constants, dtype, self._slot_type)
+        return self._small_hashers.setdefault(dtype, hash_small)
+
+    def _check_integers(self, dtype: np.dtype, name: str) -> None:
+        """Refuse integers of a type that this Hasher does not take."""
+        if RECIPES[self.recipe].of_integer is None:
+            raise TypeError(
+                f"{name} is {dtype}, but the recipe {self.recipe!r} hashes only text; "
+                "convert the ids to the text that its system was given"
+            )
+        if self.id_dtype and dtype.itemsize < np.dtype(self.id_dtype).itemsize:
+            raise TypeError(
+                f"{name} is {dtype}, narrower than this Hasher's id_dtype {self.id_dtype}; a cast "
+                f"upstream may have changed the ids, so keep them {self.id_dtype} from their source"
+            )
+
+    def _read(self, ids: Any, name: str) -> Column:
+        column = as_column(ids, name, mixed=self.recipe == "fmix64")
+        if column.dtype is not None:
+            self._check_integers(column.dtype, name)
+        return column
+
+    def _dispatch(self, given: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
+        """The slots, then the `extra` output. Every tensor comes through here to its back end."""
+        columns = {name: self._read(ids, name) for name, ids in given.items()}
+        results = self._hash_on_cpu(columns, out, extra)
+        if out is not None:
+            return [out]
+        if any(map(arrays.is_tensor, given.values())):
+            return [arrays.to_tensor(result) for result in results]
+        return results
+
+    def _hash_on_cpu(self, named: dict[str, Column], out: Any, extra: str) -> list[np.ndarray]:
+        columns = list(named.values())
+        shape = columns[0].shape
+        for name, column in named.items():
+            if column.shape != shape:
+                raise ValueError(f"{name} has the shape {column.shape}, but columns[0] has {shape}")
+        masks = [column.missing for column in columns if column.missing is not None]
+        missing = None
+        if masks and not RECIPES[self.recipe].skips_missing:
+            missing = functools.reduce(np.logical_or, masks)
+        if out is None:
+            slots = arrays.empty(shape, self._slot_type)
+        else:
+            slots = self._as_output(out, columns[0], missing is not None)
+        extras = {extra: arrays.empty(shape, _EXTRA_TYPES[extra])} if extra else {}
+        results = [slots, *extras.values()]
+        read = sum(column.nbytes for column in columns)
+        with profiling.record("hash", read + sum(result.nbytes for result in results)):
+            flat = {name: values.reshape(-1) for name, values in extras.items()}
+            cpu.hash_columns(
+                self.recipe, self._constants, columns, missing, slots.reshape(-1), **flat
+            )
+        return results
+
+    def _as_output(self, out: Any, column: Column, needs_sign: bool) -> np.ndarray:
+        allowed = (self._slot_type, _UINT32) if self.num_slots <= 2**32 else (self._slot_type,)
+        slots = arrays.as_output(out, column.shape, allowed)
+        if column.overlaps(slots):
+            raise ValueError("out overlaps ids; pass a separate array")
+        if slots.dtype != _UINT32:
+            return slots
+        if needs_sign:
+            advice = f"a uint32 out cannot hold its slot of -1, so pass an {self._slot_type} one"
+            refuse_missing(column, "ids", advice)
+        return slots.view(_INT32)
+
+
+def _integer_type_name(dtype: Any) -> str | None:
+    if dtype is None:
+        return None
+    name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    try:
+        if np.dtype(name).kind in "iu":
+            return np.dtype(name).name
+    except (TypeError, ValueError, SyntaxError):
+        pass
+    raise TypeError(f"id_dtype must be an integer type, such as 'int64', not {dtype!r:.60}")

@@ -1,0 +1,60 @@
+"""Integers or text as 64-bit ids."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from longtail.hashing import cpu
+from longtail.hashing.columns import as_column
+from longtail.hashing.kernels import AS_IDS
+from longtail.hashing.pieces import Column, position
+from longtail.runtime import arrays
+from longtail.runtime.profiling import record
+
+_INT64 = np.dtype(np.int64)
+
+
+def as_ids(values: Any, *, missing: int | None = None) -> Any:
+    """Integers or text as int64 ids of the same shape.
+
+    Text that spells an integer canonically is that integer; other text is its XXH64. A missing
+    value is an error, unless `missing` is the id to give it. Contiguous 64-bit integers are
+    returned on their own memory.
+    """
+    if missing is not None:
+        missing = whole_number(missing, "missing", -(2**63), 2**64 - 1)
+    column = as_column(values, "values", mixed=True)
+    if missing is None:
+        refuse_missing(column, "values", "pass missing= with the id that should stand for it")
+    with record("as_ids", column.nbytes + 8 * column.size):
+        ids = flat_ids(column)
+        if missing is not None and column.missing is not None:
+            ids = np.where(column.missing, np.uint64(missing % 2**64).view(_INT64), ids)
+    return arrays.like(ids.reshape(column.shape), values)
+
+
+def flat_ids(column: Column) -> np.ndarray:
+    """A column's int64 ids, perhaps on its own memory. A missing row's id means nothing."""
+    if column.dtype is None:
+        ids = arrays.empty((column.size,), _INT64)
+        cpu.absorb(AS_IDS, 0, [column], 0, ids.view(np.uint64))
+        return ids
+    parts = [np.asarray(piece) for piece in column.pieces] or [np.empty(0, _INT64)]
+    ids = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return ids.view(_INT64) if ids.itemsize == 8 else ids.astype(_INT64)
+
+
+def refuse_missing(column: Column, name: str, advice: str) -> None:
+    if column.missing is not None:
+        where = position(name, int(column.missing.argmax()), column.shape)
+        raise ValueError(f"{where} is missing; {advice}")
+
+
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r:.60}")
+    number = operator.index(value)
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
+    return number

@@ -1,0 +1,175 @@
+"""The CPU kernels that hash.
+
+Plain integers go from id to slot in one kernel. Text, crosses and missing values take two steps, a
+batch at a time: each column is absorbed into a state of hashes, which `finish` then reduces.
+"""
+
+from typing import Any
+
+from numpy import int64, uint8, uint64
+
+from longtail.hashing.algorithms import decimal
+from longtail.hashing.algorithms.fmix import fmix64
+from longtail.hashing.recipes import RECIPES, Helper, integer_hash
+from longtail.hashing.reduction import reducer
+from longtail.runtime.kernel import Body, helper, kernel_family
+from longtail.runtime.memory import Pointer, reinterpret
+from longtail.runtime.unaligned import bytes_at
+
+AS_IDS = "as_ids"  # In a recipe's place: the state becomes the ids themselves.
+_INLINE_BYTES = 12  # An Arrow view holds text this short in itself.
+
+
+@helper
+def _sign(h: uint64, bits: int) -> int64:
+    return 1 - 2 * int64(h >> (bits - 1))
+
+
+@kernel_family
+def hash_integers(recipe: str, four_bytes: bool) -> Body:
+    bits, hash_of = RECIPES[recipe].bits, integer_hash(recipe, four_bytes)
+    reduce = reducer(bits, RECIPES[recipe].reads_hash_as)
+
+    def body(
+        start: int,
+        stop: int,
+        worker: int,
+        ids: Pointer,
+        slots: Pointer,
+        key: uint64,
+        num_slots: uint64,
+        reciprocal: uint64 | None,
+        fingerprints: Pointer,
+        signs: Pointer,
+    ) -> None:
+        for i in range(start, stop):
+            value = uint64(ids[i])
+            h = hash_of(value, key)
+            slots[i] = reduce(h, num_slots, reciprocal)
+            if fingerprints is not None:
+                fingerprints[i] = (h if bits == 64 else fmix64(value)) >> 48
+            if signs is not None:
+                signs[i] = _sign(h, bits)
+
+    return body
+
+
+@helper
+def _itself(value: uint64, key: uint64) -> uint64:
+    return value
+
+
+@helper
+def _text_as_id(text: Pointer, length: int, key: uint64) -> uint64:
+    return decimal.as_id(text, length)
+
+
+@helper
+def _replace(state: uint64, h: uint64) -> uint64:
+    return h
+
+
+def _joining(recipe: str, crossed: bool) -> tuple[Helper, bool]:
+    """How a hash enters the state, and whether the state is that hash's seed."""
+    join = RECIPES[recipe].join if crossed else None
+    return join or _replace, join is None
+
+
+@kernel_family
+def absorb_integers(recipe: str, four_bytes: bool, crossed: bool) -> Body:
+    join, chained = _joining(recipe, crossed)
+    is_raw = recipe == "tensorflow" and crossed
+    hash_of = _itself if is_raw else integer_hash(recipe, four_bytes)
+
+    def body(
+        start: int,
+        stop: int,
+        worker: int,
+        state: Pointer,
+        is_first: int,
+        initial: uint64,
+        key: uint64,
+        ids: Pointer,
+    ) -> None:
+        for i in range(start, stop):
+            before = initial if is_first else state[i]
+            state[i] = join(before, hash_of(uint64(ids[i]), before if chained else key))
+
+    return body
+
+
+@helper
+def _between_offsets(i: int, starts: Pointer, ends: Pointer, data: Pointer, size: int) -> Any:
+    """Row i's text and length. The length is negative if the text is not within its buffer."""
+    first, end = int64(starts[i]), int64(ends[i])
+    is_sound = (uint64(first) <= uint64(end)) & (uint64(end) <= uint64(size))
+    return data + first, end - first if is_sound else -1
+
+
+@helper
+def _in_view(i: int, views: Pointer, buffers: Pointer, unused: Pointer, count: int) -> Any:
+    view = views + 4 * i
+    text, length = reinterpret(view + 1, uint8), int64(view[0])
+    if length <= _INLINE_BYTES:
+        return text, length
+    buffer, offset = int64(view[2]), int64(view[3])
+    if 0 <= buffer < count and 0 <= offset <= buffers[2 * buffer + 1] - length:
+        return bytes_at(buffers[2 * buffer] + offset), length
+    return text, -1
+
+
+@kernel_family
+def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
+    join, chained = _joining(recipe, crossed)
+    hash_of = _text_as_id if recipe == AS_IDS else RECIPES[recipe].of_text
+    locate: Helper = _in_view if in_views else _between_offsets
+
+    def body(
+        start: int,
+        stop: int,
+        worker: int,
+        state: Pointer,
+        is_first: int,
+        initial: uint64,
+        key: uint64,
+        starts_or_views: Pointer,
+        ends_or_buffers: Pointer,
+        data: Pointer,
+        limit: int,
+        damaged: Pointer,
+    ) -> None:
+        for i in range(start, stop):
+            text, length = locate(i, starts_or_views, ends_or_buffers, data, limit)
+            if length < 0:
+                damaged[0] = 1
+                continue
+            before = initial if is_first else state[i]
+            state[i] = join(before, hash_of(text, length, before if chained else key))
+
+    return body
+
+
+@kernel_family
+def finish(bits: int, reads_hash_as: str) -> Body:
+    reduce = reducer(bits, reads_hash_as)
+
+    def body(
+        start: int,
+        stop: int,
+        worker: int,
+        state: Pointer,
+        slots: Pointer,
+        num_slots: uint64,
+        reciprocal: uint64 | None,
+        missing: Pointer,
+        signs: Pointer,
+    ) -> None:
+        for i in range(start, stop):
+            slot, sign = int64(reduce(state[i], num_slots, reciprocal)), _sign(state[i], bits)
+            if missing is not None:
+                slot, sign = (int64(-1), int64(1)) if missing[i] else (slot, sign)
+            slots[i] = slot
+            if signs is not None:
+                signs[i] = sign
+
+    return body

@@ -1,0 +1,84 @@
+"""The table of recipes. Trained weights depend on these bits, so a recipe never changes."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy import uint64
+
+from longtail.hashing.algorithms import decimal, farmhash, fmix, murmur3, xxh64
+from longtail.runtime.kernel import helper
+from longtail.runtime.memory import Pointer
+
+Helper = Callable[..., Any]
+
+
+class Recipe(NamedTuple):
+    """Hashes are uint64, zero-extended from `bits`. The key is the seed, prepared by `key_of`."""
+
+    bits: int
+    of_text: Helper  # (pointer, length, key)
+    of_integer: Helper | None  # (value, key). A recipe that takes no integers has no cross either.
+    of_int32: Helper | None = None  # For the types that Spark calls INT.
+    seed: int = 0
+    takes_seed: bool = False
+    reads_hash_as: Literal["unsigned", "signed", "magnitude"] = "unsigned"
+    join: Helper | None = None  # (state, hash) in a cross; without it, each hash seeds the next.
+    skips_missing: bool = False  # A missing id leaves the hash as it was.
+
+
+@helper
+def _fmix_of_text(text: Pointer, length: int, key: uint64) -> uint64:
+    return fmix.of_integer(decimal.as_id(text, length), key)
+
+
+RECIPES = {
+    "fmix64": Recipe(64, _fmix_of_text, fmix.of_integer, takes_seed=True, join=fmix.join),
+    "xxh64": Recipe(64, xxh64.of_text, xxh64.of_integer, takes_seed=True),
+    "murmur3": Recipe(32, murmur3.of_text, murmur3.of_integer, takes_seed=True),
+    "tensorflow": Recipe(64, farmhash.of_text, farmhash.of_integer, join=farmhash.join),
+    "sklearn": Recipe(32, murmur3.of_text, None, reads_hash_as="magnitude"),
+    "spark": Recipe(
+        32,
+        murmur3.of_text_as_spark,
+        murmur3.of_integer,
+        murmur3.of_int32,
+        seed=42,
+        reads_hash_as="signed",
+        skips_missing=True,
+    ),
+    "spark-xxhash64": Recipe(
+        64,
+        xxh64.of_text,
+        xxh64.of_integer,
+        xxh64.of_int32,
+        seed=42,
+        reads_hash_as="signed",
+        skips_missing=True,
+    ),
+    "spark-ml": Recipe(
+        32, murmur3.of_text, None, seed=42, reads_hash_as="signed", skips_missing=True
+    ),
+}
+
+
+def key_of(recipe: str, seed: int | None) -> int:
+    if seed is None:
+        return RECIPES[recipe].seed
+    return fmix.key_of(seed) if recipe == "fmix64" else seed
+
+
+def cross_start(recipe: str, key: int, columns: int) -> int:
+    return {"fmix64": columns, "tensorflow": farmhash.CROSS_START}.get(recipe, key)
+
+
+def hashes_four_bytes(recipe: str, dtype: np.dtype) -> bool:
+    """Whether ids of this type are hashed as Spark's INT."""
+    return RECIPES[recipe].of_int32 is not None and np.can_cast(dtype, np.int32)
+
+
+def integer_hash(recipe: str, four_bytes: bool) -> Helper:
+    """The helper `(uint64(id), key) -> hash`."""
+    function = RECIPES[recipe].of_int32 if four_bytes else RECIPES[recipe].of_integer
+    assert function is not None
+    return function
