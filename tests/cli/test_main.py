@@ -1,10 +1,10 @@
 import sys
 
 import pytest
-from support import run_python
 
 import longtail as lt
 from longtail import cli
+from support import run_python
 
 
 @pytest.fixture

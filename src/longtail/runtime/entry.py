@@ -22,13 +22,19 @@ def address(values: np.ndarray) -> int:
     return _word_at(id(values) + _DATA_FIELD).value
 
 
-def _word(argument: Any) -> int:
-    if isinstance(argument, np.ndarray):
-        assert argument.flags.c_contiguous, "kernels take contiguous arrays"
-        return address(argument)
-    if isinstance(argument, float):
-        return int.from_bytes(struct.pack("<d", argument), "little")
-    return 0 if argument is None else int(argument) & _WORD
+def _words(arguments: tuple[Any, ...]) -> list[int]:
+    words = []
+    for argument in arguments:
+        if isinstance(argument, np.ndarray):
+            assert argument.flags.c_contiguous, "kernels take contiguous arrays"
+            words.append(address(argument))
+        elif isinstance(argument, tuple):
+            words += _words(argument)
+        elif isinstance(argument, float):
+            words.append(int.from_bytes(struct.pack("<d", argument), "little"))
+        else:
+            words.append(0 if argument is None else int(argument) & _WORD)
+    return words
 
 
 class Entry:
@@ -46,7 +52,7 @@ class Entry:
         """Call the code on every tile of the plan, without the GIL."""
         if plan.size == 0:
             return
-        words = array("Q", map(_word, arguments))
+        words = array("Q", _words(arguments))
         if plan.size <= plan.tile and not profiling.active():
             self.call(words.buffer_info()[0], 0, plan.size, 0)
         else:

@@ -10,7 +10,8 @@
 A kernel is compiled for the types of its arguments. An array arrives as a pointer: `p[i]` reads and
 writes, `p + n` moves it, and nothing is checked or counted. `int` and `bool` arrive as int64,
 `np.uint64` as uint64 and `float` as float64. None stays None, and `if weights is None` is then
-settled while compiling. A kernel cannot allocate or raise: it reports through an array.
+settled while compiling, where `weights` is a parameter. A NamedTuple of such values arrives as a
+NamedTuple. A kernel cannot allocate or raise: it reports through an array.
 """
 
 import functools
@@ -95,9 +96,7 @@ class Kernel:
         return str(native.target_machine().emit_assembly(self._module(_kinds(arguments))))
 
     def _module(self, kinds: tuple[Any, ...]) -> llvm.ModuleRef:
-        parameters = [
-            _SCALARS[kind] if isinstance(kind, type) else PointerType(kind) for kind in kinds
-        ]
+        parameters = [_numba_type(kind) for kind in kinds]
         signature = (types.int64, types.int64, types.int64, *parameters)
         compiled = numba.njit(signature, **_OPTIONS)(self._make())
         symbol = compiled.overloads[signature].fndesc.mangled_name
@@ -126,13 +125,35 @@ def kernel_family(make: Callable[Constants, Body]) -> Callable[Constants, Kernel
 
 
 def _kinds(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple([a.dtype if isinstance(a, np.ndarray) else type(a) for a in arguments])
+    return tuple(
+        [
+            a.dtype
+            if isinstance(a, np.ndarray)
+            else (type(a), _kinds(a))
+            if isinstance(a, tuple)
+            else type(a)
+            for a in arguments
+        ]
+    )
+
+
+def _numba_type(kind: Any) -> Any:
+    if isinstance(kind, tuple):
+        record, fields = kind
+        return types.BaseTuple.from_types([_numba_type(field) for field in fields], record)
+    return _SCALARS[kind] if isinstance(kind, type) else PointerType(kind)
+
+
+def _word_types(parameter: Any) -> list[str]:
+    if isinstance(parameter, types.BaseTuple):  # Numba passes a tuple field by field.
+        return [word for field in parameter for word in _word_types(field)]
+    scalars = {types.int64: "i64", types.uint64: "i64", types.float64: "double"}
+    return [scalars.get(parameter, "ptr")]
 
 
 def _entry_source(symbol: str, parameters: list[Any]) -> str:
     """An `entry` that unpacks the argument words and calls Numba's function."""
-    words = {types.int64: "i64", types.uint64: "i64", types.float64: "double"}
-    kinds = [words.get(parameter, "ptr") for parameter in parameters]
+    kinds = [word for parameter in parameters for word in _word_types(parameter)]
     loads = "".join(
         f"  %at{i} = getelementptr i64, ptr %words, i64 {i}\n  %a{i} = load {kind}, ptr %at{i}\n"
         for i, kind in enumerate(kinds)

@@ -1,0 +1,1 @@
+"""The graph operators on the CPU."""

@@ -1,0 +1,217 @@
+"""The fused layer: a tile of rows is gathered, multiplied and finished while it is in the cache."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longtail.graph.cpu.product import (
+    BLOCK_ROWS,
+    MULTIPLY_ADD_NS,
+    block_multiplier,
+    output_panels,
+    pack,
+)
+from longtail.graph.cpu.tiles import Rows, row_copier, row_normalizer, tile_reader, tile_stride
+from longtail.runtime.arrays import accumulator, convert, empty
+from longtail.runtime.kernel import Body, helper, kernel_family
+from longtail.runtime.memory import Pointer
+from longtail.runtime.tiling import Plan, plan
+from longtail.runtime.vector import load, load_row, store_row, where
+from longtail.segments.cpu import balance, edge_ns, prepare
+from longtail.segments.rows import Fold, Gather
+from longtail.segments.shape import Registers, native_lanes, panel_start
+from longtail.segments.structure import Segments
+
+
+class Layer(NamedTuple):
+    weight: np.ndarray
+    self_weight: np.ndarray | None = None
+    bias: np.ndarray | None = None
+    normalize: bool = False
+    relu: bool = False
+
+
+class Product(NamedTuple):
+    """The run-time arguments of a tile's product. The tile's rows are [gathered | own]."""
+
+    packed: Pointer  # The weights, with the bias as their first row.
+    depth: int
+    width: int
+    panel: int
+    floor: float  # 0 for relu, or else -inf.
+    scratch: Pointer  # [workers, tile_rows, stride]; a row is [inputs | addend | unnormalised].
+    tile_rows: int
+    stride: int
+    addend_at: int
+    unnormalized_at: int
+
+
+def _tile_multiplier(registers: Registers, has_addend: bool) -> Any:
+    lanes, count = registers
+    multiply = block_multiplier(registers)
+
+    @helper
+    def multiply_tile(
+        p: Product, tile: Pointer, rows: int, floor: float, out: Pointer, stride: int
+    ) -> None:
+        nominal, b = 0, p.packed
+        while nominal < p.width:
+            at = panel_start(nominal, p.panel, p.width)
+            for row in range(0, rows, BLOCK_ROWS):
+                a, bias = tile + row * p.stride, load(b, lanes, count)
+                sums = bias, bias, bias, bias, bias, bias
+                if has_addend:
+                    c = a + (p.addend_at + at)
+                    sums = (
+                        bias + load_row(c, p.panel, lanes, count),
+                        bias + load_row(c + p.stride, p.panel, lanes, count),
+                        bias + load_row(c + 2 * p.stride, p.panel, lanes, count),
+                        bias + load_row(c + 3 * p.stride, p.panel, lanes, count),
+                        bias + load_row(c + 4 * p.stride, p.panel, lanes, count),
+                        bias + load_row(c + 5 * p.stride, p.panel, lanes, count),
+                    )
+                sums = multiply(sums, a, p.stride, 1, b + lanes * count, p.depth)
+                target, left = out + (row * stride + at), rows - row
+                _put(target, p.panel, floor, sums[0], left > 0)
+                _put(target + stride, p.panel, floor, sums[1], left > 1)
+                _put(target + 2 * stride, p.panel, floor, sums[2], left > 2)
+                _put(target + 3 * stride, p.panel, floor, sums[3], left > 3)
+                _put(target + 4 * stride, p.panel, floor, sums[4], left > 4)
+                _put(target + 5 * stride, p.panel, floor, sums[5], left > 5)
+            nominal, b = nominal + p.panel, b + (p.depth + 1) * lanes * count
+
+    return multiply_tile
+
+
+@helper
+def _put(target: Pointer, panel: int, floor: float, values: Any, wanted: bool) -> None:
+    if wanted:
+        store_row(target, panel, where(values < floor, floor, values))
+
+
+@kernel_family
+def _layer(
+    fold: Fold | None, has_addend: bool, registers: Registers, lanes: int, normalizes: bool
+) -> Body:
+    """With `has_addend` the source is multiplied already, and is added to the own rows' product."""
+    find_rows, read_rows = tile_reader(fold, lanes)
+    multiply_tile = _tile_multiplier(registers, has_addend)
+    copy_rows, normalize = row_copier(lanes), row_normalizer(registers.lanes)
+
+    def body(
+        start: int, stop: int, worker: int,
+        source: Any, row_cost: int, own: Rows, p: Product, out: Pointer,
+    ) -> None:  # fmt: skip
+        tile = p.scratch + worker * p.tile_rows * p.stride
+        first, end = find_rows(source, row_cost, start, stop)
+        while first < end:
+            last = min(first + p.tile_rows, end)
+            read_rows(source, first, last, tile + (p.addend_at if has_addend else 0), p.stride)
+            if own.width:
+                copy_rows(own, first, last, tile + (p.depth - own.width), p.stride)
+            if normalizes:
+                staged = tile + p.unnormalized_at
+                multiply_tile(p, tile, last - first, -math.inf, staged, p.stride)
+                for i in range(last - first):
+                    normalize(staged + i * p.stride, p.width, p.floor, out + (first + i) * p.width)
+            else:
+                multiply_tile(p, tile, last - first, p.floor, out + first * p.width, p.width)
+            first = last
+
+    return body
+
+
+TILE = 48
+
+
+def _run(
+    tasks: Plan, row_cost: int, fold: Fold | None, source: Gather | Rows, has_addend: bool,
+    own: Rows, layer: Layer, out: np.ndarray,
+) -> None:  # fmt: skip
+    width, dtype = out.shape[1], accumulator(out.dtype)
+    bias = np.zeros(width, dtype) if layer.bias is None else layer.bias
+    matrices = (bias[None], None if has_addend else layer.weight, layer.self_weight)
+    stacked = np.concatenate([convert(matrix, dtype) for matrix in matrices if matrix is not None])
+    depth = len(stacked) - 1
+    addend_at = tile_stride(depth, dtype)
+    unnormalized_at = addend_at + (tile_stride(width, dtype) if has_addend else 0)
+    stride = tile_stride(unnormalized_at + (width if layer.normalize else 0), dtype)
+    scratch = empty((tasks.workers, TILE, stride), dtype)
+    scratch.fill(0)  # Spare rows of a block are multiplied too, and stray subnormals are slow.
+    registers, panel = output_panels(width, dtype)
+    product = Product(
+        packed=pack(stacked),
+        depth=depth,
+        width=width,
+        panel=panel,
+        floor=0.0 if layer.relu else -math.inf,
+        scratch=scratch,
+        tile_rows=TILE,
+        stride=stride,
+        addend_at=addend_at,
+        unnormalized_at=unnormalized_at,
+    )
+    if layer.self_weight is None:
+        own = own._replace(width=0)
+    kernel = _layer(fold, has_addend, registers, native_lanes(dtype), layer.normalize)
+    kernel.run(tasks, source, row_cost, own, product, out)
+
+
+def _row_ns(layer: Layer, has_addend: bool) -> float:
+    depth, width = layer.weight.shape
+    depth = (0 if has_addend else depth) + (
+        0 if layer.self_weight is None else len(layer.self_weight)
+    )
+    return 5 + (depth + 8) * width * MULTIPLY_ADD_NS
+
+
+def multiply(x: np.ndarray, layer: Layer, own: np.ndarray | None = None) -> np.ndarray:
+    """A layer without a graph, in the accumulator's type: `x @ weight + own @ self_weight`."""
+    out = empty((len(x), layer.weight.shape[1]), accumulator(x.dtype))
+    if out.size:
+        row_ns = _row_ns(layer, False)
+        tasks = plan(len(x), item_ns=row_ns, align=TILE * int(1 + 1000 / row_ns), queued=True)
+        own = x if own is None else own
+        source, own_rows = Rows(x, None, x.shape[1]), Rows(own, None, own.shape[1])
+        _run(tasks, 0, None, source, False, own_rows, layer, out)
+    return out
+
+
+def multiplies_first(
+    segments: Segments, reduce: str, inputs: int, outputs: int, item_bytes: int
+) -> bool:
+    """Whether it is cheaper to multiply every source and gather the narrower results."""
+    if reduce in ("max", "min"):
+        return False
+    product_ns = inputs * outputs * MULTIPLY_ADD_NS
+    wide, narrow = edge_ns(inputs * item_bytes), edge_ns(outputs * max(item_bytes, 4))
+    gather_first = segments.num_edges * wide + segments.num_rows * product_ns
+    multiply_first = segments.num_edges * narrow + segments.num_sources * (product_ns + 4 * narrow)
+    return multiply_first < gather_first
+
+
+def apply_layer(
+    segments: Segments,
+    x: np.ndarray,
+    own: np.ndarray,
+    reduce: str,
+    weights: np.ndarray | None,
+    layer: Layer,
+    out: np.ndarray,
+) -> np.ndarray:
+    if not out.size:
+        return out
+    inputs, outputs = layer.weight.shape
+    gathered, gathered_own = x, own
+    multiplied = inputs == 0 or multiplies_first(segments, reduce, inputs, outputs, x.itemsize)
+    if multiplied:
+        gathered = gathered_own = multiply(x, Layer(layer.weight))
+        if reduce == "gcn" and own is not x:
+            gathered_own = multiply(own, Layer(layer.weight))
+    fold, gather = prepare(segments, gathered, reduce, weights, gathered_own)
+    per_edge = edge_ns(gather.width * gathered.itemsize)
+    tasks, row_cost = balance(segments, per_edge, _row_ns(layer, multiplied))
+    own_rows = Rows(own, segments.own_rows, own.shape[1])
+    _run(tasks, row_cost, fold, gather, multiplied, own_rows, layer, out)
+    return out

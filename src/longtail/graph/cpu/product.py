@@ -1,0 +1,68 @@
+"""The register-blocked matrix product."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from longtail.runtime import host
+from longtail.runtime.arrays import empty
+from longtail.runtime.kernel import helper
+from longtail.runtime.memory import Pointer
+from longtail.runtime.vector import fma, load
+from longtail.segments.shape import Registers, split_row
+
+# A block is 6 rows of one panel: its sums, one row of weights and a broadcast fill the registers.
+BLOCK_ROWS = 6
+MULTIPLY_ADD_NS = 0.02  # Roughly, for planning.
+_MOST_REGISTERS = (host.VECTOR_REGISTERS - 1) // (BLOCK_ROWS + 1)
+
+
+def output_panels(width: int, dtype: np.dtype) -> tuple[Registers, int]:
+    return split_row(width, dtype, _MOST_REGISTERS)
+
+
+@functools.lru_cache(maxsize=256)
+def packed_columns(width: int, dtype: np.dtype) -> np.ndarray:
+    """[panels, lanes * count]: the column that `load_row` puts in each lane of each panel."""
+    (lanes, count), panel = output_panels(width, dtype)
+    within = np.minimum(np.arange(count) * lanes, panel - lanes)[:, None] + np.arange(lanes)
+    return np.minimum(np.arange(0, width, panel), width - panel)[:, None] + within.ravel()
+
+
+def pack(matrix: np.ndarray) -> np.ndarray:
+    """[panels, rows, lanes * count]: each panel's columns together, to be read in order."""
+    rows, width = matrix.shape
+    columns = packed_columns(width, matrix.dtype)
+    packed = empty((len(columns), rows, columns.shape[1]), matrix.dtype)
+    for target, chosen in zip(packed, columns, strict=True):
+        is_run = chosen[-1] - chosen[0] + 1 == chosen.size
+        target[:] = matrix[:, chosen[0] : chosen[-1] + 1] if is_run else matrix[:, chosen]
+    return packed
+
+
+@functools.cache
+def block_multiplier(registers: Registers) -> Callable[..., Any]:
+    """`multiply(sums, a, row_step, depth_step, b, depth)`: sums + a[:6, :depth] @ b[:depth].
+
+    `sums` is a tuple of six vectors and `b` a packed panel.
+    """
+    lanes, count = registers
+
+    @helper
+    def multiply(
+        sums: Any, a: Pointer, row_step: int, depth_step: int, b: Pointer, depth: int
+    ) -> Any:
+        s0, s1, s2, s3, s4, s5 = sums
+        for k in range(depth):
+            column, weights = a + k * depth_step, load(b + k * lanes * count, lanes, count)
+            s0 = fma(column[0], weights, s0)
+            s1 = fma(column[row_step], weights, s1)
+            s2 = fma(column[2 * row_step], weights, s2)
+            s3 = fma(column[3 * row_step], weights, s3)
+            s4 = fma(column[4 * row_step], weights, s4)
+            s5 = fma(column[5 * row_step], weights, s5)
+        return s0, s1, s2, s3, s4, s5
+
+    return multiply

@@ -1,0 +1,36 @@
+"""How a row of any width is held in vector registers."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from longtail.runtime import host
+from longtail.runtime.arrays import accumulator
+from longtail.runtime.kernel import helper
+
+
+class Registers(NamedTuple):
+    """A compile-time constant: one kernel serves all the widths that need these registers."""
+
+    lanes: int
+    count: int  # type: ignore[assignment]
+
+
+@functools.lru_cache(maxsize=1024)
+def split_row(width: int, dtype: np.dtype, most: int) -> tuple[Registers, int]:
+    """Cut a row into equal panels of at most `most` registers. Gives those and a panel's width."""
+    lanes = min(native_lanes(dtype), 1 << width.bit_length() - 1)
+    panels = -(-width // (lanes * most))
+    count = -(-width // (lanes * panels))
+    return Registers(lanes, count), min(width, lanes * count)
+
+
+def native_lanes(dtype: np.dtype) -> int:
+    return host.VECTOR_BYTES // accumulator(dtype).itemsize
+
+
+@helper
+def panel_start(nominal: int, panel: int, width: int) -> int:
+    """The last panel overlaps the one before it instead of being narrower."""
+    return min(nominal, width - panel)
