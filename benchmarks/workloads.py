@@ -1,0 +1,76 @@
+"""The graphs that the benchmarks run on, and the peers' views of them."""
+
+import os
+import sys
+import types
+import warnings
+
+import numpy as np
+import torch
+
+import longtail as lt
+from benchmarks.harness import DATA
+
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
+
+
+def products(scale: float = 1.0) -> lt.Graph:
+    """A synthetic graph with ogbn-products' node and edge counts, times `scale`.
+
+    Degrees are log-normal, sources are drawn in proportion to degree, and there is no locality.
+    """
+    nodes, edges = round(2_449_029 * scale), round(61_859_140 * scale)
+    rng = np.random.default_rng(0)
+    shares = rng.lognormal(sigma=1.24, size=nodes)
+    degrees = rng.multinomial(edges, shares / shares.sum())
+    ends = np.repeat(np.arange(nodes, dtype=np.int32), degrees)
+    sources = ends[rng.integers(edges, size=edges, dtype=np.int32)]
+    return lt.Graph.from_csr(np.concatenate([[0], degrees.cumsum()]), sources)
+
+
+def edges_of(graph: lt.Graph) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.arange(graph.num_destinations, dtype=graph.indices.dtype)
+    return graph.indices.copy(), np.repeat(rows, np.diff(graph.indptr))
+
+
+def star(leaves: int = 200_000) -> lt.Graph:
+    """One hub, joined both ways to every other node."""
+    return lt.Graph.from_edges(np.arange(1, leaves + 1), np.zeros(leaves, int), undirected=True)
+
+
+def real_graph(name: str) -> lt.Graph:
+    """tolokers, musae_facebook or pubmed, with every edge once in each direction."""
+    if name == "tolokers":
+        edges = np.load(DATA / "tolokers" / "tolokers.npz")["edges"]
+    else:
+        file = "facebook_edges.csv" if name == "musae_facebook" else "edges.csv"
+        edges = np.loadtxt(DATA / name / file, np.int64, delimiter=",", skiprows=1)
+    return lt.Graph.from_edges(*edges.T, undirected=True, coalesce=True)
+
+
+def features(rows: int, width: int, seed: int = 0) -> torch.Tensor:
+    """Values in ±1, on huge pages for every contender alike."""
+    values = np.random.default_rng(seed).random((rows, width), np.float32)
+    return torch.from_numpy(values).mul_(2).sub_(1)
+
+
+def torch_csr(graph: lt.Graph, index_type: torch.dtype = torch.int32) -> torch.Tensor:
+    """The transposed adjacency matrix, which is PyG's fastest input."""
+    indptr, indices = (torch.tensor(a, dtype=index_type) for a in (graph.indptr, graph.indices))
+    shape = (graph.num_destinations, graph.num_sources)
+    return torch.sparse_csr_tensor(indptr, indices, torch.ones(graph.num_edges), shape)
+
+
+def import_dgl() -> types.ModuleType:
+    """DGL 2.1 runs on current torch once an empty module stands in for its graphbolt."""
+    os.environ.setdefault("DGLBACKEND", "pytorch")
+    sys.modules.setdefault("dgl.graphbolt", types.ModuleType("dgl.graphbolt"))
+    import dgl
+
+    return dgl
+
+
+def dgl_graph(graph: lt.Graph, index_type: torch.dtype = torch.int32):
+    indptr, indices = (torch.tensor(a, dtype=index_type) for a in (graph.indptr, graph.indices))
+    edge_ids = torch.empty(0, dtype=index_type)
+    return import_dgl().graph(("csc", (indptr, indices, edge_ids)), num_nodes=graph.num_nodes)
