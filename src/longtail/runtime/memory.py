@@ -55,11 +55,15 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
-    """Start to fetch the cache line at `pointer`. Any address is safe."""
+    """Start to fetch the cache line at `pointer` into the L2 cache. Any address is safe.
+
+    Not into L1: each such fetch holds one of L1's few miss buffers until memory answers, which
+    halves the speed of a random gather and stalls the loads around it.
+    """
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         line = builder.bitcast(values[0], cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
 
     return types.none(pointer), build
 

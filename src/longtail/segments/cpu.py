@@ -24,7 +24,7 @@ from longtail.segments.shape import panel_start, split_row
 from longtail.segments.structure import Segments
 
 _MOST_REGISTERS = min(16, host.VECTOR_REGISTERS - 3)
-_LINES_AHEAD = 112  # About 16 rows of 100 floats.
+_LINES_AHEAD = 200  # 32 rows of 100 floats.
 _TASK_NS = 50_000
 _FINISHES = {"mean": DIVIDE, "gcn": ADD_OWN_AND_DIVIDE}
 
@@ -92,7 +92,7 @@ def prepare(
         width=width,
         panel=panel,
         finish=_FINISHES.get(reduce, KEEP),
-        ahead=min(32, max(4, _LINES_AHEAD * host.LINE_BYTES // (panel * x.itemsize))),
+        ahead=min(64, max(4, _LINES_AHEAD * host.LINE_BYTES // (panel * x.itemsize))),
         prefetch_end=segments.num_edges if x.nbytes > 2 * host.L2_BYTES else 0,
     )
     if num_pieces:
