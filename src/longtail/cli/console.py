@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from longtail.workflows.progress import Report, silent
+from longtail.io.progress import Report, silent
 
 # Markup is off, so that a column named "[red]" stays text. Pass a `Text` for style.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -51,9 +51,9 @@ def notices() -> Iterator[None]:
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def progress(output: str | None = None) -> Iterator[Report]:
     """A `Report` that draws a bar on a terminal, once the work has proved to be long."""
-    if not err.is_terminal:
+    if not err.is_terminal or (output == "-" and out.is_terminal):  # It would cut into the rows.
         yield silent
         return
     bar = Progress(

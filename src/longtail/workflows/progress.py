@@ -1,10 +1,5 @@
 """How a workflow tells its caller how far it has come."""
 
-from collections.abc import Callable
+from longtail.io.progress import Report, silent
 
-# (stage, work done, all the work or None where that is unknown)
-Report = Callable[[str, float, float | None], None]
-
-
-def silent(stage: str, done: float, total: float | None) -> None:
-    """The `Report` of a caller who is not watching."""
+__all__ = ["Report", "silent"]

@@ -1,0 +1,113 @@
+"""NumPy's, SciPy's and Matrix Market's files. Nothing is ever unpickled."""
+
+import io
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from longtail.io.source import DAMAGE, Source
+
+
+def check_fits_memory(size: int, what: str) -> None:
+    try:
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError):  # Windows does not say; the allocation will.
+        return
+    if size > memory:
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and this machine has {memory / 2**30:.1f}"
+        )
+
+
+@contextmanager
+def reading(source: Source) -> Iterator[None]:
+    """Put the file's name to whatever a library makes of its bytes."""
+    try:
+        yield
+    except (ValueError, KeyError, OverflowError, NotImplementedError, *DAMAGE) as error:
+        if source.name in str(error):
+            raise
+        if "pickle" in str(error) or "Python objects" in str(error):
+            raise ValueError(
+                f"{source.name} holds Python objects, which are never loaded; "
+                "save numbers or fixed-width text"
+            ) from None
+        raise ValueError(f"{source.name} is truncated or damaged: {error}") from None
+
+
+def load_npy(source: Source) -> np.ndarray:
+    """Memory-mapped, unless the file is compressed or a pipe."""
+    content = source.seekable()
+    with reading(source):
+        if isinstance(content, bytes):
+            return np.load(io.BytesIO(content))
+        return np.load(content, mmap_mode="r")
+
+
+class Archive(Mapping[str, np.ndarray]):
+    """The arrays of an `.npz` file, each read when it is asked for."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._content = source.seekable()
+        with self._open() as arrays:
+            self._names = list(arrays)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self._names:
+            raise KeyError(name)
+        with self._open() as arrays:
+            return np.asarray(arrays[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def usual(self, names: tuple[str, ...]) -> str | None:
+        """The first of these names that the file has, in any letter case."""
+        return next((own for name in names for own in self if own.lower() == name), None)
+
+    @property
+    def is_sparse_matrix(self) -> bool:
+        return {"format", "shape", "data"} <= set(self)
+
+    def sparse_matrix(self) -> Any:
+        """As `scipy.sparse.save_npz` wrote it; COO, with its indices checked."""
+        from scipy import sparse
+
+        with reading(self._source):
+            matrix = sparse.load_npz(self._file())
+            if hasattr(matrix, "check_format"):
+                matrix.check_format(full_check=True)
+            return sparse.coo_array(matrix)
+
+    def _file(self) -> Any:
+        return io.BytesIO(self._content) if isinstance(self._content, bytes) else self._content
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        with reading(self._source), np.load(self._file()) as arrays:
+            yield arrays
+
+
+def load_matrix_market(source: Source) -> Any:
+    """A dense array, or COO with a symmetric file's other triangle filled in."""
+    from scipy import io as scipy_io
+    from scipy import sparse
+
+    # Network Repository's files often start with one percent sign, which SciPy refuses.
+    text = b"".join(source.text_blocks()).strip().lstrip(b"%")
+    text = b"%%MatrixMarket" + text[len(b"MatrixMarket") :] + b"\n"
+    with reading(source):
+        rows, columns, entries, *_ = scipy_io.mminfo(io.BytesIO(text))
+        check_fits_memory(16 * (rows + entries), f"{source.name}, of {rows:,} × {columns:,},")
+        matrix = scipy_io.mmread(io.BytesIO(text))
+    return sparse.coo_array(matrix) if sparse.issparse(matrix) else matrix

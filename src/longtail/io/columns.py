@@ -1,0 +1,147 @@
+"""Choosing columns by name, by number or by range."""
+
+import logging
+import re
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+logger = logging.getLogger(__name__)
+
+# "id,3,5-7", or those items in a list.
+Selection = str | int | Sequence[str | int]
+
+_NUMBERS = re.compile(r"([0-9]+)|([0-9]*)-([0-9]*)")
+_NAMES_SHOWN = 12
+
+
+class Column(NamedTuple):
+    position: int  # From 0.
+    name: str  # As the user spelled it, or as the file does for a number or a range.
+
+
+def items(selection: Selection | None) -> list[str]:
+    if selection is None:
+        return []
+    if isinstance(selection, str | int):
+        selection = str(selection).split(",")
+    return [str(item).strip() for item in selection]
+
+
+def named_in(*selections: Selection | None) -> list[str]:
+    """The items that are names. The row that holds them is the header."""
+    return [item for each in selections for item in items(each) if not _NUMBERS.fullmatch(item)]
+
+
+def loosely(name: str) -> str:
+    """A name without its letter case and word separators: "User ID" is "user_id"."""
+    return re.sub(r"[\s_]", "", name).casefold() or name
+
+
+def listing(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:_NAMES_SHOWN])
+    return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
+
+
+class Columns:
+    """The columns of one file. With no header, each is named by its number."""
+
+    def __init__(self, file: str, names: Sequence[str], has_header: bool) -> None:
+        self.file, self.names, self.has_header = file, list(names), has_header
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def describe(self, position: int) -> str:
+        name = self.names[position]
+        return f"column {name!r}" if self.has_header and name else f"column {position + 1}"
+
+    def matched_to(self, names: Sequence[str], has_header: bool, other: str) -> list[int]:
+        """Where each of another file's columns is in this one, which must have just those."""
+        if has_header != self.has_header:
+            state = "no header" if has_header else "a header"
+            difference = f"it has {state} (--header or --no-header settles a wrong guess)"
+        elif self.names == list(names):
+            return list(range(len(self)))
+        elif not has_header:
+            difference = f"it has {len(self)}, not {len(names)}"
+        else:
+            found = [self.find(name) for name in names]
+            lacking = [name for name, at in zip(names, found, strict=True) if at is None]
+            extra = [name for index, name in enumerate(self.names) if index not in found]
+            if not lacking and not extra and len(names) == len(self):
+                return [position for position in found if position is not None]
+            parts = [("it lacks", lacking), ("it adds", extra)]
+            difference = "; ".join(f"{verb} {listing(some)}" for verb, some in parts if some)
+        raise ValueError(f"the columns of {self.file} differ from those of {other}: {difference}")
+
+    def select(self, selection: Selection, flag: str) -> list[Column]:
+        chosen = [column for item in items(selection) for column in self._resolve(item, flag)]
+        if not chosen:
+            raise ValueError(f"{flag} names no column")
+        seen = set()
+        for column in chosen:
+            if column.position in seen:
+                raise ValueError(f"{flag} names {self.describe(column.position)} twice")
+            seen.add(column.position)
+        return chosen
+
+    def one(self, selection: Selection, flag: str) -> int:
+        chosen = self.select(selection, flag)
+        if len(chosen) != 1:
+            raise ValueError(f"{flag} takes one column, but {selection!r} is {len(chosen)}")
+        return chosen[0].position
+
+    def usual(self, names: Collection[str], flag: str) -> int | None:
+        """The column that goes by one of these loose names, if there is exactly one."""
+        found = [index for index, name in enumerate(self.names) if loosely(name) in names]
+        if len(found) > 1:
+            rivals = listing([self.names[index] for index in found])
+            raise ValueError(f"{self.file}: any of {rivals} could be meant; choose with {flag}")
+        return found[0] if found else None
+
+    def find(self, name: str) -> int | None:
+        """The exact name, else the name in another letter case, else with other separators."""
+        for spelling in (str, str.casefold, loosely):
+            found = [i for i, own in enumerate(self.names) if spelling(own) == spelling(name)]
+            if len(found) > 1:
+                numbers = " and ".join(str(index + 1) for index in found)
+                raise ValueError(
+                    f"{self.file}: columns {numbers} are all named {name!r}; choose by number"
+                )
+            if found:
+                return found[0]
+        return None
+
+    def _resolve(self, item: str, flag: str) -> list[Column]:
+        if not item:
+            raise ValueError(f"{flag} has an empty item; separate columns by single commas")
+        numbers = _NUMBERS.fullmatch(item)
+        if self.has_header and (position := self.find(item)) is not None:
+            if item.isdecimal() and int(item) != position + 1:
+                logger.warning(
+                    f"{self.file}: {flag} {item} is taken as the column of that name; "
+                    f"for the column in that place, write {item}-{item}"
+                )
+            return [Column(position, item)]
+        if numbers:
+            first = int(numbers[1] or numbers[2] or 1)
+            last = int(numbers[1] or numbers[3] or max(first, len(self)))
+        else:
+            first, last = self._range_of_names(item, flag)
+        if not 1 <= first <= last <= len(self):
+            raise ValueError(
+                f"{flag} {item} does not fit {self.file}, whose columns run from 1 to {len(self)}"
+            )
+        return [Column(i, self.names[i] or str(i + 1)) for i in range(first - 1, last)]
+
+    def _range_of_names(self, item: str, flag: str) -> tuple[int, int]:
+        for dash in re.finditer("-", item):
+            first, last = self.find(item[: dash.start()]), self.find(item[dash.end() :])
+            if first is not None and last is not None:
+                return first + 1, last + 1
+        known = (
+            f"its columns are {listing(self.names)}"
+            if self.has_header
+            else f"it has no header, so choose by number, from 1 to {len(self)}"
+        )
+        raise ValueError(f"{flag}: {self.file} has no column {item!r}; {known}")

@@ -1,0 +1,125 @@
+"""Which nodes a graph has, and which row of a file of features or labels belongs to each."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longtail.io.features import Features
+from longtail.io.labels import Labels
+from longtail.io.nodes import distinct, positions
+
+logger = logging.getLogger(__name__)
+
+
+def choose_nodes(
+    file: str,
+    edge_nodes: pa.Array,
+    declared: range | None,
+    first_id: int | None,
+    features: Features | None,
+    labels: Labels | None,
+) -> pa.Array:
+    """Ids in ascending order. A node with features and no edges is kept."""
+    counts = [] if declared is None else [(file, len(declared))]
+    if features is not None and features.keys is None:
+        counts.append((features.file, features.values.shape[0]))
+    if labels is not None and labels.keys is None:
+        counts.append((labels.file, len(labels.codes)))
+    if not counts:
+        return edge_nodes if features is None else distinct([edge_nodes], [features.keys])
+    counted, count = counts[0]
+    for other, rows in counts[1:]:
+        if rows != count:
+            raise ValueError(
+                f"{counted} has {count:,} nodes, but {other} has {rows:,} rows; rows with no id "
+                "go by number, so they must agree (--id-column names a column of ids)"
+            )
+    first = (first_id or 0) if declared is None else declared.start
+    nodes = pa.array(np.arange(first, first + count))
+    if len(strays := edge_nodes.filter(positions([edge_nodes], nodes) < 0)):
+        one_based = strays.to_pylist() == [count] and first == 0 and edge_nodes[0].as_py() == 1
+        advice = (
+            "if its ids count from 1, pass --first-id 1"
+            if one_based
+            else "to join by id, give the rows a column of ids and name it with --id-column"
+        )
+        raise ValueError(
+            f"{file} has the node {strays[0].as_py()!r}, but the rows of {counted} stand for "
+            f"the nodes {first} to {first + count - 1}; {advice}"
+        )
+    return nodes
+
+
+def join_features(features: Features, nodes: pa.Array, edge_nodes: pa.Array) -> Any:
+    """[nodes, width]. A node with no row gets zeros."""
+    if features.keys is None:
+        _report_by_row(features.file, len(nodes), len(edge_nodes))
+        return features.values
+    _report_matches(features.file, features.keys, edge_nodes, "get zeros", logging.WARNING)
+    rows = positions([nodes], features.keys)
+    if np.array_equal(rows, np.arange(len(features.keys))):
+        return features.values
+    if isinstance(features.values, np.ndarray):
+        values = features.values[rows]
+        values[rows < 0] = 0
+        return values
+    from scipy import sparse
+
+    empty_row = sparse.csr_array((1, features.values.shape[1]), dtype=features.values.dtype)
+    return sparse.vstack([features.values, empty_row], format="csr")[rows]
+
+
+def join_labels(
+    labels: Labels, nodes: pa.Array, edge_nodes: pa.Array
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Each node's class or -1, and the labelled nodes of each split."""
+    if labels.keys is None:
+        _report_by_row(labels.file, len(nodes), len(edge_nodes))
+        node_of_row = np.arange(len(nodes))
+    else:
+        _report_matches(labels.file, labels.keys, nodes, "have no label", logging.INFO)
+        node_of_row = positions([labels.keys], nodes).astype(np.int64)
+    usable = (node_of_row >= 0) & (labels.codes >= 0)
+    codes = np.full(len(nodes), -1, np.int64)
+    codes[node_of_row[usable]] = labels.codes[usable]
+    return codes, {name: np.sort(node_of_row[r[usable[r]]]) for name, r in labels.splits.items()}
+
+
+def warn_of_stray_text(file: str, edge_nodes: pa.Array) -> None:
+    """A few words among integer ids are often a second header, a row of units or a total."""
+    if pa.types.is_integer(edge_nodes.type):
+        return
+    words = edge_nodes.filter(pc.invert(pc.match_substring_regex(edge_nodes, r"^-?\d+$")))
+    if 0 < len(words) <= max(2, len(edge_nodes) // 100) and 2 * len(words) < len(edge_nodes):
+        logger.warning(
+            f"{file}: the ids are integers, except {_examples(words)}; "
+            "if a row is no edge, remove it"
+        )
+
+
+def _report_by_row(file: str, rows: int, with_edges: int) -> None:
+    isolated = f", of which {rows - with_edges:,} have no edges" if rows > with_edges else ""
+    logger.info(f"{file}: matched {rows:,} nodes by row number{isolated}")
+
+
+def _report_matches(file: str, keys: pa.Array, nodes: pa.Array, fate: str, level: int) -> None:
+    matched = int(np.count_nonzero(positions([keys], nodes) >= 0))
+    if not matched:
+        raise ValueError(
+            f"{file}: none of its ids ({_examples(keys)}) is a node of the graph "
+            f"({_examples(nodes)}); name the right column with --id-column, or pass --by-row"
+        )
+    message = f"{file}: matched {matched:,} of {len(nodes):,} nodes by id"
+    if matched < len(nodes):
+        message += f"; the other {len(nodes) - matched:,} {fate}"
+    if matched < len(keys):
+        message += f"; {len(keys) - matched:,} of its rows are in no edge"
+    logger.log(level if matched < len(nodes) else logging.INFO, message)
+
+
+def _examples(ids: Sequence[Any]) -> str:
+    return ", ".join(repr(each.as_py()) for each in ids[:3]) + (", ..." if len(ids) > 3 else "")

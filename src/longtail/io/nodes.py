@@ -1,0 +1,75 @@
+"""Node ids: integers if every one of them is written as a plain integer, else text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longtail.io.cells import Place, canonical_integers, first_true, id_cells
+
+_TEXT = pa.large_string()
+
+
+def node_ids(cells: pa.Array, place: Place) -> pa.Array:
+    """One chunk's ids as int64, uint64 or text. `unified` makes the chunks agree."""
+    cells = id_cells(cells, place)
+    if (row := first_true(cells.is_null())) is not None:
+        raise ValueError(f"{place(row)}: the id is missing; fill it in or remove the row")
+    if not pa.types.is_integer(cells.type):
+        cells = cells.cast(_TEXT)
+    values = canonical_integers(cells)
+    return cells if values is None else values
+
+
+def unified(*groups: Sequence[pa.Array]) -> list[pa.ChunkedArray]:
+    """Each group of chunks as one column, all in the first type that holds every id."""
+    if all(pa.types.is_integer(chunk.type) for group in groups for chunk in group):
+        for kind in (pa.int64(), pa.uint64()):
+            try:
+                return [pa.chunked_array([c.cast(kind) for c in group], kind) for group in groups]
+            except pa.ArrowInvalid:
+                continue
+    return [pa.chunked_array([c.cast(_TEXT) for c in group], _TEXT) for group in groups]
+
+
+def distinct(*groups: Sequence[pa.Array]) -> pa.Array:
+    """Every id once, in ascending order, so that the order of a file's rows changes nothing."""
+    (ids,) = unified([chunk for group in groups for chunk in group])
+    if span := _dense_span(ids, len(ids)):
+        seen = np.zeros(len(span), bool)
+        for chunk in ids.chunks:
+            seen[chunk.to_numpy() - span.start] = True
+        return pa.array(np.flatnonzero(seen) + span.start)
+    return pc.unique(ids).sort()
+
+
+def positions(ids: Sequence[pa.Array], nodes: pa.Array) -> np.ndarray:
+    """Where each id is among `nodes`, or -1."""
+    wanted, known = unified(ids, [nodes])
+    span = _dense_span(pa.chunked_array([*wanted.chunks, *known.chunks]), len(wanted) + len(known))
+    if not span:
+        return pc.index_in(wanted, known.chunk(0)).fill_null(-1).to_numpy()
+    table = np.full(len(span), -1, np.int32 if len(nodes) < 2**31 else np.int64)
+    table[known.to_numpy() - span.start] = np.arange(len(nodes))
+    found = [table[chunk.to_numpy() - span.start] for chunk in wanted.chunks]
+    return np.concatenate([table[:0], *found])
+
+
+def refuse_duplicates(keys: pa.Array, file: str) -> None:
+    counts = pc.value_counts(keys)
+    if (index := first_true(pc.greater(counts.field("counts"), 1))) is not None:
+        key = counts.field("values")[index]
+        first, second = np.flatnonzero(pc.equal(keys, key))[:2] + 1
+        raise ValueError(
+            f"{file}: the id {key.as_py()!r} is in rows {first:,} and {second:,} of the data; "
+            "keep one row for each node, or name the right column with --id-column"
+        )
+
+
+def _dense_span(ids: pa.ChunkedArray, count: int) -> range:
+    """The ids' range if a table that long is affordable, and faster than hashing; else empty."""
+    if ids.type != pa.int64() or not len(ids):
+        return range(0)
+    low, high = (bound.as_py() for bound in pc.min_max(ids).values())
+    return range(low, high + 1) if high - low < 4 * count else range(0)

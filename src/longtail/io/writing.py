@@ -1,0 +1,200 @@
+"""Tables out: CSV, TSV, Parquet and Arrow, to a file or to standard output."""
+
+import bz2
+import gzip
+import logging
+import lzma
+import os
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from longtail.io.cells import text_buffers
+from longtail.io.source import COMPRESSED_SUFFIXES, PathLike, plain_suffix
+from longtail.runtime.saving import atomic_write
+
+logger = logging.getLogger(__name__)
+
+FORMATS = ("csv", "tsv", "parquet", "arrow")
+
+_SUFFIXES = {f".{name}": name for name in FORMATS} | {
+    ".tab": "tsv",
+    ".pq": "parquet",
+    ".feather": "arrow",
+}
+_COMPRESSORS: dict[str, Any] = {
+    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
+    ".bz2": lambda file: bz2.open(file, "wb"),  # noqa: SIM115
+    ".xz": lambda file: lzma.open(file, "wb"),  # noqa: SIM115
+    ".zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
+    ".lz4": lambda file: pa.CompressedOutputStream(file, "lz4"),
+}
+_ROW_GROUP_BYTES = 1 << 25
+# A spreadsheet runs a cell that starts with one of these, and some skip spaces to find it.
+_FORMULA = r"^(?:[\t\r]|\s*[-+=@])(?s:.)"
+_PLAIN_NUMBER = r"(?i)^\s*[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf)\s*$"
+_STARTS_A_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
+
+
+def table_format(path: PathLike, given: str | None, default: str = "csv", others: str = "") -> str:
+    """The format that was asked for, else the one that the name implies."""
+    if given is not None and given.lower() not in FORMATS:
+        raise ValueError(f"--format is {given!r}; choose one of {', '.join(FORMATS)}")
+    suffix, outer = plain_suffix(path), Path(path).suffix.lower()
+    chosen = given.lower() if given else _SUFFIXES.get(suffix, default)
+    if not given and suffix not in (*_SUFFIXES, "", ".txt"):
+        raise ValueError(
+            f"the format of {path} is unknown; "
+            f"end its name with {others}.csv, .tsv, .parquet or .arrow"
+        )
+    if outer in COMPRESSED_SUFFIXES and (outer not in _COMPRESSORS or chosen not in ("csv", "tsv")):
+        raise ValueError(f"{path} cannot be written; only text is compressed, as .gz or .zst, say")
+    return chosen
+
+
+class _TextWriter:
+    """Quotes only the cells that need it."""
+
+    def __init__(self, file: Any, delimiter: str, guard_formulas: bool) -> None:
+        self._file, self._delimiter, self._guard = file, delimiter, guard_formulas
+        self._guarded_counts: list[int] = []
+
+    def encode(self, columns: Sequence[pa.Array]) -> Any:
+        columns = [self._prepared(column) for column in columns]
+        if len(columns) > 1:
+            text = pa.BufferOutputStream()
+            options = csv.WriteOptions(
+                include_header=False, delimiter=self._delimiter, quoting_style="none"
+            )
+            try:
+                csv.write_csv(pa.table(columns, [""] * len(columns)), text, options)
+            except pa.ArrowInvalid:
+                pass  # A cell needs quotes, and Arrow would put them round every text.
+            else:
+                return text.getvalue()
+        cells = [self._quoted(column.cast(pa.string()).fill_null("")) for column in columns]
+        if len(cells) == 1:  # A blank line at the end of the file would be no row.
+            cells = [pc.if_else(pc.equal(cells[0], ""), '""', cells[0])]
+        rows = pc.binary_join_element_wise(*cells, self._delimiter)
+        bounds, data = text_buffers(pc.binary_join_element_wise(rows, "", "\n"))
+        return data[bounds[0] : bounds[-1]].data
+
+    def write(self, encoded: Any) -> None:
+        self._file.write(encoded)
+
+    def finish(self) -> None:
+        if guarded := sum(self._guarded_counts):
+            logger.warning(
+                f"{guarded:,} cell(s) that a spreadsheet would run as formulas now start "
+                "with an apostrophe; --no-formula-guard writes them as they are"
+            )
+
+    def _prepared(self, cells: pa.Array) -> pa.Array:
+        if pa.types.is_integer(cells.type) or cells.type in (pa.float32(), pa.float64()):
+            return cells
+        try:
+            cells = cells.cast(pa.string())
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+            raise TypeError(f"a column of {cells.type} cannot be text; write Parquet") from None
+        return self._guarded(cells) if self._guard else cells
+
+    def _guarded(self, cells: pa.Array) -> pa.Array:
+        bounds, data = text_buffers(cells)
+        if not len(data):
+            return cells
+        rows = np.flatnonzero(_STARTS_A_FORMULA.take(data.take(bounds[:-1], mode="clip")))
+        # Negative numbers are the usual suspects, and few of them are distinct.
+        suspects = pc.unique(cells.take(rows)) if len(rows) else cells[:0]
+        if not len(suspects):
+            return cells
+        suspects = suspects.filter(pc.match_substring_regex(suspects, _FORMULA))
+        formulas = suspects.filter(pc.invert(pc.match_substring_regex(suspects, _PLAIN_NUMBER)))
+        if not len(formulas):
+            return cells
+        is_formula = pc.is_in(cells, formulas)
+        self._guarded_counts.append(is_formula.true_count)
+        return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
+
+    def _quoted(self, cells: pa.Array) -> pa.Array:
+        special = pc.match_substring_regex(cells, f'["\r\n{self._delimiter}]')
+        if not special.true_count:
+            return cells
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+        return pc.if_else(special, quoted, cells)
+
+
+class _ColumnarWriter:
+    """Gathers small chunks, so that a large file does not have thousands of row groups."""
+
+    def __init__(self, file: Any, schema: pa.Schema, format: str) -> None:
+        from pyarrow import parquet
+
+        if format == "arrow":  # Its files cannot change a column's dictionary between chunks.
+            fields = [
+                field.with_type(field.type.value_type)
+                if pa.types.is_dictionary(field.type)
+                else field
+                for field in schema
+            ]
+            schema = pa.schema(fields, schema.metadata)
+        create = parquet.ParquetWriter if format == "parquet" else pa.ipc.new_file
+        self._schema, self._writer = schema, create(file, schema)
+        self._batches: list[pa.RecordBatch] = []
+        self._bytes = 0
+
+    def encode(self, columns: Sequence[pa.Array]) -> Any:
+        return pa.record_batch(list(columns), schema=self._schema)
+
+    def write(self, encoded: Any) -> None:
+        self._batches.append(encoded)
+        self._bytes += encoded.nbytes
+        if self._bytes >= _ROW_GROUP_BYTES:
+            self.finish()
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def finish(self) -> None:
+        if self._batches:
+            self._writer.write_table(pa.Table.from_batches(self._batches))
+        self._batches, self._bytes = [], 0
+
+
+@contextmanager
+def table_writer(
+    path: PathLike,
+    schema: pa.Schema,
+    format: str,
+    *,
+    inputs: Iterable[PathLike] = (),
+    header: bool = True,
+    guard_formulas: bool = True,
+) -> Iterator[_TextWriter | _ColumnarWriter]:
+    """Any thread may `encode` columns; `write` takes the results in order. "-" is stdout."""
+    with ExitStack() as stack:
+        if os.fspath(path) == "-":
+            if format not in ("csv", "tsv") and sys.stdout.isatty():
+                raise ValueError(f"{format} is not for a terminal; name a file with -o")
+            file: Any = sys.stdout.buffer
+        else:
+            temporary = stack.enter_context(atomic_write(path, inputs=inputs))
+            file = stack.enter_context(temporary.open("wb"))
+            if compressor := _COMPRESSORS.get(Path(path).suffix.lower()):
+                file = stack.enter_context(compressor(file))
+        writer: _TextWriter | _ColumnarWriter
+        if format in ("csv", "tsv"):
+            writer = _TextWriter(file, "," if format == "csv" else "\t", guard_formulas)
+            if header:
+                writer.write(writer.encode([pa.array([name]) for name in schema.names]))
+        else:
+            writer = _ColumnarWriter(file, schema, format)
+            stack.callback(writer.close)
+        yield writer
+        writer.finish()

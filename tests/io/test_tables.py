@@ -1,0 +1,278 @@
+"""The rules for reading cells. They decide users' slots, so these values must never change."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pyarrow import parquet
+
+from longtail.io import delimited, layout, read_table, source
+
+CLEAN = "id,city,n\n007,Zürich,1\n1e500123,NA,\n#tag,null,-1\n"
+CELLS = {
+    "id": ["007", "1e500123", "#tag"],
+    "city": ["Zürich", "NA", "null"],
+    "n": ["1", None, "-1"],
+}
+
+
+def zipped(*names):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name in names:
+            archive.writestr(name, CLEAN)
+    return buffer.getvalue()
+
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "padded": CLEAN.replace(",", " ,  "),
+    "quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "padded and quoted": '"' + CLEAN.replace(",", '" , "').replace("\n", '"\n"')[:-1],
+    "comments": '# a, b\n\n% 5" wide\n' + CLEAN,
+    "blank rows": "\n" + CLEAN.replace("\n", '\n\n  \n,,\n , ,""\n,\n'),
+    "title": "Cities, by id\n" + CLEAN,
+    "padded title": "Cities,,\n,,\n" + CLEAN,
+    "export details": "Exported,today,\nBy,me,\n\n" + CLEAN,
+    "excel separator": "sep=;\n" + CLEAN.replace(",", ";"),
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "trailing delimiter below the header": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped("table.csv"),
+}
+
+
+@pytest.fixture(params=[7, source.BLOCK_BYTES], ids=["tiny blocks", "one block"])
+def any_blocks(request, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", request.param)
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_a_file_as_people_save_it_gives_the_clean_cells(write, any_blocks, form):
+    path = write(SAVED_AS[form])
+    assert read_table(path).to_pydict() == CELLS
+    assert read_table(path, columns="CITY,Id").to_pydict() == {k: CELLS[k] for k in ("city", "id")}
+
+
+def rows_of(path, **options):
+    return [list(row.values()) for row in read_table(path, **options).to_pylist()]
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("1\t\t3\n\t5\t\n", [["1", None, "3"], [None, "5", None]]),
+        ("  1   2 \n\n3 4\n5\t6\n", [["1", "2"], ["3", "4"], ["5", "6"]]),
+        ('1 "a  b"\n2   "c\td"\n', [["1", "a  b"], ["2", "c\td"]]),
+        ("1\ta b\n2\tc, d\n", [["1", "a b"], ["2", "c, d"]]),
+        ("1,5;2,5\n3,5;4,5\n", [["1,5", "2,5"], ["3,5", "4,5"]]),
+        ('1,5" disk\n2,"Al" Smith\n', [["1", '5" disk'], ["2", '"Al" Smith']]),
+        ('1," a "\n2,"b\r\nc"\n3,""""\n', [["1", "a"], ["2", "b\nc"], ["3", '"']]),
+        ("1,\u00a0a\n2,e\u0301\n", [["1", "\u00a0a"], ["2", "e\u0301"]]),
+        ("id\n\n1\n \n\n2\n\n\n", [[None], ["1"], [None], [None], ["2"]]),
+        ('id\n1\n""\n', [["1"], [None]]),
+        ("city\nNew York\nLos Angeles\n", [["New York"], ["Los Angeles"]]),
+        ("tags\na|b\nc|d\n", [["a|b"], ["c|d"]]),
+        ("id,n\n\ufeffa,1\n\ufeffb,2\n", [["\ufeffa", "1"], ["\ufeffb", "2"]]),
+        ("id,n\n", []),
+        ("id,n", []),
+    ],
+)
+def test_cells(write, any_blocks, text, rows):
+    assert rows_of(write(text, "table.txt")) == rows
+
+
+CELL = st.text('ab1 ,;"\n\t#é', max_size=5)
+
+
+@settings(max_examples=150)
+@given(
+    rows=st.lists(st.tuples(CELL, CELL), max_size=8),
+    delimiter=st.sampled_from(",;\t"),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    block=st.integers(4, 40),
+)
+def test_no_cell_depends_on_its_block(write, monkeypatch, rows, delimiter, quoting, ending, block):
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
+    monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator=ending)
+    writer.writerows([("left", "right"), *rows])
+    expected = [[cell.strip(" \t") or None for cell in row] for row in rows]
+    actual = rows_of(write(text.getvalue()), columns="left,right")
+    assert actual == [row for row in expected if any(row)]
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("src,dst\n1,2\n", True),
+        ("0,1\n1,2\n", False),
+        ("68fd1e64,abcdef12\n12345678,87654321\n", False),
+        ("who,what\nu1,i1\nu2,i2\n", True),
+        ("u0,i0\nu1,i1\nu2,i2\n", False),
+        ("ann,bob\nbob,cy\n", False),
+        ("NA,1\n2,3\n", False),
+        (",0,1\n0,5,6\n1,7,8\n", True),
+        ("0,1,2\n0.5,0.1,0.2\n", True),
+        ("year,2020,2021\n1,5,6\n", True),
+        ("fruit,colour\napple,red\n", True),
+    ],
+)
+def test_a_header_is_guessed_reported_and_can_be_overruled(write, caplog, text, header):
+    path, lines = write(text), text.count("\n")
+    assert read_table(path).num_rows == lines - header
+    assert f"pass {'--no-header' if header else '--header'}" in caplog.text
+    caplog.clear()
+    assert read_table(path, header=not header).num_rows == lines - (not header)
+    assert not caplog.text
+
+
+def test_a_header_written_as_a_comment_is_found_by_its_names(write):
+    path = write("# Nodes: 2\n# From\tTo\n1\t2\n")
+    assert read_table(path, columns="to").to_pydict() == {"To": ["2"]}
+    assert read_table(path).to_pydict() == {"1": ["1"], "2": ["2"]}
+
+
+def test_a_first_row_that_looks_like_a_comment_is_reported(write, caplog):
+    path = write("#tag,1\nother,2\n")
+    assert rows_of(path) == [["other", "2"]]
+    assert "--skip-rows" in caplog.text
+    assert rows_of(path, skip_rows=0) == [["#tag", "1"], ["other", "2"]]
+
+
+def test_flags_settle_encoding_and_quotes(write):
+    assert rows_of(write("1,é\n".encode("cp1252")), encoding="cp1252") == [["1", "é"]]
+    assert rows_of(write('1,"a\n2,b"\n'), quotes=False) == [["1", '"a'], ["2", 'b"']]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('# c\na,b\n1,"x\ny"\n\n3\n4,5\n', r"line 6: 1 cell\(s\) where the table has 2"),
+        ("a,b\n1,2\n3,4,5\n", "line 3: 3 cell"),
+        ("1,2\n3,4,5\n6,7,8\n9,10,11\n", "line 2: 3 cell"),
+        ("a,b\n1,2,3\n4,5,6\n", "line 2: 3 cell"),
+        ("1 2\n3 4\n5", "line 3: 1 cell"),
+        ("id\n1\n2,3\n", "line 3: 2 cell"),
+        ('a,b\n1,2\n3,"x\n4,5\n', "line 3: a quote opens .* --no-quotes"),
+        ('a,b\n1,"x\n2,"y"\n', "line 2: a quote opens"),
+        (b"a,b\n1,2\n3,\xe9\n", "line 3 is not UTF-8.*--encoding"),
+        (b"\xe9,b\n1,2\n", "line 1 is not UTF-8"),
+        (gzip.compress(CLEAN.encode())[:-9], "truncated"),
+        (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-5], "truncated"),
+        (CLEAN.encode("utf-16")[:-1], "truncated"),
+        ("", "is empty"),
+        ("#a\n#b\n", "no rows.*--skip-rows 0"),
+        (bytes(range(256)), "is not text"),
+        (zipped("[Content_Types].xml", "xl/workbook.xml"), "workbook"),
+        ('{"a": 1}', "is JSON"),
+        (b"PAR1\x15\x04 cut short", "truncated"),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_bad_files_are_refused_with_their_line(write, any_blocks, content, message):
+    with pytest.raises(ValueError, match=message):
+        read_table(write(content))
+
+
+def test_rows_beyond_the_sample_are_held_to_the_same_rules(write):
+    rows = "1,2,\n" * 500
+    with pytest.raises(ValueError, match="line 503: '9' is in a column that the header does not"):
+        read_table(write(f"a,b,\n{rows}\n1,2,9\n"))
+
+
+def test_limits(write, monkeypatch):
+    with pytest.raises(ValueError, match="the limit is 100,000"):
+        read_table(write("1," * layout.MAX_COLUMNS + "1\n"))
+    monkeypatch.setattr(source, "BLOCK_BYTES", 50)
+    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)
+    with pytest.raises(ValueError, match="line 7: the row is longer"):
+        read_table(write("1,2\n" * 6 + "3," + "x" * 300 + "\n"))
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"),
+    [
+        ("2", ["b"]),
+        ([4, "A"], ["User ID", "a"]),
+        ("2-3", ["b", "c-d"]),
+        ("-2,4-", ["a", "b", "User ID"]),
+        ("c-d", ["c-d"]),
+        ("b-user_id", ["b", "c-d", "User ID"]),
+    ],
+)
+def test_columns_by_name_number_and_range(write, columns, names):
+    assert read_table(write("a,b,c-d,User ID\n1,2,3,4\n"), columns=columns).column_names == names
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ("0", "from 1 to 3"),
+        ("3-2", "from 1 to 3"),
+        ("z", "no column 'z'; its columns are 'a', 'Bb', 'bB'"),
+        ("bb", "columns 2 and 3"),
+        ("a,1", "twice"),
+        ("a,", "empty item"),
+    ],
+)
+def test_bad_columns(write, columns, message):
+    with pytest.raises(ValueError, match=message):
+        read_table(write("a,Bb,bB\n1,2,3\n"), columns=columns)
+
+
+def test_typed_formats_keep_their_types_and_text(tmp_path):
+    table = pa.table({"id": pa.array([2**63, None], pa.uint64()), "text": [" a ", ""]})
+    parquet.write_table(table, tmp_path / "a")
+    for name, create in (("b", pa.ipc.new_file), ("c", pa.ipc.new_stream)):
+        with create(tmp_path / name, table.schema) as writer:
+            writer.write_table(table)
+    assert all(read_table(tmp_path / name).equals(table) for name in "abc")
+    np.save(tmp_path / "d.npy", np.array([[1, 2], [3, 4]], ">i4"))
+    assert read_table(tmp_path / "d.npy").to_pydict() == {"1": [1, 3], "2": [2, 4]}
+    np.savez(tmp_path / "e.npz", id=[1, 2], name=["a", "b"])
+    assert read_table(tmp_path / "e.npz").to_pydict() == {"id": [1, 2], "name": ["a", "b"]}
+    np.save(tmp_path / "f.npy", np.array([{}], object))
+    with pytest.raises(ValueError, match="Python objects"):
+        read_table(tmp_path / "f.npy")
+
+
+@pytest.mark.parametrize(
+    ("name", "delimiter", "header"),
+    [
+        ("criteo/train_10k.tsv", "\t", False),
+        ("criteo/train.tiny.csv", ",", True),
+        ("imdb_hetero/movie_metadata.csv", ",", True),
+        ("ml-latest-small/movies.csv", ",", True),
+        ("musae_facebook/facebook_target.csv", ",", True),
+    ],
+)
+def test_real_tables_match_the_standard_library(shared, name, delimiter, header):
+    with open(shared / "data" / name, newline="", encoding="utf-8") as file:
+        rows = list(csv.reader(file, delimiter=delimiter))[header:]
+    expected = [[cell.strip(" \t") or None for cell in row] for row in rows]
+    assert rows_of(shared / "data" / name) == expected
