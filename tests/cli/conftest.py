@@ -14,10 +14,11 @@ class Outcome:
 
 @pytest.fixture
 def longtail(capfd):
-    """Run the program in this process. It must exit with `status`."""
+    """Run the program in this process; text is split into words. It must exit with `status`."""
 
     def run(*arguments, status=0):
-        outcome = Outcome(main([str(argument) for argument in arguments]), *capfd.readouterr())
+        words = [each.split() if isinstance(each, str) else [str(each)] for each in arguments]
+        outcome = Outcome(main([word for some in words for word in some]), *capfd.readouterr())
         assert outcome.status == status, outcome.err
         return outcome
 

@@ -1,0 +1,64 @@
+from typing import Annotated
+
+from typer import Option
+
+from longtail.cli import flags
+from longtail.cli.console import progress
+
+
+def command(
+    files: flags.Tables,
+    columns: Annotated[
+        str | None,
+        Option("--columns", "-c", metavar="COLUMNS", help="Names, numbers or ranges: id,3,15-40."),
+    ] = None,
+    slots: Annotated[int | None, Option(metavar="N", min=1, help="The number of slots.")] = None,
+    output: Annotated[
+        str,
+        Option("--output", "-o", metavar="FILE", help="- is standard output."),
+    ] = "-",
+    recipe: flags.Recipe = None,
+    seed: flags.HashSeed = None,
+    per_field: flags.PerField = False,
+    cross: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMNS", help="Add one slot for these columns together. Repeatable."),
+    ] = None,
+    fingerprints: Annotated[
+        bool, Option("--fingerprints", help="Add a 16-bit fingerprint for each column.")
+    ] = False,
+    integers: flags.Integers = None,
+    hasher: Annotated[
+        str | None, Option(metavar="FILE", help="Reuse the hasher and columns of an earlier run.")
+    ] = None,
+    save_hasher: Annotated[
+        str | None, Option(metavar="FILE", help="[default: OUTPUT.hasher.json]")
+    ] = None,
+    format: Annotated[
+        str | None, Option(metavar="NAME", help="csv, tsv, parquet or arrow. [default: by suffix]")
+    ] = None,
+    formula_guard: flags.FormulaGuard = True,
+    header: flags.Header = None,
+    delimiter: flags.Delimiter = None,
+    encoding: flags.Encoding = None,
+    skip_rows: flags.SkipRows = None,
+    quotes: flags.Quotes = True,
+) -> None:
+    """Replace a table's ids by slots. Other columns pass through."""
+    from longtail.io.options import TextOptions
+    from longtail.workflows.hash import Hashing, hash_files
+
+    hashing = Hashing(
+        columns, cross or (), slots, recipe, seed, per_field, fingerprints, integers, hasher
+    )
+    with progress(output) as report:
+        hash_files(
+            files,
+            output,
+            hashing,
+            text=TextOptions(header, delimiter, encoding, skip_rows, quotes),
+            format=format,
+            save_hasher=save_hasher,
+            guard_formulas=formula_guard,
+            report=report,
+        )

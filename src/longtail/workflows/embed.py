@@ -1,0 +1,103 @@
+"""`longtail embed`: a vector for each node of a graph."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longtail.graph import Graph, aggregate, sage
+from longtail.hashing import Hasher
+from longtail.io.arrays import check_fits_memory
+from longtail.io.graphs import GraphData
+from longtail.io.node_output import check_node_output, write_node_vectors
+from longtail.io.progress import Report, silent
+
+logger = logging.getLogger(__name__)
+
+_ID_FEATURE_HASHES = 8  # Of 16 bits each.
+
+
+class Layer(NamedTuple):
+    weight: np.ndarray  # [in, out], for the mean of the neighbours.
+    self_weight: np.ndarray
+    activation: str | None
+
+
+def parse_dims(text: str) -> list[int]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(word.isdecimal() and int(word) > 0 for word in words):
+        raise ValueError(f"--dims is {text!r}; give each layer's width, as in 256 or 128,64")
+    return [int(word) for word in words]
+
+
+def check_embed_output(output: str, inputs: Iterable[str | None]) -> None:
+    """Refuse a bad output before the graph is read."""
+    check_node_output(output, [path for path in inputs if path and not Path(path).is_dir()])
+
+
+def embed(
+    data: GraphData,
+    output: str,
+    *,
+    dims: Sequence[int],
+    seed: int = 0,
+    guard_formulas: bool = True,
+    report: Report = silent,
+) -> None:
+    features = data.features
+    if features is None:
+        features = id_features(data.node_ids)
+        logger.info(f"No features were given: using {features.shape[1]} from each id's hash")
+    logger.info(f"No trained model was given: the weights are random, from seed {seed}")
+    widths = [features.shape[1], *dims]
+    needed = sum(4 * (2 * a * b + 3 * len(data.node_ids) * b) for a, b in pairwise(widths))
+    check_fits_memory(needed, f"layers of widths {widths} on {len(data.node_ids):,} nodes")
+    vectors = run_layers(data.graph, features, random_layers(widths, seed), report)
+    report("Writing", 0, None)
+    ids_file = write_node_vectors(
+        output, data.node_ids, vectors, inputs=data.files, guard_formulas=guard_formulas
+    )
+    if os.fspath(output) != "-":
+        ids = f", and each row's node id to {ids_file}" if ids_file else ""
+        logger.info(f"Wrote {len(vectors):,} × {vectors.shape[1]:,} embeddings to {output}{ids}")
+
+
+def id_features(ids: np.ndarray) -> np.ndarray:
+    """The bits of each id's hashes as ±1: the same in any graph, and nearly orthogonal."""
+    hashes = [Hasher(1 << 16, seed=seed)(ids) for seed in range(1, _ID_FEATURE_HASHES + 1)]
+    bits = np.unpackbits(np.stack(hashes, axis=1).astype("<u2").view(np.uint8), axis=1)
+    return np.array([-1, 1], np.float32)[bits]
+
+
+def random_layers(widths: Sequence[int], seed: int) -> list[Layer]:
+    """Glorot's uniform weights, with ReLU between layers."""
+    generator = np.random.default_rng(seed)
+    layers = []
+    for index, (inputs, outputs) in enumerate(pairwise(widths), start=2):
+        weights = generator.random((2, inputs, outputs), np.float32)
+        weights = (2 * weights - 1) * np.float32(np.sqrt(6 / (inputs + outputs)))
+        layers.append(Layer(weights[0], weights[1], "relu" if index < len(widths) else None))
+    return layers
+
+
+def run_layers(graph: Graph, x: Any, layers: Sequence[Layer], report: Report) -> np.ndarray:
+    for index, layer in enumerate(layers):
+        report("Embedding", index, len(layers))
+        x = x.astype(np.float32, copy=False)
+        if isinstance(x, np.ndarray):
+            weight, own, activation = layer
+            x = sage(graph, x, weight, self_weight=own, activation=activation)
+        else:
+            x = _sparse_layer(graph, x, layer)
+    return x
+
+
+def _sparse_layer(graph: Graph, x: Any, layer: Layer) -> np.ndarray:
+    """The mean is linear, so multiplying first keeps sparse features sparse."""
+    result = aggregate(graph, x @ layer.weight)
+    result += x @ layer.self_weight
+    return np.maximum(result, 0, out=result) if layer.activation else result
