@@ -111,9 +111,13 @@ def test_bad_edges(write, text, message):
         read_graph(write(text), directed=True)
 
 
-def test_a_total_below_the_edges_is_pointed_out(write, caplog):
-    read_graph(write(TRIANGLE + "Total,60\n"), directed=True)
-    assert "except 'Total'" in caplog.text
+def test_odd_ids_and_labels_are_pointed_out(write, caplog):
+    labels = write("id,label\n10,cat\n20,Cat.\n", "labels.csv")
+    read_graph(write(TRIANGLE + "n/a,10\n"), labels=labels, directed=True)
+    assert "except 'n/a'" in caplog.text
+    assert "'cat' and 'Cat.'" in caplog.text
+    assert len(read_graph(write("\u00e9,e\u0301\n"), directed=True).node_ids) == 2
+    assert "look alike" in caplog.text
 
 
 @pytest.fixture
@@ -133,6 +137,7 @@ def triangle(write):
         ("paper,a,b\n30,3,0.5\n10,1,0.5\n20,2,0.5\n", {}),
         (",0,1\n30,3,0.5\n10,1,0.5\n20,2,0.5\n", {}),
         ("30 3 0.5 cat\n10 1 0.5 dog\n20 2 0.5 cat\n", {}),
+        ("30,3,0.5,cat,\n10,1,0.5,dog,\n20,2,0.5,cat,\n", {}),
         ("30 3 0.5 7\n10 1 0.5 8\n20 2 0.5 7\n", {"label_column": 4}),
         ("30 3 0.5 7\n10 1 0.5 8\n20 2 0.5 7\n", {"feature_columns": "2-3"}),
         ("a,k,b,c\n3,30,.5,x\n1,10,.5,y\n2,20,.5,z\n", {"id_column": "k", "label_column": "c"}),
@@ -149,6 +154,7 @@ def test_partly_matched_features(triangle, caplog):
     dense = triangle("id,a,b\n40,0,1\n30,1,0\n10,1,1\n")
     bags = triangle('{"40": [1], "30": [0, 0], "10": [1, 0]}')
     assert dense.node_ids.tolist() == bags.node_ids.tolist() == [10, 20, 30, 40]
+    assert dense.feature_names == ["a", "b"]
     assert dense.features.tolist() == [[1, 1], [0, 0], [1, 0], [0, 1]]
     assert bags.features.toarray().tolist() == dense.features.tolist()
     assert "matched 2 of 3 nodes by id; the other 1 get zeros" in caplog.text
@@ -206,6 +212,7 @@ def test_features_by_row_stay_mapped_or_sparse(write, tmp_path):
     ("cells", "codes", "classes"),
     [
         (["dog", "", "NA"], [1, -1, 0], ["NA", "dog"]),
+        (["\u00e9", "e\u0301", "a"], [1, 1, 0], ["a", "\u00e9"]),
         (["10", "9", "NA"], [1, 0, -1], ["9", "10"]),
         (["1.0", "", "0.0"], [1, -1, 0], ["0", "1"]),
         (["0", "-1", "1"], [0, -1, 1], ["0", "1"]),

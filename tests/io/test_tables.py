@@ -95,6 +95,8 @@ def rows_of(path, **options):
         ("city\nNew York\nLos Angeles\n", [["New York"], ["Los Angeles"]]),
         ("tags\na|b\nc|d\n", [["a|b"], ["c|d"]]),
         ("id,n\n\ufeffa,1\n\ufeffb,2\n", [["\ufeffa", "1"], ["\ufeffb", "2"]]),
+        ("Clicks\n1,a\n2,b\n", [["1", "a"], ["2", "b"]]),
+        ("Clicks,,\n,,\n1,,a\n2,b,c\n", [["1", None, "a"], ["2", "b", "c"]]),
         ("id,n\n", []),
         ("id,n", []),
     ],
@@ -161,6 +163,13 @@ def test_a_first_row_that_looks_like_a_comment_is_reported(write, caplog):
     assert rows_of(path) == [["other", "2"]]
     assert "--skip-rows" in caplog.text
     assert rows_of(path, skip_rows=0) == [["#tag", "1"], ["other", "2"]]
+
+
+@pytest.mark.parametrize(("row", "warning"), [("Total,3", "totals"), ("a,b", "repeats the header")])
+def test_rows_that_may_be_no_data_are_pointed_out(write, caplog, row, warning):
+    assert len(rows_of(write(f"a,b\n1,2\n{row}\n"), columns="a")) == 2
+    assert "line 3" in caplog.text
+    assert warning in caplog.text
 
 
 def test_flags_settle_encoding_and_quotes(write):

@@ -13,8 +13,16 @@ logger = logging.getLogger(__name__)
 # Says where a row of a column is, for a message: "edges.csv, line 7, column 'src'".
 Place = Callable[[int], str]
 
-# "12.0", "1.2E+18" and "1,234": what pandas and spreadsheets make of an integer id.
-_MANGLED_INTEGER = r"^-?(\d+\.0+|\d(\.\d+)?[eE]\+\d+|\d{1,3}(,\d{3})+)$"
+# What pandas and spreadsheets make of an integer id.
+_MANGLED_INTEGER = "|".join(
+    [
+        r"^-?\d+[.,]0+$",  # 12.0
+        r"^-?\d([.,]\d+)?[eE]\+\d+$",  # 1.2E+18
+        r"^-?\d{1,3}(([,'\pZ]\d{3})+|(\.\d{3}){1,2})$",  # 1,234; but not an IP address
+        r"^(\x{2212}\d+|\(\d+\)|\d+-)$",  # Other ways to write a negative.
+        r"^[\x{ff10}-\x{ff19}]+$",  # Full-width digits.
+    ]
+)
 _ROWS_CHECKED_FOR_MANGLING = 1000
 
 
@@ -132,7 +140,7 @@ def numbers(cells: pa.Array, place: Place, *, decimal_comma: bool, advice: str) 
         row = _first_failure(plain, pa.float32())
         text = str(cells[row].as_py())
         if not decimal_comma and text.lstrip("+-").replace(",", "", 1).isdecimal():
-            advice = "if its comma marks decimals, pass --decimal-comma"
+            advice = "if its comma marks decimals, pass --decimal-comma; if thousands, remove it"
         raise ValueError(f"{place(row)}: {text[:40]!r} is not a number; {advice}") from None
     if not (finite := np.isfinite(values)).all():
         row = int(finite.argmin())

@@ -30,6 +30,7 @@ MAX_ROW_BYTES = 1 << 24
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 10_000
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 _NO_SPANS = np.empty((0, 2), np.int64)
 
 
@@ -60,25 +61,16 @@ def _without_blank_rows(cells: list[pa.Array]) -> list[pa.Array]:
 
 
 class DelimitedText:
-    def __init__(
-        self, source: Source, options: TextOptions, expected: Sequence[str], header_is_usual: bool
-    ) -> None:
+    def __init__(self, source: Source, options: TextOptions, expected: Sequence[str]) -> None:
         self._file, self._quotes = source.name, options.quotes
         self._line = 1
         self._text = source.text_blocks()
         lines, self._head = self._sample()
-        self.layout = find_layout(
-            source.name,
-            source.suffix,
-            lines,
-            options,
-            expected=expected,
-            header_is_usual=header_is_usual,
-        )
-        names = self.layout.names or [str(i + 1) for i in range(self.layout.width)]
+        self.layout = find_layout(source.name, source.suffix, lines, options, expected=expected)
+        names = self.layout.names
         if re.search("[\udc80-\udcff]", "".join(names)):
             raise self._not_utf8(self.layout.data_line)
-        self.columns = Columns(source.name, names, self.layout.names is not None)
+        self.columns = Columns(source.name, names, self.layout.has_header)
 
     def chunks(self, verbatim: Collection[int]) -> Iterator[Chunk]:
         """Columns in `verbatim` keep their spaces, unless the whole file is padded."""
@@ -226,10 +218,15 @@ class DelimitedText:
             if (row := first_true(trimmed(column).is_valid())) is not None:
                 raise ValueError(
                     f"{chunk.where(row)}: {column[row].as_py()!r} is in a column that the header "
-                    "does not name; name it, or remove the cell"
+                    "does not name; name it in a header, or remove the cell"
                 )
         names = self.layout.names
-        if names is None or len(names) == 1:
+        if len(names) == 1 or not chunk.num_rows:
+            return
+        if _TOTAL.fullmatch(chunk.columns[0][-1].as_py() or ""):
+            where = chunk.where(chunk.num_rows - 1)
+            logger.warning(f"{where} is taken as data; if it is a row of totals, remove it")
+        if not self.layout.has_header:
             return
         row = first_true(pc.equal(chunk.columns[-1], names[-1]))
         if row is not None and [c[row].as_py() for c in chunk.columns[1:]] == names[1:]:

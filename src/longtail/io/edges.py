@@ -1,7 +1,7 @@
 """Edge lists, with the ids that the file gives."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -55,7 +55,7 @@ def read_edges(
         if columns is None and (name := archive.usual(("edges", "edge_index", "edge_list"))):
             return _from_archive(source.name, archive, name, weight_column)
     expected = named_in(columns, weight_column)
-    reader = TableReader(source, options, expected=expected, header_is_usual=False)
+    reader = TableReader(source, replace(options, header_is_usual=False), expected=expected)
     return _from_table(reader, columns, weight_column, report)
 
 

@@ -40,6 +40,7 @@ class Features:
     file: str
     values: Any  # [rows, width]: a NumPy array or a SciPy CSR array.
     keys: pa.Array | None = None  # None if rows go by number.
+    names: list[str] | None = None
 
 
 def read_features(
@@ -142,7 +143,8 @@ def _from_table(
     if not parts:
         raise ValueError(f"{columns.file} has no features beside its id and label")
     matrix = np.concatenate([np.hstack(blocks) for blocks in zip(*parts.values(), strict=True)])
-    return Features(columns.file, matrix, None if roles.by_row else keys)
+    names = [columns.names[position] for position in parts] if columns.has_header else None
+    return Features(columns.file, matrix, None if roles.by_row else keys, names)
 
 
 def _label_column(reader: TableReader, roles: Roles, first: Chunk) -> int | None:

@@ -14,7 +14,7 @@ from longtail.io import labels as label_files
 from longtail.io.arrays import Archive
 from longtail.io.columns import Selection
 from longtail.io.edges import declared_nodes, read_edges
-from longtail.io.joining import choose_nodes, join_features, join_labels, warn_of_stray_text
+from longtail.io.joining import choose_nodes, join_features, join_labels, warn_of_odd_ids
 from longtail.io.node_tables import Roles
 from longtail.io.nodes import distinct, positions
 from longtail.io.ogb import OGB_TEXT, OgbFolder
@@ -30,6 +30,7 @@ class GraphData:
     graph: Graph
     node_ids: np.ndarray  # Ascending: int64, uint64, or objects that are text.
     features: Any  # [nodes, width]: a NumPy array, a SciPy CSR array, or None.
+    feature_names: list[str] | None  # The columns that they came from, in a table with a header.
     labels: np.ndarray | None  # An index into `classes`; -1 for a node with no label.
     classes: list[str]
     splits: dict[str, np.ndarray]  # The nodes in "train", "val" and "test", where files give them.
@@ -106,7 +107,7 @@ def read_graph(
         if (count := ogb.count("node")) is not None:
             edge_list.nodes = declared_nodes(name, count)
     edge_nodes = distinct(edge_list.src, edge_list.dst)
-    warn_of_stray_text(name, edge_nodes)
+    warn_of_odd_ids(name, edge_nodes)
 
     label_rows, feature_rows = None, None
     if labels is False:
@@ -131,6 +132,7 @@ def read_graph(
         graph=_build(src, dst, weights, len(nodes), undirected=directed is False),
         node_ids=nodes.to_numpy(zero_copy_only=False),
         features=matrix,
+        feature_names=feature_rows.names if feature_rows else None,
         labels=codes,
         classes=label_rows.classes if label_rows else [],
         splits=splits,

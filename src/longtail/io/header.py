@@ -51,7 +51,7 @@ def judge(row: Sequence[str], below: Sequence[Sequence[str]]) -> Verdict:
         return Verdict.HEADER
     if any(_pattern(top) in map(_pattern, rest) for top, rest in patterned):
         return Verdict.PROBABLY_DATA
-    return Verdict.PROBABLY_HEADER if usual or not below else Verdict.UNKNOWN
+    return Verdict.PROBABLY_HEADER if usual else Verdict.UNKNOWN
 
 
 def _is_word(cell: str) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longtail.io.cells import first_true
 from longtail.io.features import Features
 from longtail.io.labels import Labels
 from longtail.io.nodes import distinct, positions
@@ -89,10 +90,18 @@ def join_labels(
     return codes, {name: np.sort(node_of_row[r[usable[r]]]) for name, r in labels.splits.items()}
 
 
-def warn_of_stray_text(file: str, edge_nodes: pa.Array) -> None:
-    """A few words among integer ids are often a second header, a row of units or a total."""
+def warn_of_odd_ids(file: str, edge_nodes: pa.Array) -> None:
     if pa.types.is_integer(edge_nodes.type):
         return
+    plain = pc.utf8_trim_whitespace(pc.utf8_normalize(edge_nodes, "NFKD"))
+    counts = pc.value_counts(plain)
+    if (index := first_true(pc.greater(counts.field("counts"), 1))) is not None:
+        twins = edge_nodes.filter(pc.equal(plain, counts.field("values")[index])).to_pylist()
+        logger.warning(
+            f"{file}: {twins[0]!a} and {twins[1]!a} look alike, but ids are taken as written, "
+            "so they are two nodes"
+        )
+    # A few words among integer ids are often a second header or a row of units.
     words = edge_nodes.filter(pc.invert(pc.match_substring_regex(edge_nodes, r"^-?\d+$")))
     if 0 < len(words) <= max(2, len(edge_nodes) // 100) and 2 * len(words) < len(edge_nodes):
         logger.warning(

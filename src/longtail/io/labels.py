@@ -1,6 +1,7 @@
 """Class labels of nodes, and their split into training, validation and test."""
 
 import logging
+import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -159,11 +160,26 @@ def _encode(file: str, cells: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, l
         if -1 in (found := set(pc.unique(cells).drop_null().to_pylist())) and found != {-1, 1}:
             logger.info(f"{file}: the label -1 is taken to mean that a node has none")
             cells = null_where(cells, pc.equal(cells, -1))
+    else:
+        # "é" is one class, however it was typed.
+        spellings = pc.unique(cells).drop_null()
+        names = [unicodedata.normalize("NFC", name) for name in spellings.to_pylist()]
+        cells = pa.array(names, pa.string()).take(pc.index_in(cells, spellings))
+        _warn_of_lookalikes(file, names)
     classes = pc.unique(cells).drop_null().sort()
     if not len(classes):
         raise ValueError(f"{file} has no labels")
     codes = np.asarray(pc.index_in(cells, classes).fill_null(-1), np.int64)
     return codes, [str(name) for name in classes.to_pylist()]
+
+
+def _warn_of_lookalikes(file: str, classes: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in classes:
+        twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
+        if twin != name:
+            logger.warning(f"{file}: the labels {twin!r} and {name!r} are taken as two classes")
+            return
 
 
 def _split_codes(cells: pa.Array, place: Place) -> np.ndarray:

@@ -30,7 +30,8 @@ _EXCEL_SEPARATOR = re.compile(r'"?sep=([ -~\t])"?\s*$', re.IGNORECASE)
 class Layout:
     delimiter: str  # " " stands for any run of spaces.
     width: int  # Cells in each row.
-    names: list[str] | None  # Fewer than `width` if every row ends with a delimiter.
+    names: list[str]  # Fewer than `width` if every row ends with a delimiter.
+    has_header: bool
     data_line: int  # Lines above the first row of data.
     padded: bool  # The first row has spaces round its delimiters.
 
@@ -63,7 +64,6 @@ def find_layout(
     options: TextOptions,
     *,
     expected: Sequence[str] = (),
-    header_is_usual: bool = True,
 ) -> Layout:
     """`expected` are names that the header, if any, must hold. Every guess is logged."""
     top = options.skip_rows or 0
@@ -84,12 +84,18 @@ def find_layout(
 
     first = reading.rows[0]
     _report_skipped(file, lines, top, reading, options)
-    if not _has_header(file, reading, options, header_is_usual and reading.delimiter != " "):
-        return Layout(reading.delimiter, reading.width, None, first.line, first.padded)
+    if not _has_header(
+        file, reading, options, options.header_is_usual and reading.delimiter != " "
+    ):
+        kept = reading.width
+        if options.trailing_delimiter and not any(_cell(row, kept - 1) for row in reading.rows):
+            kept -= 1
+        numbers = [str(number) for number in range(1, kept + 1)]
+        return Layout(reading.delimiter, reading.width, numbers, False, first.line, first.padded)
     header = list(first.cells)
     while not header[-1] and not any(_cell(row, len(header) - 1) for row in reading.rows):
         header.pop()
-    return Layout(reading.delimiter, reading.width, header, first.next_line, first.padded)
+    return Layout(reading.delimiter, reading.width, header, True, first.next_line, first.padded)
 
 
 def _cell(row: _Row, position: int) -> str:
@@ -164,20 +170,31 @@ def _below_title(rows: Sequence[_Row], header: bool | None) -> int:
         if len(row.cells) == width and all(row.cells[i] for i in used if i)
     ]
     after_blank = [i for i in full if i and rows[i].line > rows[i - 1].next_line]
-    for index in [*after_blank[:1], *full[:1]]:
-        if index == 0 or len(rows) == index + 1:
+    # With no header, the first row of data may have gaps; only a blank row sets it off.
+    gapped = [1] if len(rows) > 2 and rows[1].line > rows[0].next_line else []
+    for index in [*gapped, *after_blank[:1], *full[:1]]:
+        if index == 0 or len(rows) == index + 1 or len(rows[index].cells) != width:
             continue
         above = rows[:index]
         # One table has one header: rows of data above this one mean that it is no title.
         is_data = any(len(row.cells) == width and NUMBER.fullmatch(row.cells[0]) for row in above)
-        if header is not False and not is_data and _judge(rows, index) is Verdict.HEADER:
+        may_be_header = header is not False and index in full and not is_data
+        if may_be_header and _judge(rows, index) is Verdict.HEADER:
             words = width > 1 or all(" " in row.cells[0] for row in above)
             if words and (index == full[0] or _judge(rows, full[0]) is not Verdict.DATA):
                 return index
-        titles = all(len(row.cells) == 1 and not NUMBER.fullmatch(row.cells[0]) for row in above)
-        if width > 1 and titles and (header or index in after_blank):
-            return index
+        if width > 1 and all(_could_be_title(row) for row in above):
+            bare = all(len(row.cells) == 1 for row in above)
+            over_numbers = NUMBER.fullmatch(rows[index].cells[0])
+            if (bare and (header or index in after_blank)) or (
+                over_numbers and (bare or rows[1].line > rows[0].next_line)
+            ):
+                return index
     return 0
+
+
+def _could_be_title(row: _Row) -> bool:
+    return not any(row.cells[1:]) and not NUMBER.fullmatch(row.cells[0])
 
 
 def _choose(file: str, suffix: str, readings: list[_Reading]) -> _Reading:

@@ -1,7 +1,7 @@
 """What features and labels share: rows that belong to nodes, and the column that says which."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ class Roles:
 
 
 def open_node_table(source: Source, options: TextOptions, *named: Selection | None) -> TableReader:
-    return TableReader(source, options, expected=named_in(*named))
+    return TableReader(source, replace(options, trailing_delimiter=True), expected=named_in(*named))
 
 
 def has_words(cells: pa.Array) -> bool:

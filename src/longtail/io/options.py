@@ -22,6 +22,9 @@ class TextOptions:
     skip_rows: int | None = None
     quotes: bool = True
     decimal_comma: bool = False
+    # The rest is set by the code that knows what kind of table it is reading.
+    header_is_usual: bool = True  # The guess when nothing speaks for or against a header.
+    trailing_delimiter: bool = False  # With no header, an empty last column is no column.
     header_flag: str = "header"  # How messages spell the flag that settles this file's header.
 
     def __post_init__(self) -> None:

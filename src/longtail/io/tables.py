@@ -23,19 +23,14 @@ class TableReader:
     """
 
     def __init__(
-        self,
-        source: Source,
-        options: TextOptions,
-        *,
-        expected: Sequence[str] = (),
-        header_is_usual: bool = True,
+        self, source: Source, options: TextOptions, *, expected: Sequence[str] = ()
     ) -> None:
         self.source, self.options = source, options
         self._text: DelimitedText | None = None
         self._rows_read = 0
         self._num_rows: int | None = None
         if source.kind == "text":
-            self._text = DelimitedText(source, options, expected, header_is_usual)
+            self._text = DelimitedText(source, options, expected)
             self.columns = self._text.columns
             self.schema = pa.schema((name, pa.string()) for name in self.columns.names)
             return
