@@ -79,11 +79,18 @@ def small_hasher(
     return hash_small
 
 
+def hashes(recipe: str, key: int, column: Column) -> np.ndarray:
+    """A column's whole hashes, as flat uint64."""
+    state = arrays.empty((column.size,), _UINT64)
+    absorb(recipe, key, [column], 0, state)
+    return state
+
+
 def absorb(recipe: str, key: int, columns: Sequence[Column], start: int, state: np.ndarray) -> None:
     """Fill `state` with the uint64 hashes of the rows from `start` on."""
     crossed, stop = len(columns) > 1, start + state.size
     initial = cross_start(recipe, key, len(columns)) if crossed else key
-    skips_missing = recipe != kernels.AS_IDS and RECIPES[recipe].skips_missing
+    skips_missing = recipe in RECIPES and RECIPES[recipe].skips_missing
     for index, column in enumerate(columns):
         skipped = None
         if skips_missing and column.missing is not None:
@@ -124,9 +131,7 @@ def _absorb_text(
     joins = crossed and RECIPES[recipe].join is not None
     code = kernels.absorb_text(recipe, isinstance(text, Views), joins)
     code.run(plan(len(text), item_ns=6, item_bytes=32, align=8), state, *words, *layout, damaged)
-    if damaged[0] and isinstance(text, Views):
-        text.source.validate(full=True)  # A null's view may hold anything; Arrow tells them apart.
-    elif damaged[0]:
+    if damaged[0] and not (isinstance(text, Views) and text.are_sound()):
         raise ValueError("the ids are a damaged Arrow array: an offset lies outside its text")
 
 

@@ -98,9 +98,8 @@ class Hasher:
             )
         if isinstance(name, bool) or not isinstance(name, str | int | np.integer):
             raise TypeError(f"name must be text or an integer, not {name!r:.60}")
-        state = np.empty(1, np.uint64)
-        cpu.absorb("xxh64", self.seed, [as_column(str(name), "name")], 0, state)
-        return replace(self, seed=int(state[0]) % 2 ** RECIPES[self.recipe].bits)
+        (seed,) = cpu.hashes("xxh64", self.seed, as_column(str(name), "name"))
+        return replace(self, seed=int(seed) % 2 ** RECIPES[self.recipe].bits)
 
     def to_json(self) -> str:
         return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)})

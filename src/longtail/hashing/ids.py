@@ -37,12 +37,17 @@ def as_ids(values: Any, *, missing: int | None = None) -> Any:
 def flat_ids(column: Column) -> np.ndarray:
     """A column's int64 ids, perhaps on its own memory. A missing row's id means nothing."""
     if column.dtype is None:
-        ids = arrays.empty((column.size,), _INT64)
-        cpu.absorb(AS_IDS, 0, [column], 0, ids.view(np.uint64))
-        return ids
-    parts = [np.asarray(piece) for piece in column.pieces] or [np.empty(0, _INT64)]
-    ids = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return cpu.hashes(AS_IDS, 0, column).view(_INT64)
+    ids = flat_integers(column)
     return ids.view(_INT64) if ids.itemsize == 8 else ids.astype(_INT64)
+
+
+def flat_integers(column: Column) -> np.ndarray:
+    """A column of integers as one array of their own type."""
+    parts = [piece for piece in column.pieces if isinstance(piece, np.ndarray)]
+    if not parts:
+        return np.empty(0, _INT64 if column.dtype is None else column.dtype)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def refuse_missing(column: Column, name: str, advice: str) -> None:

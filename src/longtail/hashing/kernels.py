@@ -16,7 +16,9 @@ from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, reinterpret
 from longtail.runtime.unaligned import bytes_at
 
-AS_IDS = "as_ids"  # In a recipe's place: the state becomes the ids themselves.
+# These can stand in a recipe's place for text: the state becomes the ids, or their `decimal.kind`.
+AS_IDS, KINDS = "as_ids", "kinds"
+_READERS = {AS_IDS: decimal.as_id, KINDS: decimal.kind}
 _INLINE_BYTES = 12  # An Arrow view holds text this short in itself.
 
 
@@ -57,11 +59,6 @@ def hash_integers(recipe: str, four_bytes: bool) -> Body:
 @helper
 def _itself(value: uint64, key: uint64) -> uint64:
     return value
-
-
-@helper
-def _text_as_id(text: Pointer, length: int, key: uint64) -> uint64:
-    return decimal.as_id(text, length)
 
 
 @helper
@@ -121,7 +118,7 @@ def _in_view(i: int, views: Pointer, buffers: Pointer, unused: Pointer, count: i
 @kernel_family
 def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
     join, chained = _joining(recipe, crossed)
-    hash_of = _text_as_id if recipe == AS_IDS else RECIPES[recipe].of_text
+    hash_of = _READERS.get(recipe) or RECIPES[recipe].of_text
     locate: Helper = _in_view if in_views else _between_offsets
 
     def body(

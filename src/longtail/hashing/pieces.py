@@ -44,6 +44,14 @@ class Views:
     def __getitem__(self, rows: slice | np.ndarray) -> "Views":
         return Views(self.views[rows], self.buffers, self.source)
 
+    def are_sound(self) -> bool:
+        """Whether the only views that point nowhere are those of nulls, which Arrow allows."""
+        try:
+            self.source.validate(full=True)
+        except (ValueError, IndexError):
+            return False
+        return True
+
 
 @dataclass
 class Coded:

@@ -29,7 +29,7 @@ class Recipe(NamedTuple):
 
 @helper
 def _fmix_of_text(text: Pointer, length: int, key: uint64) -> uint64:
-    return fmix.of_integer(decimal.as_id(text, length), key)
+    return fmix.of_integer(decimal.as_id(text, length, key), key)
 
 
 RECIPES = {

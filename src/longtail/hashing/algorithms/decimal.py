@@ -1,5 +1,7 @@
 """Integers as decimal text, and text as ids."""
 
+from typing import Any
+
 from numpy import int64, uint64
 
 from longtail.hashing.algorithms import xxh64
@@ -7,6 +9,7 @@ from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer
 from longtail.runtime.unaligned import read32, read64
 
+OTHER_TEXT, NOT_NEGATIVE, NEGATIVE = range(3)  # What `kind` gives.
 _MINUS, _ZERO = ord("-"), ord("0")
 _ZEROS = uint64(0x3030303030303030)
 _TEN, _TEN_TO_8 = uint64(10), uint64(10**8)
@@ -42,7 +45,7 @@ def _value(digits: uint64) -> uint64:
 
 
 @helper
-def _parse(text: Pointer, length: int) -> tuple[bool, uint64]:
+def _parse(text: Pointer, length: int) -> tuple[Any, uint64]:
     """Whether 1 to 20 bytes are digits that spell a uint64, and its value. Eight at a time."""
     if length >= 8:
         word = read64(text)
@@ -68,14 +71,24 @@ def _parse(text: Pointer, length: int) -> tuple[bool, uint64]:
 
 
 @helper
-def as_id(text: Pointer, length: int) -> uint64:
-    """The integer that canonical decimal text spells; XXH64 of any other text."""
+def read(text: Pointer, length: int) -> tuple[Any, uint64]:
+    """Whether text is a canonical decimal integer in [-2^63, 2^64), and its 64 bits."""
     if 0 < length <= 20:
         signed = int((text[0] == _MINUS) & (length > 1))
         is_number, value = _parse(text + signed, length - signed)
         if is_number and ((text[signed] != _ZERO) | (length == 1)):
-            if not signed:
-                return value
-            if value <= _MOST_NEGATED:
-                return uint64(0) - value
-    return xxh64.of_text(text, length, uint64(0))
+            return (value <= _MOST_NEGATED, uint64(0) - value) if signed else (True, value)
+    return False, uint64(0)
+
+
+@helper
+def as_id(text: Pointer, length: int, unused_key: uint64) -> uint64:
+    is_number, value = read(text, length)
+    return value if is_number else xxh64.of_text(text, length, uint64(0))
+
+
+@helper
+def kind(text: Pointer, length: int, unused_key: uint64) -> uint64:
+    if not read(text, length)[0]:
+        return uint64(OTHER_TEXT)
+    return uint64(NEGATIVE if text[0] == _MINUS else NOT_NEGATIVE)

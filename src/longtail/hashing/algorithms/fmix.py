@@ -1,10 +1,14 @@
 """MurmurHash3's 64-bit finaliser. It is a bijection."""
 
+import os
+
 from numpy import uint64
 
 from longtail.runtime.kernel import helper
 
 GOLDEN = uint64(0x9E3779B97F4A7C15)
+# The key for hash tables. No result depends on it, and nobody can craft ids that all collide.
+TABLE_KEY = uint64(int.from_bytes(os.urandom(8)))
 _FIRST, _SECOND = uint64(0xFF51AFD7ED558CCD), uint64(0xC4CEB9FE1A85EC53)
 
 

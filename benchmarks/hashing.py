@@ -1,0 +1,167 @@
+"""Hashing integers and text, `unique`, and `SlotTable`."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import torch
+
+import longtail as lt
+from benchmarks.harness import Result, race
+from longtail.hashing import distinct, reference
+from longtail.runtime.kernel import kernel
+from longtail.runtime.memory import Pointer
+from longtail.runtime.tiling import plan
+
+SLOTS, PRIME_SLOTS = 2**20, 1_000_003
+ROW = 25
+
+
+def run() -> Iterator[Result]:
+    torch.set_num_threads(lt.get_num_threads())
+    yield from many_integers()
+    yield from few_integers()
+    yield from unique_ids()
+    yield from table_lookups()
+    yield from short_strings()
+
+
+@kernel
+def narrow(start: int, stop: int, worker: int, ids: Pointer, out: Pointer) -> None:
+    for i in range(start, stop):
+        out[i] = ids[i]
+
+
+def numpy_slots(ids: np.ndarray) -> np.ndarray:
+    """fmix64 as a careful NumPy user would write it: in place, with one temporary."""
+    h = ids.view(np.uint64)
+    spare = h >> SHIFT
+    h = h ^ spare
+    h *= FIRST
+    h ^= np.right_shift(h, SHIFT, spare)
+    h *= SECOND
+    h ^= np.right_shift(h, SHIFT, spare)
+    h &= MASK
+    return h.astype(np.int32)
+
+
+SHIFT, MASK, FIRST, SECOND = (
+    np.array(word, np.uint64) for word in (33, SLOTS - 1, 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53)
+)
+
+
+def many_integers() -> Iterator[Result]:
+    ids = np.random.default_rng(0).integers(-(2**63), 2**63, 2**24)
+    out, hasher, odd_hasher = np.empty(ids.size, np.int32), lt.Hasher(SLOTS), lt.Hasher(PRIME_SLOTS)
+    assert np.array_equal(hasher(ids), numpy_slots(ids))
+    assert np.array_equal(odd_hasher(ids, out=out), reference.slots(ids, PRIME_SLOTS))
+    copies = {
+        "our copy": partial(narrow.run, plan(ids.size, item_ns=0.5, item_bytes=4), ids, out),
+        "torch's copy": partial(torch.from_numpy(out).copy_, torch.from_numpy(ids)),
+    }
+    for copy in copies.values():
+        copy()
+        assert np.array_equal(out, ids.astype(np.int32))
+    ours = {"out": partial(hasher, ids, out=out), "odd": partial(odd_hasher, ids, out=out)}
+    times = race(ours | copies, rounds=11)
+    limit = "the faster of two narrowing copies", min(times[name] for name in copies)
+    yield Result("Hash 2^24 ids into `out`", times["out"], *limit, 0.9, is_peer=False)
+    yield Result("The same, into 1,000,003 slots", times["odd"], *limit, is_peer=False)
+    times = race({"ours": partial(hasher, ids), "NumPy": partial(numpy_slots, ids)})
+    yield Result("Hash 2^24 ids, with allocation", times["ours"], "NumPy", times["NumPy"], 8)
+
+
+def few_integers() -> Iterator[Result]:
+    ids, hasher = np.random.default_rng(0).integers(-(2**63), 2**63, 256), lt.Hasher(SLOTS)
+    assert np.array_equal(hasher(ids), numpy_slots(ids))
+    times = race({"ours": lambda: hasher(ids), "NumPy": lambda: numpy_slots(ids)})
+    yield Result("Hash 256 ids, whole call", times["ours"], "NumPy", times["NumPy"], 2)
+
+
+def pandas_unique(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    inverse, values = pd.factorize(ids)
+    return values, inverse, np.bincount(inverse)
+
+
+def unique_ids() -> Iterator[Result]:
+    ids = np.random.default_rng(0).zipf(1.1, 2**22)
+    wanted = {"return_inverse": True, "return_counts": True}
+    peers = {
+        "`pandas.factorize`, then `bincount`": partial(pandas_unique, ids),
+        "`torch.unique`": partial(torch.unique, torch.from_numpy(ids), sorted=False, **wanted),
+        "`np.unique`": partial(np.unique, ids, **wanted),
+    }
+    forms = {
+        "one table, not partitioned": partial(distinct.plain, ids),
+        "parts in static blocks, not queued": partial(distinct.partitioned, ids, queued=False),
+    }
+    contenders = {"ours": partial(lt.unique, ids)} | peers | forms
+    expected = pandas_unique(ids)
+    for call in contenders.values():
+        values, inverse, counts = map(np.asarray, call())
+        assert values.size == expected[0].size
+        assert np.array_equal(values[inverse], ids)
+        assert np.array_equal(counts[inverse], expected[2][expected[1]])
+    times, work = race(contenders, rounds=5, turn=0.08), "`unique` of 2^22 Zipf ids"
+    for name in peers:
+        yield Result(work, times["ours"], name, times[name], 2.5)
+    for name in forms:
+        yield Result(work, times["ours"], name, times[name], is_peer=False)
+
+
+def table_lookups() -> Iterator[Result]:
+    random = np.random.default_rng(0)
+    keys = random.integers(-(2**63), 2**63, 10**6)
+    ids = random.choice(keys, 10**7)
+    table, index = lt.SlotTable(keys.size), pd.Index(keys)
+    table.insert(keys)
+    for work, bar in [("among a million keys", 5), ("of which half miss", None)]:
+        assert np.array_equal(table.lookup(ids), index.get_indexer(ids))
+        contenders = {"ours": partial(table.lookup, ids), "pandas": partial(index.get_indexer, ids)}
+        times, work = (
+            race(contenders, rounds=5, turn=0.08),
+            f"10 million `SlotTable` lookups {work}",
+        )
+        yield Result(work, times["ours"], "`pandas.Index.get_indexer`", times["pandas"], bar)
+        ids = ids + random.integers(0, 2, ids.size)
+
+
+def short_strings() -> Iterator[Result]:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    import tensorflow as tf
+    from sklearn.feature_extraction import FeatureHasher
+
+    tf.config.threading.set_intra_op_parallelism_threads(lt.get_num_threads())
+    # "field=value" features of 4 to 13 bytes, whose lengths no branch predictor can learn.
+    random, size = np.random.default_rng(0), 10**7
+    fields = pa.array([f"C{field}" for field in range(ROW)]).take(np.arange(size) % ROW)
+    values = pa.array((10 ** random.uniform(0, 9, size)).astype(np.int64)).cast(pa.string())
+    texts = pc.binary_join_element_wise(fields, values, "=")
+    strings = texts.to_numpy(zero_copy_only=False)
+    rows, tensor = strings.reshape(-1, ROW).tolist(), tf.constant(strings)
+
+    hashers = {name: lt.Hasher(SLOTS, recipe=name) for name in ("fmix64", "tensorflow", "sklearn")}
+    features = FeatureHasher(SLOTS, input_type="string")
+    contenders = {
+        "fmix64": partial(hashers["fmix64"], texts),
+        "tensorflow": partial(hashers["tensorflow"], texts),
+        "sklearn": partial(hashers["sklearn"].with_signs, texts),
+        "TensorFlow": partial(tf.strings.to_hash_bucket_fast, tensor, SLOTS),
+        "FeatureHasher": partial(features.transform, rows),
+    }
+    assert np.array_equal(contenders["tensorflow"](), contenders["TensorFlow"]())
+    theirs = np.asarray(contenders["FeatureHasher"]().sum(axis=0)).ravel()
+    assert np.array_equal(np.bincount(*contenders["sklearn"](), minlength=SLOTS), theirs)
+    assert np.array_equal(contenders["fmix64"](), reference.slots(lt.as_ids(texts), SLOTS))
+    times = race(contenders, rounds=3, turn=0.2)
+    tensorflow = "TensorFlow's `to_hash_bucket_fast`", times["TensorFlow"], 3
+    sklearn = "scikit-learn's `FeatureHasher`, on rows of 25", times["FeatureHasher"], 30
+    work = "10 million short strings in Arrow"
+    yield Result(f"{work}, `tensorflow` recipe", times["tensorflow"], *tensorflow)
+    yield Result(f"{work}, `sklearn` recipe with signs", times["sklearn"], *sklearn)
+    yield Result(f"{work}, default recipe", times["fmix64"], *tensorflow)
+    yield Result(f"{work}, default recipe", times["fmix64"], *sklearn)

@@ -1,0 +1,177 @@
+"""Ids to rows, without collisions."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from longtail.hashing import table_state
+from longtail.hashing.admission import WaitingList
+from longtail.hashing.columns import as_column
+from longtail.hashing.distinct import distinct
+from longtail.hashing.eviction import EvictionQueue
+from longtail.hashing.ids import flat_ids, whole_number
+from longtail.hashing.key_index import MOST_ROWS, KeyIndex
+from longtail.hashing.table_state import POLICIES, TableState
+from longtail.runtime import arrays
+from longtail.runtime.profiling import record
+
+_LEAST_WAITING, _MOST_WAITING = 1 << 20, 1 << 29
+_NOBODY = np.empty(0, np.int64)
+
+
+class SlotTable:
+    """Gives each id a row of its own in `[0, capacity)`.
+
+    An id gets its row once `insert` has seen it `min_count` times. When no row is free, `evict`
+    takes the least recently ("lru") or least frequently ("lfu") seen id's; None makes that an
+    error. Text is read as `as_ids` reads it.
+    """
+
+    def __init__(self, capacity: int, *, min_count: int = 1, evict: str | None = None) -> None:
+        self._capacity = whole_number(capacity, "capacity", 1, MOST_ROWS)
+        self._min_count = whole_number(min_count, "min_count", 1, 2**62)
+        if not isinstance(evict, str | None) or evict not in POLICIES:
+            raise ValueError(f'evict must be None, "lru" or "lfu", not {evict!r:.60}')
+        self._evict = evict
+        self._index = KeyIndex(self._capacity)
+        self._counts = np.zeros(self._capacity, np.int64)
+        self._last_seen = np.zeros(self._capacity, np.int64)
+        self._used = 0  # Rows are given out in order, and never fall free again.
+        self._clock = 0  # Later than every sighting of an id that has a row.
+        self._waiting = self._waiting_list(_NOBODY, _NOBODY)
+        self._queue: EvictionQueue | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity
+
+    @property
+    def min_count(self) -> int:
+        return self._min_count
+
+    @property
+    def evict(self) -> str | None:
+        return self._evict
+
+    def __len__(self) -> int:
+        """How many ids have a row."""
+        return self._used
+
+    def __bool__(self) -> bool:
+        return True  # Like a Hasher, whose place it takes, even while it is empty.
+
+    def __repr__(self) -> str:
+        return f"SlotTable({self._capacity}, min_count={self._min_count}, evict={self._evict!r})"
+
+    def lookup(self, ids: Any) -> Any:
+        """int32 rows, shaped like `ids`; -1 for an id without one. It changes nothing."""
+        column = as_column(ids, "ids", mixed=True)
+        with record("SlotTable.lookup", column.nbytes + 20 * column.size), self._lock:
+            rows = self._index.find(flat_ids(column))
+        if column.missing is not None:
+            rows[column.missing] = -1
+        return arrays.like(rows.reshape(column.shape), ids)
+
+    def insert(self, ids: Any) -> tuple[Any, Any]:
+        """Count the ids and admit those that are due. Gives their rows, and the rows newly owned.
+
+        All copies of an id in one call get the same row, and a call never evicts its own ids. If
+        they do not fit, it raises ValueError and changes nothing.
+        """
+        column = as_column(ids, "ids", mixed=True)
+        with record("SlotTable.insert", column.nbytes + 36 * column.size), self._lock:
+            keys = flat_ids(column)
+            if column.missing is None:
+                rows, changed = self._insert(keys)
+            else:
+                rows = np.full(keys.size, -1, np.int32)
+                rows[~column.missing], changed = self._insert(keys[~column.missing])
+        return arrays.like(rows.reshape(column.shape), ids), arrays.like(changed, ids)
+
+    def export(self) -> dict[str, np.ndarray]:
+        """The whole state as int64 arrays, fit for `np.savez` or safetensors."""
+        with self._lock:
+            held = self._index.keys, self._counts, self._last_seen
+            ids, counts, last_seen = (values[: self._used].copy() for values in held)
+            settings = self._capacity, self._min_count, self._evict
+            return table_state.write(
+                TableState(*settings, ids, counts, last_seen, *self._waiting.items())
+            )
+
+    @classmethod
+    def from_export(cls, state: Mapping[str, Any]) -> "SlotTable":
+        """A table that goes on exactly as the exported one would."""
+        table = cls.__new__(cls)
+        table.__setstate__(state)
+        return table
+
+    def __getstate__(self) -> dict[str, np.ndarray]:
+        return self.export()
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        saved = table_state.read(state)
+        SlotTable.__init__(self, saved.capacity, min_count=saved.min_count, evict=saved.evict)
+        self._used = saved.ids.size
+        self._index.add(saved.ids, np.arange(self._used, dtype=np.int32))
+        self._counts[: self._used], self._last_seen[: self._used] = saved.counts, saved.last_seen
+        self._clock = int(saved.last_seen.max(initial=-1)) + 1
+        self._waiting = self._waiting_list(saved.waiting_ids, saved.waiting_counts)
+
+    def _waiting_list(self, ids: np.ndarray, counts: np.ndarray) -> WaitingList:
+        limit = min(max(4 * self._capacity, _LEAST_WAITING), _MOST_WAITING)
+        return WaitingList(limit, ids, counts)
+
+    def _insert(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        ids, inverse, counts = distinct(keys)
+        rows = self._index.find(ids)
+        known, strangers = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
+        if self._min_count > 1:
+            counts[strangers] += self._waiting.counts(ids[strangers])
+        is_due = counts[strangers] >= self._min_count
+        admitted = strangers[is_due]
+        self._check_room(known.size, admitted.size)
+
+        if self._min_count > 1:
+            self._waiting.update(ids[strangers], counts[strangers] * ~is_due)
+        now, last = self._clock, np.zeros(ids.size, np.int64)
+        np.maximum.at(last, inverse, np.arange(now, now + keys.size))
+        self._clock = int(max(last[known].max(initial=now - 1), last[admitted].max(initial=-1))) + 1
+        self._counts[rows[known]] += counts[known]
+        self._last_seen[rows[known]] = last[known]
+
+        fresh, evicting = np.split(admitted, [self._capacity - self._used])
+        rows[fresh] = np.arange(self._used, self._used + fresh.size)
+        self._give(rows[fresh], ids[fresh], counts[fresh], last[fresh])
+        self._used += fresh.size
+        if evicting.size:
+            rows[evicting] = self._take_rows(evicting.size, now)
+            self._give(rows[evicting], ids[evicting], counts[evicting], last[evicting])
+        return rows[inverse], rows[admitted]
+
+    def _check_room(self, known: int, admitted: int) -> None:
+        if self._evict is None and self._used + admitted > self._capacity:
+            raise ValueError(
+                f"the SlotTable is full: {self._used} of its {self._capacity} rows are in use, and "
+                f'ids needs {admitted} more; raise capacity or min_count, or pass evict="lru"'
+            )
+        if known + admitted > self._capacity:
+            raise ValueError(
+                f"ids needs {known + admitted} rows at once, and the SlotTable has "
+                f"{self._capacity}; raise capacity or min_count, or insert fewer ids at a time"
+            )
+
+    def _give(
+        self, rows: np.ndarray, ids: np.ndarray, counts: np.ndarray, last: np.ndarray
+    ) -> None:
+        self._index.add(ids, rows)
+        self._counts[rows], self._last_seen[rows] = counts, last
+
+    def _take_rows(self, count: int, now: int) -> np.ndarray:
+        if self._queue is None:
+            self._queue = EvictionQueue(self._counts, self._last_seen, self._evict == "lfu")
+        rows = self._queue.take(count, now)
+        self._index.remove(rows)
+        return rows

@@ -1,0 +1,164 @@
+import pickle
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load, save
+
+import longtail as lt
+from longtail.hashing import key_index, reference, slot_table
+
+
+class PlainTable:
+    """The rules, with dictionaries."""
+
+    def __init__(self, capacity, min_count, evict):
+        self.capacity, self.min_count, self.evict = capacity, min_count, evict
+        self.rows, self.counts, self.seen, self.clock = {}, Counter(), {}, 0
+
+    def insert(self, ids):
+        for i in ids:
+            self.counts[i] += 1
+            self.seen[i] = self.clock = self.clock + 1
+        changed = []
+        for i in dict.fromkeys(ids):
+            if i in self.rows or self.counts[i] < self.min_count:
+                continue
+            row = len(self.rows)
+            if row == self.capacity:
+                victim = min(self.rows.keys() - ids, key=self.standing)
+                row = self.rows.pop(victim)
+                del self.counts[victim]
+            self.rows[i] = row
+            changed.append(row)
+        return [self.rows.get(i, -1) for i in ids], changed
+
+    def standing(self, i):
+        return self.counts[i] if self.evict == "lfu" else 0, self.seen[i]
+
+
+@pytest.mark.parametrize("min_count", [1, 3])
+@pytest.mark.parametrize(
+    ("capacity", "evict"), [(4000, None), (32, "lru"), (32, "lfu"), (1, "lfu")]
+)
+def test_it_follows_the_rules_through_exports(capacity, evict, min_count):
+    random = np.random.default_rng(0)
+    table = lt.SlotTable(capacity, min_count=min_count, evict=evict)
+    plain = PlainTable(capacity, min_count, evict)
+    everyone = np.arange(3000)
+    for step in range(300):
+        size = random.integers(min(capacity, 32) + 1)
+        ids = random.zipf(1.1, size) % (90 if step % 2 else 3000)
+        rows, changed = table.insert(ids)
+        assert (rows.tolist(), changed.tolist()) == plain.insert(ids.tolist())
+        if step % 70 == 69:
+            table = lt.SlotTable.from_export(load(save(table.export())))
+        if step % 20 == 0:
+            assert table.lookup(everyone).tolist() == [plain.rows.get(i, -1) for i in range(3000)]
+    state = pickle.loads(pickle.dumps(table)).export()
+    assert dict(zip(state["ids"], state["rows"], strict=True)) == plain.rows
+    assert state["counts"].tolist() == [plain.counts[i] for i in state["ids"]]
+    assert len(table) == len(plain.rows)
+
+
+def test_every_64_bit_id_is_a_key_and_a_missing_one_is_not():
+    table, ids = lt.SlotTable(6), [0, -1, -(2**63), 2**63 - 1, None, "film", "-1"]
+    assert table.lookup(ids).tolist() == [-1] * 7
+    assert table.insert(ids)[0].tolist() == table.lookup(ids).tolist() == [0, 1, 2, 3, -1, 4, 1]
+    rows, changed = table.insert(torch.tensor([[9], [0]]))
+    assert (rows.tolist(), changed.tolist(), rows.dtype) == ([[5], [0]], [5], torch.int32)
+
+
+def test_the_full_key_decides_between_equal_fingerprints(monkeypatch):
+    monkeypatch.setattr(key_index, "TABLE_KEY", np.uint64(0))
+    ids = np.random.default_rng(0).integers(2**63, size=5_000_000)
+    # The last of 8 slots, so that probing wraps, and the fingerprint that an empty slot has.
+    twins = ids[reference.hashes(ids) & np.uint64(0xFFFF000000000007) == 7][:4]
+    table = lt.SlotTable(3, evict="lru")
+    table.insert(twins[:3])
+    assert table.lookup(twins).tolist() == [0, 1, 2, -1]
+    table.insert(twins[3:])
+    assert table.lookup(twins).tolist() == [-1, 1, 2, 0]
+
+
+def test_many_ids_from_many_threads():
+    ids = np.random.default_rng(0).permutation(400_000) << 20
+    table = lt.SlotTable(300_000)
+    with ThreadPoolExecutor(3) as pool:
+        given = list(pool.map(lambda part: table.insert(part)[0], np.split(ids[:300_000], 3)))
+    rows = table.lookup(ids)
+    np.testing.assert_array_equal(rows, np.concatenate([*given, np.full(100_000, -1)]))
+    np.testing.assert_array_equal(np.sort(rows[:300_000]), np.arange(300_000))
+
+
+@pytest.mark.parametrize(("evict", "message"), [(None, "is full"), ("lru", "3 rows at once")])
+def test_ids_that_do_not_fit_change_nothing(evict, message):
+    table = lt.SlotTable(2, min_count=2, evict=evict)
+    table.insert([1, 1, 2])
+    before = table.export()
+    with pytest.raises(ValueError, match=message):
+        table.insert([1, 2, 3, 3, 4])
+    np.testing.assert_equal(table.export(), before)
+
+
+def test_the_waiting_list_forgets_the_least_seen(monkeypatch):
+    monkeypatch.setattr(slot_table, "_LEAST_WAITING", 6)
+    table = lt.SlotTable(1, min_count=3)
+    table.insert([0, 0, 1, 2, 3, 4, 5])
+    assert table.export()["waiting_ids"].size == 6
+    table.insert([6])
+    assert table.export()["waiting_ids"].tolist() == [0, 5, 6]
+    assert table.insert([0, 1, 1])[0].tolist() == [0, -1, -1]
+
+
+EXPORTED_BY_VERSION_1 = {
+    "version": 1,
+    "capacity": 2,
+    "min_count": 2,
+    "evict": 1,
+    "ids": [-5, 9],
+    "rows": [1, 0],
+    "counts": [2, 4],
+    "last_seen": [3, 6],
+    "waiting_ids": [7],
+    "waiting_counts": [1],
+}
+
+
+def test_the_first_exported_format_stays(tmp_path):
+    np.savez(tmp_path / "table.npz", **EXPORTED_BY_VERSION_1)
+    with np.load(tmp_path / "table.npz") as saved:
+        table = lt.SlotTable.from_export(saved)
+    assert repr(table) == "SlotTable(2, min_count=2, evict='lru')"
+    assert table.export().keys() == EXPORTED_BY_VERSION_1.keys()
+    assert table.lookup([-5, 9, 7]).tolist() == [1, 0, -1]
+    assert table.insert([7])[0].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "upgrade"),
+        ({"capacity": 1}, "more ids than"),
+        ({"capacity": 2**40}, "capacity must be"),
+        ({"evict": -1}, "evict"),
+        ({"rows": [0, 2]}, "rows must"),
+        ({"ids": [9, 9]}, "twice"),
+        ({"waiting_ids": [9]}, "twice"),
+        ({"ids": [1.0, 2.0]}, "int64"),
+        ({"counts": [1]}, "length"),
+        ({"counts": [0, 1]}, "count is out of range"),
+        ({"last_seen": [0, 2**63 - 1]}, "last_seen"),
+    ],
+)
+def test_a_damaged_export_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        lt.SlotTable.from_export(EXPORTED_BY_VERSION_1 | change)
+
+
+def test_bad_settings_are_refused():
+    for settings in ({"capacity": 0}, {"min_count": 0}, {"evict": "fifo"}):
+        with pytest.raises(ValueError, match=next(iter(settings))):
+            lt.SlotTable(**{"capacity": 4} | settings)
