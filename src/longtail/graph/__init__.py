@@ -1,6 +1,7 @@
 """Graphs, aggregation over their edges, and the fused GraphSAGE layer."""
 
 from longtail.graph.operators import aggregate, sage
+from longtail.graph.sampling import Block, EdgeSample, NeighborSampler
 from longtail.graph.structure import Graph
 
-__all__ = ["Graph", "aggregate", "sage"]
+__all__ = ["Block", "EdgeSample", "Graph", "NeighborSampler", "aggregate", "sage"]

@@ -1,0 +1,240 @@
+"""Sampling kernels. Each node has a random stream of its own, so threads change nothing."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import int64, uint64
+
+from longtail.hashing.algorithms.fmix import GOLDEN, fmix64
+from longtail.runtime.kernel import helper, kernel
+from longtail.runtime.memory import Pointer, prefetch
+from longtail.runtime.tiling import plan
+from longtail.segments.structure import Segments
+
+_AHEAD = 32
+_ROWS_IN_A_TASK = 256
+# Draws for each destination before giving up. One that is free is missed once in e**64 times.
+_TRIES = 64
+
+
+@helper
+def _below(state: uint64, bound: int) -> tuple[uint64, int64]:
+    """The stream's next state, and an exactly uniform integer below `bound`."""
+    size = uint64(bound)
+    while True:
+        state += GOLDEN
+        word = fmix64(state)
+        rest = word % size
+        if word - rest <= uint64(0) - size:
+            return state, int64(rest)
+
+
+@kernel
+def _find_rows(
+    start: int, stop: int, worker: int,
+    indptr: Pointer, nodes: Pointer, starts: Pointer, degrees: Pointer,
+) -> None:  # fmt: skip
+    for i in range(start, stop):
+        prefetch(indptr + nodes[min(i + _AHEAD, stop - 1)])
+        starts[i], degrees[i] = indptr[nodes[i]], indptr[nodes[i] + 1] - indptr[nodes[i]]
+
+
+@kernel
+def _choose(
+    start: int, stop: int, worker: int,
+    nodes: Pointer, starts: Pointer, degrees: Pointer, indptr: Pointer,
+    key: uint64, replace: bool, marks: Pointer, marks_stride: int, positions: Pointer,
+) -> None:  # fmt: skip
+    taken = marks + worker * marks_stride  # All zero between rows.
+    for row in range(start, stop):
+        first, degree, count = starts[row], degrees[row], indptr[row + 1] - indptr[row]
+        chosen, state = positions + indptr[row], fmix64(key ^ uint64(nodes[row]))
+        if replace:
+            for i in range(count):
+                state, place = _below(state, degree)
+                chosen[i] = first + place
+        elif count == degree:
+            for i in range(count):
+                chosen[i] = first + i
+        else:
+            for i in range(count):  # Floyd's algorithm.
+                last = degree - count + i
+                state, place = _below(state, last + 1)
+                place = last if taken[place] else place
+                taken[place], chosen[i] = 1, first + place
+            for i in range(count):
+                taken[chosen[i] - first] = 0
+
+
+@kernel
+def _take(
+    start: int, stop: int, worker: int, values: Pointer, positions: Pointer, out: Pointer
+) -> None:
+    for i in range(start, stop):
+        prefetch(values + positions[min(i + 4 * _AHEAD, stop - 1)])
+        out[i] = values[positions[i]]
+
+
+def take(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """`values[positions]`, with many cache misses under way at once."""
+    out = np.empty(positions.size, values.dtype)
+    _take.run(plan(out.size, item_ns=4, item_bytes=12), values, positions, out)
+    return out
+
+
+def pointers(counts: np.ndarray) -> np.ndarray:
+    indptr = np.zeros(counts.size + 1, np.int64)
+    np.cumsum(counts, out=indptr[1:])
+    return indptr
+
+
+class Visible(NamedTuple):
+    """The edges that the first rows may be sampled from, as positions among the graph's."""
+
+    indptr: np.ndarray
+    positions: np.ndarray
+
+
+def choose_edges(
+    segments: Segments,
+    nodes: np.ndarray,
+    fanout: int = -1,
+    replace: bool = False,
+    key: uint64 = GOLDEN,
+    visible: Visible | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A sample of each node's row: `(indptr, positions among the graph's edges)`."""
+    starts, degrees = np.empty((2, nodes.size), np.int64)
+    tiles = plan(nodes.size, item_ns=8, item_bytes=24)
+    _find_rows.run(tiles, segments.indptr, nodes, starts, degrees)
+    if visible is not None:
+        seeds = visible.indptr.size - 1
+        starts[:seeds], degrees[:seeds] = visible.indptr[:-1], np.diff(visible.indptr)
+    replace = replace and fanout >= 0
+    if replace:
+        indptr = pointers((degrees > 0) * fanout)
+    else:
+        indptr = pointers(degrees if fanout < 0 else np.minimum(degrees, fanout))
+    positions = np.empty(indptr[-1], np.int64)
+    row_ns = 10 + 5 * positions.size / max(nodes.size, 1)
+    tasks = plan(nodes.size, item_ns=row_ns, align=_ROWS_IN_A_TASK, queued=True)
+    marks = np.zeros((tasks.workers, degrees.max(initial=0) + 128), np.uint8)
+    _choose.run(
+        tasks, nodes, starts, degrees, indptr, key, replace, marks, marks.shape[1], positions
+    )
+    if visible is not None:
+        positions[: indptr[seeds]] = visible.positions[positions[: indptr[seeds]]]
+    return indptr, positions
+
+
+@kernel
+def _mark_visible(
+    start: int, stop: int, worker: int,
+    indptr: Pointer, columns: Pointer, hidden_indptr: Pointer, hidden: Pointer, visible: Pointer,
+) -> None:  # fmt: skip
+    for row in range(start, stop):
+        for edge in range(indptr[row], indptr[row + 1]):
+            at, left = hidden_indptr[row], hidden_indptr[row + 1] - hidden_indptr[row]
+            while left > 1:
+                half = left >> 1
+                at += half if hidden[at + half] <= columns[edge] else 0
+                left -= half
+            visible[edge] = left == 0 or hidden[at] != columns[edge]
+
+
+def visible_edges(
+    segments: Segments, seeds: np.ndarray, sources: np.ndarray, rows: np.ndarray
+) -> Visible:
+    """The seeds' edges, without any from `sources[i]` to `seeds[rows[i]]`."""
+    indptr, positions = choose_edges(segments, seeds)
+    hidden_indptr = pointers(np.bincount(rows, minlength=seeds.size))
+    hidden = sources[np.lexsort((sources, rows))]
+    visible = np.empty(positions.size, np.uint8)
+    tasks = plan(seeds.size, item_ns=2 * positions.size / max(seeds.size, 1), align=64, queued=True)
+    columns = take(segments.columns, positions)
+    _mark_visible.run(tasks, indptr, columns, hidden_indptr, hidden, visible)
+    return Visible(pointers(visible)[indptr], positions[visible.view(bool)])
+
+
+@kernel
+def _number(
+    start: int, stop: int, worker: int,
+    ids: Pointer, table: Pointer, nodes: Pointer, size: Pointer, places: Pointer,
+) -> None:  # fmt: skip
+    count = size[0]
+    for i in range(start, stop):
+        prefetch(table + ids[min(i + 2 * _AHEAD, stop - 1)])
+        node = ids[i]
+        entry = table[node]
+        # No branch: whether a node is new is as good as random.
+        is_new = int64(entry == 0)
+        nodes[count] = node
+        count += is_new
+        entry += count & -is_new
+        table[node], places[i] = entry, entry - 1
+    size[0] = count
+
+
+@kernel
+def _forget(start: int, stop: int, worker: int, nodes: Pointer, table: Pointer) -> None:
+    for i in range(start, stop):
+        prefetch(table + nodes[min(i + 2 * _AHEAD, stop - 1)])
+        table[nodes[i]] = 0
+
+
+class Numbering:
+    """Numbers the nodes of one type in order of first appearance."""
+
+    def __init__(self, num_nodes: int) -> None:
+        self._table = np.zeros(num_nodes, np.int32 if num_nodes < 1 << 31 else np.int64)
+        self.nodes = np.empty(0, np.int64)  # The table holds each one's place here, plus one.
+
+    def add(self, ids: np.ndarray) -> np.ndarray:
+        """The place of each id in `nodes`, which becomes a new array."""
+        known = self.nodes.size
+        nodes = np.empty(min(known + ids.size, self._table.size + 1), np.int64)
+        nodes[:known] = self.nodes
+        size, places = np.array([known]), np.empty(ids.size, self._table.dtype)
+        in_order = plan(ids.size, item_ns=3, align=1 << 22, cores=1)
+        _number.run(in_order, ids, self._table, nodes, size, places)
+        self.nodes = nodes[: size[0]]
+        self.nodes.flags.writeable = False
+        return places
+
+    def clear(self) -> None:
+        _forget.run(plan(self.nodes.size, item_ns=2, align=1 << 22), self.nodes, self._table)
+        self.nodes = np.empty(0, np.int64)
+
+
+@kernel
+def _draw_negatives(
+    start: int, stop: int, worker: int,
+    indptr: Pointer, columns: Pointer, num_rows: int, src: Pointer, dst: Pointer, one_type: bool,
+    key: uint64, count: int, stuck: Pointer, out: Pointer,
+) -> None:  # fmt: skip
+    for edge in range(start, stop):
+        u, v = src[edge], dst[edge]
+        state, found, misses = fmix64(fmix64(key ^ uint64(u)) ^ uint64(v)), 0, 0
+        while found < count and stuck[0] < 0:
+            state, node = _below(state, num_rows)
+            clashes = int64(node == v or (one_type != 0 and node == u))
+            for at in range(indptr[node], indptr[node + 1]):
+                clashes += columns[at] == u
+            if clashes == 0:
+                out[edge * count + found] = node
+                found, misses = found + 1, 0
+            elif (misses := misses + 1) > _TRIES * num_rows:
+                stuck[0] = edge
+
+
+def draw_negatives(
+    segments: Segments, src: np.ndarray, dst: np.ndarray, one_type: bool, key: uint64, count: int
+) -> tuple[np.ndarray, int]:
+    """Destinations that `src` has no edge to, and an edge for which there is none, or else -1."""
+    out, stuck = np.empty((src.size, count), np.int64), np.array([-1])
+    tasks = plan(src.size, item_ns=150 * count, align=_ROWS_IN_A_TASK, queued=True)
+    _draw_negatives.run(
+        tasks, segments.indptr, segments.columns, segments.num_rows, src, dst, one_type,
+        key, count, stuck, out,
+    )  # fmt: skip
+    return out, int(stuck[0])

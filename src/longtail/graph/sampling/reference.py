@@ -1,0 +1,53 @@
+"""Sampling in plain Python: the specification that the kernels are held to, draw for draw."""
+
+from collections.abc import Iterator
+
+_WORD = 2**64
+
+
+def _mix(h: int) -> int:
+    for factor in (0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53):
+        h = (h ^ h >> 33) * factor % _WORD
+    return h ^ h >> 33
+
+
+def _stream(key: int, *nodes: int) -> Iterator[int]:
+    for node in nodes:
+        key = _mix(key ^ node)
+    while True:
+        key = (key + 0x9E3779B97F4A7C15) % _WORD
+        yield _mix(key)
+
+
+def _below(stream: Iterator[int], bound: int) -> int:
+    """Exactly uniform: the last, incomplete run of `bound` values is drawn again."""
+    return next(word for word in stream if word < _WORD - _WORD % bound) % bound
+
+
+def neighbors(row: list[int], node: int, fanout: int, replace: bool, key: int) -> list[int]:
+    """A sample of `row`, the sources of the edges into `node`."""
+    if not row or fanout == -1 or (len(row) <= fanout and not replace):
+        return row
+    stream = _stream(key, node)
+    if replace:
+        return [row[_below(stream, len(row))] for _ in range(fanout)]
+    places: list[int] = []
+    for last in range(len(row) - fanout, len(row)):  # Floyd's algorithm.
+        place = _below(stream, last + 1)
+        places.append(last if place in places else place)
+    return [row[place] for place in places]
+
+
+def relabel(destinations: list[int], rows: list[list[int]]) -> tuple[list[int], list[list[int]]]:
+    """The block's sources, in order of first appearance, and its rows as places among them."""
+    sources = list(dict.fromkeys(destinations + [node for row in rows for node in row]))
+    return sources, [[sources.index(node) for node in row] for row in rows]
+
+
+def negatives(src: int, dst: int, allowed: list[bool], count: int, key: int) -> list[int]:
+    """Uniform draws among the destinations that are `allowed`."""
+    stream, found = _stream(key, src, dst), list[int]()
+    while len(found) < count:
+        if allowed[node := _below(stream, len(allowed))]:
+            found.append(node)
+    return found

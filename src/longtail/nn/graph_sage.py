@@ -1,0 +1,127 @@
+"""The multi-layer GraphSAGE model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from longtail.graph import Block, Graph
+from longtail.graph.sampling.arguments import integer
+from longtail.nn import features
+from longtail.nn.linear import linear, reset
+from longtail.nn.sage_conv import SAGEConv
+
+
+class GraphSAGE(nn.Module):
+    """`num_layers` SAGEConvs, with `act` and dropout between them. The arguments are PyG's.
+
+    `act` is "relu", which is fused, None or a function. With `update="mlp"` a layer is
+    `Linear(act(SAGEConv(x)))`, with `hidden_channels` in the middle. `input_dropout` drops input
+    features, or the stored ones of a sparse matrix. Other keywords go to each SAGEConv.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        num_layers: int,
+        out_channels: int | None = None,
+        dropout: float = 0.0,
+        act: str | Callable[[Tensor], Tensor] | None = "relu",
+        *,
+        update: str = "linear",
+        input_dropout: float = 0.0,
+        **conv_options: Any,
+    ) -> None:
+        super().__init__()
+        if update not in ("linear", "mlp"):
+            raise ValueError(f"update must be 'linear' or 'mlp', not {update!r}")
+        if not (act in ("relu", None) or callable(act)):
+            raise ValueError(f"act must be 'relu', None or a function, not {act!r}")
+        for name, share in (("dropout", dropout), ("input_dropout", input_dropout)):
+            if not 0 <= share <= 1:
+                raise ValueError(f"{name} must be from 0 to 1, not {share}")
+        self.in_channels, self.hidden_channels = in_channels, hidden_channels
+        self.out_channels = hidden_channels if out_channels is None else out_channels
+        self.num_layers = integer(num_layers, "num_layers", 1)
+        self.dropout, self.input_dropout = dropout, input_dropout
+        self.act = torch.relu if isinstance(act, str) else act
+        self.convs, self.updates = nn.ModuleList(), nn.ModuleList()
+        for layer in range(num_layers):
+            inputs = hidden_channels if layer else in_channels
+            outputs = self.out_channels if layer == num_layers - 1 else hidden_channels
+            if update == "mlp":
+                self.updates.append(linear(hidden_channels, outputs))
+                outputs = hidden_channels
+            fused = (
+                "relu" if act == "relu" and (update == "mlp" or layer < num_layers - 1) else None
+            )
+            self.convs.append(SAGEConv(inputs, outputs, activation=fused, **conv_options))
+
+    def reset_parameters(self) -> None:
+        reset(self)
+
+    def forward(
+        self,
+        x: Any,
+        edge_index: Graph | Tensor | Sequence[Block],
+        edge_weight: Tensor | None = None,
+        *,
+        gathered: bool = False,
+    ) -> Tensor:
+        """`edge_index` is what SAGEConv takes, or a sampler's blocks.
+
+        With blocks, `x` is the whole graph's features, or with `gathered=True` only the rows of
+        `blocks[0].sources`. The result has a row for each seed.
+        """
+        x = features.as_features(x)
+        graphs = self._graph_of_each_layer(edge_index, edge_weight)
+        if self.training and self.input_dropout:
+            if isinstance(graphs[0], Block) and not gathered:
+                features.check_rows(x, graphs[0].global_graph.num_sources, gathered)
+                x, gathered = features.take_rows(x, graphs[0].sources), True
+            x = features.drop_out(x, self.input_dropout)
+        for layer, graph in enumerate(graphs):
+            if layer and self.training and self.dropout:
+                x = features.drop_out(x, self.dropout)
+            x = self._layer(layer, x, graph, edge_weight, gathered or layer > 0)
+        return x
+
+    @torch.no_grad()
+    def inference(
+        self, x: Any, edge_index: Graph | Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """Every node's output from all its neighbours, without dropout or gradients.
+
+        Each layer runs once over the whole graph, and only its input and output are held.
+        """
+        for layer, graph in enumerate(self._graph_of_each_layer(edge_index, edge_weight)):
+            x = self._layer(layer, x, graph, edge_weight, layer > 0)
+        return x
+
+    def _graph_of_each_layer(self, edge_index: Any, edge_weight: Tensor | None) -> list[Any]:
+        blocks = [edge_index] if isinstance(edge_index, Block) else edge_index
+        if not isinstance(blocks, list | tuple) or not all(isinstance(b, Block) for b in blocks):
+            return [edge_index] * self.num_layers
+        if len(blocks) != self.num_layers:
+            raise ValueError(
+                f"there are {len(blocks)} blocks for {self.num_layers} layers; "
+                "give the sampler one fan-out for each layer"
+            )
+        if edge_weight is not None:
+            raise ValueError("edge_weight does not fit blocks; build the Graph with its weights")
+        return list(blocks)
+
+    def _layer(
+        self, layer: int, x: Any, graph: Any, edge_weight: Tensor | None, gathered: bool
+    ) -> Tensor:
+        conv = self.convs[layer]
+        x = conv(x, graph, edge_weight=edge_weight, gathered=gathered)
+        is_activated = conv.activation is not None
+        if len(self.updates):
+            x = self.updates[layer](x if is_activated or self.act is None else self.act(x))
+            is_activated = False
+        if is_activated or self.act is None or layer == self.num_layers - 1:
+            return x
+        return self.act(x)

@@ -1,0 +1,31 @@
+"""Linear maps whose weights the layers read directly, and whose input width may be unknown."""
+
+import torch
+from torch import nn
+
+from longtail.graph.sampling.arguments import integer
+
+
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    """-1 inputs are settled by the first call, or by loading a state dict."""
+    inputs, outputs = integer(inputs, "in_channels", -1), integer(outputs, "out_channels")
+    return nn.LazyLinear(outputs, bias) if inputs == -1 else nn.Linear(inputs, outputs, bias)
+
+
+def weight_for(layer: nn.Linear, width: int, name: str = "x") -> torch.Tensor:
+    """The [out, in] weight for inputs of `width`."""
+    if isinstance(layer.weight, nn.UninitializedParameter):
+        # A call is how a lazy layer learns its width. Training must be able to use the weight.
+        with torch.inference_mode(False):
+            layer(torch.empty(0, width, dtype=layer.weight.dtype, device=layer.weight.device))
+    if layer.weight.shape[1] != width:
+        raise ValueError(
+            f"{name} has {width} columns, but the layer's in_channels is {layer.weight.shape[1]}"
+        )
+    return layer.weight
+
+
+def reset(module: nn.Module) -> None:
+    for part in module.modules():
+        if isinstance(part, nn.Linear) and not isinstance(part.weight, nn.UninitializedParameter):
+            nn.Linear.reset_parameters(part)

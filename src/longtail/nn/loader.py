@@ -1,0 +1,111 @@
+"""Batches of nodes with their sampled blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from longtail.graph import Block, Graph, NeighborSampler
+from longtail.graph.sampling import arguments
+from longtail.graph.sampling.blocks import Relation
+from longtail.runtime import set_num_threads
+from longtail.runtime.arrays import view
+
+Batch = tuple[torch.Tensor, list[Block]]
+
+
+class NeighborLoader(data.DataLoader[Batch]):
+    """Gives `(nodes, blocks)` for each batch, with a new order and new samples in each epoch.
+
+    `nodes` is ids or a mask, and by default all; for a heterogeneous graph, a pair of a node type
+    and one of those. Other keywords, such as `num_workers`, go to torch's DataLoader.
+    """
+
+    def __init__(
+        self,
+        graph: Graph | Mapping[Relation, Graph],
+        fanouts: Sequence[int] | Mapping[Relation, Sequence[int]],
+        nodes: Any = None,
+        *,
+        batch_size: int = 1024,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        replace: bool = False,
+        seed: int = 0,
+        **loader_options: Any,
+    ) -> None:
+        sampler = NeighborSampler(graph, fanouts, seed=seed, replace=replace)
+        kind, ids = _seeds(nodes, sampler._sizes, sampler._is_typed)
+        size = arguments.integer(batch_size, "batch_size", 1)
+        self._batches = _Batches(ids, size, shuffle, drop_last, seed)
+        self._next_epoch = 0
+        # With torch's global generator, the number of workers would change dropout's draws.
+        options = {"generator": torch.Generator(), "collate_fn": _as_it_is, **loader_options}
+        super().__init__(_Samples(sampler, kind), None, sampler=self._batches, **options)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that epoch, as when resuming. Otherwise passes count from 0."""
+        self._next_epoch = arguments.integer(epoch, "epoch")
+
+    def __iter__(self) -> Any:
+        self._batches.epoch = self._next_epoch
+        self._next_epoch += 1
+        return super().__iter__()
+
+
+class _Batches:
+    """Runs in the main process, and sends the epoch along: persistent workers keep no count."""
+
+    def __init__(
+        self, ids: np.ndarray, size: int, shuffle: bool, drop_last: bool, seed: int
+    ) -> None:
+        self.ids, self.size, self.shuffle, self.seed, self.epoch = ids, size, shuffle, seed, 0
+        self.count = ids.size // size if drop_last else -(-ids.size // size)
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, int]]:
+        ids, epoch = self.ids, self.epoch
+        if self.shuffle:  # NumPy promises the raw stream for all its versions, but not its shuffle.
+            ids = ids[np.random.PCG64([self.seed, epoch]).random_raw(ids.size).argsort(stable=True)]
+        return ((ids[i * self.size : (i + 1) * self.size], epoch) for i in range(self.count))
+
+
+class _Samples(data.Dataset[Batch]):
+    def __init__(self, sampler: NeighborSampler, kind: str | None) -> None:
+        self.sampler, self.kind = sampler, kind
+
+    def __getitem__(self, batch: tuple[np.ndarray, int]) -> Batch:
+        if data.get_worker_info() is not None:
+            set_num_threads(1)  # As torch does in its workers.
+        ids, epoch = batch
+        nodes = ids if self.kind is None else {self.kind: ids}
+        return torch.tensor(ids), self.sampler.sample(nodes, epoch=epoch)
+
+
+def _as_it_is(batch: Any) -> Any:
+    return batch
+
+
+def _seeds(nodes: Any, sizes: dict[str, int], is_typed: bool) -> tuple[str | None, np.ndarray]:
+    kind = None
+    if is_typed:
+        kind, nodes = nodes if isinstance(nodes, tuple) and len(nodes) == 2 else (nodes, None)
+        if not isinstance(kind, str) or kind not in sizes:
+            raise ValueError(
+                f"nodes must be a node type or (node type, ids), with a type among {list(sizes)}"
+            )
+    count = sizes[kind or ""]
+    nodes = np.arange(count) if nodes is None else view(nodes, "nodes")
+    if nodes.dtype == bool:
+        if nodes.shape != (count,):
+            raise ValueError(f"nodes is a mask of the shape {nodes.shape}, but needs ({count},)")
+        nodes = np.flatnonzero(nodes)
+    ids = arguments.ids(nodes, "nodes", count)
+    in_order = np.sort(ids)
+    if (repeated := in_order[1:][in_order[1:] == in_order[:-1]]).size:
+        raise ValueError(f"nodes has {repeated[0]} more than once; give each node once")
+    return kind, ids
