@@ -1,0 +1,217 @@
+"""How ids find their rows."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longtail.embedding.checks import refuse_stray_slots
+from longtail.hashing import Hasher, SlotTable, as_ids
+from longtail.hashing.columns import as_column
+from longtail.hashing.ids import flat_ids, whole_number
+from longtail.hashing.pieces import Column
+from longtail.hashing.recipes import hashes_four_bytes
+from longtail.runtime.arrays import view
+
+# Hashing runs over this many ids at a time, so that the loop is vector code for any field count.
+KEY_RUN = 512
+
+
+class Ids(NamedTuple):
+    """Integers that a kernel turns into slots."""
+
+    values: np.ndarray  # int32 or int64, in the caller's shape
+    recipe: str | None = None  # None for ready slots, which the kernel checks.
+    four_bytes: bool = False
+    keys: np.ndarray | None = None  # uint64 [KEY_RUN + fields]: the fields' keys, over and over
+    reciprocal: np.uint64 | None = None
+    padding: int | None = None
+
+
+@dataclass(frozen=True)
+class Addressing:
+    """A Hasher, a SlotTable or None for ready slots, and how a layer applies it."""
+
+    hasher: Any = None
+    fields: Any = None  # Becomes a tuple of names, one for each column of the ids.
+    padding_id: int | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.hasher is None or isinstance(self.hasher, Hasher) or self.has_table):
+            raise TypeError(
+                f"hasher must be a Hasher or a SlotTable, not {self.hasher!r:.60}; "
+                "make one with lt.Hasher(num_slots)"
+            )
+        if self.padding_id is not None:
+            padding_id = whole_number(self.padding_id, "padding_id", -(2**63), 2**64 - 1)
+            object.__setattr__(self, "padding_id", padding_id)
+        if self.fields is not None:
+            object.__setattr__(self, "fields", _field_names(self.fields))
+            if not self.has_table:
+                self.hasher.for_field(self.fields[0])  # Refuses a recipe without a seed.
+
+    @property
+    def has_table(self) -> bool:
+        return isinstance(self.hasher, SlotTable)
+
+    @property
+    def num_slots(self) -> int | None:
+        if self.hasher is None:
+            return None
+        return int(self.hasher.capacity if self.has_table else self.hasher.num_slots)
+
+    @functools.cached_property
+    def field_hashers(self) -> list[Hasher]:
+        if self.fields is None:
+            return [self.hasher]
+        return [self.hasher.for_field(name) for name in self.fields]
+
+    def read(self, ids: Any, num_rows: int) -> Ids:
+        """Plain integers as they are, for the lookup to hash. Anything else as ready slots."""
+        if self.hasher is None:
+            return _ready_slots(ids, num_rows)
+        if self.has_table:
+            keys, present = self.table_keys(ids)
+            return Ids(_spread(self.hasher.lookup(keys[present]), present))
+        if not _is_table(ids):
+            column = self.hasher._read(ids, "ids")
+            if column.dtype is not None and column.missing is None:
+                self._check_columns(column.shape)
+                return Ids(
+                    _integers(column),
+                    self.hasher.recipe,
+                    hashes_four_bytes(self.hasher.recipe, column.dtype),
+                    self._keys,
+                    self.hasher._constants.reciprocal,
+                    self._padding,
+                )
+        columns = zip(self.field_hashers, self._split(ids), strict=True)
+        return Ids(self._join([self._hash(hasher, column) for hasher, column in columns]))
+
+    def admit(self, keys: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Look up or insert what `table_keys` gave: the slots, and the rows that were evicted."""
+        used = len(self.hasher)
+        rows, changed = self.hasher.insert(keys[present])
+        return _spread(rows, present), changed[changed < used]
+
+    @property
+    def _padding(self) -> int | None:
+        """The padding id as the int64 that has its bits."""
+        return None if self.padding_id is None else (self.padding_id + 2**63) % 2**64 - 2**63
+
+    @functools.cached_property
+    def _keys(self) -> np.ndarray:
+        keys = np.array([hasher._constants.key for hasher in self.field_hashers], np.uint64)
+        return np.resize(keys, KEY_RUN + keys.size)
+
+    @functools.cached_property
+    def _field_masks(self) -> np.ndarray:
+        """A table has one space of keys. Each field's ids move to a random place in it."""
+        return np.asarray(as_ids([f"field:{name}" for name in self.fields]))
+
+    def _hash(self, hasher: Hasher, ids: Any) -> np.ndarray:
+        slots = view(hasher(ids), "ids")
+        if self.padding_id is not None:
+            slots[self._as_ids(ids)[0] == self._padding] = -1
+        return slots
+
+    def _as_ids(self, ids: Any) -> tuple[np.ndarray, np.ndarray]:
+        """int64 ids, and which of them are not missing."""
+        column = as_column(ids, "ids", mixed=True)
+        values = flat_ids(column).reshape(column.shape)
+        present = np.ones(column.shape, bool)
+        if column.missing is not None:
+            present = ~column.missing.reshape(column.shape)
+        return values, present
+
+    def table_keys(self, ids: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The ids as keys of the SlotTable, and which of them are not missing."""
+        if _is_table(ids):
+            keys, present = map(self._join, zip(*map(self._as_ids, self._split(ids)), strict=True))
+        else:
+            keys, present = self._as_ids(ids)
+            self._check_columns(keys.shape)
+        if self.padding_id is not None:
+            present &= keys != self._padding
+        return (keys if self.fields is None else keys ^ self._field_masks), present
+
+    def _check_columns(self, shape: tuple[int, ...]) -> None:
+        if self.fields is not None and shape[-1:] != (len(self.fields),):
+            raise ValueError(
+                f"ids has the shape {shape}, but there are {len(self.fields)} fields; "
+                "the last dimension must have one column for each"
+            )
+
+    def _split(self, ids: Any) -> list[Any]:
+        """The ids of each field."""
+        if self.fields is None:
+            return [ids]
+        if not _is_table(ids):
+            values = ids if isinstance(ids, np.ndarray) else np.array(ids, dtype=object)
+            self._check_columns(values.shape)
+            return [values[..., index] for index in range(len(self.fields))]
+        names = list(getattr(ids, "column_names", getattr(ids, "columns", ids)))
+        if absent := [name for name in self.fields if name not in names]:
+            raise ValueError(f"ids lacks the column {absent[0]!r}; it has {names!r:.200}")
+        return [ids[name] for name in self.fields]
+
+    def _join(self, columns: Any) -> np.ndarray:
+        if self.fields is None:
+            return np.asarray(columns[0])
+        for name, column in zip(self.fields, columns, strict=True):
+            if column.shape != columns[0].shape:
+                raise ValueError(
+                    f"ids[{name!r}] has the shape {column.shape}, "
+                    f"but ids[{self.fields[0]!r}] has {columns[0].shape}"
+                )
+        return np.stack(columns, axis=-1)
+
+
+def _is_table(ids: Any) -> bool:
+    return isinstance(ids, Mapping) or hasattr(ids, "columns")
+
+
+def _field_names(fields: Any) -> tuple[str | int, ...]:
+    if isinstance(fields, int | np.integer):
+        return tuple(range(whole_number(fields, "fields", 1, 1 << 20)))
+    if isinstance(fields, str | bytes | set | frozenset) or not isinstance(fields, Iterable):
+        raise TypeError(f"fields must be a count or a list of names, not {fields!r:.60}")
+    names = tuple(
+        str(name) if isinstance(name, str) else whole_number(name, f"fields[{i}]", 0, 2**63)
+        for i, name in enumerate(fields)
+    )
+    if not names:
+        raise ValueError("fields is empty; omit it to hash all ids alike")
+    return names
+
+
+def _integers(column: Column) -> np.ndarray:
+    is_int32 = column.dtype == np.int32 and len(column.pieces) == 1
+    return np.asarray(column.pieces[0] if is_int32 else flat_ids(column)).reshape(column.shape)
+
+
+def _ready_slots(slots: Any, num_rows: int) -> Ids:
+    column = as_column(slots, "ids")
+    if column.dtype is None and (
+        column.size and (column.missing is None or not column.missing.all())
+    ):
+        raise TypeError("ids is text, but ready slots are integers; text needs a hasher")
+    values = _integers(column)
+    if column.missing is not None:
+        values = np.where(column.missing.reshape(column.shape), -1, values)
+    elif column.dtype == np.uint64:  # As int64, the largest would pass for a missing id.
+        refuse_stray_slots(values.view(np.uint64), num_rows)
+    return Ids(values)
+
+
+def _spread(rows: np.ndarray, present: np.ndarray) -> np.ndarray:
+    if rows.size == present.size:
+        return rows.reshape(present.shape)
+    slots = np.full(present.shape, -1, rows.dtype)
+    slots[present] = rows
+    return slots
+
+
+READY_SLOTS = Addressing()

@@ -1,0 +1,43 @@
+"""A layer as it is saved, and as it is served.
+
+To add a kind of layer: give the torch layer a `_saved()` method that returns a `Saved`, write a
+subclass of `Layer` that computes the same with NumPy, and name it in `storage.KINDS`.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longtail.runtime.arrays import FLOAT_TYPES, type_name
+
+
+class Saved(NamedTuple):
+    kind: str  # A key of `storage.KINDS`.
+    config: dict[str, Any]  # Whatever JSON can hold.
+    tensors: dict[str, Any]  # Tensors or arrays on the way out; arrays on the way in.
+
+    def floats(self, name: str, *shape: int | None) -> np.ndarray:
+        """A loaded tensor, which must hold floats and have this shape. None is any size."""
+        values: np.ndarray = self.tensors[name]
+        sizes = zip(values.shape, shape, strict=False)
+        fits = values.ndim == len(shape) and all(wanted in (None, size) for size, wanted in sizes)
+        if not fits or values.dtype not in FLOAT_TYPES:
+            raise ValueError(
+                f"{name} is {type_name(values.dtype)} of the shape {values.shape}, "
+                f"not floats of the shape {shape}"
+            )
+        return values
+
+
+class Layer:
+    """A loaded layer. A subclass refuses damage with a KeyError, TypeError or ValueError."""
+
+    def __init__(self, saved: Saved) -> None:
+        self._source = saved
+
+    def _saved(self) -> Saved:
+        return self._source
+
+    def __repr__(self) -> str:
+        shapes = (f"{name}={values.shape}" for name, values in self._source.tensors.items())
+        return f"{self._source.kind}({', '.join(shapes)})"

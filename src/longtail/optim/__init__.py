@@ -1,0 +1,5 @@
+"""Optimizers that update only the rows that a batch touched."""
+
+from longtail.optim.optimizers import SGD, Adagrad, AdamW, RowwiseAdagrad
+
+__all__ = ["SGD", "Adagrad", "AdamW", "RowwiseAdagrad"]
