@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import longtail as lt
 from longtail.hashing import reference
+from longtail.hashing.recipes import RECIPES
 
 PRIME = 1_000_003
 RANDOM = np.random.default_rng(0)
@@ -118,6 +119,15 @@ def test_tensorflow_hashes_an_integer_as_its_signed_text():
     )
     hasher = lt.Hasher(PRIME, recipe="tensorflow")
     np.testing.assert_array_equal(hasher(ids.view(np.uint64)), hasher(ids.astype(str)))
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_short_text_hashes_alike_in_vector_lanes_and_alone(recipe):
+    # Alone, a text is too near its buffer's end to be loaded as two words.
+    texts = [RANDOM.bytes(length) for length in [*range(19)] * 9]
+    texts += [b"-1234567890123456"[start:end] for start in (0, 1, 10) for end in range(18)]
+    hasher = lt.Hasher(PRIME, recipe=recipe)
+    assert hasher(texts).tolist() == [hasher(text) for text in texts]
 
 
 def test_as_ids_reads_only_canonical_decimals():

@@ -1,6 +1,5 @@
 """Hashing columns on the CPU: which kernels run, on which rows."""
 
-import struct
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -9,8 +8,7 @@ from longtail.hashing import kernels
 from longtail.hashing.pieces import Coded, Column, Piece, Text, Views
 from longtail.hashing.recipes import RECIPES, cross_start, hashes_four_bytes
 from longtail.hashing.reduction import Constants
-from longtail.runtime import arrays
-from longtail.runtime.entry import address
+from longtail.runtime import arrays, direct
 from longtail.runtime.tiling import plan
 
 SMALL_IDS = 1 << 13  # Up to here a second thread never pays.
@@ -63,20 +61,11 @@ def hash_columns(
 
 def small_hasher(
     recipe: str, constants: Constants, id_type: np.dtype, slot_type: np.dtype
-) -> Callable[[np.ndarray], np.ndarray]:
-    """A function for a few contiguous ids, with all that does not depend on them done once."""
+) -> Callable[[np.ndarray, np.ndarray, int], None]:
+    """`call(ids, slots, size)` for a few ids, with all that does not depend on them done once."""
     code = kernels.hash_integers(recipe, hashes_four_bytes(recipe, id_type))
-    examples = _signed(np.empty(0, id_type)), np.empty(0, slot_type)
-    call = code.entry(*examples, *constants, None, None).call
-    pack, empty = struct.Struct("5Q16x").pack, np.empty
-    key, num_slots, reciprocal = (int(word or 0) for word in constants)
-
-    def hash_small(ids: np.ndarray) -> np.ndarray:
-        slots = empty(ids.shape, slot_type)
-        call(pack(address(ids), address(slots), key, num_slots, reciprocal), 0, ids.size, 0)
-        return slots
-
-    return hash_small
+    id_type = _signed(np.empty(0, id_type)).dtype
+    return direct.bind(code, id_type, slot_type, *constants, None, None)
 
 
 def hashes(recipe: str, key: int, column: Column) -> np.ndarray:
@@ -130,7 +119,7 @@ def _absorb_text(
     damaged = np.zeros(1, np.uint8)
     joins = crossed and RECIPES[recipe].join is not None
     code = kernels.absorb_text(recipe, isinstance(text, Views), joins)
-    code.run(plan(len(text), item_ns=6, item_bytes=32, align=8), state, *words, *layout, damaged)
+    code.run(plan(len(text), item_ns=4, item_bytes=16, align=128), state, *words, *layout, damaged)
     if damaged[0] and not (isinstance(text, Views) and text.are_sound()):
         raise ValueError("the ids are a damaged Arrow array: an offset lies outside its text")
 

@@ -57,15 +57,13 @@ class Hasher:
 
     def __call__(self, ids: Any, *, out: Any = None) -> Any:
         """The slots, shaped like `ids`: int32, or int64 above 2^31 slots. -1 for a missing id."""
-        if type(ids) is np.ndarray and out is None and ids.size <= cpu.SMALL_IDS:
+        if type(ids) is np.ndarray and out is None and (size := ids.size) <= cpu.SMALL_IDS:
             hash_small = self._small_hashers.get(ids.dtype) or self._prepare_small(ids.dtype)
-            if (
-                hash_small
-                and ids.flags.c_contiguous
-                and ids.flags.aligned
-                and not profiling.active()
-            ):
-                return hash_small(ids)
+            flags = ids.flags
+            if hash_small and flags.c_contiguous and flags.aligned and not profiling.active():
+                slots = np.empty(ids.shape, self._slot_type)
+                hash_small(ids, slots, size)
+                return slots
         return self._dispatch({"ids": ids}, out=out)[0]
 
     def with_fingerprints(self, ids: Any) -> tuple[Any, Any]:
@@ -132,15 +130,15 @@ class Hasher:
         """What a kernel needs in order to hash as this Hasher does."""
         return constants_of(self.recipe, self.seed, self.num_slots)
 
-    @property
+    @functools.cached_property
     def _slot_type(self) -> np.dtype:
         return _INT32 if self.num_slots <= 2**31 else _INT64
 
     @functools.cached_property
-    def _small_hashers(self) -> dict[np.dtype, Callable[[np.ndarray], np.ndarray]]:
+    def _small_hashers(self) -> dict[np.dtype, Callable[..., None]]:
         return {}
 
-    def _prepare_small(self, dtype: np.dtype) -> Callable[[np.ndarray], np.ndarray] | None:
+    def _prepare_small(self, dtype: np.dtype) -> Callable[..., None] | None:
         if dtype.kind not in "iu" or not dtype.isnative:
             return None
         self._check_integers(dtype, "ids")

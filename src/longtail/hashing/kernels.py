@@ -8,17 +8,21 @@ from typing import Any
 
 from numpy import int64, uint8, uint64
 
-from longtail.hashing.algorithms import decimal
+from longtail.hashing.algorithms import decimal, short
 from longtail.hashing.algorithms.fmix import fmix64
-from longtail.hashing.recipes import RECIPES, Helper, integer_hash
+from longtail.hashing.recipes import RECIPES, Helper, TextHash, integer_hash
 from longtail.hashing.reduction import reducer
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, reinterpret
-from longtail.runtime.unaligned import bytes_at
+from longtail.runtime.memory import Pointer, reinterpret, stack_array
+from longtail.runtime.unaligned import bytes_at, read64
 
 # These can stand in a recipe's place for text: the state becomes the ids, or their `decimal.kind`.
 AS_IDS, KINDS = "as_ids", "kinds"
-_READERS = {AS_IDS: decimal.as_id, KINDS: decimal.kind}
+_READERS = {
+    AS_IDS: TextHash(decimal.as_id, decimal.short_as_id),
+    KINDS: TextHash(decimal.kind, decimal.short_kind),
+}
+_BLOCK = 128
 _INLINE_BYTES = 12  # An Arrow view holds text this short in itself.
 
 
@@ -96,29 +100,32 @@ def absorb_integers(recipe: str, four_bytes: bool, crossed: bool) -> Body:
 
 
 @helper
-def _between_offsets(i: int, starts: Pointer, ends: Pointer, data: Pointer, size: int) -> Any:
-    """Row i's text and length. The length is negative if the text is not within its buffer."""
-    first, end = int64(starts[i]), int64(ends[i])
-    is_sound = (uint64(first) <= uint64(end)) & (uint64(end) <= uint64(size))
-    return data + first, end - first if is_sound else -1
+def _between_offsets(
+    i: int, stop: int, starts: Pointer, ends: Pointer, data: Pointer, size: int
+) -> tuple[Pointer, Any, Any]:
+    """Row i's text, its length, and the bytes from there on that may be read. All is unchecked."""
+    first = int64(starts[i])
+    return data + first, int64(ends[i]) - first, size - first if first >= 0 else -1
 
 
 @helper
-def _in_view(i: int, views: Pointer, buffers: Pointer, unused: Pointer, count: int) -> Any:
+def _in_view(
+    i: int, stop: int, views: Pointer, buffers: Pointer, unused: Pointer, count: int
+) -> tuple[Pointer, Any, Any]:
     view = views + 4 * i
     text, length = reinterpret(view + 1, uint8), int64(view[0])
     if length <= _INLINE_BYTES:
-        return text, length
+        return text, length, 16 * (stop - i) - 4
     buffer, offset = int64(view[2]), int64(view[3])
-    if 0 <= buffer < count and 0 <= offset <= buffers[2 * buffer + 1] - length:
-        return bytes_at(buffers[2 * buffer] + offset), length
-    return text, -1
+    if 0 <= buffer < count and offset >= 0:
+        return bytes_at(buffers[2 * buffer] + offset), length, buffers[2 * buffer + 1] - offset
+    return text, length, -1
 
 
 @kernel_family
 def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
     join, chained = _joining(recipe, crossed)
-    hash_of = _READERS.get(recipe) or RECIPES[recipe].of_text
+    of_any, of_short = _READERS.get(recipe) or RECIPES[recipe].text
     locate: Helper = _in_view if in_views else _between_offsets
 
     def body(
@@ -129,19 +136,38 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
         is_first: int,
         initial: uint64,
         key: uint64,
-        starts_or_views: Pointer,
+        rows: Pointer,  # Starts, or views.
         ends_or_buffers: Pointer,
         data: Pointer,
         limit: int,
         damaged: Pointer,
     ) -> None:
-        for i in range(start, stop):
-            text, length = locate(i, starts_or_views, ends_or_buffers, data, limit)
-            if length < 0:
-                damaged[0] = 1
-                continue
-            before = initial if is_first else state[i]
-            state[i] = join(before, hash_of(text, length, before if chained else key))
+        lows, highs = stack_array(uint64, _BLOCK), stack_array(uint64, _BLOCK)
+        lengths, others = stack_array(int64, _BLOCK), stack_array(int64, _BLOCK)
+        hashes = stack_array(uint64, _BLOCK)
+        for first in range(start, stop, _BLOCK):
+            size, count, befores = min(_BLOCK, stop - first), 0, state + first
+            for i in range(size):
+                text, length, room = locate(first + i, stop, rows, ends_or_buffers, data, limit)
+                if (uint64(length) <= uint64(short.BYTES)) & (room >= short.BYTES):
+                    lows[i], highs[i], lengths[i] = read64(text), read64(text + 8), length
+                else:
+                    lows[i], highs[i], lengths[i], others[count] = 0, 0, 0, i
+                    count += 1
+            for i in range(size if count < size else 0):
+                length = lengths[i]
+                low, high = short.keep(lows[i], length), short.keep(highs[i], length - 8)
+                seed = (initial if is_first else befores[i]) if chained else key
+                hashes[i] = of_short(low, high, length, seed)
+            for j in range(count):
+                i = others[j]
+                text, length, room = locate(first + i, stop, rows, ends_or_buffers, data, limit)
+                if not 0 <= length <= room:
+                    damaged[0], length = 1, 0
+                seed = (initial if is_first else befores[i]) if chained else key
+                hashes[i] = of_any(text, length, seed)
+            for i in range(size):
+                befores[i] = join(initial if is_first else befores[i], hashes[i])
 
     return body
 

@@ -13,11 +13,16 @@ from longtail.runtime.memory import Pointer
 Helper = Callable[..., Any]
 
 
+class TextHash(NamedTuple):
+    of_any: Helper  # (pointer, length, key)
+    of_short: Helper  # (low, high, length, key), as `algorithms.short` describes.
+
+
 class Recipe(NamedTuple):
     """Hashes are uint64, zero-extended from `bits`. The key is the seed, prepared by `key_of`."""
 
     bits: int
-    of_text: Helper  # (pointer, length, key)
+    text: TextHash
     of_integer: Helper | None  # (value, key). A recipe that takes no integers has no cross either.
     of_int32: Helper | None = None  # For the types that Spark calls INT.
     seed: int = 0
@@ -32,15 +37,26 @@ def _fmix_of_text(text: Pointer, length: int, key: uint64) -> uint64:
     return fmix.of_integer(decimal.as_id(text, length, key), key)
 
 
+@helper
+def _fmix_of_short(low: uint64, high: uint64, length: int, key: uint64) -> uint64:
+    return fmix.of_integer(decimal.short_as_id(low, high, length, key), key)
+
+
+_FMIX = TextHash(_fmix_of_text, _fmix_of_short)
+_XXH64 = TextHash(xxh64.of_text, xxh64.of_short)
+_MURMUR3 = TextHash(murmur3.of_text, murmur3.of_short)
+_SPARK = TextHash(murmur3.of_text_as_spark, murmur3.of_short_as_spark)
+_FARMHASH = TextHash(farmhash.of_text, farmhash.of_short)
+
 RECIPES = {
-    "fmix64": Recipe(64, _fmix_of_text, fmix.of_integer, takes_seed=True, join=fmix.join),
-    "xxh64": Recipe(64, xxh64.of_text, xxh64.of_integer, takes_seed=True),
-    "murmur3": Recipe(32, murmur3.of_text, murmur3.of_integer, takes_seed=True),
-    "tensorflow": Recipe(64, farmhash.of_text, farmhash.of_integer, join=farmhash.join),
-    "sklearn": Recipe(32, murmur3.of_text, None, reads_hash_as="magnitude"),
+    "fmix64": Recipe(64, _FMIX, fmix.of_integer, takes_seed=True, join=fmix.join),
+    "xxh64": Recipe(64, _XXH64, xxh64.of_integer, takes_seed=True),
+    "murmur3": Recipe(32, _MURMUR3, murmur3.of_integer, takes_seed=True),
+    "tensorflow": Recipe(64, _FARMHASH, farmhash.of_integer, join=farmhash.join),
+    "sklearn": Recipe(32, _MURMUR3, None, reads_hash_as="magnitude"),
     "spark": Recipe(
         32,
-        murmur3.of_text_as_spark,
+        _SPARK,
         murmur3.of_integer,
         murmur3.of_int32,
         seed=42,
@@ -49,16 +65,14 @@ RECIPES = {
     ),
     "spark-xxhash64": Recipe(
         64,
-        xxh64.of_text,
+        _XXH64,
         xxh64.of_integer,
         xxh64.of_int32,
         seed=42,
         reads_hash_as="signed",
         skips_missing=True,
     ),
-    "spark-ml": Recipe(
-        32, murmur3.of_text, None, seed=42, reads_hash_as="signed", skips_missing=True
-    ),
+    "spark-ml": Recipe(32, _MURMUR3, None, seed=42, reads_hash_as="signed", skips_missing=True),
 }
 
 

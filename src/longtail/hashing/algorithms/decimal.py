@@ -4,14 +4,15 @@ from typing import Any
 
 from numpy import int64, uint64
 
-from longtail.hashing.algorithms import xxh64
+from longtail.hashing.algorithms import short, xxh64
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer
-from longtail.runtime.unaligned import read32, read64
+from longtail.runtime.unaligned import read64
 
 OTHER_TEXT, NOT_NEGATIVE, NEGATIVE = range(3)  # What `kind` gives.
-_MINUS, _ZERO = ord("-"), ord("0")
-_ZEROS = uint64(0x3030303030303030)
+_MINUS, _ZERO = uint64(ord("-")), uint64(ord("0"))
+_BYTE, _ZEROS = uint64(0xFF), uint64(0x3030303030303030)
+_MOST_BYTES = 20
 _TEN, _TEN_TO_8 = uint64(10), uint64(10**8)
 _MOST_HEAD, _MOST_TAIL = (uint64(part) for part in divmod(2**64 - 1, 10**8))
 _MOST_NEGATED = uint64(2**63)
@@ -24,7 +25,7 @@ def write_before(end: Pointer, value: uint64) -> int:
     rest, length = uint64(0) - value if negative else value, 0
     while length == 0 or rest:
         length += 1
-        end[-length] = uint64(_ZERO) + rest % _TEN
+        end[-length] = _ZERO + rest % _TEN
         rest //= _TEN
     end[-length - 1] = _MINUS
     return length + int(negative)
@@ -45,50 +46,58 @@ def _value(digits: uint64) -> uint64:
 
 
 @helper
-def _parse(text: Pointer, length: int) -> tuple[Any, uint64]:
-    """Whether 1 to 20 bytes are digits that spell a uint64, and its value. Eight at a time."""
-    if length >= 8:
-        word = read64(text)
-    elif length >= 4:
-        word = read32(text) | (read32(text + (length - 4)) << (8 * (length - 4)))
-    else:
-        middle, last = length >> 1, length - 1
-        word = uint64(text[0]) | (uint64(text[middle]) << (8 * middle))
-        word |= uint64(text[last]) << (8 * last)
-    at = ((length - 1) & 7) + 1
-    digits = (word ^ _ZEROS) << (64 - 8 * at)  # The shift pads the first group with zeros.
-    if _not_digits(digits) | (_not_digits(word ^ _ZEROS) if length >= 8 else uint64(0)):
-        return False, uint64(0)
-    value = _value(digits)
-    while at < length:
-        digits = read64(text + at) ^ _ZEROS
-        tail = _value(digits)
-        if _not_digits(digits) or value + uint64(tail > _MOST_TAIL) > _MOST_HEAD:
-            return False, uint64(0)
-        value = value * _TEN_TO_8 + tail
-        at += 8
-    return True, value
+def _read_short(low: uint64, high: uint64, length: int) -> tuple[Any, Any, uint64]:
+    """Whether short text is a canonical decimal, whether it has a minus, and its magnitude."""
+    has_minus = (low & _BYTE == _MINUS) & (length > 1)
+    first_digit = (low >> 8 if has_minus else low) & _BYTE
+    low = (low ^ uint64(_MINUS ^ _ZERO) if has_minus else low) ^ _ZEROS
+    head = low << ((-8 * length) & 63) if length > 8 else uint64(0)
+    tail = short.last_eight(low, high ^ _ZEROS, length)
+    are_digits = _not_digits(head) | _not_digits(tail) == 0
+    is_number = are_digits & ((first_digit != _ZERO) | (length == 1))
+    return is_number, has_minus, _value(head) * _TEN_TO_8 + _value(tail)
 
 
 @helper
-def read(text: Pointer, length: int) -> tuple[Any, uint64]:
-    """Whether text is a canonical decimal integer in [-2^63, 2^64), and its 64 bits."""
-    if 0 < length <= 20:
-        signed = int((text[0] == _MINUS) & (length > 1))
-        is_number, value = _parse(text + signed, length - signed)
-        if is_number and ((text[signed] != _ZERO) | (length == 1)):
-            return (value <= _MOST_NEGATED, uint64(0) - value) if signed else (True, value)
-    return False, uint64(0)
+def _read(text: Pointer, length: int) -> tuple[Any, Any, uint64]:
+    """The same of any text. Beyond 16 bytes, the last eight digits are read apart."""
+    if length > _MOST_BYTES:
+        return False, False, uint64(0)
+    front = length if length <= short.BYTES else length - 8
+    low, high = short.load(text, front)
+    is_number, has_minus, value = _read_short(low, high, front)
+    if front < length:
+        digits = read64(text + front) ^ _ZEROS
+        tail = _value(digits)
+        is_number &= (_not_digits(digits) == 0) & (value + uint64(tail > _MOST_TAIL) <= _MOST_HEAD)
+        value = value * _TEN_TO_8 + tail
+        is_number &= (value <= _MOST_NEGATED) | (not has_minus)
+    return is_number, has_minus, value
 
 
 @helper
 def as_id(text: Pointer, length: int, unused_key: uint64) -> uint64:
-    is_number, value = read(text, length)
-    return value if is_number else xxh64.of_text(text, length, uint64(0))
+    """The integer that canonical decimal text in [-2^63, 2^64) spells; else the text's XXH64."""
+    is_number, has_minus, value = _read(text, length)
+    if is_number:
+        return uint64(0) - value if has_minus else value
+    return xxh64.of_text(text, length, uint64(0))
+
+
+@helper
+def short_as_id(low: uint64, high: uint64, length: int, unused_key: uint64) -> uint64:
+    is_number, has_minus, value = _read_short(low, high, length)
+    value = uint64(0) - value if has_minus else value
+    return value if is_number else xxh64.of_short(low, high, length, uint64(0))
 
 
 @helper
 def kind(text: Pointer, length: int, unused_key: uint64) -> uint64:
-    if not read(text, length)[0]:
-        return uint64(OTHER_TEXT)
-    return uint64(NEGATIVE if text[0] == _MINUS else NOT_NEGATIVE)
+    is_number, has_minus, _ = _read(text, length)
+    return uint64(NOT_NEGATIVE + has_minus if is_number else OTHER_TEXT)
+
+
+@helper
+def short_kind(low: uint64, high: uint64, length: int, unused_key: uint64) -> uint64:
+    is_number, has_minus, _ = _read_short(low, high, length)
+    return uint64(NOT_NEGATIVE + has_minus if is_number else OTHER_TEXT)

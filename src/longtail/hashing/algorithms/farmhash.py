@@ -2,10 +2,10 @@
 
 from numpy import uint8, uint64
 
-from longtail.hashing.algorithms import decimal
+from longtail.hashing.algorithms import decimal, short
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, stack_array
-from longtail.runtime.unaligned import read32, read64
+from longtail.runtime.unaligned import read64
 
 CROSS_START = 0xDECAFCAFFE
 _K0, _K1 = uint64(0xC3A5C85C97CB3127), uint64(0xB492B66FBE98F273)
@@ -28,6 +28,18 @@ def _pair(u: uint64, v: uint64, factor: uint64) -> uint64:
 
 
 @helper
+def of_short(low: uint64, high: uint64, length: int, seed: uint64) -> uint64:
+    size, byte, half = uint64(length), uint64(0xFF), uint64(0xFFFFFFFF)
+    factor = _K2 + size + size
+    a, b = low + _K2, short.last_eight(low, high, length)
+    u = _right(b, 37) * factor + a if length >= 8 else size + ((low & half) << 3)
+    v = (_right(a, 25) + b) * factor if length >= 8 else b >> 32
+    y = (low & byte) + ((short.skip(low, length >> 1) & byte) << 8)
+    tiny = _fold((y * _K2) ^ ((size + (b >> 56 << 2)) * _K0)) if length else uint64(1)
+    return _pair(u, v, factor) if length >= 4 else tiny * _K2
+
+
+@helper
 def _up_to_64(text: Pointer, length: int) -> uint64:
     size, end = uint64(length), text + length
     factor = _K2 + size + size
@@ -41,16 +53,8 @@ def _up_to_64(text: Pointer, length: int) -> uint64:
         e, f = read64(text + 16) * factor, read64(text + 24)
         g, h = (y + read64(end + -32)) * factor, (z + read64(end + -24)) * factor
         return _pair(_right(e + f, 43) + _right(g, 30) + h, e + _right(f + a, 18) + g, factor)
-    if length >= 8:
-        a, b = read64(text) + _K2, read64(end + -8)
-        return _pair(_right(b, 37) * factor + a, (_right(a, 25) + b) * factor, factor)
-    if length >= 4:
-        return _pair(size + (read32(text) << 3), read32(end + -4), factor)
-    if length > 0:
-        y = uint64(text[0]) + (uint64(text[length >> 1]) << 8)
-        z = size + (uint64(text[length - 1]) << 2)
-        return _fold((y * _K2) ^ (z * _K0)) * _K2
-    return _K2
+    low, high = short.load(text, length)
+    return of_short(low, high, length, uint64(0))
 
 
 @helper

@@ -4,6 +4,7 @@ from typing import Any
 
 from numpy import int8, uint32, uint64
 
+from longtail.hashing.algorithms import short
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer
 from longtail.runtime.unaligned import read32
@@ -54,13 +55,10 @@ def of_int32(value: uint64, seed: uint64) -> uint64:
 @helper
 def of_text(text: Pointer, length: int, seed: uint64) -> uint64:
     h = _take_blocks(text, length, seed)
-    tail = uint64(0)
     if length >= 4:
         tail = read32(text + (length - 4)) >> (32 - 8 * (length & 3))
-    elif length > 0:
-        middle, last = length >> 1, length - 1
-        tail = uint64(text[0]) | (uint64(text[middle]) << (8 * middle))
-        tail |= uint64(text[last]) << (8 * last)
+    else:
+        tail = short.load(text, length)[0]
     # An empty tail scrambles to 0, so it needs no branch.
     return _avalanche(uint32(h ^ _scramble(tail)), length)
 
@@ -72,4 +70,31 @@ def of_text_as_spark(text: Pointer, length: int, seed: uint64) -> uint64:
     while at < length:
         h = _take(h, uint64(int8(text[at])))
         at += 1
+    return _avalanche(h, length)
+
+
+@helper
+def _take_short(low: uint64, high: uint64, length: int, seed: uint64) -> tuple[uint32, uint32]:
+    """The hash of the whole blocks, and the bytes after them."""
+    h = uint32(seed)
+    h = _take(h, low) if length >= 4 else h
+    h = _take(h, low >> 32) if length >= 8 else h
+    h = _take(h, high) if length >= 12 else h
+    h = _take(h, high >> 32) if length >= 16 else h
+    tail = uint32(short.skip(high if length >= 8 else low, length & 4))
+    return h, tail if length & 3 else uint32(0)
+
+
+@helper
+def of_short(low: uint64, high: uint64, length: int, seed: uint64) -> uint64:
+    h, tail = _take_short(low, high, length, seed)
+    return _avalanche(uint32(h ^ _scramble(tail)), length)
+
+
+@helper
+def of_short_as_spark(low: uint64, high: uint64, length: int, seed: uint64) -> uint64:
+    h, tail = _take_short(low, high, length, seed)
+    h = _take(h, uint64(int8(tail))) if length & 3 > 0 else h
+    h = _take(h, uint64(int8(tail >> 8))) if length & 3 > 1 else h
+    h = _take(h, uint64(int8(tail >> 16))) if length & 3 > 2 else h
     return _avalanche(h, length)

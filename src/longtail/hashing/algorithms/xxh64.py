@@ -2,6 +2,7 @@
 
 from numpy import uint64
 
+from longtail.hashing.algorithms import short
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer
 from longtail.runtime.unaligned import read32, read64
@@ -28,7 +29,12 @@ def _take8(h: uint64, word: uint64) -> uint64:
 
 @helper
 def _take4(h: uint64, word: uint64) -> uint64:
-    return _left(h ^ (word * _P1), 23) * _P2 + _P3
+    return _left(h ^ ((word & uint64(0xFFFFFFFF)) * _P1), 23) * _P2 + _P3
+
+
+@helper
+def _take1(h: uint64, word: uint64) -> uint64:
+    return _left(h ^ ((word & uint64(0xFF)) * _P5), 11) * _P1
 
 
 @helper
@@ -45,7 +51,7 @@ def of_integer(value: uint64, seed: uint64) -> uint64:
 
 @helper
 def of_int32(value: uint64, seed: uint64) -> uint64:
-    return _avalanche(_take4(seed + _P5 + uint64(4), value & uint64(0xFFFFFFFF)))
+    return _avalanche(_take4(seed + _P5 + uint64(4), value))
 
 
 @helper
@@ -71,6 +77,20 @@ def of_text(text: Pointer, length: int, seed: uint64) -> uint64:
         h = _take4(h, read32(text + at))
         at += 4
     while at < length:
-        h = _left(h ^ (uint64(text[at]) * _P5), 11) * _P1
+        h = _take1(h, uint64(text[at]))
         at += 1
+    return _avalanche(h)
+
+
+@helper
+def of_short(low: uint64, high: uint64, length: int, seed: uint64) -> uint64:
+    h = seed + _P5 + uint64(length)
+    h = _take8(h, low) if length >= 8 else h
+    h = _take8(h, high) if length == 16 else h
+    rest = high if length >= 8 else low
+    h = _take4(h, rest) if length & 4 else h
+    rest, left = short.skip(rest, length & 4), length & 3
+    h = _take1(h, rest) if left > 0 else h
+    h = _take1(h, rest >> 8) if left > 1 else h
+    h = _take1(h, rest >> 16) if left > 2 else h
     return _avalanche(h)

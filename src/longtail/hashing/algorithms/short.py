@@ -1,0 +1,47 @@
+"""Text of at most 16 bytes, held in two words, `low` and `high`, with zeros after its end.
+
+Most ids are that short, and their lengths are what a branch predictor cannot learn. So each hash
+has an `of_short` that only selects between values, and a loop over it compiles to vector code.
+"""
+
+from numpy import uint64
+
+from longtail.runtime.kernel import helper
+from longtail.runtime.memory import Pointer
+from longtail.runtime.unaligned import read32, read64
+
+BYTES = 16
+
+
+@helper
+def keep(word: uint64, count: int) -> uint64:
+    """The first `count` bytes of a word. `count` may be below 0 or above 8."""
+    kept = word & ~(uint64(0xFFFFFFFFFFFFFFFF) << ((8 * max(count, 0)) & 63))
+    return word if count >= 8 else kept
+
+
+@helper
+def skip(word: uint64, count: int) -> uint64:
+    """A word from its byte `count` on, taken modulo 8."""
+    return word >> ((8 * count) & 63)
+
+
+@helper
+def last_eight(low: uint64, high: uint64, length: int) -> uint64:
+    """The eight bytes that end where the text does, with zeros before its start."""
+    shift = (-8 * length) & 63
+    return low << shift if length <= 8 else (high << shift) | (low >> 1 >> (63 - shift))
+
+
+@helper
+def load(text: Pointer, length: int) -> tuple[uint64, uint64]:
+    """The two words, without a read past the text's end."""
+    if length >= 8:
+        return read64(text), skip(read64(text + (length - 8)), -length) if length > 8 else uint64(0)
+    if length >= 4:
+        return read32(text) | (read32(text + (length - 4)) << (8 * (length - 4))), uint64(0)
+    if length == 0:
+        return uint64(0), uint64(0)
+    middle, last = length >> 1, length - 1
+    low = uint64(text[0]) | (uint64(text[middle]) << (8 * middle))
+    return low | (uint64(text[last]) << (8 * last)), uint64(0)
