@@ -116,10 +116,9 @@ class DelimitedText:
         del above
         try:
             for text in chain([body], self._text, [None]):
-                data = rest + (b"\n" if text is None else text)
                 if len(rest) > MAX_ROW_BYTES:
                     raise self._too_long()
-                block, rest = self._whole_rows(data)
+                block, rest = self._whole_rows(rest, b"\n" if text is None else text)
                 if block.data:
                     yield block
                     codes = np.frombuffer(block.data, np.uint8)
@@ -129,13 +128,16 @@ class DelimitedText:
         if rest.strip():
             raise self._unclosed(self._line)
 
-    def _whole_rows(self, data: bytes) -> tuple[_Block, bytes]:
-        end = data.rfind(b"\n") + 1
+    def _whole_rows(self, begun: bytes, text: bytes) -> tuple[_Block, bytes]:
+        """The rows that `text` completes, and what is left for the next call."""
+        if not (end := text.rfind(b"\n") + 1):
+            return _Block(b"", _NO_SPANS, self._line), begun + text
+        rows, rest, spans = begun + memoryview(text)[:end], text[end:], _NO_SPANS
         if self.layout.width == 1:
             # Blank lines are missing values only if a row follows them, so they wait for one.
-            filled = len(data[:end].rstrip(b" \t\n"))
-            end = data.index(b"\n", filled) + 1 if filled else 0
-        rows, rest, spans = data[:end], data[end:], _NO_SPANS
+            filled = len(rows.rstrip(b" \t\n"))
+            end = rows.index(b"\n", filled) + 1 if filled else 0
+            rows, rest = rows[:end], rows[end:] + rest
         if self._quotes and b'"' in rows:
             try:
                 rows, unfinished, spans = strict_rows(rows, self.layout.delimiter)
@@ -179,7 +181,7 @@ class DelimitedText:
             csv.ParseOptions(
                 delimiter=self.layout.delimiter,
                 quote_char='"' if self._quotes else False,
-                newlines_in_values=True,
+                newlines_in_values=b'"' in data,  # Allowing them slows the parser.
                 ignore_empty_lines=self.layout.width > 1,
                 invalid_row_handler=on_ragged_row,
             ),

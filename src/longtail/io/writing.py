@@ -71,7 +71,10 @@ class _TextWriter:
         if len(columns) > 1:
             text = pa.BufferOutputStream()
             options = csv.WriteOptions(
-                include_header=False, delimiter=self._delimiter, quoting_style="none"
+                include_header=False,
+                delimiter=self._delimiter,
+                quoting_style="none",
+                batch_size=1 << 14,
             )
             try:
                 csv.write_csv(pa.table(columns, [""] * len(columns)), text, options)
