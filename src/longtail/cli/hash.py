@@ -46,7 +46,8 @@ def command(
 ) -> None:
     """Replace a table's ids by slots. Other columns pass through."""
     from longtail.io.options import TextOptions
-    from longtail.workflows.hash import Hashing, hash_files
+    from longtail.workflows.hash import hash_files
+    from longtail.workflows.hash_flags import Hashing
 
     hashing = Hashing(
         columns, cross or (), slots, recipe, seed, per_field, fingerprints, integers, hasher

@@ -63,19 +63,24 @@ def first_true(mask: pa.Array) -> int | None:
     return index if index >= 0 else None
 
 
+def holds_ids(kind: pa.DataType) -> bool:
+    if pa.types.is_dictionary(kind):
+        return holds_ids(kind.value_type)
+    is_whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
+    return is_whole or is_text(kind) or kind in (pa.null(), pa.binary(), pa.large_binary())
+
+
 def id_cells(cells: pa.Array, place: Place) -> pa.Array:
     """A column of ids as integers or text. Floats have lost digits, so they are refused."""
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     kind = cells.type
-    if pa.types.is_integer(kind) or kind in (pa.string(), pa.large_string()):
-        return cells
-    if is_text(kind) or pa.types.is_null(kind) or (pa.types.is_decimal(kind) and kind.scale == 0):
+    if not holds_ids(kind):
+        lost = ", which may have lost an id's low digits" if pa.types.is_floating(kind) else ""
+        raise TypeError(f"{place(0)} holds {kind}{lost}; save ids as integers or as text")
+    if kind in (pa.string_view(), pa.null()) or pa.types.is_decimal(kind):
         return cells.cast(pa.string())
-    if kind in (pa.binary(), pa.large_binary()):
-        return cells
-    lost = ", which may have lost an id's low digits" if pa.types.is_floating(kind) else ""
-    raise TypeError(f"{place(0)} holds {kind}{lost}; save ids as integers or as text")
+    return cells
 
 
 def warn_of_mangled_ids(cells: pa.Array, place: Place) -> None:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,39 +10,23 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.hashing import Hasher
-from longtail.io.columns import Columns, listing, named_in
+from longtail.io.columns import listing
 from longtail.io.options import TextOptions
 from longtail.io.pipeline import ordered_map
 from longtail.io.progress import Report, silent
 from longtail.io.tables import TableReader
 from longtail.io.writing import table_format, table_writer
 from longtail.runtime.saving import atomic_write, check_output
-from longtail.workflows.hash_plan import METADATA_KEY, SIDECAR_SUFFIX, Field, HashPlan, load_plan
+from longtail.workflows.hash_flags import Hashing, check_flags, expected_names, make_plan
+from longtail.workflows.hash_plan import METADATA_KEY, SIDECAR_SUFFIX, HashPlan, load_plan
 from longtail.workflows.id_files import (
     Rows,
-    id_types,
     note_integers_read_as_text,
     open_id_files,
     typed_ids,
 )
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Hashing:
-    """What to hash and how, as the flags say it."""
-
-    columns: str | None = None
-    cross: Sequence[str] = ()
-    slots: int | None = None
-    recipe: str | None = None
-    seed: int | None = None
-    per_field: bool = False
-    fingerprints: bool = False
-    integers: str | None = None
-    hasher: str | None = None  # A file.
 
 
 def hash_files(
@@ -59,22 +42,17 @@ def hash_files(
 ) -> None:
     """The path "-" is standard input or output."""
     saved, saved_in = load_plan(hashing.hasher) if hashing.hasher else (None, None)
-    _check_flags(hashing, saved)
+    check_flags(hashing, saved)
     inputs = [path for path in (*paths, hashing.hasher) if path and path != "-"]
     table_format(output, format)
     if output != "-":
         check_output(output, inputs)
         save_hasher = save_hasher or output + SIDECAR_SUFFIX
-    expected = named_in(hashing.columns, *hashing.cross)
-    if isinstance(saved, HashPlan) and saved.header and not expected:
-        expected = [saved.columns[position] for position in saved.types()]
+    expected = expected_names(hashing, saved)
 
     with open_id_files(paths, text, expected) as files, ExitStack() as outputs:
         first = files.first
-        if isinstance(saved, HashPlan):
-            plan = _reused_plan(saved, hashing, first.columns)
-        else:
-            plan = _new_plan(saved, hashing, first)
+        plan = make_plan(hashing, saved, first)
         types, step = plan.types(), _Step(plan, first)
         # The hasher is renamed into place only after its table.
         if save_hasher and not (save_hasher == saved_in and plan == saved):
@@ -107,70 +85,6 @@ def hash_files(
             total += count
     if output != "-":
         logger.info(f"Wrote {total:,} rows to {output}, and their hasher to {save_hasher}")
-
-
-def _check_flags(hashing: Hashing, saved: HashPlan | Hasher | None) -> None:
-    settled = [] if saved is None else ["slots", "recipe", "seed"]
-    if isinstance(saved, HashPlan):
-        settled += ["cross", "per_field", "fingerprints", "integers"]
-    elif hashing.columns is None and not hashing.cross:
-        raise ValueError("say which columns hold ids, as in --columns user,item or --columns 15-40")
-    for name in settled:
-        value = getattr(hashing, name)
-        if value or type(value) is int:
-            flag = "--" + name.replace("_", "-")
-            raise ValueError(f"{hashing.hasher} already settles {flag}; leave out one of the two")
-    if saved is None and hashing.slots is None:
-        raise ValueError(
-            "give the number of slots, as in --slots 1048576; `longtail inspect` recommends one"
-        )
-
-
-def _new_plan(hasher: Hasher | None, hashing: Hashing, reader: TableReader) -> HashPlan:
-    if hasher is None:
-        assert hashing.slots is not None
-        hasher = Hasher(hashing.slots, recipe=hashing.recipe or "fmix64", seed=hashing.seed)
-    columns = reader.columns
-    chosen = [] if hashing.columns is None else columns.select(hashing.columns, "--columns")
-    groups = [[column] for column in chosen]
-    for cross in hashing.cross:
-        groups.append(columns.select(cross, "--cross"))
-        if len(groups[-1]) < 2:
-            raise ValueError(f"--cross {cross} is one column; give two or more, as in user,item")
-    used = {column.position for group in groups for column in group}
-    types = id_types(reader, used, hashing.integers, hasher.recipe)
-    fields = [
-        Field(
-            "_x_".join(column.name for column in group),
-            [column.position + 1 for column in group],
-            [types[column.position] for column in group],
-        )
-        for group in groups
-    ]
-    return HashPlan(
-        hasher, columns.names, columns.has_header, fields, hashing.per_field, hashing.fingerprints
-    )
-
-
-def _reused_plan(saved: HashPlan, hashing: Hashing, columns: Columns) -> HashPlan:
-    """The saved plan, renumbered for this file's order of columns."""
-    if hashing.columns is None:
-        try:
-            order = dict(enumerate(columns.matched_to(saved.columns, saved.header, "the hasher")))
-        except ValueError as error:
-            if not (saved.header and columns.has_header):
-                raise
-            raise ValueError(f"{error}. To hash it even so, name its ids in --columns") from None
-        fields = saved.fields
-    else:
-        own = Columns(str(hashing.hasher), saved.columns, saved.header)
-        wanted = {column.position for column in own.select(hashing.columns, "--columns")}
-        fields = [f for f in saved.fields if all(number - 1 in wanted for number in f.inputs)]
-        if unused := wanted - {number - 1 for field in fields for number in field.inputs}:
-            raise ValueError(f"{hashing.hasher} does not hash {own.describe(min(unused))} alone")
-        order = {i: columns.one([saved.columns[i]], "--columns") for i in wanted}
-    fields = [replace(f, inputs=[order[number - 1] + 1 for number in f.inputs]) for f in fields]
-    return replace(saved, columns=columns.names, header=columns.has_header, fields=fields)
 
 
 class _Step:
