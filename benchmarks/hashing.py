@@ -11,14 +11,21 @@ import pyarrow.compute as pc
 import torch
 
 import longtail as lt
+from benchmarks import hash_quality
 from benchmarks.harness import Result, race
 from longtail.hashing import distinct, reference
+from longtail.runtime import arrays
 from longtail.runtime.kernel import kernel
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, stack_array
+from longtail.runtime.streaming import end_streaming, stream_line
 from longtail.runtime.tiling import plan
 
 SLOTS, PRIME_SLOTS = 2**20, 1_000_003
 ROW = 25
+# As arrays, which NumPy takes faster than scalars.
+SHIFT, MASK, FIRST, SECOND = (
+    np.array(word, np.uint64) for word in (33, SLOTS - 1, 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53)
+)
 
 
 def run() -> Iterator[Result]:
@@ -27,6 +34,7 @@ def run() -> Iterator[Result]:
     yield from few_integers()
     yield from unique_ids()
     yield from table_lookups()
+    yield from hash_quality.speeds()
     yield from short_strings()
 
 
@@ -34,6 +42,16 @@ def run() -> Iterator[Result]:
 def narrow(start: int, stop: int, worker: int, ids: Pointer, out: Pointer) -> None:
     for i in range(start, stop):
         out[i] = ids[i]
+
+
+@kernel
+def narrow_streaming(start: int, stop: int, worker: int, ids: Pointer, out: Pointer) -> None:
+    line = stack_array(np.int32, 16)
+    for first in range(start, stop, 16):
+        for i in range(16):
+            line[i] = ids[first + i]
+        stream_line(out + first, line)
+    end_streaming()
 
 
 def numpy_slots(ids: np.ndarray) -> np.ndarray:
@@ -49,26 +67,28 @@ def numpy_slots(ids: np.ndarray) -> np.ndarray:
     return h.astype(np.int32)
 
 
-SHIFT, MASK, FIRST, SECOND = (
-    np.array(word, np.uint64) for word in (33, SLOTS - 1, 0xFF51AFD7ED558CCD, 0xC4CEB9FE1A85EC53)
-)
-
-
 def many_integers() -> Iterator[Result]:
     ids = np.random.default_rng(0).integers(-(2**63), 2**63, 2**24)
-    out, hasher, odd_hasher = np.empty(ids.size, np.int32), lt.Hasher(SLOTS), lt.Hasher(PRIME_SLOTS)
+    out, tiles = (
+        arrays.empty(ids.shape, np.dtype(np.int32)),
+        plan(ids.size, item_ns=1, item_bytes=4),
+    )
+    hasher, odd_hasher = lt.Hasher(SLOTS), lt.Hasher(PRIME_SLOTS)
     assert np.array_equal(hasher(ids), numpy_slots(ids))
+    assert np.array_equal(hasher(ids, out=out), hasher(ids))
     assert np.array_equal(odd_hasher(ids, out=out), reference.slots(ids, PRIME_SLOTS))
     copies = {
-        "our copy": partial(narrow.run, plan(ids.size, item_ns=0.5, item_bytes=4), ids, out),
+        "our copy": partial(narrow.run, tiles, ids, out),
+        "our streaming copy": partial(narrow_streaming.run, tiles, ids, out),
         "torch's copy": partial(torch.from_numpy(out).copy_, torch.from_numpy(ids)),
     }
     for copy in copies.values():
+        out.fill(0)
         copy()
         assert np.array_equal(out, ids.astype(np.int32))
     ours = {"out": partial(hasher, ids, out=out), "odd": partial(odd_hasher, ids, out=out)}
     times = race(ours | copies, rounds=11)
-    limit = "the faster of two narrowing copies", min(times[name] for name in copies)
+    limit = "the fastest of three narrowing copies", min(times[name] for name in copies)
     yield Result("Hash 2^24 ids into `out`", times["out"], *limit, 0.9, is_peer=False)
     yield Result("The same, into 1,000,003 slots", times["odd"], *limit, is_peer=False)
     times = race({"ours": partial(hasher, ids), "NumPy": partial(numpy_slots, ids)})
@@ -143,6 +163,10 @@ def short_strings() -> Iterator[Result]:
     texts = pc.binary_join_element_wise(fields, values, "=")
     strings = texts.to_numpy(zero_copy_only=False)
     rows, tensor = strings.reshape(-1, ROW).tolist(), tf.constant(strings)
+
+    every_length = [random.bytes(length) for length in range(1100)]
+    found = lt.Hasher(2**63 - 1, recipe="tensorflow")(every_length)
+    assert np.array_equal(found, tf.strings.to_hash_bucket_fast(every_length, 2**63 - 1))
 
     hashers = {name: lt.Hasher(SLOTS, recipe=name) for name in ("fmix64", "tensorflow", "sklearn")}
     features = FeatureHasher(SLOTS, input_type="string")

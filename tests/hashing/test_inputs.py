@@ -127,6 +127,7 @@ def test_a_tensor_gives_tensors():
 def test_many_tiles_batches_and_chunks(set_threads, monkeypatch, threads):
     set_threads(threads)
     monkeypatch.setattr(cpu, "_BATCH_ROWS", 70_001)
+    monkeypatch.setattr(cpu, "_STREAM_FROM_IDS", 1000)
     ids = np.random.default_rng(1).integers(-(10**12), 10**12, 300_007)
     whole = pa.array(ids)
     parts = pa.chunked_array([whole[:5], whole[5:200_000], whole[200_000:]])

@@ -1,6 +1,7 @@
 """Hashing columns on the CPU: which kernels run, on which rows."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -8,11 +9,13 @@ from longtail.hashing import kernels
 from longtail.hashing.pieces import Coded, Column, Piece, Text, Views
 from longtail.hashing.recipes import RECIPES, cross_start, hashes_four_bytes
 from longtail.hashing.reduction import Constants
-from longtail.runtime import arrays, direct
+from longtail.runtime import arrays, direct, host
+from longtail.runtime.entry import address
 from longtail.runtime.tiling import plan
 
 SMALL_IDS = 1 << 13  # Up to here a second thread never pays.
 _BATCH_ROWS = 1 << 20  # Their hashes stay in the last cache between the two steps.
+_STREAM_FROM_IDS = 1 << 23  # With their ids, so many slots outgrow the last cache.
 _NO_BYTES = np.empty(0, np.uint8)
 _UINT64 = np.dtype(np.uint64)
 
@@ -25,17 +28,20 @@ def hash_columns(
     slots: np.ndarray,
     fingerprints: np.ndarray | None = None,
     signs: np.ndarray | None = None,
+    *,
+    is_reused: bool = False,
 ) -> None:
-    """Fill the flat outputs from one column, or the cross of several. `missing` rows get -1."""
+    """Fill the flat outputs from one column, or the cross of several. `missing` rows get -1.
+
+    `is_reused` says that `slots` is the caller's memory and the only output.
+    """
     column, rules = columns[0], RECIPES[recipe]
     if len(columns) == 1 and column.dtype is not None and column.missing is None:
-        code = kernels.hash_integers(recipe, hashes_four_bytes(recipe, column.dtype))
         for first, ids in column.between(0, slots.size):
             assert isinstance(ids, np.ndarray)
             rows = slice(first, first + ids.size)
-            tiles = plan(ids.size, item_ns=_integer_ns(recipe), item_bytes=4, align=64)
             extras = _part(fingerprints, rows), _part(signs, rows)
-            code.run(tiles, _signed(ids), slots[rows], *constants, *extras)
+            _hash_integers(recipe, constants, _signed(ids), slots[rows], extras, is_reused)
         return
     space = arrays.empty((min(slots.size, _BATCH_ROWS),), _UINT64)
     for start in range(0, slots.size, _BATCH_ROWS):
@@ -57,6 +63,29 @@ def hash_columns(
             fingerprints[rows] = state.view(np.uint16)[3::4]
             if column.missing is not None:
                 fingerprints[rows] *= ~column.missing[rows]
+
+
+def _hash_integers(
+    recipe: str,
+    constants: Constants,
+    ids: np.ndarray,
+    slots: np.ndarray,
+    extras: tuple[np.ndarray | None, np.ndarray | None],
+    is_reused: bool,
+) -> None:
+    variant = recipe, hashes_four_bytes(recipe, ids.dtype)
+    tiling = partial(plan, item_ns=_integer_ns(recipe), item_bytes=4, align=kernels.STREAM_BLOCK)
+    plainly = [slice(None)]
+    # Not into fresh memory: clearing a new page has just brought it into the cache.
+    if is_reused and slots.itemsize == 4 and slots.size >= _STREAM_FROM_IDS:
+        head = -address(slots) % host.LINE_BYTES // 4
+        lines = slice(head, slots.size - (slots.size - head) % kernels.STREAM_BLOCK)
+        code = kernels.stream_integers(*variant)
+        code.run(tiling(lines.stop - head), ids[lines], slots[lines], *constants)
+        plainly = [slice(head), slice(lines.stop, None)]
+    for rows in plainly:
+        code = kernels.hash_integers(*variant)
+        code.run(tiling(ids[rows].size), ids[rows], slots[rows], *constants, *extras)
 
 
 def small_hasher(

@@ -194,7 +194,13 @@ class Hasher:
         with profiling.record("hash", read + sum(result.nbytes for result in results)):
             flat = {name: values.reshape(-1) for name, values in extras.items()}
             cpu.hash_columns(
-                self.recipe, self._constants, columns, missing, slots.reshape(-1), **flat
+                self.recipe,
+                self._constants,
+                columns,
+                missing,
+                slots.reshape(-1),
+                **flat,
+                is_reused=out is not None,
             )
         return results
 

@@ -6,22 +6,25 @@ batch at a time: each column is absorbed into a state of hashes, which `finish` 
 
 from typing import Any
 
-from numpy import int64, uint8, uint64
+from numpy import int32, int64, uint8, uint64
 
 from longtail.hashing.algorithms import decimal, short
 from longtail.hashing.algorithms.fmix import fmix64
 from longtail.hashing.recipes import RECIPES, Helper, TextHash, integer_hash
-from longtail.hashing.reduction import reducer
+from longtail.hashing.reduction import reducer, slot_function
+from longtail.runtime.host import LINE_BYTES
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, reinterpret, stack_array
+from longtail.runtime.streaming import end_streaming, stream_line
 from longtail.runtime.unaligned import bytes_at, read64
 
 # These can stand in a recipe's place for text: the state becomes the ids, or their `decimal.kind`.
 AS_IDS, KINDS = "as_ids", "kinds"
 _READERS = {
-    AS_IDS: TextHash(decimal.as_id, decimal.short_as_id),
+    AS_IDS: TextHash(decimal.as_id, decimal.short_as_id, decimal.short_word_as_id),
     KINDS: TextHash(decimal.kind, decimal.short_kind),
 }
+STREAM_BLOCK = 64
 _BLOCK = 128
 _INLINE_BYTES = 12  # An Arrow view holds text this short in itself.
 
@@ -56,6 +59,32 @@ def hash_integers(recipe: str, four_bytes: bool) -> Body:
                 fingerprints[i] = (h if bits == 64 else fmix64(value)) >> 48
             if signs is not None:
                 signs[i] = _sign(h, bits)
+
+    return body
+
+
+@kernel_family
+def stream_integers(recipe: str, four_bytes: bool) -> Body:
+    """For whole blocks of int32 slots that start on a cache line."""
+    slot_of = slot_function(recipe, four_bytes)
+
+    def body(
+        start: int,
+        stop: int,
+        worker: int,
+        ids: Pointer,
+        slots: Pointer,
+        key: uint64,
+        num_slots: uint64,
+        reciprocal: uint64 | None,
+    ) -> None:
+        block = stack_array(int32, STREAM_BLOCK)
+        for first in range(start, stop, STREAM_BLOCK):
+            for i in range(STREAM_BLOCK):
+                block[i] = slot_of(ids[first + i], key, num_slots, reciprocal)
+            for i in range(0, STREAM_BLOCK, LINE_BYTES // 4):
+                stream_line(slots + (first + i), block + i)
+        end_streaming()
 
     return body
 
@@ -125,7 +154,8 @@ def _in_view(
 @kernel_family
 def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
     join, chained = _joining(recipe, crossed)
-    of_any, of_short = _READERS.get(recipe) or RECIPES[recipe].text
+    of_any, of_short, cheaper = _READERS.get(recipe) or RECIPES[recipe].text
+    has_cheaper, of_short_word = cheaper is not None, cheaper or of_short
     locate: Helper = _in_view if in_views else _between_offsets
 
     def body(
@@ -154,11 +184,18 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
                 else:
                     lows[i], highs[i], lengths[i], others[count] = 0, 0, 0, i
                     count += 1
-            for i in range(size if count < size else 0):
-                length = lengths[i]
-                low, high = short.keep(lows[i], length), short.keep(highs[i], length - 8)
-                seed = (initial if is_first else befores[i]) if chained else key
-                hashes[i] = of_short(low, high, length, seed)
+            lanes, numbers = size if count < size else 0, 0
+            for i in range(lanes):
+                lows[i] = short.keep(lows[i], lengths[i])
+                highs[i] = short.keep(highs[i], lengths[i] - 8)
+                numbers += decimal.may_start_number(lows[i])
+            if has_cheaper and numbers == 0:
+                for i in range(lanes):
+                    hashes[i] = of_short_word(lows[i], highs[i], lengths[i], key)
+            else:
+                for i in range(lanes):
+                    seed = (initial if is_first else befores[i]) if chained else key
+                    hashes[i] = of_short(lows[i], highs[i], lengths[i], seed)
             for j in range(count):
                 i = others[j]
                 text, length, room = locate(first + i, stop, rows, ends_or_buffers, data, limit)

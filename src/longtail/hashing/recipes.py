@@ -16,6 +16,7 @@ Helper = Callable[..., Any]
 class TextHash(NamedTuple):
     of_any: Helper  # (pointer, length, key)
     of_short: Helper  # (low, high, length, key), as `algorithms.short` describes.
+    of_short_word: Helper | None = None  # A cheaper one, for text that cannot be a number.
 
 
 class Recipe(NamedTuple):
@@ -42,7 +43,12 @@ def _fmix_of_short(low: uint64, high: uint64, length: int, key: uint64) -> uint6
     return fmix.of_integer(decimal.short_as_id(low, high, length, key), key)
 
 
-_FMIX = TextHash(_fmix_of_text, _fmix_of_short)
+@helper
+def _fmix_of_short_word(low: uint64, high: uint64, length: int, key: uint64) -> uint64:
+    return fmix.of_integer(decimal.short_word_as_id(low, high, length, key), key)
+
+
+_FMIX = TextHash(_fmix_of_text, _fmix_of_short, _fmix_of_short_word)
 _XXH64 = TextHash(xxh64.of_text, xxh64.of_short)
 _MURMUR3 = TextHash(murmur3.of_text, murmur3.of_short)
 _SPARK = TextHash(murmur3.of_text_as_spark, murmur3.of_short_as_spark)

@@ -92,6 +92,16 @@ def short_as_id(low: uint64, high: uint64, length: int, unused_key: uint64) -> u
 
 
 @helper
+def may_start_number(low: uint64) -> Any:
+    return (low & _BYTE) - _MINUS <= _ZERO + uint64(9) - _MINUS
+
+
+@helper
+def short_word_as_id(low: uint64, high: uint64, length: int, unused_key: uint64) -> uint64:
+    return xxh64.of_short(low, high, length, uint64(0))
+
+
+@helper
 def kind(text: Pointer, length: int, unused_key: uint64) -> uint64:
     is_number, has_minus, _ = _read(text, length)
     return uint64(NOT_NEGATIVE + has_minus if is_number else OTHER_TEXT)
