@@ -128,7 +128,7 @@ def checked_features(
     _check_type(own, "x[1]", x)
     if reduce == "gcn" and own.shape[1] != x.shape[1]:
         raise ValueError(
-            f"gcn adds x[1] to x[0], but their widths are {own.shape[1]} and {x.shape[1]}"
+            f"gcn adds x[0] and x[1], but their widths are {x.shape[1]} and {own.shape[1]}"
         )
     return x, own
 

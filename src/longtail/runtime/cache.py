@@ -29,7 +29,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 def _build_digest() -> str:
     made_by = (sys.version, llvmlite.__version__, host.TRIPLE, host.CPU, host.FEATURES)
-    digest = hashlib.sha256(repr((made_by, host.L1_BYTES, host.L2_BYTES)).encode())
+    digest = hashlib.sha256(repr((made_by, host.L2_BYTES)).encode())
     for source in sorted(_PACKAGE.rglob("*.py")):
         digest.update(source.name.encode() + b"\0" + source.read_bytes() + b"\0")
     return digest.hexdigest()[:32]

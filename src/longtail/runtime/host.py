@@ -38,5 +38,5 @@ def has(feature: str) -> bool:
 VECTOR_BYTES = 64 if has("avx512f") else 32 if has("avx") else 16
 VECTOR_REGISTERS = 32 if has("avx512f") or IS_ARM else 16
 LINE_BYTES = 64
-L1_BYTES = _cache_bytes(1, 32 << 10)
 L2_BYTES = _cache_bytes(2, 512 << 10)
+L3_BYTES = _cache_bytes(3, 16 << 20)

@@ -68,6 +68,27 @@ def prefetch(typing: Any, pointer: Any) -> Any:
     return types.none(pointer), build
 
 
+@intrinsic
+def keep_loop_rolled(typing: Any) -> Any:
+    """Stops LLVM from unrolling the loop around it, up to 64 times on some targets. No code."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        call_llvm(builder, "llvm.sideeffect", ir.VoidType()).attributes.add("convergent")
+
+    return types.none(), build
+
+
+@intrinsic
+def fence(typing: Any) -> Any:
+    """Makes this thread's streamed stores visible to the others."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if host.TRIPLE.startswith("x86"):  # LLVM's own fence does not promise to order them there.
+            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
+
+    return types.none(), build
+
+
 @intrinsic(prefer_literal=True)
 def stack_array(typing: Any, dtype: Any, count: Any) -> Any:
     """A pointer to a constant `count` of uninitialised values, such as `np.int64`, on the stack."""

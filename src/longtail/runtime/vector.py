@@ -218,13 +218,18 @@ def _load(context: Any, builder: Any, signature: Any, pointer: Any, width: Any) 
     return join(builder, parts)
 
 
-def _store(context: Any, builder: Any, signature: Any, values: Any, width: Any) -> None:
+def _store(
+    context: Any, builder: Any, signature: Any, values: Any, width: Any, streams: bool = False
+) -> None:
     target, shape = signature.args[0], signature.args[-1]
     parts = registers(context, builder, values[-1], shape, shape)
     for place, part in zip(_places(builder, values[0], shape, width), parts, strict=True):
         if target.stored in HALF_TYPES:
             part = halves.narrow(builder, part, target.stored)
-        builder.store(part, builder.bitcast(place, part.type.as_pointer()), align=1)
+        align = shape.lanes * target.stored.itemsize if streams else 1
+        stored = builder.store(part, builder.bitcast(place, part.type.as_pointer()), align=align)
+        if streams:
+            stored.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
 
 
 def _fits(pointer: Any, vector: Any) -> bool:
@@ -244,6 +249,14 @@ def store(typing: Any, pointer: Any, vector: Any) -> Any:
     if not _fits(pointer, vector):
         return None
     return types.none(pointer, vector), lambda c, b, s, values: _store(c, b, s, values, None)
+
+
+@intrinsic
+def stream(typing: Any, pointer: Any, vector: Any) -> Any:
+    """A store past the caches, to an address aligned for one register. End with `fence()`."""
+    if not _fits(pointer, vector):
+        return None
+    return types.none(pointer, vector), lambda c, b, s, values: _store(c, b, s, values, None, True)
 
 
 @intrinsic(prefer_literal=True)

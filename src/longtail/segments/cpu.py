@@ -12,6 +12,7 @@ from longtail.segments.rows import (
     ADD_OWN_AND_DIVIDE,
     DIVIDE,
     KEEP,
+    MOST_REGISTERS,
     PIECE,
     Fold,
     Gather,
@@ -23,8 +24,8 @@ from longtail.segments.rows import (
 from longtail.segments.shape import panel_start, split_row
 from longtail.segments.structure import Segments
 
-_MOST_REGISTERS = min(16, host.VECTOR_REGISTERS - 3)
 _LINES_AHEAD = 200  # 32 rows of 100 floats.
+_PREFETCH_FROM_BYTES = 4 * host.L2_BYTES
 _TASK_NS = 50_000
 _FINISHES = {"mean": DIVIDE, "gcn": ADD_OWN_AND_DIVIDE}
 
@@ -77,7 +78,7 @@ def prepare(
 ) -> tuple[Fold, Gather]:
     """What `row_reducer` needs, with the hubs' pieces already reduced."""
     width = x.shape[1]
-    registers, panel = split_row(width, x.dtype, _MOST_REGISTERS)
+    registers, panel = split_row(width, x.dtype, MOST_REGISTERS)
     fold = Fold(reduce if reduce in ("max", "min") else "sum", registers, x.itemsize)
     num_pieces = segments.num_edges // PIECE if segments.max_degree >= PIECE else 0
     gather = Gather(
@@ -93,7 +94,7 @@ def prepare(
         panel=panel,
         finish=_FINISHES.get(reduce, KEEP),
         ahead=min(64, max(4, _LINES_AHEAD * host.LINE_BYTES // (panel * x.itemsize))),
-        prefetch_end=segments.num_edges if x.nbytes > 2 * host.L2_BYTES else 0,
+        prefetch_end=segments.num_edges if x.nbytes > _PREFETCH_FROM_BYTES else 0,
     )
     if num_pieces:
         piece_ns = PIECE * edge_ns(width * x.itemsize)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longtail.graph.cpu.lookahead import BURST_STEPS, lookahead, most_edges, waits_on_memory
 from longtail.graph.cpu.product import (
     BLOCK_ROWS,
     MULTIPLY_ADD_NS,
@@ -13,15 +14,20 @@ from longtail.graph.cpu.product import (
     pack,
 )
 from longtail.graph.cpu.tiles import Rows, row_copier, row_normalizer, tile_reader, tile_stride
+from longtail.runtime import host
 from longtail.runtime.arrays import accumulator, convert, empty
+from longtail.runtime.entry import address
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, fence
 from longtail.runtime.tiling import Plan, plan
-from longtail.runtime.vector import load, load_row, store_row, where
+from longtail.runtime.vector import load, load_row, store_row, stream, where
 from longtail.segments.cpu import balance, edge_ns, prepare
 from longtail.segments.rows import Fold, Gather
 from longtail.segments.shape import Registers, native_lanes, panel_start
 from longtail.segments.structure import Segments
+
+_MOST_ROWS = 8 * BLOCK_ROWS
+_STREAM_FROM_BYTES = 8 << 20
 
 
 class Layer(NamedTuple):
@@ -45,17 +51,29 @@ class Product(NamedTuple):
     stride: int
     addend_at: int
     unnormalized_at: int
+    bursts: int  # Of prefetches, in one tile's product.
+    most_edges: int
+    streams: bool
 
 
-def _tile_multiplier(registers: Registers, has_addend: bool) -> Any:
+def _tile_multiplier(fold: Fold | None, registers: Registers, has_addend: bool) -> Any:
     lanes, count = registers
-    multiply = block_multiplier(registers)
+    multiply, (_, fetch) = block_multiplier(registers), lookahead(fold)
 
     @helper
     def multiply_tile(
-        p: Product, tile: Pointer, rows: int, floor: float, out: Pointer, stride: int
+        p: Product,
+        tile: Pointer,
+        rows: int,
+        floor: float,
+        out: Pointer,
+        stride: int,
+        source: Any,
+        edge: int,
+        last_edge: int,
     ) -> None:
-        nominal, b = 0, p.packed
+        nominal, b, burst = 0, p.packed, (last_edge - edge + p.bursts - 1) // max(p.bursts, 1)
+        steps = BURST_STEPS if burst else max(p.depth, 1)
         while nominal < p.width:
             at = panel_start(nominal, p.panel, p.width)
             for row in range(0, rows, BLOCK_ROWS):
@@ -71,23 +89,32 @@ def _tile_multiplier(registers: Registers, has_addend: bool) -> Any:
                         bias + load_row(c + 4 * p.stride, p.panel, lanes, count),
                         bias + load_row(c + 5 * p.stride, p.panel, lanes, count),
                     )
-                sums = multiply(sums, a, p.stride, 1, b + lanes * count, p.depth)
+                k = 0
+                while k < p.depth:
+                    fetch(source, edge, min(edge + burst, last_edge))
+                    weights = b + (k + 1) * lanes * count
+                    sums = multiply(sums, a + k, p.stride, 1, weights, min(steps, p.depth - k))
+                    k, edge = k + steps, edge + burst
                 target, left = out + (row * stride + at), rows - row
-                _put(target, p.panel, floor, sums[0], left > 0)
-                _put(target + stride, p.panel, floor, sums[1], left > 1)
-                _put(target + 2 * stride, p.panel, floor, sums[2], left > 2)
-                _put(target + 3 * stride, p.panel, floor, sums[3], left > 3)
-                _put(target + 4 * stride, p.panel, floor, sums[4], left > 4)
-                _put(target + 5 * stride, p.panel, floor, sums[5], left > 5)
+                _put(target, p, floor, sums[0], left > 0)
+                _put(target + stride, p, floor, sums[1], left > 1)
+                _put(target + 2 * stride, p, floor, sums[2], left > 2)
+                _put(target + 3 * stride, p, floor, sums[3], left > 3)
+                _put(target + 4 * stride, p, floor, sums[4], left > 4)
+                _put(target + 5 * stride, p, floor, sums[5], left > 5)
             nominal, b = nominal + p.panel, b + (p.depth + 1) * lanes * count
 
     return multiply_tile
 
 
 @helper
-def _put(target: Pointer, panel: int, floor: float, values: Any, wanted: bool) -> None:
+def _put(target: Pointer, p: Product, floor: float, values: Any, wanted: bool) -> None:
     if wanted:
-        store_row(target, panel, where(values < floor, floor, values))
+        values = where(values < floor, floor, values)
+        if p.streams:
+            stream(target, values)
+        else:
+            store_row(target, p.panel, values)
 
 
 @kernel_family
@@ -95,8 +122,8 @@ def _layer(
     fold: Fold | None, has_addend: bool, registers: Registers, lanes: int, normalizes: bool
 ) -> Body:
     """With `has_addend` the source is multiplied already, and is added to the own rows' product."""
-    find_rows, read_rows = tile_reader(fold, lanes)
-    multiply_tile = _tile_multiplier(registers, has_addend)
+    (find_rows, read_rows), (open_edges, _) = tile_reader(fold, lanes), lookahead(fold)
+    multiply_tile = _tile_multiplier(fold, registers, has_addend)
     copy_rows, normalize = row_copier(lanes), row_normalizer(registers.lanes)
 
     def body(
@@ -105,24 +132,47 @@ def _layer(
     ) -> None:  # fmt: skip
         tile = p.scratch + worker * p.tile_rows * p.stride
         first, end = find_rows(source, row_cost, start, stop)
+        fetched = 0
         while first < end:
             last = min(first + p.tile_rows, end)
-            read_rows(source, first, last, tile + (p.addend_at if has_addend else 0), p.stride)
+            read_rows(
+                source, first, last, tile + (p.addend_at if has_addend else 0), p.stride, fetched
+            )
             if own.width:
                 copy_rows(own, first, last, tile + (p.depth - own.width), p.stride)
+            edge, fetched = open_edges(source, last, min(last + p.tile_rows, end), p.most_edges)
             if normalizes:
                 staged = tile + p.unnormalized_at
-                multiply_tile(p, tile, last - first, -math.inf, staged, p.stride)
+                multiply_tile(
+                    p, tile, last - first, -math.inf, staged, p.stride, source, edge, fetched
+                )
                 for i in range(last - first):
                     normalize(staged + i * p.stride, p.width, p.floor, out + (first + i) * p.width)
             else:
-                multiply_tile(p, tile, last - first, p.floor, out + first * p.width, p.width)
+                multiply_tile(
+                    p,
+                    tile,
+                    last - first,
+                    p.floor,
+                    out + first * p.width,
+                    p.width,
+                    source,
+                    edge,
+                    fetched,
+                )
             first = last
+        fence()
 
     return body
 
 
-TILE = 48
+def _tile_rows(source: Any) -> int:
+    """As many as reuse the weights well, unless their neighbours' rows would crowd the L2 cache."""
+    if not waits_on_memory(source):
+        return _MOST_ROWS
+    per_row = (1 + source.columns.size) / source.num_rows * source.width * source.x.itemsize
+    blocks = int(host.L2_BYTES / 6 / per_row / BLOCK_ROWS)
+    return min(_MOST_ROWS, BLOCK_ROWS * max(2, blocks))
 
 
 def _run(
@@ -137,9 +187,12 @@ def _run(
     addend_at = tile_stride(depth, dtype)
     unnormalized_at = addend_at + (tile_stride(width, dtype) if has_addend else 0)
     stride = tile_stride(unnormalized_at + (width if layer.normalize else 0), dtype)
-    scratch = empty((tasks.workers, TILE, stride), dtype)
+    tile_rows = _tile_rows(source)
+    scratch = empty((tasks.workers, tile_rows, stride), dtype)
     scratch.fill(0)  # Spare rows of a block are multiplied too, and stray subnormals are slow.
     registers, panel = output_panels(width, dtype)
+    bursts = tile_rows // BLOCK_ROWS * -(-depth // BURST_STEPS) * -(-width // panel)
+    whole_lines = (address(out) | out.strides[0]) % host.LINE_BYTES == 0 and out.dtype == dtype
     product = Product(
         packed=pack(stacked),
         depth=depth,
@@ -147,10 +200,13 @@ def _run(
         panel=panel,
         floor=0.0 if layer.relu else -math.inf,
         scratch=scratch,
-        tile_rows=TILE,
+        tile_rows=tile_rows,
         stride=stride,
         addend_at=addend_at,
         unnormalized_at=unnormalized_at,
+        bursts=bursts,
+        most_edges=most_edges(source, bursts),
+        streams=out.nbytes >= _STREAM_FROM_BYTES and whole_lines and not layer.normalize,
     )
     if layer.self_weight is None:
         own = own._replace(width=0)
@@ -171,7 +227,7 @@ def multiply(x: np.ndarray, layer: Layer, own: np.ndarray | None = None) -> np.n
     out = empty((len(x), layer.weight.shape[1]), accumulator(x.dtype))
     if out.size:
         row_ns = _row_ns(layer, False)
-        tasks = plan(len(x), item_ns=row_ns, align=TILE * int(1 + 1000 / row_ns), queued=True)
+        tasks = plan(len(x), item_ns=row_ns, align=_MOST_ROWS * int(1 + 1000 / row_ns), queued=True)
         own = x if own is None else own
         source, own_rows = Rows(x, None, x.shape[1]), Rows(own, None, own.shape[1])
         _run(tasks, 0, None, source, False, own_rows, layer, out)

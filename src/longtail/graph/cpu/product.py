@@ -9,7 +9,7 @@ import numpy as np
 from longtail.runtime import host
 from longtail.runtime.arrays import empty
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, keep_loop_rolled
 from longtail.runtime.vector import fma, load
 from longtail.segments.shape import Registers, split_row
 
@@ -56,6 +56,7 @@ def block_multiplier(registers: Registers) -> Callable[..., Any]:
     ) -> Any:
         s0, s1, s2, s3, s4, s5 = sums
         for k in range(depth):
+            keep_loop_rolled()
             column, weights = a + k * depth_step, load(b + k * lanes * count, lanes, count)
             s0 = fma(column[0], weights, s0)
             s1 = fma(column[row_step], weights, s1)

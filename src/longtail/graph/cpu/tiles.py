@@ -8,7 +8,7 @@ import numpy as np
 
 from longtail.runtime import host
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, keep_loop_rolled
 from longtail.runtime.vector import fma, full, load, sqrt, store, total, where
 from longtail.segments.rows import Fold, Gather, own_row, row_reducer, rows_before
 
@@ -32,15 +32,19 @@ def row_copier(lanes: int) -> Callable[..., None]:
     """`copy_rows(rows, first, last, tile, stride)`, which widens 16-bit floats."""
 
     @helper
-    def copy_rows(rows: Rows, first: int, last: int, tile: Pointer, stride: int) -> None:
+    def copy_rows(
+        rows: Rows, first: int, last: int, tile: Pointer, stride: int, fetched: int = 0
+    ) -> None:
         for row in range(first, last):
             source = rows.values + own_row(rows.index, row) * rows.width
             target = tile + (row - first) * stride
             if rows.width < lanes:
                 for at in range(rows.width):
+                    keep_loop_rolled()
                     store(target + at, load(source + at, 1, 1))
             else:
                 for nominal in range(0, rows.width, lanes):
+                    keep_loop_rolled()
                     at = min(nominal, rows.width - lanes)
                     store(target + at, load(source + at, lanes, 1))
 
