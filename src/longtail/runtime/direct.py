@@ -51,6 +51,8 @@ def bind(
     """
     assert len(scalars) <= _MOST_WORDS - 2
     entry = code.entry(np.empty(0, source), np.empty(0, target), *scalars)
-    words = [0, 0, *(int(scalar or 0) % 2**64 for scalar in scalars), *[0] * _MOST_WORDS][:_MOST_WORDS]
+    words = [0, 0, *(int(scalar or 0) % 2**64 for scalar in scalars), *[0] * _MOST_WORDS][
+        :_MOST_WORDS
+    ]
     job = array("Q", [*words, ctypes.cast(entry.call, ctypes.c_void_p).value or 0])
     return functools.partial(_direct(), job.tobytes())

@@ -1,0 +1,68 @@
+"""What this machine can do at best, for the other suites to measure themselves against."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import longtail as lt
+from longtail.runtime import host
+from longtail.runtime.arrays import FLOAT32, empty
+from longtail.runtime.kernel import kernel
+from longtail.runtime.memory import keep_loop_rolled, prefetch
+from longtail.runtime.tiling import Plan
+from longtail.runtime.vector import fma, full, load, total
+
+LANES = host.VECTOR_BYTES // 4
+_LINE = host.LINE_BYTES // 4
+
+
+@kernel
+def _read(start, stop, worker, values, sink):
+    sums = full(values, 0.0, LANES, 4)
+    for at in range(start, stop - 4 * LANES + 1, 4 * LANES):
+        sums += load(values + at, LANES, 4)
+    sink[0] = total(sums)
+
+
+@kernel
+def _touch_rows(start, stop, worker, columns, x, width, sink):
+    sums = 0.0
+    for edge in range(start, stop):
+        coming = x + columns[min(edge + 32, stop - 1)] * width
+        for at in range(0, width, _LINE):
+            keep_loop_rolled()
+            prefetch(coming + at)
+        prefetch(coming + (width - 1))
+        row = x + columns[edge] * width
+        sums += row[0] + row[width // 2] + row[width - 1]
+    sink[0] = sums
+
+
+@kernel
+def _multiply_add(start, stop, worker, sink):
+    sums, factor = load(sink, LANES, 12), sink[0]
+    for _ in range(start, stop):
+        sums = fma(sums, factor, factor)
+    sink[-1 + 12 * LANES] = total(sums)
+
+
+def _spread(size: int, tile: int) -> Plan:
+    return Plan(size, tile, lt.get_num_threads(), False)
+
+
+def streaming_read(values: np.ndarray) -> Callable[[], None]:
+    """A call that reads a float32 array once, in order."""
+    return lambda: _read.run(_spread(values.size, 1 << 18), values, np.zeros(1))
+
+
+def row_gather(columns: np.ndarray, x: np.ndarray) -> Callable[[], None]:
+    """A call that brings these rows of a float32 matrix into the cache, and does nothing more."""
+    tiles = _spread(columns.size, 1 << 16)
+    return lambda: _touch_rows.run(tiles, columns, x, x.shape[1], np.zeros(1))
+
+
+def multiply_adds(count: int) -> Callable[[], None]:
+    """A call that does `count` float32 multiply-adds, all in registers."""
+    sink = empty((12 * LANES,), FLOAT32)
+    sink.fill(0)
+    return lambda: _multiply_add.run(_spread(count // (12 * LANES), 1 << 13), sink)
