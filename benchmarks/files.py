@@ -23,9 +23,11 @@ FILE_BYTES = 2 * 10**9
 SLOTS = 1 << 20
 COUNTS, IDS = 13, 26
 
-# pyarrow in its best form for a file of any size: streamed, no types guessed, no quotes written.
+# pyarrow in its best form for a file of any size: streamed, no types guessed, no quotes written,
+# and one thread writing while another reads.
 PYARROW_COPY = """
-import sys, pyarrow as pa
+import os, sys, pyarrow as pa
+from concurrent.futures import ThreadPoolExecutor
 from pyarrow import csv, parquet
 source, target = sys.argv[1:]
 names = [str(number) for number in range(1, 41)]
@@ -40,9 +42,16 @@ if target.endswith(".parquet"):
 else:
     options = csv.WriteOptions(include_header=False, delimiter="\\t", quoting_style="none")
     writer = csv.CSVWriter(target, reader.schema, write_options=options)
-with writer:
+with writer, ThreadPoolExecutor(1) as thread:
+    writes = []
     for batch in reader:
-        writer.write(batch)
+        writes.append(thread.submit(writer.write, batch))
+        if len(writes) > 2:
+            writes.pop(0).result()
+    for write in writes:
+        write.result()
+with open(target, "rb") as written:
+    os.fsync(written.fileno())  # As longtail does before it renames its output.
 """
 
 # A child's peak memory starts at its parent's, so a small parent does the measuring.

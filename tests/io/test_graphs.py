@@ -150,6 +150,14 @@ def test_features_join_by_id_without_the_id_or_the_label(triangle, caplog, text,
     assert "matched 3 of 3 nodes by id" in caplog.text
 
 
+def test_a_label_column_is_kept_out_of_the_features_or_must_exist(triangle):
+    features, labels = "id,a,kind\n10,5,1\n", "id,kind\n10,1\n"
+    assert triangle(features, labels, label_column="kind").feature_names == ["a"]
+    assert triangle(features, labels, label_column=2).feature_names == ["a", "kind"]
+    with pytest.raises(ValueError, match="no column 'knid'"):
+        triangle(features, label_column="knid")
+
+
 def test_partly_matched_features(triangle, caplog):
     dense = triangle("id,a,b\n40,0,1\n30,1,0\n10,1,1\n")
     bags = triangle('{"40": [1], "30": [0, 0], "10": [1, 0]}')

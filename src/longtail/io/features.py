@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from longtail.io.arrays import Archive, load_matrix_market, load_npy
 from longtail.io.cells import Chunk, numbers
-from longtail.io.columns import listing
+from longtail.io.columns import listing, named_in
 from longtail.io.node_tables import (
     LABEL_NAMES,
     SPLIT_NAMES,
@@ -150,17 +150,17 @@ def _from_table(
 def _label_column(reader: TableReader, roles: Roles, first: Chunk) -> int | None:
     """A label that lies among the features, though the labels may be read from elsewhere."""
     columns = reader.columns
-    if isinstance(roles.label_column, str) and not roles.label_column.isdecimal():
-        if (position := columns.find(roles.label_column)) is not None:
-            return position
-    elif roles.label_column is not None:
+    if roles.label_column is not None and not roles.label_elsewhere:
         return columns.one(roles.label_column, "--label-column")
     if columns.has_header:
-        return columns.usual(LABEL_NAMES, "--label-column")
-    if len(columns) > 1 and has_words(first.columns[-1]):
-        logger.info(f"{columns.file}: the last column is text, so it is taken as the label")
-        return len(columns) - 1
-    return None
+        named = [columns.find(name) for name in named_in(roles.label_column)]
+        position = named[0] if named else None
+        position = columns.usual(LABEL_NAMES, "--label-column") if position is None else position
+    else:
+        position = len(columns) - 1 if len(columns) > 1 and has_words(first.columns[-1]) else None
+    if position is not None:
+        logger.info(f"{columns.file}: {columns.describe(position)} is taken as a label, no feature")
+    return position
 
 
 def _column_values(reader: TableReader, chunk: Chunk, position: int) -> np.ndarray:

@@ -184,8 +184,8 @@ def _read_features(
     if label_file and labels:
         if os.path.realpath(file.path) == os.path.realpath(label_file.path):
             label = labels.column
-        elif str(roles.label_column).isdecimal():
-            roles = replace(roles, label_column=None)  # That number is a place in the other file.
+        else:
+            roles = replace(roles, label_elsewhere=True)
     with file.open() as source:
         return feature_files.read_features(source, file.text, roles, edge_nodes, label, report)
 

@@ -30,6 +30,7 @@ class Roles:
     label_column: str | int | None = None
     feature_columns: Selection | None = None
     by_row: bool = False
+    label_elsewhere: bool = False  # `label_column` is of another file, and may be absent here.
 
 
 def open_node_table(source: Source, options: TextOptions, *named: Selection | None) -> TableReader:

@@ -210,6 +210,11 @@ class Source:
         return "text"
 
 
+def input_files(*paths: str | None) -> list[str]:
+    """The names that an output must not replace, with a file on standard input among them."""
+    return ["/dev/stdin" if path == "-" else path for path in paths if path]
+
+
 def plain_suffix(path: PathLike) -> str:
     """The lower-case suffix under any compression: ".csv" for "a.CSV.gz"."""
     name = Path(os.fspath(path).lower())

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
 from longtail.io.cells import text_buffers
 from longtail.io.source import COMPRESSED_SUFFIXES, PathLike, plain_suffix
+from longtail.io.text_rows import delimited_rows
 from longtail.runtime.saving import atomic_write
 
 logger = logging.getLogger(__name__)
@@ -60,34 +60,12 @@ def table_format(path: PathLike, given: str | None, default: str = "csv", others
 
 
 class _TextWriter:
-    """Quotes only the cells that need it."""
-
     def __init__(self, file: Any, delimiter: str, guard_formulas: bool) -> None:
         self._file, self._delimiter, self._guard = file, delimiter, guard_formulas
         self._guarded_counts: list[int] = []
 
     def encode(self, columns: Sequence[pa.Array]) -> Any:
-        columns = [self._prepared(column) for column in columns]
-        if len(columns) > 1:
-            text = pa.BufferOutputStream()
-            options = csv.WriteOptions(
-                include_header=False,
-                delimiter=self._delimiter,
-                quoting_style="none",
-                batch_size=1 << 14,
-            )
-            try:
-                csv.write_csv(pa.table(columns, [""] * len(columns)), text, options)
-            except pa.ArrowInvalid:
-                pass  # A cell needs quotes, and Arrow would put them round every text.
-            else:
-                return text.getvalue()
-        cells = [self._quoted(column.cast(pa.string()).fill_null("")) for column in columns]
-        if len(cells) == 1:  # A blank line at the end of the file would be no row.
-            cells = [pc.if_else(pc.equal(cells[0], ""), '""', cells[0])]
-        rows = pc.binary_join_element_wise(*cells, self._delimiter)
-        bounds, data = text_buffers(pc.binary_join_element_wise(rows, "", "\n"))
-        return data[bounds[0] : bounds[-1]].data
+        return delimited_rows([self._prepared(column) for column in columns], self._delimiter).data
 
     def write(self, encoded: Any) -> None:
         self._file.write(encoded)
@@ -124,13 +102,6 @@ class _TextWriter:
         is_formula = pc.is_in(cells, formulas)
         self._guarded_counts.append(is_formula.true_count)
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
-
-    def _quoted(self, cells: pa.Array) -> pa.Array:
-        special = pc.match_substring_regex(cells, f'["\r\n{self._delimiter}]')
-        if not special.true_count:
-            return cells
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
-        return pc.if_else(special, quoted, cells)
 
 
 class _ColumnarWriter:

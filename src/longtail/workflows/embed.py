@@ -1,10 +1,8 @@
 """`longtail embed`: a vector for each node of a graph."""
 
 import logging
-import os
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +13,7 @@ from longtail.io.arrays import check_fits_memory
 from longtail.io.graphs import GraphData
 from longtail.io.node_output import check_node_output, write_node_vectors
 from longtail.io.progress import Report, silent
+from longtail.io.source import input_files
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +35,7 @@ def parse_dims(text: str) -> list[int]:
 
 def check_embed_output(output: str, inputs: Iterable[str | None]) -> None:
     """Refuse a bad output before the graph is read."""
-    check_node_output(output, [path for path in inputs if path and not Path(path).is_dir()])
+    check_node_output(output, input_files(*inputs))
 
 
 def embed(
@@ -61,7 +60,7 @@ def embed(
     ids_file = write_node_vectors(
         output, data.node_ids, vectors, inputs=data.files, guard_formulas=guard_formulas
     )
-    if os.fspath(output) != "-":
+    if output != "-":
         ids = f", and each row's node id to {ids_file}" if ids_file else ""
         logger.info(f"Wrote {len(vectors):,} × {vectors.shape[1]:,} embeddings to {output}{ids}")
 

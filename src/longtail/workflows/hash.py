@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from longtail.io.columns import listing
 from longtail.io.options import TextOptions
 from longtail.io.pipeline import ordered_map
 from longtail.io.progress import Report, silent
+from longtail.io.source import input_files
 from longtail.io.tables import TableReader
 from longtail.io.writing import table_format, table_writer
 from longtail.runtime.saving import atomic_write, check_output
@@ -43,12 +45,14 @@ def hash_files(
     """The path "-" is standard input or output."""
     saved, saved_in = load_plan(hashing.hasher) if hashing.hasher else (None, None)
     check_flags(hashing, saved)
-    inputs = [path for path in (*paths, hashing.hasher) if path and path != "-"]
+    inputs = input_files(*paths, hashing.hasher, saved_in)
     table_format(output, format)
     if output != "-":
         check_output(output, inputs)
         save_hasher = save_hasher or output + SIDECAR_SUFFIX
     expected = expected_names(hashing, saved)
+    if isinstance(saved, HashPlan):
+        text = replace(text, header_is_usual=saved.header)
 
     with open_id_files(paths, text, expected) as files, ExitStack() as outputs:
         first = files.first

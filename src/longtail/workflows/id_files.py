@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -51,7 +52,8 @@ class IdFiles:
                 report(stage, index + reader.share_read(), total)
 
     def _readers(self) -> Iterator[tuple[TableReader, list[int]]]:
-        columns, options = self.first.columns, self.first.options
+        columns = self.first.columns
+        options = replace(self.first.options, header_is_usual=columns.has_header)
         yield self.first, list(range(len(columns)))
         expected = columns.names if columns.has_header else ()
         for path in self._paths[1:]:
