@@ -171,7 +171,7 @@ def _tile_rows(source: Any) -> int:
     if not waits_on_memory(source):
         return _MOST_ROWS
     per_row = (1 + source.columns.size) / source.num_rows * source.width * source.x.itemsize
-    blocks = int(host.L2_BYTES / 6 / per_row / BLOCK_ROWS)
+    blocks = int(host.L2_BYTES / 12 / per_row / BLOCK_ROWS)
     return min(_MOST_ROWS, BLOCK_ROWS * max(2, blocks))
 
 
@@ -192,7 +192,7 @@ def _run(
     scratch.fill(0)  # Spare rows of a block are multiplied too, and stray subnormals are slow.
     registers, panel = output_panels(width, dtype)
     bursts = tile_rows // BLOCK_ROWS * -(-depth // BURST_STEPS) * -(-width // panel)
-    whole_lines = (address(out) | out.strides[0]) % host.LINE_BYTES == 0 and out.dtype == dtype
+    whole_lines = (address(out) | out.strides[0]) % host.LINE_BYTES == 0
     product = Product(
         packed=pack(stacked),
         depth=depth,
