@@ -86,7 +86,8 @@ def worst_bias(function: Hash, form: Callable[[np.ndarray], object]) -> tuple[st
 
 def uniformity(slots: np.ndarray) -> tuple[str, bool]:
     found = collisions.measure(slots, np.ones(slots.size, np.int64), SLOTS)
-    return f"{found.chi_square / (SLOTS - 1):,.2f}", found.p_value < LEAST_P_VALUE
+    fails = min(found.p_value, 1 - found.p_value) < LEAST_P_VALUE
+    return f"{found.chi_square / (SLOTS - 1):,.2f}", fails
 
 
 def id_sets() -> dict[str, tuple[np.ndarray, pa.Array | None]]:

@@ -127,7 +127,8 @@ def test_short_text_hashes_alike_in_vector_lanes_and_alone(recipe):
     texts = [RANDOM.bytes(length) for length in [*range(19)] * 9]
     texts += [b"-1234567890123456"[start:end] for start in (0, 1, 10) for end in range(18)]
     hasher = lt.Hasher(PRIME, recipe=recipe)
-    for block in (texts, [b"w" + text for text in texts]):
+    all_short = [text[:16] for text in texts]
+    for block in (texts, all_short, [b"w" + text for text in texts]):
         assert hasher(block).tolist() == [hasher(text) for text in block]
 
 

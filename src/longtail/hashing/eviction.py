@@ -1,7 +1,9 @@
-"""Choosing the rows that a full table gives up, in time that does not grow with the table.
+"""Choosing the rows that a full table gives up, in amortised time that hardly grows with it.
 
-Rows stand in a heap by (count, last sighting, row); under LRU every count is taken as 0. Both only
-rise, so a sighting leaves the heap alone, and a stale entry is put right when it reaches the top.
+A queue reads the table's own arrays. Counts and sightings only rise, so a sighting leaves the queue
+alone, and a stale entry is dealt with when its turn comes. `take(count, now)` gives the first int32
+rows in line among those last seen before `now`. That many must exist, and the caller gives them new
+owners, seen at `now` or later.
 """
 
 import numpy as np
@@ -12,20 +14,42 @@ from longtail.runtime.tiling import plan
 
 Entry = tuple[int, int, int]
 
+_LEAST_WINDOW = 1024
 
-class EvictionQueue:
-    def __init__(self, counts: np.ndarray, last_seen: np.ndarray, by_count: bool) -> None:
-        """The two arrays stay the table's own, and every row must be in use."""
-        weights = counts * by_count
-        order = np.lexsort((last_seen, weights))  # A sorted array is a heap.
-        self._heap = np.stack([weights[order], last_seen[order], order], axis=1)
-        self._state = counts, int(by_count), last_seen
+
+class LeastRecent:
+    """A sorted snapshot. A row seen since is behind all of it, and waits for the next one."""
+
+    def __init__(self, last_seen: np.ndarray) -> None:
+        self._last_seen = last_seen
+        self._rows, self._seen = np.empty(0, np.int32), np.empty(0, np.int64)
 
     def take(self, count: int, now: int) -> np.ndarray:
-        """The first `count` int32 rows in line among those last seen before `now`.
+        victims = []
+        while count:
+            if not self._rows.size:
+                older = np.flatnonzero(self._last_seen < now).astype(np.int32)
+                self._rows = older[np.argsort(self._last_seen[older], kind="stable")]
+                self._seen = self._last_seen[self._rows]
+            window = self._rows[: max(2 * count, _LEAST_WINDOW)]
+            unseen = np.flatnonzero(self._last_seen[window] == self._seen[: window.size])[:count]
+            victims.append(window[unseen])
+            self._last_seen[victims[-1]] = now
+            count -= unseen.size
+            passed = window.size if count else unseen[-1] + 1
+            self._rows, self._seen = self._rows[passed:], self._seen[passed:]
+        return np.concatenate(victims)
 
-        That many must exist. The caller gives them new owners, seen at `now` or later.
-        """
+
+class LeastFrequent:
+    """A heap of (count, last sighting, row), since a newcomer may belong anywhere in line."""
+
+    def __init__(self, counts: np.ndarray, last_seen: np.ndarray) -> None:
+        order = np.lexsort((last_seen, counts))  # A sorted array is a heap.
+        self._heap = np.stack([counts[order], last_seen[order], order], axis=1)
+        self._state = counts, last_seen
+
+    def take(self, count: int, now: int) -> np.ndarray:
         victims = np.empty(count, np.int32)
         one_task = plan(1, item_ns=200 * count)
         _take.run(one_task, self._heap, len(self._heap), *self._state, now, victims, count)
@@ -69,7 +93,6 @@ def _take(
     heap: Pointer,
     capacity: int,
     counts: Pointer,
-    by_count: int,
     last_seen: Pointer,
     now: int,
     victims: Pointer,
@@ -79,13 +102,13 @@ def _take(
     while found < wanted:
         top = _get(heap, 0)
         row = top[2]
-        entry = counts[row] * by_count, last_seen[row], row
+        entry = counts[row], last_seen[row], row
         if not _before(top, entry):
             # It is truly first. It waits beyond the heap's end, even if this batch protects it.
             if last_seen[row] < now:
                 victims[found] = row
                 found += 1
-                entry = by_count, now, row  # The least that its next owner can have.
+                entry = 1, now, row  # The least that its next owner can have.
             size -= 1
             last = _get(heap, size)
             _put(heap, size, entry)

@@ -4,6 +4,7 @@ Plain integers go from id to slot in one kernel. Text, crosses and missing value
 batch at a time: each column is absorbed into a state of hashes, which `finish` then reduces.
 """
 
+import functools
 from typing import Any
 
 from numpy import int32, int64, uint8, uint64
@@ -151,12 +152,54 @@ def _in_view(
     return text, length, -1
 
 
+@helper
+def _is_short(length: int, room: int) -> Any:
+    return (uint64(length) <= uint64(short.BYTES)) & (room >= short.BYTES)
+
+
+@functools.cache
+def _short_loader(locate: Helper, locates_in_lanes: bool) -> Helper:
+    @helper
+    def load_short(
+        first: int,
+        size: int,
+        source: tuple[Any, ...],
+        lows: Pointer,
+        highs: Pointer,
+        lengths: Pointer,
+        others: Pointer,
+    ) -> int:
+        """Load 16 bytes for each short text of a block. Lists the other rows, and counts them."""
+        if locates_in_lanes:
+            misfits = 0
+            for i in range(size):
+                _, lengths[i], room = locate(first + i, *source)
+                misfits += not _is_short(lengths[i], room)
+            if misfits == 0:
+                for i in range(size):
+                    text = locate(first + i, *source)[0]
+                    lows[i], highs[i] = read64(text), read64(text + 8)
+                return 0
+        count = 0
+        for i in range(size):
+            text, length, room = locate(first + i, *source)
+            if _is_short(length, room):
+                lows[i], highs[i], lengths[i] = read64(text), read64(text + 8), length
+            else:
+                lows[i], highs[i], lengths[i], others[count] = 0, 0, 0, i
+                count += 1
+        return count
+
+    return load_short
+
+
 @kernel_family
 def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
     join, chained = _joining(recipe, crossed)
     of_any, of_short, cheaper = _READERS.get(recipe) or RECIPES[recipe].text
     has_cheaper, of_short_word = cheaper is not None, cheaper or of_short
     locate: Helper = _in_view if in_views else _between_offsets
+    load_short = _short_loader(locate, not in_views)
 
     def body(
         start: int,
@@ -175,15 +218,10 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
         lows, highs = stack_array(uint64, _BLOCK), stack_array(uint64, _BLOCK)
         lengths, others = stack_array(int64, _BLOCK), stack_array(int64, _BLOCK)
         hashes = stack_array(uint64, _BLOCK)
+        source = stop, rows, ends_or_buffers, data, limit
         for first in range(start, stop, _BLOCK):
-            size, count, befores = min(_BLOCK, stop - first), 0, state + first
-            for i in range(size):
-                text, length, room = locate(first + i, stop, rows, ends_or_buffers, data, limit)
-                if (uint64(length) <= uint64(short.BYTES)) & (room >= short.BYTES):
-                    lows[i], highs[i], lengths[i] = read64(text), read64(text + 8), length
-                else:
-                    lows[i], highs[i], lengths[i], others[count] = 0, 0, 0, i
-                    count += 1
+            size, befores = min(_BLOCK, stop - first), state + first
+            count = load_short(first, size, source, lows, highs, lengths, others)
             lanes, numbers = size if count < size else 0, 0
             for i in range(lanes):
                 lows[i] = short.keep(lows[i], lengths[i])
@@ -198,7 +236,7 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
                     hashes[i] = of_short(lows[i], highs[i], lengths[i], seed)
             for j in range(count):
                 i = others[j]
-                text, length, room = locate(first + i, stop, rows, ends_or_buffers, data, limit)
+                text, length, room = locate(first + i, *source)
                 if not 0 <= length <= room:
                     damaged[0], length = 1, 0
                 seed = (initial if is_first else befores[i]) if chained else key

@@ -10,7 +10,7 @@ from longtail.hashing import table_state
 from longtail.hashing.admission import WaitingList
 from longtail.hashing.columns import as_column
 from longtail.hashing.distinct import distinct
-from longtail.hashing.eviction import EvictionQueue
+from longtail.hashing.eviction import LeastFrequent, LeastRecent
 from longtail.hashing.ids import flat_ids, whole_number
 from longtail.hashing.key_index import MOST_ROWS, KeyIndex
 from longtail.hashing.table_state import POLICIES, TableState
@@ -41,7 +41,7 @@ class SlotTable:
         self._used = 0  # Rows are given out in order, and never fall free again.
         self._clock = 0  # Later than every sighting of an id that has a row.
         self._waiting = self._waiting_list(_NOBODY, _NOBODY)
-        self._queue: EvictionQueue | None = None
+        self._queue: LeastRecent | LeastFrequent | None = None
         self._lock = threading.Lock()
 
     @property
@@ -170,8 +170,10 @@ class SlotTable:
         self._counts[rows], self._last_seen[rows] = counts, last
 
     def _take_rows(self, count: int, now: int) -> np.ndarray:
-        if self._queue is None:
-            self._queue = EvictionQueue(self._counts, self._last_seen, self._evict == "lfu")
+        if self._queue is None and self._evict == "lru":
+            self._queue = LeastRecent(self._last_seen)
+        elif self._queue is None:
+            self._queue = LeastFrequent(self._counts, self._last_seen)
         rows = self._queue.take(count, now)
         self._index.remove(rows)
         return rows
