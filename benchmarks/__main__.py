@@ -1,22 +1,12 @@
 """Run the suites, each in a process of its own, and write their figures into the docs."""
 
 import argparse
-import importlib
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import report
-from benchmarks.harness import Result
 
 SUITES = ("graph", "training", "hashing", "embedding", "files", "special", "startup")
-
-
-def run_suite(name: str) -> list[Result]:
-    results = []
-    for result in importlib.import_module(f"benchmarks.{name}").run():
-        print(report.row(result), flush=True)
-        results.append(result)
-    return results
 
 
 def main() -> None:
@@ -28,7 +18,7 @@ def main() -> None:
         parser.error(f"no suite is called {', '.join(sorted(unknown))}")
     for name in options.suites or SUITES:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results = process.submit(run_suite, name).result()
+            results = process.submit(report.run_suite, name).result()
         if not options.no_write:
             report.write(name, results)
 

@@ -1,6 +1,7 @@
 """The tables and the plot in docs/benchmarks.md."""
 
 import datetime
+import importlib
 import re
 from pathlib import Path
 
@@ -28,6 +29,14 @@ def row(result: Result) -> str:
     against = result.against if result.is_peer else f"*{result.against}*"
     ours, theirs = _figure(result.ours, result.unit), _figure(result.theirs, result.unit)
     return f"| {result.work} | {ours} | {against} | {theirs} | {result.ratio:.2f}× | {bar} |"
+
+
+def run_suite(name: str) -> list[Result]:
+    results = []
+    for result in importlib.import_module(f"benchmarks.{name}").run():
+        print(row(result), flush=True)
+        results.append(result)
+    return results
 
 
 def write(suite: str, results: list[Result]) -> None:
