@@ -117,7 +117,7 @@ def unique_ids() -> Iterator[Result]:
     }
     forms = {
         "one table, not partitioned": partial(distinct.plain, ids),
-        "parts in static blocks, not queued": partial(distinct.partitioned, ids, queued=False),
+        "parts queued, not in static blocks": partial(distinct.partitioned, ids, queued=True),
     }
     contenders = {"ours": partial(lt.unique, ids)} | peers | forms
     expected = pandas_unique(ids)
@@ -143,7 +143,7 @@ def table_lookups() -> Iterator[Result]:
         assert np.array_equal(table.lookup(ids), index.get_indexer(ids))
         contenders = {"ours": partial(table.lookup, ids), "pandas": partial(index.get_indexer, ids)}
         times, work = (
-            race(contenders, rounds=5, turn=0.08),
+            race(contenders, rounds=3, turn=0.08),
             f"10 million `SlotTable` lookups {work}",
         )
         yield Result(work, times["ours"], "`pandas.Index.get_indexer`", times["pandas"], bar)

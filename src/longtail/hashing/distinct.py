@@ -55,8 +55,8 @@ def plain(ids: np.ndarray) -> Distinct:
     return Distinct(seen[1 : total[0] + 1].astype(ids.dtype), inverse, np.bincount(inverse))
 
 
-def partitioned(ids: np.ndarray, num_slots: int | None = None, *, queued: bool = True) -> Distinct:
-    """In parallel, by the steps in `unique_kernels`."""
+def partitioned(ids: np.ndarray, num_slots: int | None = None, *, queued: bool = False) -> Distinct:
+    """In parallel, by the steps in `unique_kernels`. Parts are even, so a queue gains nothing."""
     tiles = plan(ids.size, item_ns=4, align=TILE)
     parts = min(MOST_PARTS, 1 << max(3, (tiles.tiles - 1).bit_length()))
     shift = (
