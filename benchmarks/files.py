@@ -24,9 +24,9 @@ SLOTS = 1 << 20
 COUNTS, IDS = 13, 26
 
 # pyarrow in its best form for a file of any size: streamed, no types guessed, no quotes written,
-# and one thread writing while another reads.
+# and one thread writing while another reads. Unlike longtail, it does not wait for the disk.
 PYARROW_COPY = """
-import os, sys, pyarrow as pa
+import sys, pyarrow as pa
 from concurrent.futures import ThreadPoolExecutor
 from pyarrow import csv, parquet
 source, target = sys.argv[1:]
@@ -50,8 +50,6 @@ with writer, ThreadPoolExecutor(1) as thread:
             writes.pop(0).result()
     for write in writes:
         write.result()
-with open(target, "rb") as written:
-    os.fsync(written.fileno())  # As longtail does before it renames its output.
 """
 
 # A child's peak memory starts at its parent's, so a small parent does the measuring.
@@ -135,6 +133,8 @@ def run(size: int = FILE_BYTES) -> Iterator[Result]:
             _, small_peak = hash_file(small, target, table)
             seconds, peak = hash_file(large, target, table)
             peer = copy_file(large, target)
-            yield Result(work, seconds, "pyarrow, reading as text and writing", peer, bar=1 / 1.5)
+            yield Result(
+                work, seconds, "pyarrow, copying it as text on two threads", peer, bar=1 / 1.5
+            )
             for against, limit, bar in (("1 GB", 1e9, 1), ("a tenth of the file", small_peak, 0.9)):
                 yield Result(f"{work}: peak memory", peak, against, limit, bar, "B", is_peer=False)

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import logging
 import lzma
 import os
@@ -36,6 +37,7 @@ _COMPRESSORS: dict[str, Any] = {
     ".zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
     ".lz4": lambda file: pa.CompressedOutputStream(file, "lz4"),
 }
+_WRITE_BACK_BYTES = 1 << 25
 _ROW_GROUP_BYTES = 1 << 25
 # A spreadsheet runs a cell that starts with one of these, and some skip spaces to find it.
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@])(?s:.)"
@@ -57,6 +59,21 @@ def table_format(path: PathLike, given: str | None, default: str = "csv", others
     if outer in COMPRESSED_SUFFIXES and (outer not in _COMPRESSORS or chosen not in ("csv", "tsv")):
         raise ValueError(f"{path} cannot be written; only text is compressed, as .gz or .zst, say")
     return chosen
+
+
+class _EagerFile(io.BufferedWriter):
+    """Sends data to the disk as it comes, so that the sync before renaming is short."""
+
+    _unsent = 0
+
+    def write(self, data: Any) -> int:
+        size = super().write(data)
+        self._unsent += size
+        if self._unsent >= _WRITE_BACK_BYTES and hasattr(os, "posix_fadvise"):
+            # Starts writing without waiting for it, and frees the pages that are already written.
+            os.posix_fadvise(self.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            self._unsent = 0
+        return size
 
 
 class _TextWriter:
@@ -159,7 +176,7 @@ def table_writer(
             file: Any = sys.stdout.buffer
         else:
             temporary = stack.enter_context(atomic_write(path, inputs=inputs))
-            file = stack.enter_context(temporary.open("wb"))
+            file = stack.enter_context(_EagerFile(io.FileIO(temporary, "w")))
             if compressor := _COMPRESSORS.get(Path(path).suffix.lower()):
                 file = stack.enter_context(compressor(file))
         writer: _TextWriter | _ColumnarWriter
