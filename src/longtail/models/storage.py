@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from longtail.models import embedding
+from longtail.models import embedding, hetero, sage
 from longtail.models.layer import Layer, Saved
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, as_input, convert, is_tensor
 from longtail.runtime.saving import PathLike, atomic_write
@@ -18,6 +18,9 @@ from longtail.runtime.saving import PathLike, atomic_write
 KINDS: dict[str, Callable[[Saved], Layer]] = {
     "HashedEmbedding": embedding.HashedEmbedding,
     "HashedEmbeddingBag": embedding.HashedEmbeddingBag,
+    "SAGEConv": sage.SAGEConv,
+    "GraphSAGE": sage.GraphSAGE,
+    "HeteroSAGEConv": hetero.HeteroSAGEConv,
 }
 
 _FORMAT, _VERSION = "longtail.model", "1"

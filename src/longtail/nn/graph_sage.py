@@ -8,8 +8,9 @@ from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
 from longtail.graph.sampling.arguments import integer
+from longtail.models.layer import Saved
 from longtail.nn import features
-from longtail.nn.linear import linear, reset
+from longtail.nn.linear import linear, reset, weights_to_save
 from longtail.nn.sage_conv import SAGEConv
 
 
@@ -99,6 +100,21 @@ class GraphSAGE(nn.Module):
         for layer, graph in enumerate(self._graph_of_each_layer(edge_index, edge_weight)):
             x = self._layer(layer, x, graph, edge_weight, layer > 0)
         return x
+
+    def _saved(self) -> Saved:
+        is_relu = self.act in (torch.relu, nn.functional.relu) or type(self.act) is nn.ReLU
+        if self.act is not None and not is_relu:
+            raise ValueError(
+                f"act is {self.act!r}, and a saved model can run only 'relu' or None; "
+                "save model.convs, and apply the function between the loaded layers"
+            )
+        weights, activation = weights_to_save(self), "relu" if is_relu else None
+        convs = [conv._saved().config for conv in self.convs if isinstance(conv, SAGEConv)]
+        for config in convs if len(self.updates) else convs[:-1]:
+            config["activation"] = activation
+        update = "mlp" if len(self.updates) else "linear"
+        config = {"activation": activation, "update": update, "convs": convs}
+        return Saved("GraphSAGE", config, weights)
 
     def _graph_of_each_layer(self, edge_index: Any, edge_weight: Tensor | None) -> list[Any]:
         blocks = [edge_index] if isinstance(edge_index, Block) else edge_index

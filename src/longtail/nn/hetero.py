@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from longtail.graph import Block
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
+from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.features import Features
-from longtail.nn.linear import linear, reset, weight_for
+from longtail.nn.linear import linear, reset, weight_for, weights_to_save
 from longtail.nn.sage_conv import SAGEConv, check_activation
 
 _COMBINERS: dict[str, Any] = {
@@ -91,6 +92,19 @@ class HeteroSAGEConv(nn.Module):
             conv, pair = self.convs[_key(*relation)], (x[source], own[destination])
             parts[destination].append(conv(pair, graphs[relation], edge_weight=weights))
         return {kind: self._finish(kind, parts[kind], own[kind]) for kind in self.node_types}
+
+    def _saved(self) -> Saved:
+        weights, convs = weights_to_save(self), []
+        for relation in self.relations:
+            conv: Any = self.convs[_key(*relation)]
+            convs.append({"relation": relation, "key": _key(*relation), **conv._saved().config})
+        config = {
+            "combine": self.combine,
+            "activation": self.activation,
+            "convs": convs,
+            "roots": {kind: _key(kind) for kind in self.node_types if _key(kind) in self.roots},
+        }
+        return Saved("HeteroSAGEConv", config, weights)
 
     def _on_block(
         self, block: Block, x: dict[str, Features], gathered: bool

@@ -25,6 +25,15 @@ def weight_for(layer: nn.Linear, width: int, name: str = "x") -> torch.Tensor:
     return layer.weight
 
 
+def weights_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
+    if any(isinstance(value, nn.UninitializedParameter) for value in module.parameters()):
+        raise ValueError(
+            f"this {type(module).__name__} has no weights yet, as its in_channels is -1; "
+            "call it once before saving it"
+        )
+    return dict(module.state_dict())
+
+
 def reset(module: nn.Module) -> None:
     for part in module.modules():
         if isinstance(part, nn.Linear) and not isinstance(part.weight, nn.UninitializedParameter):

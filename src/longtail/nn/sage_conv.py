@@ -9,9 +9,10 @@ from torch.nn import functional
 from longtail._torch.conversions import graph_of_edges, graph_of_matrix
 from longtail.graph import Block, Graph, aggregate, sage
 from longtail.graph.operators import REDUCTIONS
+from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.features import Features, SparseRows
-from longtail.nn.linear import linear, reset, weight_for
+from longtail.nn.linear import linear, reset, weight_for, weights_to_save
 
 Size = tuple[int | None, int | None]
 
@@ -93,6 +94,11 @@ class SAGEConv(nn.Module):
         else:
             graph, edge_weight = _as_graph(edge_index, x, own, size, edge_weight)
         return self._convolve(graph, x, own, edge_weight)
+
+    def _saved(self) -> Saved:
+        aggr = "sum" if self.aggr == "add" else self.aggr
+        config = {"aggr": aggr, "normalize": bool(self.normalize), "activation": self.activation}
+        return Saved("SAGEConv", config, weights_to_save(self))
 
     def _on_block(
         self, block: Block, x: Features, gathered: bool
