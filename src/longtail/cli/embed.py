@@ -1,4 +1,4 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -18,10 +18,23 @@ def command(
         ),
     ],
     features: flags.Features = None,
-    dims: Annotated[str, Option(metavar="WIDTHS", help="Each layer's width: 128,64.")] = "128",
-    seed: Annotated[int, Option(metavar="N", min=0, help="Of the random weights.")] = 0,
+    model: Annotated[
+        str | None,
+        Option(metavar="FILE", help="From `longtail train`. [default: random weights]"),
+    ] = None,
+    predict: Annotated[
+        bool, Option("--predict", help="Write the model's classes, not its embeddings.")
+    ] = False,
+    dims: Annotated[
+        str | None, Option(metavar="WIDTHS", help="Each layer's width: 128,64. [default: 128]")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="Of the random weights. [default: 0]")
+    ] = None,
     directed: flags.Directed = None,
-    reverse: flags.Reverse = False,
+    reverse: Annotated[
+        bool | None, Option("--reverse/--no-reverse", help="Swap the two ends of every edge.")
+    ] = None,
     edge_columns: flags.EdgeColumns = None,
     weight_column: flags.WeightColumn = None,
     id_column: flags.IdColumn = None,
@@ -39,32 +52,24 @@ def command(
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
     """Give each node of a graph a vector, with GraphSAGE."""
+    given = dict(locals())
     from longtail.io.graphs import read_graph
     from longtail.workflows.embed import check_embed_output, embed, parse_dims
 
-    widths = parse_dims(dims)
-    check_embed_output(output, [edges, features])
+    reading = {name: given[name] for name in flags.READING}
+    if model and (dims is not None or seed is not None):
+        raise ValueError("--dims and --seed are for random weights, and --model has its own")
+    if predict and not model:
+        raise ValueError("--predict needs a --model; `longtail train` makes one")
+    widths = parse_dims("128" if dims is None else dims)
+    check_embed_output(output, [edges, features, model])
     with progress(output) as report:
-        data = read_graph(
-            edges,
-            features=features,
-            labels=False,
-            directed=directed,
-            reverse=reverse,
-            edge_columns=edge_columns,
-            weight_column=weight_column,
-            id_column=id_column,
-            label_column=label_column,
-            feature_columns=feature_columns,
-            by_row=by_row,
-            first_id=first_id,
-            header=header,
-            features_header=features_header,
-            delimiter=delimiter,
-            encoding=encoding,
-            skip_rows=skip_rows,
-            quotes=quotes,
-            decimal_comma=decimal_comma,
-            report=report,
-        )
-        embed(data, output, dims=widths, seed=seed, guard_formulas=formula_guard, report=report)
+        options: dict[str, Any] = {"guard_formulas": formula_guard, "report": report}
+        if model:
+            from longtail.workflows.embed_model import embed_with_model
+
+            embed_with_model(model, edges, reading, output, predict=predict, **options)
+        else:
+            reading["reverse"] = bool(reverse)
+            data = read_graph(edges, **reading, labels=False, report=report)
+            embed(data, output, dims=widths, seed=seed or 0, **options)

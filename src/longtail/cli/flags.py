@@ -84,3 +84,9 @@ FeaturesHeader = Annotated[
     Option("--features-header/--no-features-header", help="--header, for the features."),
 ]
 DecimalComma = Annotated[bool, Option("--decimal-comma", help="Numbers are written as 1,5.")]
+# The flags above that go to `read_graph` as they are.
+READING = (
+    "features", "directed", "reverse", "edge_columns", "weight_column", "id_column",
+    "label_column", "feature_columns", "by_row", "first_id", "header", "features_header",
+    "delimiter", "encoding", "skip_rows", "quotes", "decimal_comma",
+)  # fmt: skip

@@ -1,0 +1,129 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+from rich.table import Column, Table
+from typer import Option
+
+from longtail.cli import flags
+from longtail.cli.console import out, progress
+
+if TYPE_CHECKING:
+    from longtail.workflows.train.outcome import Outcome
+
+
+def _count(help: str, least: int = 1) -> Any:
+    return Option(metavar="N", min=least, help=help)
+
+
+def _share(help: str) -> Any:
+    return Option(metavar="SHARE", help=help)
+
+
+def command(
+    edges: flags.Edges,
+    output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The model.")],
+    features: flags.Features = None,
+    labels: Annotated[
+        str | None, Option(metavar="FILE", help="A table, .npy or .npz; it may be the features'.")
+    ] = None,
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf.")
+    ] = None,
+    json: Annotated[bool, Option("--json", help="Print JSON, with every epoch.")] = False,
+    hidden: Annotated[int, _count("The width of each layer, and of an embedding.")] = 64,
+    layers: Annotated[int | None, _count("[default: 2, or one for each fan-out]")] = None,
+    aggr: Annotated[str, Option(metavar="NAME", help="mean, gcn or sum.")] = "mean",
+    dropout: Annotated[float, _share("Between layers.")] = 0.5,
+    input_dropout: Annotated[
+        float | None, _share("Of the features. [default: --dropout if scaled by rows, else 0]")
+    ] = None,
+    scale: Annotated[
+        str | None,
+        Option(
+            metavar="HOW",
+            help="Features: rows, columns or none. [default: rows if mostly zeros, else columns]",
+        ),
+    ] = None,
+    lr: Annotated[float, Option(metavar="X", help="Adam's step size.")] = 0.01,
+    weight_decay: Annotated[float, Option(metavar="X", help="Adam's L2 penalty.")] = 5e-4,
+    epochs: Annotated[int | None, _count("At most. [default: 500, or 100 sampled]")] = None,
+    patience: Annotated[
+        int | None,
+        _count(
+            "Stop after this many epochs with no lower validation loss; 0 never stops. "
+            "[default: 50, or 10 sampled]",
+            least=0,
+        ),
+    ] = None,
+    sampled: Annotated[
+        bool | None, Option("--sampled/--full-batch", help="[default: by the graph's size]")
+    ] = None,
+    fanouts: Annotated[
+        str | None,
+        Option(metavar="COUNTS", help="Neighbours sampled at each hop. [default: 15,10]"),
+    ] = None,
+    batch_size: Annotated[int | None, _count("Nodes in a sampled step. [default: 1024]")] = None,
+    split: Annotated[
+        str | None, Option(metavar="NAME", help="Of an OGB folder, or a number in an .npz file.")
+    ] = None,
+    val_share: Annotated[float, _share("Drawn for validation, if the files name none.")] = 0.2,
+    test_share: Annotated[float, _share("Drawn for testing, if the files have no split.")] = 0.2,
+    seed: Annotated[int, _count("Of the weights, the samples and a drawn split.", least=0)] = 0,
+    restart: Annotated[
+        bool, Option("--restart", help="Discard OUTPUT.checkpoint, and do not resume.")
+    ] = False,
+    checkpoint_every: Annotated[float, Option(metavar="SECONDS", min=0)] = 10,
+    directed: flags.Directed = None,
+    reverse: flags.Reverse = False,
+    edge_columns: flags.EdgeColumns = None,
+    weight_column: flags.WeightColumn = None,
+    id_column: flags.IdColumn = None,
+    label_column: flags.LabelColumn = None,
+    feature_columns: flags.FeatureColumns = None,
+    by_row: flags.ByRow = False,
+    first_id: flags.FirstId = None,
+    header: flags.Header = None,
+    features_header: flags.FeaturesHeader = None,
+    labels_header: Annotated[
+        bool | None, Option("--labels-header/--no-labels-header", help="--header, for the labels.")
+    ] = None,
+    delimiter: flags.Delimiter = None,
+    encoding: flags.Encoding = None,
+    skip_rows: flags.SkipRows = None,
+    quotes: flags.Quotes = True,
+    decimal_comma: flags.DecimalComma = False,
+) -> None:
+    """Train GraphSAGE to classify a graph's nodes. A killed run resumes when run again."""
+    given = dict(locals())
+    from longtail.workflows.train.run import train
+    from longtail.workflows.train.settings import Settings, parse_fanouts
+
+    given["fanouts"] = parse_fanouts(fanouts)
+    settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
+    reading = {name: given[name] for name in (*flags.READING, "labels", "labels_header", "split")}
+    with progress() as report:
+        outcome = train(
+            edges,
+            reading,
+            output,
+            settings,
+            plot=plot,
+            restart=restart,
+            checkpoint_seconds=checkpoint_every,
+            report=report,
+        )
+    if json:
+        print(outcome.to_json())
+    else:
+        out.print(_table(outcome), crop=False)
+
+
+def _table(outcome: "Outcome") -> Table:
+    has_auc = any(found.roc_auc is not None for found in outcome.metrics.values())
+    headings = ["nodes", "loss", "accuracy", "macro F1", *(["ROC-AUC"] if has_auc else [])]
+    columns = (Column(heading, justify="right", no_wrap=True) for heading in headings)
+    table = Table("split", *columns, box=None, pad_edge=False)
+    for name, found in outcome.metrics.items():
+        figures = [found.loss, found.accuracy, found.macro_f1, found.roc_auc][: len(headings) - 1]
+        cells = ("-" if figure is None else f"{figure:.4f}" for figure in figures)
+        table.add_row(name, f"{found.nodes:,}", *cells)
+    return table

@@ -1,0 +1,119 @@
+"""`longtail embed --model`: a trained model's embeddings or predictions, without torch."""
+
+import logging
+import os
+from typing import Any
+
+import numpy as np
+
+from longtail.io.graphs import GraphData, read_graph
+from longtail.io.node_output import write_node_vectors
+from longtail.io.prediction_output import write_predictions
+from longtail.io.progress import Report, silent
+from longtail.io.source import Source, plain_suffix
+from longtail.workflows.embed import id_features
+from longtail.workflows.inference import embed_nodes
+from longtail.workflows.large_arrays import allocate, chunks, folder_of
+from longtail.workflows.node_features import NodeFeatures
+from longtail.workflows.node_model import Inputs, NodeModel, load_node_model
+
+logger = logging.getLogger(__name__)
+
+_DIRECTIONS = {True: "--directed", False: "--undirected"}
+
+
+def embed_with_model(
+    path: str,
+    edges: str,
+    reading: dict[str, Any],
+    output: str,
+    *,
+    predict: bool = False,
+    guard_formulas: bool = True,
+    report: Report = silent,
+) -> None:
+    """`reading` holds the keywords of `read_graph`; the model settles those that are None."""
+    model = load_node_model(path)
+    if predict and model.head is None:
+        raise ValueError(f"--predict needs a model from `longtail train`, and {path} is not one")
+    data, features = read_for_model(model, edges, reading, report)
+    folder = folder_of(output)
+    rows = embed_nodes(model.encoder, data.graph, features, folder, report)
+    report("Writing", 0, None)
+    options: dict[str, Any] = {"inputs": [*data.files, path], "guard_formulas": guard_formulas}
+    if predict and (head := model.head):
+        chances = allocate(len(rows), len(head.classes), folder)
+        for chunk in chunks(len(rows), max(head.weight.shape)):
+            chances[chunk] = np.exp(head.log_probabilities(rows[chunk]))
+        ids_file = write_predictions(output, data.node_ids, chances, head.classes, **options)
+        what = f"{len(rows):,} predictions"
+    else:
+        ids_file = write_node_vectors(output, data.node_ids, rows, **options)
+        what = f"{len(rows):,} × {rows.shape[1]:,} embeddings"
+    if output != "-":
+        ids = f", and each row's node id to {ids_file}" if ids_file else ""
+        logger.info(f"Wrote {what} to {output}{ids}")
+
+
+def read_for_model(
+    model: NodeModel, edges: str, reading: dict[str, Any], report: Report = silent
+) -> tuple[GraphData, NodeFeatures]:
+    reading, kind = dict(reading), file_kind(reading.get("features"))
+    if inputs := model.inputs:
+        if file_kind(edges) != "graph":  # A saved graph has had its direction settled.
+            reading |= _edge_choices(inputs, reading)
+        if kind in ("text", "parquet", "arrow") and reading.get("feature_columns") is None:
+            reading["feature_columns"] = inputs.feature_names
+    reading["reverse"] = bool(reading.get("reverse"))
+    data = read_graph(edges, **reading, labels=False, report=report)
+    if inputs and inputs.weighted != (data.graph.weights is not None):
+        had, has = ("with", "none") if inputs.weighted else ("without", "them")
+        logger.warning(f"the model was trained {had} edge weights, and this graph has {has}")
+    return data, NodeFeatures(_matrix(model, data, kind == "json"), model.scaling)
+
+
+def file_kind(path: str | None) -> str | None:
+    """`Source.kind`. A pipe can be read only once, so all that counts there is its name."""
+    if path is None or not os.path.isfile(path):
+        return "json" if path and plain_suffix(path) == ".json" else None
+    with Source(path) as source:
+        return source.kind
+
+
+def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
+    remembered = {
+        "directed": (inputs.directed, _DIRECTIONS.get(bool(inputs.directed))),
+        "reverse": (inputs.reverse, "--reverse" if inputs.reverse else "--no-reverse"),
+        "weight_column": (inputs.weight_column, f"--weight-column {inputs.weight_column}"),
+    }
+    choices, flags = {}, []
+    for name, (value, flag) in remembered.items():
+        if value is not None and reading.get(name) is None:
+            choices[name] = value
+            flags += [] if flag == "--no-reverse" else [str(flag)]
+        elif value is not None and reading[name] != value and name != "weight_column":
+            logger.warning(f"the model was trained with {flag}; the edges are read as you asked")
+    if flags:
+        logger.info(f"As in training: {' '.join(flags)}")
+    return choices
+
+
+def _matrix(model: NodeModel, data: GraphData, is_bags: bool) -> Any:
+    matrix, width = data.features, model.encoder.in_channels
+    trained_on = model.inputs.features if model.inputs else "matrix"
+    if trained_on == "ids":
+        if matrix is not None:
+            raise ValueError("the model was trained without features; leave out --features")
+        return id_features(data.node_ids)
+    if matrix is None:
+        raise ValueError(f"the model needs {width:,} features a node; pass --features")
+    if is_bags and trained_on == "bags":  # Their width is only the largest id that occurs.
+        if unknown := np.count_nonzero(matrix.indices >= width):
+            logger.warning(f"{unknown:,} feature ids above {width - 1:,} are new, and are left out")
+        matrix.resize(matrix.shape[0], width)
+    if matrix.shape[1] != width:
+        raise ValueError(
+            f"the model takes {width:,} features a node, but there are {matrix.shape[1]:,}; "
+            "in a table, choose them with --feature-columns, or name the label with --label-column"
+        )
+    return matrix

@@ -1,0 +1,47 @@
+"""A loaded GraphSAGE over a whole graph, layer by layer, in bounded memory and without torch."""
+
+from typing import Any
+
+import numpy as np
+
+from longtail.graph import Graph, aggregate
+from longtail.io.progress import Report, silent
+from longtail.models.features import project, relu
+from longtail.models.sage import GraphSAGE, SAGEConv
+from longtail.workflows.large_arrays import allocate, chunks, is_too_large
+from longtail.workflows.node_features import NodeFeatures, Scaling
+
+
+def embed_nodes(
+    encoder: GraphSAGE, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent
+) -> np.ndarray:
+    """[nodes, out_channels]. Arrays too large for memory are nameless files in `folder`."""
+    x: Any = features
+    for index, conv in enumerate(encoder.convs):
+        report("Embedding", index, len(encoder.convs))
+        x = _convolve(conv, graph, features if index == 0 else NodeFeatures(x, Scaling()), folder)
+        if encoder.updates:
+            hidden, x = x, allocate(len(x), len(encoder.updates[index][1]), folder)
+            for chunk in chunks(*hidden.shape):
+                x[chunk] = encoder._update(index, np.asarray(hidden[chunk], conv.weight.dtype))
+    return x
+
+
+def _convolve(conv: SAGEConv, graph: Graph, x: NodeFeatures, folder: str) -> np.ndarray:
+    rows, width = x.shape[0], conv.weight.shape[1]
+    if conv.aggr in ("max", "min"):
+        return conv(x.whole(folder, dense=conv.projection is None), graph).astype("f", copy=False)
+    if not x.is_lazy and not is_too_large(rows, width):
+        return conv(x.whole(folder), graph).astype("f", copy=False)
+    # These reductions commute with the product, so the features are needed only a chunk at a time.
+    dtype, widest = conv.weight.dtype, max(x.shape[1], width)
+    products, out = allocate(rows, width, folder), allocate(rows, width, folder)
+    for chunk in chunks(rows, widest):
+        sources = x[chunk].astype(dtype, copy=False)
+        sources = relu(project(sources, *conv.projection)) if conv.projection else sources
+        products[chunk] = project(sources, conv.weight)
+    aggregate(graph, products, reduce=conv.aggr, out=out)
+    for chunk in chunks(rows, widest):
+        own = None if conv.self_weight is None else x[chunk].astype(dtype, copy=False)
+        conv._finish(out[chunk], own)
+    return out

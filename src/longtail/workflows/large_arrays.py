@@ -1,0 +1,37 @@
+"""Arrays that may not fit in memory."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from longtail.runtime.arrays import FLOAT32, empty
+
+_VALUES_IN_A_CHUNK = 1 << 22
+# A layer holds three such arrays at once, and the mapped inputs need room too.
+_LARGEST_IN_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+
+
+def chunks(rows: int, width: int) -> Iterator[slice]:
+    step = max(1, _VALUES_IN_A_CHUNK // max(width, 1))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def is_too_large(rows: int, width: int) -> bool:
+    return rows * width * FLOAT32.itemsize > _LARGEST_IN_MEMORY
+
+
+def allocate(rows: int, width: int, folder: str) -> np.ndarray:
+    """Uninitialised float32: in memory, or if too large in a nameless file in `folder`."""
+    if not is_too_large(rows, width):
+        return empty((rows, width), FLOAT32)
+    with tempfile.TemporaryFile(dir=folder) as file:
+        if hasattr(os, "posix_fallocate"):  # A full disk is then an error now, and no crash later.
+            os.posix_fallocate(file.fileno(), 0, rows * width * FLOAT32.itemsize)
+        return np.memmap(file, FLOAT32, "w+", shape=(rows, width))
+
+
+def folder_of(output: str) -> str:
+    """Where to spill. The system's temporary folder is often memory itself."""
+    return os.path.dirname(output) or "."

@@ -1,0 +1,98 @@
+"""Features as a model takes them: float32, and scaled as they were when it was trained."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from longtail.workflows.large_arrays import allocate, chunks
+
+SCALINGS = ("rows", "columns", "none")
+_MOSTLY_ZEROS = 0.25  # The largest share of other values.
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Each row to length 1, each column to mean 0 and variance 1, or neither."""
+
+    kind: str = "none"
+    mean: np.ndarray | None = None  # float64 [width], for "columns"
+    deviation: np.ndarray | None = None
+
+    def __call__(self, rows: Any) -> Any:
+        """Scaled before the cast, which would lose the low digits of, say, a timestamp."""
+        if self.mean is not None:
+            rows = rows.toarray() if sparse.issparse(rows) else rows
+            rows = np.subtract(rows, self.mean, dtype=np.result_type(rows, np.float32))
+            rows /= self.deviation
+        elif self.kind == "rows" and sparse.issparse(rows):
+            rows = sparse.csr_array(rows, dtype=np.float64, copy=True)
+            lengths = np.sqrt(rows.power(2).sum(axis=1))
+            rows.data /= np.repeat(np.where(lengths > 0, lengths, 1), np.diff(rows.indptr))
+        elif self.kind == "rows":
+            lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=np.float64))[:, None]
+            rows = rows / np.where(lengths > 0, lengths, 1)
+        if sparse.issparse(rows):
+            return rows.astype(np.float32, copy=False)
+        return np.ascontiguousarray(rows, np.float32)
+
+
+def fit_scaling(matrix: Any, kind: str | None) -> Scaling:
+    """By default, bags of words are scaled by row, and measurements by column."""
+    kind = kind or ("rows" if is_mostly_zeros(matrix) else "columns")
+    if kind != "columns":
+        return Scaling(kind)
+    # Sums about the first row: exact for a constant column, and stable for one far from zero.
+    origin, sums, squares = None, 0.0, 0.0
+    for chunk in chunks(*matrix.shape):
+        rows = matrix[chunk].astype(np.float64)
+        rows = rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
+        origin = rows[0].copy() if origin is None else origin
+        rows -= origin
+        sums, squares = sums + rows.sum(axis=0), squares + np.einsum("ij,ij->j", rows, rows)
+    offset = np.asarray(sums / matrix.shape[0])
+    deviation = np.sqrt(np.maximum(squares / matrix.shape[0] - offset**2, 0))
+    return Scaling(kind, origin + offset, np.where(deviation > 0, deviation, 1))
+
+
+def is_mostly_zeros(matrix: Any) -> bool:
+    if sparse.issparse(matrix):
+        others = int(np.count_nonzero(matrix.data))
+    else:
+        others = sum(int(np.count_nonzero(matrix[chunk])) for chunk in chunks(*matrix.shape))
+    return bool(others <= _MOSTLY_ZEROS * matrix.shape[0] * matrix.shape[1])
+
+
+class NodeFeatures:
+    """`features[rows]` gives scaled float32 rows, dense or CSR.
+
+    A matrix in memory is scaled once. A mapped file is never copied: its rows are scaled as they
+    are read, and `is_lazy` says so.
+    """
+
+    def __init__(self, matrix: Any, scaling: Scaling) -> None:
+        self.shape: tuple[int, int] = matrix.shape
+        is_dense = isinstance(matrix, np.ndarray)
+        is_ready = is_dense and matrix.dtype == np.float32 and matrix.flags.c_contiguous
+        if isinstance(matrix, np.memmap):
+            self.is_lazy = not (is_ready and scaling.kind == "none")
+        else:
+            self.is_lazy = not is_dense and scaling.kind == "columns"  # It would become dense.
+            if is_dense and scaling.kind == "rows" and is_mostly_zeros(matrix):
+                matrix = sparse.csr_array(matrix.astype(np.result_type(matrix, np.float32)))
+        self._matrix = matrix if self.is_lazy else scaling(matrix)
+        self._scaling = scaling
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Any:
+        return self._scaling(self._matrix[rows]) if self.is_lazy else self._matrix[rows]
+
+    def whole(self, folder: str, *, dense: bool = False) -> Any:
+        """Every row at once. If that takes a large copy, it is a file in `folder`."""
+        if not self.is_lazy and not (dense and sparse.issparse(self._matrix)):
+            return self._matrix
+        out = allocate(*self.shape, folder)
+        for chunk in chunks(*self.shape):
+            rows = self[chunk]
+            out[chunk] = rows.toarray() if sparse.issparse(rows) else rows
+        return out

@@ -1,0 +1,101 @@
+"""From what was read to what is trained on. Nothing here needs torch."""
+
+import json
+import logging
+import zlib
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from longtail.graph import Graph
+from longtail.io.arrays import check_fits_memory
+from longtail.io.columns import listing
+from longtail.io.graphs import GraphData
+from longtail.workflows.embed import id_features
+from longtail.workflows.large_arrays import chunks
+from longtail.workflows.node_features import NodeFeatures, Scaling, fit_scaling
+from longtail.workflows.train.settings import Settings
+from longtail.workflows.train.splits import choose_splits
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Problem:
+    graph: Graph
+    features: NodeFeatures
+    scaling: Scaling
+    labels: np.ndarray
+    classes: list[str]
+    splits: dict[str, np.ndarray]
+    settings: Settings  # With every default settled.
+    identity: dict[str, Any]  # Whatever steers training: a run resumes only if this is equal.
+
+
+def pose_problem(data: GraphData, settings: Settings) -> Problem:
+    if data.labels is None:
+        raise ValueError("there are no labels to learn; name their file with --labels")
+    splits = choose_splits(
+        data.labels, data.splits, settings.val_share, settings.test_share, settings.seed
+    )
+    _check_classes(data.labels[splits["train"]], data.classes)
+    matrix = data.features
+    if matrix is None:
+        matrix = id_features(data.node_ids)
+        logger.info(f"No features were given: using {matrix.shape[1]} from each id's hash")
+        settings = replace(settings, scale=settings.scale or "none")
+    # The weights, their gradients, Adam's two moments and the best epoch's copy.
+    widths = matrix.shape[1] + (settings.layers or 2) * settings.hidden + len(data.classes)
+    check_fits_memory(
+        40 * widths * settings.hidden,
+        f"a model of {matrix.shape[1]:,} features and --hidden {settings.hidden:,}",
+    )
+    scaling = fit_scaling(matrix, settings.scale)
+    stored = matrix.size if scaling.kind != "columns" else matrix.shape[0] * matrix.shape[1]
+    settings = settings.for_graph(data.graph, stored, scaling.kind)
+    identity = _identity(data, matrix, splits, settings)
+    features = NodeFeatures(matrix, scaling)
+    return Problem(
+        data.graph, features, scaling, data.labels, data.classes, splits, settings, identity
+    )
+
+
+def _check_classes(taught: np.ndarray, classes: list[str]) -> None:
+    counts = np.bincount(taught, minlength=len(classes))
+    if np.count_nonzero(counts) < 2:
+        raise ValueError(
+            f"every training node has the label {classes[taught[0]]!r}, and two classes are "
+            "needed; --label-column chooses the column"
+        )
+    if len(classes) > 100 and np.count_nonzero(counts == 1) > 0.9 * taught.size:
+        raise ValueError(
+            f"nearly every node has a label of its own ({listing(classes[:3])}, ...), so there is "
+            "nothing to learn; choose the column of classes with --label-column"
+        )
+    if unseen := [name for name, count in zip(classes, counts, strict=True) if not count]:
+        logger.warning(f"no training node has the label {listing(unseen)}")
+
+
+def _identity(
+    data: GraphData, matrix: Any, splits: dict[str, np.ndarray], settings: Settings
+) -> dict[str, Any]:
+    # These two only say when to stop, so they may change between runs.
+    flags = asdict(replace(settings, epochs=None, patience=None))
+    identity = {f"--{name.replace('_', '-')}": value for name, value in flags.items()}
+    graph, is_sparse = data.graph, sparse.issparse(matrix)
+    values = (matrix.indptr, matrix.indices, matrix.data) if is_sparse else (matrix,)
+    identity["the edges"] = _checksum(graph.indptr, graph.indices, graph.weights)
+    identity["the features"] = matrix.shape, _checksum(*values)
+    identity["the labels"] = len(data.classes), _checksum(data.labels)
+    identity["the split"] = [_checksum(nodes) for nodes in splits.values()]
+    return json.loads(json.dumps(identity))
+
+
+def _checksum(*arrays: np.ndarray | None) -> int:
+    checksum = 0
+    for values in arrays:
+        for chunk in () if values is None else chunks(len(values), values[:1].size):
+            checksum = zlib.crc32(np.ascontiguousarray(values[chunk]).data, checksum)  # type: ignore[index]
+    return checksum

@@ -1,0 +1,119 @@
+"""Train, score and save."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from longtail.io.graphs import read_graph
+from longtail.io.progress import Report, silent
+from longtail.runtime.saving import check_output
+from longtail.workflows.embed_model import file_kind
+from longtail.workflows.inference import embed_nodes
+from longtail.workflows.inspect_plot import check_plot
+from longtail.workflows.large_arrays import folder_of
+from longtail.workflows.node_model import Inputs, NodeModel, save_node_model
+from longtail.workflows.train.checkpoint import SUFFIX, Checkpoint
+from longtail.workflows.train.metrics import measure
+from longtail.workflows.train.outcome import Outcome
+from longtail.workflows.train.plot import plot as draw_curves
+from longtail.workflows.train.problem import Problem, pose_problem
+from longtail.workflows.train.settings import Settings
+
+logger = logging.getLogger(__name__)
+
+
+def train(
+    edges: str,
+    reading: dict[str, Any],
+    output: str,
+    settings: Settings,
+    *,
+    plot: str | None = None,
+    restart: bool = False,
+    checkpoint_seconds: float = 10,
+    report: Report = silent,
+) -> Outcome:
+    """`reading` holds the keywords of `read_graph`."""
+    named = (edges, reading.get("features"), reading.get("labels"))
+    _check_outputs(output, plot, [path for path in named if path])
+    _require_torch()
+    from longtail.workflows.train.batches import Batches
+    from longtail.workflows.train.learner import Learner
+    from longtail.workflows.train.loop import fit
+
+    data = read_graph(edges, **reading, report=report)
+    _check_outputs(output, plot, data.files)  # A folder's files are known only now.
+    report("Preparing the features", 0, None)
+    problem, folder = pose_problem(data, settings), folder_of(output)
+    kind = "bags" if file_kind(reading.get("features")) == "json" else "matrix"
+    inputs = Inputs(
+        directed=data.directed,
+        reverse=reading.get("reverse", False),
+        weighted=data.graph.weights is not None,
+        weight_column=reading.get("weight_column"),
+        features="ids" if data.features is None else kind,
+        feature_names=data.feature_names,
+    )
+    del data  # Its features are the unscaled ones.
+    logger.info(_describe(problem))
+
+    checkpoint = Checkpoint(output, problem.identity, checkpoint_seconds)
+    if restart:
+        checkpoint.remove()
+    learner = Learner(problem)
+    history = fit(learner, Batches(problem, folder), problem.settings, checkpoint, report)
+
+    # The figures are the saved model's: every neighbour, by the code that `embed` runs.
+    encoder, head = learner.for_serving()
+    embeddings = embed_nodes(encoder, problem.graph, problem.features, folder, report)
+    metrics = {
+        name: measure(head, embeddings, problem.labels, nodes)
+        for name, nodes in problem.splits.items()
+        if nodes.size
+    }
+    outcome = Outcome(problem.settings, history.best_epoch, metrics, history.epochs)
+    training = {key: value for key, value in asdict(outcome).items() if key != "epochs"}
+    save_node_model(NodeModel(encoder, head, inputs, problem.scaling), output, training)
+    logger.info(f"Wrote the model of epoch {history.best_epoch} to {output}")
+    if plot:
+        draw_curves(outcome, plot)
+    checkpoint.remove()
+    return outcome
+
+
+def _check_outputs(output: str, plot: str | None, inputs: Sequence[str]) -> None:
+    if output == "-":
+        raise ValueError("a model cannot go to standard output; name a file with -o")
+    for path in (output, output + SUFFIX):
+        check_output(path, inputs)
+    if plot:
+        check_plot(plot, inputs)
+        if os.path.realpath(plot) == os.path.realpath(output):
+            raise ValueError(f"--plot and -o are both {output}; give each its own file")
+
+
+def _require_torch() -> None:
+    try:
+        import torch  # noqa: F401
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ImportError(
+            "training needs PyTorch: pip install 'longtail[torch]'. "
+            "`longtail embed --model` runs a trained model without it"
+        ) from None
+
+
+def _describe(problem: Problem) -> str:
+    graph, settings = problem.graph, problem.settings
+    how = "on the whole graph"
+    if settings.fanouts:
+        fanouts = ",".join(map(str, settings.fanouts))
+        how = f"on samples (--fanouts {fanouts} --batch-size {settings.batch_size})"
+    return (
+        f"Training {how}: {graph.num_nodes:,} nodes, {graph.num_edges:,} edges, "
+        f"{problem.features.shape[1]:,} features (--scale {settings.scale}), "
+        f"{len(problem.classes):,} classes"
+    )

@@ -1,0 +1,89 @@
+"""What the flags ask for, and the defaults that depend on the graph."""
+
+import math
+from dataclasses import dataclass, replace
+
+from longtail.graph import Graph
+from longtail.workflows.node_features import SCALINGS
+
+_AGGREGATORS = ("mean", "gcn", "sum")
+# Above any of these, training samples. They are fixed, so that every machine chooses alike.
+_MOST_NODES, _MOST_EDGES, _MOST_VALUES = 200_000, 10_000_000, 1 << 26
+_FANOUTS = (15, 10, 5)  # Further layers repeat the last.
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The flags of the same names. `for_graph` settles those that are None."""
+
+    hidden: int
+    layers: int | None
+    aggr: str
+    dropout: float
+    input_dropout: float | None
+    scale: str | None
+    lr: float
+    weight_decay: float
+    epochs: int | None
+    patience: int | None
+    sampled: bool | None
+    fanouts: tuple[int, ...] | None
+    batch_size: int | None
+    val_share: float
+    test_share: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        for name, choices in (("aggr", _AGGREGATORS), ("scale", SCALINGS)):
+            if (value := getattr(self, name)) not in (None, *choices):
+                raise ValueError(f"--{name} is {value!r}; choose one of {', '.join(choices)}")
+        for name in ("dropout", "input_dropout", "val_share", "test_share"):
+            if not 0 <= (value := getattr(self, name) or 0) < 1:
+                flag = name.replace("_", "-")
+                raise ValueError(f"--{flag} is {value}; give a share from 0 to below 1")
+        if self.val_share + self.test_share >= 1:
+            raise ValueError("--val-share and --test-share leave no nodes to train on; lower them")
+        if not 0 < self.lr <= 1e6:
+            raise ValueError(f"--lr is {self.lr}; give a step size above 0, such as 0.01")
+        if not 0 <= self.weight_decay < math.inf:
+            raise ValueError(f"--weight-decay is {self.weight_decay}; give 0 or more")
+        if self.sampled is False and (self.fanouts or self.batch_size):
+            raise ValueError("--fanouts and --batch-size are for sampling; leave out --full-batch")
+        if self.fanouts and self.layers not in (None, len(self.fanouts)):
+            raise ValueError(
+                f"--fanouts has {len(self.fanouts)} numbers, but --layers is {self.layers}; "
+                "give one for each layer"
+            )
+
+    def for_graph(self, graph: Graph, stored_values: int, scale: str) -> "Settings":
+        sampled = self.sampled
+        if sampled is None:
+            is_large = graph.num_nodes > _MOST_NODES or graph.num_edges > _MOST_EDGES
+            is_large = is_large or stored_values > _MOST_VALUES
+            sampled = bool(self.fanouts or self.batch_size or is_large)
+        layers = self.layers or (len(self.fanouts) if self.fanouts else 2)
+        fanouts = self.fanouts or (*_FANOUTS, *_FANOUTS[-1:] * layers)[:layers]
+        # A bag of words says the same with some left out; a row of measurements does not.
+        input_dropout = self.dropout if scale == "rows" else 0.0
+        return replace(
+            self,
+            layers=layers,
+            input_dropout=input_dropout if self.input_dropout is None else self.input_dropout,
+            scale=scale,
+            epochs=self.epochs or (100 if sampled else 500),
+            patience=(10 if sampled else 50) if self.patience is None else self.patience,
+            sampled=sampled,
+            fanouts=fanouts if sampled else None,
+            batch_size=(self.batch_size or 1024) if sampled else None,
+        )
+
+
+def parse_fanouts(text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    words = [word.strip() for word in text.split(",")]
+    if not all(word == "-1" or (word.isdecimal() and int(word) < 2**31) for word in words):
+        raise ValueError(
+            f"--fanouts is {text!r}; give each layer's neighbours, as in 15,10, or -1 for all"
+        )
+    return tuple(map(int, words))
