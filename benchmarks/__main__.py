@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks import report
 
-SUITES = ("graph", "training", "hashing", "embedding", "files", "special", "startup")
+SUITES = ("graph", "training", "hashing", "embedding", "files", "special", "startup", "scaling")
 
 
 def main() -> None:

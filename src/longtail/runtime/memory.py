@@ -78,17 +78,6 @@ def keep_loop_rolled(typing: Any) -> Any:
     return types.none(), build
 
 
-@intrinsic
-def fence(typing: Any) -> Any:
-    """Makes this thread's streamed stores visible to the others."""
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        if host.TRIPLE.startswith("x86"):  # LLVM's own fence does not promise to order them there.
-            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
-
-    return types.none(), build
-
-
 @intrinsic(prefer_literal=True)
 def stack_array(typing: Any, dtype: Any, count: Any) -> Any:
     """A pointer to a constant `count` of uninitialised values, such as `np.int64`, on the stack."""

@@ -10,7 +10,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from longtail.runtime import host
-from longtail.runtime.memory import I32
+from longtail.runtime.memory import I32, call_llvm
 
 _LINE = ir.VectorType(ir.IntType(64), host.LINE_BYTES // 8)
 
@@ -32,6 +32,9 @@ def end_streaming(typing: Any) -> Any:
     """Make the streamed lines visible to other threads."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.fence("seq_cst")
+        if host.has("sse"):  # LLVM's own fence does not promise to order these stores on x86.
+            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
+        else:
+            builder.fence("seq_cst")
 
     return types.none(), build

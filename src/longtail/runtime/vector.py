@@ -253,7 +253,7 @@ def store(typing: Any, pointer: Any, vector: Any) -> Any:
 
 @intrinsic
 def stream(typing: Any, pointer: Any, vector: Any) -> Any:
-    """A store past the caches, to an address aligned for one register. End with `fence()`."""
+    """A store past the caches, aligned for one register. End with `end_streaming`."""
     if not _fits(pointer, vector):
         return None
     return types.none(pointer, vector), lambda c, b, s, values: _store(c, b, s, values, None, True)

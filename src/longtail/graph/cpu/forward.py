@@ -1,29 +1,21 @@
-"""The fused layer: a tile of rows is gathered, multiplied and finished while it is in the cache."""
+"""The layer's forward pass: which order is cheaper, and how the fused kernel is launched."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.graph.cpu.lookahead import BURST_STEPS, lookahead, most_edges, waits_on_memory
-from longtail.graph.cpu.product import (
-    BLOCK_ROWS,
-    MULTIPLY_ADD_NS,
-    block_multiplier,
-    output_panels,
-    pack,
-)
-from longtail.graph.cpu.tiles import Rows, row_copier, row_normalizer, tile_reader, tile_stride
+from longtail.graph.cpu.fused import Product, layer_kernel
+from longtail.graph.cpu.lookahead import BURST_STEPS, most_edges, waits_on_memory
+from longtail.graph.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, output_panels, pack
+from longtail.graph.cpu.tiles import Rows, tile_stride
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator, convert, empty
 from longtail.runtime.entry import address
-from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, fence
 from longtail.runtime.tiling import Plan, plan
-from longtail.runtime.vector import load, load_row, store_row, stream, where
 from longtail.segments.cpu import balance, edge_ns, prepare
 from longtail.segments.rows import Fold, Gather
-from longtail.segments.shape import Registers, native_lanes, panel_start
+from longtail.segments.shape import native_lanes
 from longtail.segments.structure import Segments
 
 _MOST_ROWS = 8 * BLOCK_ROWS
@@ -36,134 +28,6 @@ class Layer(NamedTuple):
     bias: np.ndarray | None = None
     normalize: bool = False
     relu: bool = False
-
-
-class Product(NamedTuple):
-    """The run-time arguments of a tile's product. The tile's rows are [gathered | own]."""
-
-    packed: Pointer  # The weights, with the bias as their first row.
-    depth: int
-    width: int
-    panel: int
-    floor: float  # 0 for relu, or else -inf.
-    scratch: Pointer  # [workers, tile_rows, stride]; a row is [inputs | addend | unnormalised].
-    tile_rows: int
-    stride: int
-    addend_at: int
-    unnormalized_at: int
-    bursts: int  # Of prefetches, in one tile's product.
-    most_edges: int
-    streams: bool
-
-
-def _tile_multiplier(fold: Fold | None, registers: Registers, has_addend: bool) -> Any:
-    lanes, count = registers
-    multiply, (_, fetch) = block_multiplier(registers), lookahead(fold)
-
-    @helper
-    def multiply_tile(
-        p: Product,
-        tile: Pointer,
-        rows: int,
-        floor: float,
-        out: Pointer,
-        stride: int,
-        source: Any,
-        edge: int,
-        last_edge: int,
-    ) -> None:
-        nominal, b, burst = 0, p.packed, (last_edge - edge + p.bursts - 1) // max(p.bursts, 1)
-        steps = BURST_STEPS if burst else max(p.depth, 1)
-        while nominal < p.width:
-            at = panel_start(nominal, p.panel, p.width)
-            for row in range(0, rows, BLOCK_ROWS):
-                a, bias = tile + row * p.stride, load(b, lanes, count)
-                sums = bias, bias, bias, bias, bias, bias
-                if has_addend:
-                    c = a + (p.addend_at + at)
-                    sums = (
-                        bias + load_row(c, p.panel, lanes, count),
-                        bias + load_row(c + p.stride, p.panel, lanes, count),
-                        bias + load_row(c + 2 * p.stride, p.panel, lanes, count),
-                        bias + load_row(c + 3 * p.stride, p.panel, lanes, count),
-                        bias + load_row(c + 4 * p.stride, p.panel, lanes, count),
-                        bias + load_row(c + 5 * p.stride, p.panel, lanes, count),
-                    )
-                k = 0
-                while k < p.depth:
-                    fetch(source, edge, min(edge + burst, last_edge))
-                    weights = b + (k + 1) * lanes * count
-                    sums = multiply(sums, a + k, p.stride, 1, weights, min(steps, p.depth - k))
-                    k, edge = k + steps, edge + burst
-                target, left = out + (row * stride + at), rows - row
-                _put(target, p, floor, sums[0], left > 0)
-                _put(target + stride, p, floor, sums[1], left > 1)
-                _put(target + 2 * stride, p, floor, sums[2], left > 2)
-                _put(target + 3 * stride, p, floor, sums[3], left > 3)
-                _put(target + 4 * stride, p, floor, sums[4], left > 4)
-                _put(target + 5 * stride, p, floor, sums[5], left > 5)
-            nominal, b = nominal + p.panel, b + (p.depth + 1) * lanes * count
-
-    return multiply_tile
-
-
-@helper
-def _put(target: Pointer, p: Product, floor: float, values: Any, wanted: bool) -> None:
-    if wanted:
-        values = where(values < floor, floor, values)
-        if p.streams:
-            stream(target, values)
-        else:
-            store_row(target, p.panel, values)
-
-
-@kernel_family
-def _layer(
-    fold: Fold | None, has_addend: bool, registers: Registers, lanes: int, normalizes: bool
-) -> Body:
-    """With `has_addend` the source is multiplied already, and is added to the own rows' product."""
-    (find_rows, read_rows), (open_edges, _) = tile_reader(fold, lanes), lookahead(fold)
-    multiply_tile = _tile_multiplier(fold, registers, has_addend)
-    copy_rows, normalize = row_copier(lanes), row_normalizer(registers.lanes)
-
-    def body(
-        start: int, stop: int, worker: int,
-        source: Any, row_cost: int, own: Rows, p: Product, out: Pointer,
-    ) -> None:  # fmt: skip
-        tile = p.scratch + worker * p.tile_rows * p.stride
-        first, end = find_rows(source, row_cost, start, stop)
-        fetched = 0
-        while first < end:
-            last = min(first + p.tile_rows, end)
-            read_rows(
-                source, first, last, tile + (p.addend_at if has_addend else 0), p.stride, fetched
-            )
-            if own.width:
-                copy_rows(own, first, last, tile + (p.depth - own.width), p.stride)
-            edge, fetched = open_edges(source, last, min(last + p.tile_rows, end), p.most_edges)
-            if normalizes:
-                staged = tile + p.unnormalized_at
-                multiply_tile(
-                    p, tile, last - first, -math.inf, staged, p.stride, source, edge, fetched
-                )
-                for i in range(last - first):
-                    normalize(staged + i * p.stride, p.width, p.floor, out + (first + i) * p.width)
-            else:
-                multiply_tile(
-                    p,
-                    tile,
-                    last - first,
-                    p.floor,
-                    out + first * p.width,
-                    p.width,
-                    source,
-                    edge,
-                    fetched,
-                )
-            first = last
-        fence()
-
-    return body
 
 
 def _tile_rows(source: Any) -> int:
@@ -210,16 +74,14 @@ def _run(
     )
     if layer.self_weight is None:
         own = own._replace(width=0)
-    kernel = _layer(fold, has_addend, registers, native_lanes(dtype), layer.normalize)
+    kernel = layer_kernel(fold, has_addend, registers, native_lanes(dtype), layer.normalize)
     kernel.run(tasks, source, row_cost, own, product, out)
 
 
 def _row_ns(layer: Layer, has_addend: bool) -> float:
     depth, width = layer.weight.shape
-    depth = (0 if has_addend else depth) + (
-        0 if layer.self_weight is None else len(layer.self_weight)
-    )
-    return 5 + (depth + 8) * width * MULTIPLY_ADD_NS
+    own_depth = 0 if layer.self_weight is None else len(layer.self_weight)
+    return 5 + ((0 if has_addend else depth) + own_depth + 8) * width * MULTIPLY_ADD_NS
 
 
 def multiply(x: np.ndarray, layer: Layer, own: np.ndarray | None = None) -> np.ndarray:

@@ -1,0 +1,73 @@
+"""A pytest plugin, `-p guard_pages`: each array that a kernel gets lies against a guard page.
+
+So a read or write one byte outside ends the process. Each kernel runs twice from the same state,
+once with its arrays' starts against the guards and once with their ends.
+"""
+
+import ctypes
+import mmap
+
+import numpy as np
+import pytest
+
+from longtail.runtime.entry import Entry, address
+
+PAGE = mmap.PAGESIZE
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+
+
+def guarded_copy(start, size, at_end):
+    inner = -(-size // PAGE) * PAGE
+    space = np.frombuffer(mmap.mmap(-1, inner + 2 * PAGE), np.uint8)
+    assert (
+        _protect(address(space), PAGE, 0) == _protect(address(space) + PAGE + inner, PAGE, 0) == 0
+    )
+    offset = PAGE + (inner - size if at_end else 0)
+    ctypes.memmove(address(space) + offset, start, size)
+    return space[offset:], size
+
+
+def arrays_in(arguments):
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            yield from arrays_in(argument)
+        elif isinstance(argument, np.ndarray):
+            yield argument
+
+
+def spans_of(arguments):
+    """The address ranges that the arrays cover. Arrays that overlap stay together."""
+    spans = []
+    for start, size in sorted((address(a), a.nbytes) for a in arrays_in(arguments)):
+        if spans and (start < spans[-1][1] or start == spans[-1][0]):
+            spans[-1][1] = max(spans[-1][1], start + size)
+        else:
+            spans.append([start, start + size])
+    return spans
+
+
+def moved(argument, copies):
+    if isinstance(argument, tuple):
+        return tuple(moved(field, copies) for field in argument)
+    if not isinstance(argument, np.ndarray):
+        return argument
+    start = max(start for start in copies if start <= address(argument))
+    return address(copies[start][0]) + address(argument) - start
+
+
+def run_guarded(run, entry, plan, arguments):
+    for at_end in (False, True):
+        copies = {a: guarded_copy(a, b - a, at_end) for a, b in spans_of(arguments)}
+        run(entry, plan, *moved(arguments, copies))
+    for array in arrays_in(arguments):
+        if array.flags.writeable:
+            ctypes.memmove(address(array), moved(array, copies), array.nbytes)
+
+
+@pytest.fixture(autouse=True)
+def guard_pages(monkeypatch):
+    run = Entry.run
+    monkeypatch.setattr(
+        Entry, "run", lambda self, plan, *given: run_guarded(run, self, plan, given)
+    )
