@@ -1,0 +1,124 @@
+"""The decorator, and what a decorated function can do."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from longtail.runtime import arrays, profiling
+from longtail.simt import c_source, rules
+from longtail.simt.analysis import Analysis, Analyzer
+from longtail.simt.cpu import Kernel
+from longtail.simt.library import LIBRARY
+from longtail.simt.statements import Template
+from longtail.simt.tree import BOOL, TYPES, Routine, Type
+
+
+class Function(Template):
+    """A compiled scalar function. Call it on arrays, or from another such function."""
+
+    def __init__(self, scalar: Callable[..., Any]) -> None:
+        super().__init__(scalar, LIBRARY)
+        functools.update_wrapper(self, scalar, updated=())
+        self._kernels: dict[tuple[Routine, Type | None], Kernel] = {}
+        self._analyzers: dict[Routine, Analyzer] = {}
+
+    def __repr__(self) -> str:
+        return f"<simt function {self._source.name}>"
+
+    def __reduce__(self) -> str:
+        return str(vars(self)["__qualname__"])  # by name, like a plain function
+
+    def __call__(self, *args: Any, out: Any = None) -> Any:
+        """Apply the function to each element. The arguments broadcast, as in NumPy."""
+        routine, inputs, shape = self._bind(args)
+        if out is None:
+            target = arrays.empty(shape, routine.type)
+        else:
+            named = zip(self._names, args, strict=True)
+            given = {f"the argument {name}": arrays.view(arg, name) for name, arg in named}
+            target = arrays.as_output(out, shape, (routine.type,), **given)
+        kernel = self._kernel(routine)
+        with profiling.record(self._source.name, sum(a.nbytes for a in (*inputs, target))):
+            kernel.run(inputs, target)
+        if out is not None:
+            return out
+        if any(map(arrays.is_tensor, args)):
+            return arrays.to_tensor(target)
+        return target if shape else target[()]
+
+    def analyze(self, *args: Any) -> Analysis:
+        """Run on these arguments, and count each line's warps, active lanes and divergence."""
+        routine, inputs, shape = self._bind(args)
+        if routine not in self._analyzers:
+            self._analyzers[routine] = Analyzer(routine)
+        return self._analyzers[routine].run(inputs, int(np.prod(shape)))
+
+    def emit(self, target: str, *types: Any) -> str:
+        """The source for "cuda", "ascend" or "c". Give `types` if the parameters have none."""
+        return c_source.translation_unit(self._routine(*types), target)
+
+    @functools.cached_property
+    def _signature(self) -> Routine:
+        """The only specialisation of a function whose parameters are all annotated."""
+        return self._routine()
+
+    def _routine(self, *types: Any) -> Routine:
+        types = types or tuple(self._declared[n] for n in self._names if n in self._declared)
+        if len(types) != len(self._names):
+            raise TypeError(f"give one NumPy type for each of {', '.join(self._names)}")
+        try:
+            chosen = [rules.as_type(type) for type in types]
+        except rules.Refusal as refusal:
+            raise TypeError(str(refusal)) from None
+        for name, type in zip(self._names, chosen, strict=True):
+            if self._declared.get(name, type) != type:
+                raise TypeError(f"{name} is declared {self._declared[name]}, not {type}")
+        return self._specialise(chosen)
+
+    def _kernel(self, routine: Routine, stored: Type | None = None) -> Kernel:
+        if (routine, stored) not in self._kernels:
+            self._kernels[routine, stored] = Kernel(routine, stored)
+        return self._kernels[routine, stored]
+
+    def _bind(self, args: Sequence[Any]) -> tuple[Routine, list[np.ndarray], tuple[int, ...]]:
+        if len(args) != len(self._names):
+            names = ", ".join(self._names)
+            raise TypeError(f"{self._source.name}({names}) was given {len(args)} argument(s)")
+        inputs = [self._argument(*pair) for pair in zip(self._names, args, strict=True)]
+        try:
+            shape = np.broadcast_shapes(*(values.shape for values in inputs))
+        except ValueError:
+            shapes = ", ".join(f"{n} {v.shape}" for n, v in zip(self._names, inputs, strict=True))
+            raise ValueError(f"the shapes of {shapes} do not broadcast; reshape one") from None
+        inputs = [
+            v if v.size == 1 or v.shape == shape else np.broadcast_to(v, shape).copy()
+            for v in inputs
+        ]
+        return self._specialise([values.dtype for values in inputs]), inputs, shape
+
+    def _argument(self, name: str, given: Any) -> np.ndarray:
+        declared = self._declared.get(name)
+        if type(given) in (int, float):
+            try:
+                number = rules.constant(given, declared or rules.default_type([given]))
+            except (rules.Refusal, OverflowError):
+                raise ValueError(f"{name} is {given!r}, which its type cannot hold") from None
+            return np.array(number.value, number.type)
+        if arrays.is_tensor(given) and given.requires_grad:
+            raise ValueError(f"{name} requires a gradient, which would be lost; pass .detach()")
+        values = arrays.as_input(given, name)
+        held = np.dtype(np.float32) if values.dtype == arrays.BFLOAT16 else values.dtype
+        wanted = held if declared is None else declared
+        if wanted in TYPES and np.can_cast(held, wanted) and (held == BOOL) == (wanted == BOOL):
+            return arrays.convert(values, wanted)
+        raise TypeError(
+            f"{name} must be {declared or rules.TYPE_NAMES}, not {arrays.type_name(values.dtype)}; "
+            f"if rounding is fine, convert it with .astype(np.{declared or 'float32'})"
+        )
+
+
+def function(scalar: Callable[..., Any]) -> Function:
+    """Compile a scalar Python function for SIMD lanes, CUDA and Ascend: see docs/simt.md."""
+    return Function(scalar)

@@ -1,0 +1,186 @@
+"""The CPU kernel round a routine: it loads a warp from each array, runs it, and stores it."""
+
+import ctypes
+import functools
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from longtail.runtime import arrays, halves, host, tiling
+from longtail.runtime.entry import Entry, address, load_ir
+from longtail.simt import lanes, tree, vectors
+from longtail.simt.tree import BOOL, F32, I32, U16, WARP, Routine, Statement, Type
+from longtail.simt.vectors import Builder
+
+CYCLE_COUNTER = (
+    "CNTVCT_EL0, Arm's virtual counter" if host.IS_ARM else "RDTSC, the x86 time-stamp counter"
+) + ", which ticks at a fixed rate"
+
+_WORD, _BYTE, _POINTER = ir.IntType(64), ir.IntType(8), ir.PointerType()
+_ENTRY = ir.FunctionType(ir.VoidType(), [_POINTER, _WORD, _WORD, _WORD])
+_OPERATION_NS = 0.01  # a rough cost for one lane, to decide whether threads are worth waking
+
+
+class Kernel:
+    """A routine compiled for this processor.
+
+    `stored` is a 16-bit float type in which the routine's float32 arguments and result lie in
+    memory. `rows` makes a counting build, for one thread: see `lanes.define`.
+    """
+
+    def __init__(
+        self,
+        routine: Routine,
+        stored: Type | None = None,
+        rows: Mapping[Statement, int] | None = None,
+    ) -> None:
+        types = [routine.type, *(parameter.type for parameter in routine.parameters)]
+        in_memory = [stored if stored is not None and type == F32 else type for type in types]
+        self.result_type = in_memory[0]
+        self._item_bytes = sum(type.itemsize for type in in_memory)
+        self._item_ns = 0.1 + _OPERATION_NS * sum(
+            tree.operations(statement)
+            for called in tree.routines(routine)
+            for statement in tree.statements(called.body)
+        )
+        module = ir.Module()
+        warps = _define_warps(module, lanes.define(module, routine, rows), types, in_memory, rows)
+        _define_entry(module, warps, in_memory)
+        self.ir = str(module)
+        self._entry = load_ir(self.ir)
+
+    def run(self, inputs: Sequence[np.ndarray], out: np.ndarray) -> None:
+        """Each input is contiguous, and has `out`'s size or one element."""
+        plan = tiling.plan(out.size, item_ns=self._item_ns, item_bytes=self._item_bytes, align=WARP)
+        # Branches make tiles uneven, on sorted input most of all.
+        self._entry.run(plan._replace(queued=True), *_arguments(inputs, out, None))
+
+    def count(self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray) -> None:
+        self._entry.run(tiling.Plan(out.size, out.size, 1, False), *_arguments(inputs, out, counts))
+
+    def time(
+        self, inputs: Sequence[np.ndarray], out: np.ndarray, launches: int
+    ) -> tuple[float, float]:
+        """The mean counter ticks and seconds of a launch on this thread, with no Python between."""
+        arguments = _arguments(inputs, out, None)
+        words = [address(a) if isinstance(a, np.ndarray) else a or 0 for a in arguments]
+        packed = np.array(words, np.uint64)
+        function = ctypes.cast(self._entry.call, ctypes.c_void_p).value
+        block = np.array([function, address(packed), out.size, 0], np.uint64)
+        call, where = _stopwatch().call, address(block)
+        began = time.perf_counter()
+        call(where, 0, launches, 0)
+        seconds = time.perf_counter() - began
+        return int(block[3]) / launches, seconds / launches
+
+
+def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, counts: Any) -> list[Any]:
+    """The counts, then an address and a stride in bytes for `out` and each input."""
+    words = [counts, out, out.itemsize]
+    for values in inputs:
+        repeated = values.size != out.size
+        words += [values.ravel().repeat(WARP), 0] if repeated else [values, values.itemsize]
+    return words
+
+
+def _function(module: Any, signature: Any, name: str) -> tuple[Builder, Any]:
+    function = ir.Function(module, signature, name)
+    return Builder(function.append_basic_block()), function.args
+
+
+def _read_words(b: Builder, words: Any, types: Sequence[Any]) -> list[Any]:
+    cells = [b.gep(words, [_WORD(k)], source_etype=_WORD) for k in range(len(types))]
+    return [b.load(cell, typ=type) for cell, type in zip(cells, types, strict=True)]
+
+
+def _advance(b: Builder, pointer: Any, items: Any, stride: Any) -> Any:
+    return b.gep(pointer, [b.mul(items, stride)], source_etype=_BYTE)
+
+
+def _memory_type(stored: Type) -> Any:
+    if stored == BOOL:
+        return ir.VectorType(_BYTE, WARP)
+    return vectors.vector(U16 if stored in arrays.HALF_TYPES else stored)
+
+
+def _define_warps(
+    module: Any, routine: Any, types: list[Type], in_memory: list[Type], rows: Any
+) -> Any:
+    """`warps(size, counts, pointer, stride, ...)`, which may touch a whole last warp."""
+    signature = ir.FunctionType(ir.VoidType(), [_WORD, _POINTER, *[_POINTER, _WORD] * len(types)])
+    b, (size, counts, *operands) = _function(module, signature, "warps")
+    b.function.linkage = "internal"
+    b.function.attributes.add("noinline")  # one copy of the routine serves the tail too
+    with b.counting(size, WARP) as first:
+        pairs = zip(operands[::2], operands[1::2], strict=True)
+        target, *sources = (_advance(b, pointer, first, stride) for pointer, stride in pairs)
+        arguments = []
+        for source, type, stored in zip(sources, types[1:], in_memory[1:], strict=True):
+            value = b.load(source, typ=_memory_type(stored), align=1)
+            if type == BOOL:
+                value = b.icmp_unsigned("!=", value, value.type(None))
+            arguments.append(value if type == stored else halves.widen(b, value, stored))
+        # The spare lanes of a last warp copy its first lane, so only counting needs to mask them.
+        mask = vectors.constant(BOOL, True)
+        if rows:
+            left = b.intrinsic("llvm.smin.i64", _WORD, b.sub(size, first), _WORD(WARP))
+            lane = vectors.vector(I32)([*range(WARP)])
+            mask = b.icmp_signed("<", lane, b.spread(b.trunc(left, ir.IntType(32))))
+        result = b.call(routine, [mask, counts, *arguments])
+        if types[0] == BOOL:
+            result = b.zext(result, _memory_type(BOOL))
+        elif types[0] != in_memory[0]:
+            result = halves.narrow(b, result, in_memory[0])
+        b.store(result, target, align=1)
+    b.ret_void()
+    return b.function
+
+
+def _define_entry(module: Any, warps: Any, in_memory: list[Type]) -> None:
+    b, (words, start, stop, _) = _function(module, _ENTRY, "entry")
+    buffers = [b.alloca(_memory_type(stored)) for stored in in_memory]
+    for buffer in buffers:
+        buffer.type = _POINTER  # llvmlite's is typed, and would not pass for a plain pointer
+    counts, *operands = _read_words(b, words, [_POINTER, *[_POINTER, _WORD] * len(in_memory)])
+    pointers, strides = operands[::2], operands[1::2]
+
+    def launch(size: Any, addresses: list[Any]) -> None:
+        pairs = zip(addresses, strides, strict=True)
+        b.call(warps, [size, counts, *(word for pair in pairs for word in pair)])
+
+    def at(item: Any) -> list[Any]:
+        return [_advance(b, p, item, stride) for p, stride in zip(pointers, strides, strict=True)]
+
+    def copy(target: Any, source: Any, stored: Type) -> None:
+        size, volatile = b.mul(tail, _WORD(stored.itemsize)), ir.IntType(1)(0)
+        b.intrinsic("llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, size, volatile)
+
+    tail = b.urem(b.sub(stop, start), _WORD(WARP))
+    boundary = b.sub(stop, tail)
+    launch(b.sub(boundary, start), at(start))
+    with b.if_then(b.icmp_unsigned("!=", tail, _WORD(0))):
+        target, *sources = at(boundary)
+        for buffer, source, stored in zip(buffers[1:], sources, in_memory[1:], strict=True):
+            b.store(b.spread(b.load(source, typ=_memory_type(stored).element)), buffer)
+            copy(buffer, source, stored)
+        launch(tail, buffers)
+        copy(target, buffers[0], in_memory[0])
+    b.ret_void()
+
+
+@functools.cache
+def _stopwatch() -> Entry:
+    """Takes (entry, its words, size, room for the ticks) and launches it `stop` times."""
+    module = ir.Module()
+    b, (block, _, launches, _) = _function(module, _ENTRY, "entry")
+    entry, words, size = _read_words(b, block, [_ENTRY.as_pointer(), _POINTER, _WORD])
+    began = b.intrinsic("llvm.readcyclecounter", _WORD)
+    with b.counting(launches, 1):
+        b.call(entry, [words, _WORD(0), size, _WORD(0)])
+    ticks = b.sub(b.intrinsic("llvm.readcyclecounter", _WORD), began)
+    b.store(ticks, b.gep(block, [_WORD(3)], source_etype=_WORD))
+    b.ret_void()
+    return load_ir(str(module))

@@ -1,0 +1,197 @@
+"""The typing rules: NumPy's for scalars, less everything that would produce a float64.
+
+As in NumPy, a Python number is weak: it takes the type of the value that it meets.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from longtail.simt.tree import (
+    BOOL,
+    COMPARISONS,
+    F16,
+    F32,
+    I32,
+    I64,
+    TYPES,
+    U16,
+    U64,
+    Const,
+    Expr,
+    Lookup,
+    Op,
+    Table,
+    Type,
+    is_below,
+)
+
+Value = Expr | int | float
+
+TYPE_NAMES = "np.float16, np.float32, np.int32, np.uint32, np.int64, np.uint64 or np.bool_"
+_PREDICATES = (*COMPARISONS, "isnan", "isinf", "isfinite")
+# The kinds of operand that each operation takes: bool, int, unsigned, float.
+_KINDS = {
+    **dict.fromkeys(("+", "-", "*", "neg", "abs", "min", "max", "<", "<=", ">", ">="), "iuf"),
+    **dict.fromkeys(("//", "%", "<<", ">>"), "iu"),
+    **dict.fromkeys(("&", "|", "^", "~"), "biu"),
+    **dict.fromkeys(("==", "!="), "biuf"),
+}
+
+
+class Refusal(Exception):
+    """A broken rule; the front end adds the file and line."""
+
+
+def as_type(candidate: Any) -> Type:
+    is_type = isinstance(candidate, type | np.dtype) and candidate is not int
+    if is_type and np.dtype(candidate) in TYPES:
+        return np.dtype(candidate)
+    name = getattr(candidate, "__name__", candidate)
+    raise Refusal(f"the type {name} is not supported: use {TYPE_NAMES}")
+
+
+def constant(number: int | float, type: Type) -> Const:
+    if type.kind == "f":
+        with np.errstate(over="ignore", under="ignore"):
+            value = type.type(number)
+        if np.isfinite(value) or not math.isfinite(number):
+            return Const(type, float(value))
+    elif type != BOOL and isinstance(number, int):
+        limits = np.iinfo(type)
+        if limits.min <= number <= limits.max:
+            return Const(type, number)
+    raise Refusal(f"{type} cannot hold {number!r}: convert the other value, as in np.float32(n)")
+
+
+def default_type(numbers: Sequence[int | float]) -> Type:
+    """The type of Python numbers that meet no typed value."""
+    if any(isinstance(number, float) for number in numbers):
+        return F32
+    if all(-(2**31) <= number < 2**31 for number in numbers):
+        return I32
+    return I64 if max(numbers) < 2**63 else U64
+
+
+def typed(value: Value) -> Expr:
+    return value if isinstance(value, Expr) else constant(value, default_type([value]))
+
+
+def expect(value: Value, type: Type, what: str) -> Expr:
+    if not isinstance(value, Expr):
+        return constant(value, type)
+    if value.type != type:
+        raise Refusal(f"{what} is {type}, but this value is {value.type}: use np.{type}(...)")
+    return value
+
+
+def unify(values: Sequence[Value]) -> list[Expr]:
+    types = [value.type for value in values if isinstance(value, Expr)]
+    if not types:
+        types = [default_type([value for value in values if not isinstance(value, Expr)])]
+    type = np.result_type(*types)
+    if type not in TYPES or (BOOL in types and type != BOOL):
+        names = " and ".join(sorted({str(type) for type in types}))
+        raise Refusal(f"cannot mix {names}: convert one of them, as in np.float32(n)")
+    return [convert(v, type) if isinstance(v, Expr) else constant(v, type) for v in values]
+
+
+def convert(value: Value, type: Type) -> Expr:
+    if not isinstance(value, Expr):
+        if type == BOOL:
+            return Const(BOOL, bool(value))
+        truncates = type.kind != "f" and math.isfinite(value)
+        return constant(int(value) if truncates else value, type)
+    if value.type == type:
+        return value
+    if type == BOOL:
+        return operate("!=", value, 0)
+    if F16 in (value.type, type) and F32 not in (value.type, type):
+        return convert(convert(value, F32), type)
+    if isinstance(value, Const) and type == F32 and value.type == F16:
+        return Const(F32, value.value)
+    if value.type == BOOL:
+        return select(value, constant(1, type), 0)
+    return Op(type, "convert", (value,))
+
+
+def view(value: Expr, type: Type) -> Expr:
+    if value.type.itemsize != type.itemsize:
+        raise Refusal(f"cannot view {value.type} as {type}: their sizes differ")
+    if value.type == type:
+        return value
+    return Op(type, "view" if "f" in (value.type.kind, type.kind) else "convert", (value,))
+
+
+def select(condition: Expr, then: Value, otherwise: Value) -> Expr:
+    arms = unify([then, otherwise])
+    return Op(arms[0].type, "select", (condition, *arms))
+
+
+def operate(name: str, *values: Value) -> Expr:
+    kinds = _KINDS.get(name, "f")
+    if kinds == "f" and not any(isinstance(value, Expr) for value in values):
+        values = tuple(convert(value, F32) for value in values)
+    args = unify(values)
+    type = args[0].type
+    if type.kind not in kinds or (type == U16 and name not in COMPARISONS):
+        other = "np.float32" if kinds == "f" else "np.int32"
+        raise Refusal(f"`{name}` is not defined for {type}: convert first, as in {other}(...)")
+    if type == F16:
+        wide = operate(name, *(convert(arg, F32) for arg in args))
+        return wide if wide.type == BOOL else convert(wide, F16)
+    if name == "abs" and type.kind == "u":
+        return args[0]
+    return Op(BOOL if name in _PREDICATES else type, name, tuple(args))
+
+
+def power(base: Value, exponent: Value) -> Expr:
+    if not isinstance(exponent, int) or not 1 <= exponent <= 8:
+        raise Refusal("the exponent of `**` must be a constant integer from 1 to 8")
+    result = typed(base)
+    for _ in range(exponent - 1):
+        result = operate("*", result, base)
+    return result
+
+
+def table(name: str, values: Any) -> Table:
+    array = np.array(values, dtype=None if isinstance(values, np.ndarray) else object)
+    if array.ndim not in (1, 2) or array.size == 0:
+        raise Refusal(f"the table {name} must have one or two dimensions and not be empty")
+    if array.dtype == object:
+        numbers = list(array.flat)
+        if not all(isinstance(number, int | float) for number in numbers):
+            raise Refusal(f"the table {name} must be rectangular and hold only Python numbers")
+        type = default_type(numbers)
+        array = np.array([constant(n, type).value for n in numbers], type).reshape(array.shape)
+    type = array.dtype.newbyteorder("=")
+    if type not in TYPES or type == BOOL:
+        raise Refusal(f"the table {name} is {type}: use .astype(np.float32) or a 32-bit integer")
+    return Table(name, array.astype(type))
+
+
+def lookup(table: Table, indices: Sequence[Value]) -> Expr:
+    values = table.values
+    if len(indices) != values.ndim:
+        raise Refusal(f"{table.name} needs {values.ndim} indices, not {len(indices)}")
+    args = tuple(_in_range(table, *pair) for pair in zip(indices, values.shape, strict=True))
+    return Lookup(values.dtype, table, args)
+
+
+def _in_range(table: Table, index: Value, size: int) -> Expr:
+    """The index, clamped to the table unless it is plainly inside."""
+    if isinstance(index, int):
+        if not -size <= index < size:
+            raise Refusal(f"index {index} is outside {table.name}, which has {size} entries")
+        return constant(index % size, I32)
+    if not isinstance(index, Expr) or index.type.kind not in "iu":
+        raise Refusal(f"an index of {table.name} must be an integer: use np.int32(...)")
+    if is_below(index, size):
+        return index
+    if index.type == U16:
+        index = convert(index, I32)
+    if index.type.kind == "i":
+        index = operate("max", index, 0)
+    return operate("min", index, size - 1)

@@ -1,0 +1,227 @@
+"""The typed program: what the front end builds and every back end reads.
+
+Expressions have no effects and are defined for every input, so a back end may compute them in idle
+lanes. float16 is only moved, converted and selected here: the front end has already turned its
+arithmetic into float32 operations, each rounded back.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from longtail.simt.source import Source
+
+WARP = 32
+
+Type = np.dtype[Any]
+BOOL, F16, F32 = np.dtype(np.bool_), np.dtype(np.float16), np.dtype(np.float32)
+I32, U32, I64, U64 = (np.dtype(t) for t in (np.int32, np.uint32, np.int64, np.uint64))
+U16 = np.dtype(np.uint16)  # only to hold a float16's bits
+TYPES = (BOOL, F16, F32, U16, I32, U32, I64, U64)
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    values: np.ndarray
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return self.name, self.values.dtype.str, self.values.shape, self.values.tobytes()
+
+
+@dataclass(frozen=True)
+class Const:
+    type: Type
+    value: Any
+
+
+@dataclass(frozen=True)
+class Var:
+    type: Type
+    name: str
+    largest: int | None = None  # see `largest`
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A loop's variable, which is the same in every lane."""
+
+    type: Type
+    name: str
+    values: range
+
+
+@dataclass(frozen=True)
+class Op:
+    type: Type
+    name: str
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """A table read. The front end has put every index in range."""
+
+    type: Type
+    table: Table
+    args: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    type: Type
+    routine: Routine
+    args: tuple[Expr, ...]
+
+
+Expr = Const | Var | Counter | Op | Lookup | Call
+
+
+@dataclass(eq=False)
+class Assign:
+    line: int
+    target: Var
+    value: Expr
+
+
+@dataclass(eq=False)
+class If:
+    line: int
+    value: Expr
+    then: Block
+    otherwise: Block
+
+
+@dataclass(eq=False)
+class Loop:
+    line: int
+    counter: Counter
+    body: Block
+
+
+@dataclass(eq=False)
+class Return:
+    line: int
+    value: Expr
+
+
+@dataclass(eq=False)
+class Jump:
+    line: int
+    kind: str  # "break" or "continue"
+
+
+Statement = Assign | If | Loop | Return | Jump
+
+
+@dataclass(eq=False)
+class Block:
+    statements: list[Statement] = field(default_factory=list)
+    # The variables for which this is the innermost block that holds every use.
+    variables: list[Var] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Routine:
+    """A function, typed for one combination of argument types and tables."""
+
+    name: str
+    source: Source
+    parameters: list[Var]
+    type: Type
+    body: Block
+
+
+def largest(expr: Expr) -> int | None:
+    """A bound on an integer that is plainly never negative, even in an idle lane."""
+    if expr.type.kind not in "iu":
+        return None
+    if isinstance(expr, Var):
+        return expr.largest
+    if isinstance(expr, Const):
+        return expr.value if expr.value >= 0 else None
+    if isinstance(expr, Counter):
+        ends = [*expr.values[:1], *expr.values[-1:], 0]
+        return max(ends) if min(ends) == 0 else None
+    if not isinstance(expr, Op) or expr.name not in ("&", "+"):
+        return None
+    bounds = [bound for bound in map(largest, expr.args) if bound is not None]
+    if expr.name == "&":
+        return min(bounds, default=None)
+    return sum(bounds) if len(bounds) == 2 and sum(bounds) < 2**31 else None
+
+
+def is_below(expr: Expr, limit: int) -> bool:
+    bound = largest(expr)
+    return bound is not None and bound < limit
+
+
+def inner_blocks(statement: Statement) -> tuple[Block, ...]:
+    if isinstance(statement, If):
+        return statement.then, statement.otherwise
+    return (statement.body,) if isinstance(statement, Loop) else ()
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    """Every statement in a block, at any depth, in source order."""
+    for statement in block.statements:
+        yield statement
+        for inner in inner_blocks(statement):
+            yield from statements(inner)
+
+
+def expressions(statement: Statement) -> Iterator[Expr]:
+    """Every expression of the statement itself, not of its inner blocks."""
+    pending = [] if isinstance(statement, Loop | Jump) else [statement.value]
+    while pending:
+        expr = pending.pop()
+        yield expr
+        if isinstance(expr, Op | Lookup | Call):
+            pending.extend(reversed(expr.args))
+
+
+def operations(statement: Statement) -> int:
+    """A statement's weight: its operators, conversions and table reads, and at least one."""
+    return max(1, sum(isinstance(expr, Op | Lookup) for expr in expressions(statement)))
+
+
+def routines(*roots: Routine) -> list[Routine]:
+    """The roots and all that they call, each after its callees."""
+    found: dict[Routine, None] = {}
+
+    def visit(routine: Routine) -> None:
+        if routine in found:
+            return
+        for statement in statements(routine.body):
+            for expr in expressions(statement):
+                if isinstance(expr, Call):
+                    visit(expr.routine)
+        found[routine] = None
+
+    for root in roots:
+        visit(root)
+    return list(found)
+
+
+def leaves(statement: Statement) -> bool:
+    """Whether a lane that enters the statement might not reach the next one."""
+    if isinstance(statement, Loop):
+        return any(isinstance(inner, Return) for inner in statements(statement.body))
+    return isinstance(statement, Return | Jump) or any(
+        leaves(inner) for block in inner_blocks(statement) for inner in block.statements
+    )
+
+
+def falls_through(block: Block) -> bool:
+    """Whether a lane might reach the end of the block."""
+    last = block.statements[-1] if block.statements else None
+    if isinstance(last, If):
+        return falls_through(last.then) or falls_through(last.otherwise)
+    return not isinstance(last, Return | Jump)

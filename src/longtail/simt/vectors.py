@@ -1,0 +1,238 @@
+"""Each operation of the language as LLVM IR on a whole warp. None can trap or give poison."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+
+from longtail.runtime import halves, host
+from longtail.simt.tree import BOOL, COMPARISONS, F16, F32, I32, WARP, Type
+
+_FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "neg": "fneg"}
+_INTEGER_INSTRUCTIONS = {
+    **{"+": "add", "-": "sub", "*": "mul", "neg": "neg"},
+    **{"&": "and_", "|": "or_", "^": "xor", "~": "not_"},
+}
+_FLOAT_INTRINSICS = {
+    "abs": "fabs",
+    **{name: name for name in ("sqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign")},
+}
+
+
+def element(type: Type) -> Any:
+    """float16 is held as its bits."""
+    return ir.FloatType() if type == F32 else ir.IntType(1 if type == BOOL else 8 * type.itemsize)
+
+
+def vector(type: Type, lanes: int = WARP) -> Any:
+    return ir.VectorType(element(type), lanes)
+
+
+class _Splat(ir.Constant):
+    """llvmlite would spell out 32 lanes, and every process builds the text to find its cache."""
+
+    def __init__(self, scalar: Any) -> None:
+        self.type, self.constant = ir.VectorType(scalar.type, WARP), scalar
+
+    def _get_reference(self) -> str:
+        return f"splat ({self.constant})"
+
+
+def constant(type: Type, value: Any) -> Any:
+    if type == F16:
+        value = np.float16(value).view(np.uint16)
+    return _Splat(element(type)(float(value) if type == F32 else int(value)))
+
+
+class Builder(ir.IRBuilder):
+    def intrinsic(self, name: str, result: Any, *args: Any) -> Any:
+        signature = ir.FunctionType(result, [arg.type for arg in args])
+        function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
+        return self.call(function, args)
+
+    @contextmanager
+    def counting(self, stop: Any, step: int) -> Iterator[Any]:
+        """A loop over range(0, stop, step)."""
+        before = self.block
+        test, body, done = (self.append_basic_block() for _ in range(3))
+        self.branch(test)
+        self.position_at_end(test)
+        index = self.phi(stop.type)
+        index.add_incoming(stop.type(0), before)
+        self.cbranch(self.icmp_signed("<", index, stop), body, done)
+        self.position_at_end(body)
+        yield index
+        index.add_incoming(self.add(index, stop.type(step)), self.block)
+        self.branch(test)
+        self.position_at_end(done)
+
+    def unroll(self, back_edge: Any) -> None:
+        module = self.module
+        hint = module.add_metadata(["llvm.loop.unroll.full"])
+        loop = ir.MDValue(module, [], name=str(len(module.metadata)))
+        loop.operands = (loop, hint)  # a loop's node must refer to itself
+        back_edge.set_metadata("llvm.loop", loop)
+
+    def spread(self, scalar: Any) -> Any:
+        one = self.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, ir.IntType(32)(0))
+        return self.shuffle_vector(one, one, vector(I32)(None))
+
+    def any(self, mask: Any) -> Any:
+        bits = self.bitcast(mask, ir.IntType(WARP))
+        return self.icmp_unsigned("!=", bits, bits.type(0))
+
+    def population(self, mask: Any) -> Any:
+        bits = self.zext(self.bitcast(mask, ir.IntType(WARP)), ir.IntType(64))
+        return self.intrinsic("llvm.ctpop.i64", bits.type, bits)
+
+    def operate(self, name: str, type: Type, result: Type, args: list[Any]) -> Any:
+        """`type` is that of the first argument."""
+        if name == "select":
+            return self.select(*args)
+        if name == "view":
+            return self.bitcast(args[0], vector(result))
+        if name == "convert":
+            return self._convert(args[0], type, result)
+        if name in COMPARISONS:
+            return self._compare(name, type, *args)
+        if name in ("min", "max"):  # Python's: the first, unless the second beats it
+            first, second = args
+            beats = self._compare("<" if name == "min" else ">", type, second, first)
+            return self.select(beats, second, first)
+        return self._float(name, args) if type == F32 else self._integer(name, type, args)
+
+    def _compare(self, name: str, type: Type, a: Any, b: Any) -> Any:
+        if type == F32:
+            if name == "<" and isinstance(b, _Splat) and b.constant.constant == np.inf:
+                # LLVM would merge `0 < x < inf` into a class test, which takes thrice the time.
+                name, b = "<=", constant(F32, np.finfo(F32).max)
+            return (self.fcmp_unordered if name == "!=" else self.fcmp_ordered)(name, a, b)
+        return (self.icmp_signed if type.kind == "i" else self.icmp_unsigned)(name, a, b)
+
+    def _float(self, name: str, args: list[Any]) -> Any:
+        if name in _FLOAT_INSTRUCTIONS:
+            return getattr(self, _FLOAT_INSTRUCTIONS[name])(*args)
+        if name in _FLOAT_INTRINSICS:
+            return self.intrinsic(f"llvm.{_FLOAT_INTRINSICS[name]}.v{WARP}f32", vector(F32), *args)
+        if name == "isnan":
+            return self.fcmp_unordered("uno", args[0], args[0])
+        relation = {"isinf": "==", "isfinite": "<"}[name]
+        return self._compare(relation, F32, self._float("abs", args), constant(F32, np.inf))
+
+    def _integer(self, name: str, type: Type, args: list[Any]) -> Any:
+        if name in _INTEGER_INSTRUCTIONS:
+            return getattr(self, _INTEGER_INSTRUCTIONS[name])(*args)
+        if name == "abs":
+            negative = self.icmp_signed("<", args[0], constant(type, 0))
+            return self.select(negative, self.neg(args[0]), args[0])
+        return (self._shift if name in ("<<", ">>") else self._divide)(name, type, *args)
+
+    def _shift(self, name: str, type: Type, value: Any, count: Any) -> Any:
+        last = constant(type, 8 * type.itemsize - 1)
+        fits = self.icmp_unsigned("<=", count, last)
+        if name == ">>" and type.kind == "i":
+            return self.ashr(value, self.select(fits, count, last))
+        shifted = (self.shl if name == "<<" else self.lshr)(value, count)
+        return self.select(fits, shifted, constant(type, 0))
+
+    def _divide(self, name: str, type: Type, a: Any, b: Any) -> Any:
+        """Floored, and 0 for a zero divisor. The divisors that could trap are replaced by 1."""
+        zero, one = constant(type, 0), constant(type, 1)
+        by_zero = self.icmp_unsigned("==", b, zero)
+        if type.kind == "u":
+            result = (self.udiv if name == "//" else self.urem)(a, self.select(by_zero, one, b))
+            return self.select(by_zero, zero, result)
+        negates = self.icmp_signed("==", b, constant(type, -1))
+        divisor = self.select(self.or_(by_zero, negates), one, b)
+        rest = self.srem(a, divisor)
+        overshot = self.and_(
+            self.icmp_signed("!=", rest, zero), self.icmp_signed("<", self.xor(rest, b), zero)
+        )
+        if name == "%":
+            return self.select(overshot, self.add(rest, b), rest)
+        quotient = self.sub(self.sdiv(a, divisor), self.zext(overshot, vector(type)))
+        return self.select(by_zero, zero, self.select(negates, self.neg(a), quotient))
+
+    def _convert(self, value: Any, source: Type, target: Type) -> Any:
+        to = vector(target)
+        if source == F16:
+            return halves.widen(self, value, F16)
+        if target == F16:
+            return halves.narrow(self, value, F16)
+        if target == F32:
+            return (self.sitofp if source.kind == "i" else self.uitofp)(value, to)
+        if source == F32:
+            return self._saturate(value, target)
+        if target.itemsize <= source.itemsize:
+            return self.trunc(value, to)
+        return (self.sext if source.kind == "i" else self.zext)(value, to)
+
+    def _saturate(self, value: Any, target: Type) -> Any:
+        # By hand, because LLVM's saturating conversion goes lane by lane on x86.
+        limits = np.iinfo(target)
+        above = self.fcmp_ordered(">=", value, constant(F32, limits.max + 1))
+        below = self.fcmp_ordered("<=", value, constant(F32, limits.min))
+        unusable = self.or_(self.or_(above, below), self._float("isnan", [value]))
+        safe = self.select(unusable, constant(F32, 0), value)
+        result = (self.fptosi if target.kind == "i" else self.fptoui)(safe, vector(target))
+        result = self.select(below, constant(target, limits.min), result)
+        return self.select(above, constant(target, limits.max), result)
+
+    def lookup(self, values: np.ndarray, indices: list[Any]) -> Any:
+        """Read a table. An index is a vector, or a scalar if it is the same in every lane."""
+        varying = [axis for axis, i in enumerate(indices) if isinstance(i.type, ir.VectorType)]
+        type, lanes = values.dtype, host.VECTOR_BYTES // 4
+        if not varying:
+            return self.spread(self.load(self._address(values, indices), typ=element(type)))
+        size = values.shape[varying[0]]
+        if len(varying) == 1 and type.itemsize == 4 and size <= lanes and host.has("avx2"):
+            # The choices fit one register, and a permutation is far quicker than a gather.
+            rows = np.moveaxis(values, varying[0], -1)
+            rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, lanes - size)])
+            fixed = [i for axis, i in enumerate(indices) if axis not in varying]
+            row = self.load(self._address(rows, fixed), typ=vector(F32, lanes), align=4)
+            return self.bitcast(self._permute(row, indices[varying[0]]), vector(type))
+        spread = [i if axis in varying else self.spread(i) for axis, i in enumerate(indices)]
+        flat = spread[-1]
+        if values.ndim == 2:
+            flat = self.add(self.mul(spread[0], constant(I32, values.shape[1])), flat)
+        return self._gather(values.ravel(), flat)
+
+    def _address(self, values: np.ndarray, indices: list[Any]) -> Any:
+        data = bytearray(values.tobytes())
+        type = ir.ArrayType(ir.IntType(8), len(data))
+        table = ir.GlobalVariable(self.module, type, self.module.get_unique_name("table"))
+        table.initializer, table.align, table.linkage = type(data), 64, "private"
+        table.global_constant = table.unnamed_addr = True
+        address = table
+        for axis, index in enumerate(indices):
+            step = ir.ArrayType(ir.IntType(8), values[(0,) * (axis + 1)].nbytes)
+            address = self.gep(address, [index], source_etype=step)
+        return address
+
+    def _permute(self, row: Any, index: Any) -> Any:
+        lanes = row.type.count
+        name = {8: "llvm.x86.avx2.permps", 16: "llvm.x86.avx512.permvar.sf.512"}[lanes]
+        parts = [
+            self.intrinsic(name, row.type, row, self._lanes(index, index, first, lanes))
+            for first in range(0, WARP, lanes)
+        ]
+        while len(parts) > 1:
+            lanes *= 2
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self._lanes(low, high, 0, lanes) for low, high in pairs]
+        return parts[0]
+
+    def _lanes(self, low: Any, high: Any, first: int, count: int) -> Any:
+        return self.shuffle_vector(low, high, vector(I32, count)([*range(first, first + count)]))
+
+    def _gather(self, values: np.ndarray, index: Any) -> Any:
+        type = values.dtype
+        base = self._address(values, [])
+        addresses = self.gep(base, [index], source_etype=element(type))
+        addresses.type = ir.VectorType(ir.PointerType(), WARP)  # llvmlite assumes one pointer
+        name = f"llvm.masked.gather.v{WARP}{element(type).intrinsic_name}.v{WARP}p0"
+        alignment, every = ir.IntType(32)(type.itemsize), constant(BOOL, True)
+        return self.intrinsic(name, vector(type), addresses, alignment, every, vector(type)(None))

@@ -1,0 +1,102 @@
+"""The emitted C. Random functions have their own file."""
+
+import subprocess
+
+import numpy as np
+import pytest
+
+from longtail import simt
+from longtail.special import bessel, logarithm
+from support import ROOT, require_tool
+
+ODD = np.array([1.5, np.inf, np.nan], np.float32)
+HALVES = np.array([0.1, -2], np.float16)
+
+
+@simt.function
+def awkward(float: np.float16, out: np.int32):
+    """Its names are C's own, and this text ends a line with \\
+    a backslash."""
+    if out > 2:
+        half = ODD[out - 3]
+    elif out:
+        half = np.float32(HALVES[out])
+    else:
+        return float
+    sqrtf = np.sqrt(half)
+    π = -(-sqrtf)  # noqa: B002
+    return np.float16(π) + float
+
+
+def test_the_text_reads_like_the_source():
+    @simt.function
+    def clip(x: np.float32, limit: np.float32):
+        """Keep x within the limit."""
+        if x > limit and limit > 0:
+            y = limit
+        elif x * (x + 1) < 2:
+            y = x - (limit - 1)
+        else:
+            return 0
+        return y
+
+    assert (
+        "// Keep x within the limit.\n"
+        "__aicore__ inline float lt_clip(float x, float limit) {\n"
+        "    float y;\n"
+        "    if (x > limit && limit > 0.0f) {\n"
+        "        y = limit;\n"
+        "    } else if (x * (x + 1.0f) < 2.0f) {\n"
+        "        y = x - (limit - 1.0f);\n"
+        "    } else {\n"
+        "        return 0.0f;\n"
+        "    }\n"
+        "    return y;\n"
+        "}\n"
+    ) in clip.emit("ascend")
+
+
+@pytest.mark.parametrize("function", [bessel.j0, bessel.j1, logarithm.log10])
+def test_host_c_matches_the_simd_code(function, run_host_c, assert_same_bits):
+    x = np.arange(0, 2**32, 20011).astype(np.uint32).view(np.float32)
+    assert_same_bits(run_host_c(function, [x], x.dtype), function(x))
+
+
+def test_awkward_names_and_tables(run_host_c, assert_same_bits):
+    inputs = [np.float16(range(9)), np.int32(range(-1, 8))]
+    assert_same_bits(run_host_c(awkward, inputs, np.float16), awkward(*inputs))
+
+
+@pytest.mark.parametrize("function", [bessel.j0, logarithm.log10_float16])
+def test_cuda_compiles_for_sm_90_without_float64(function, tmp_path):
+    source = tmp_path / "kernel.cu"
+    source.write_text(function.emit("cuda"))
+    command = [require_tool("nvcc"), "-arch=sm_90", "-cubin", "--keep", "-Werror=all-warnings"]
+    subprocess.run([*command, source], check=True, cwd=tmp_path)
+    assembly = (tmp_path / "kernel.ptx").read_text()
+    assert f".entry {function.__name__}_kernel" in assembly
+    assert ".f64" not in assembly
+
+
+def test_ascend_c_compiles_against_the_stand_in_headers(tmp_path):
+    source = tmp_path / "kernel.cpp"
+    source.write_text(awkward.emit("ascend"))
+    headers = ROOT / "examples" / "predicate_optimization" / "stand_in"
+    command = [require_tool("g++"), "-std=c++17", "-fsyntax-only", "-Wall", "-Werror"]
+    assert subprocess.run([*command, "-I", headers, source]).returncode == 0
+
+
+def test_bad_requests():
+    @simt.function
+    def same(x):
+        return x
+
+    assert "int64_t lt_same(int64_t x)" in same.emit("c", np.int64)
+    with pytest.raises(TypeError, match="one NumPy type for each of x"):
+        same.emit("c")
+    with pytest.raises(TypeError, match="float64 is not supported"):
+        same.emit("c", np.float64)
+    with pytest.raises(TypeError, match="x is declared float32"):
+        bessel.j0.emit("c", np.int32)
+    with pytest.raises(ValueError, match="one of cuda, ascend, c, not 'metal'"):
+        bessel.j0.emit("metal")

@@ -1,0 +1,175 @@
+"""What the front end takes, and how it refuses the rest."""
+
+import math
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from longtail import simt
+from longtail.special import reference
+
+HEAD = """\
+import math
+import numpy as np
+from longtail import simt
+TABLE = (1.0, 2.0)
+DOUBLES = np.ones(3)
+RAGGED = ((1, 2), (3,))
+@simt.function
+def f(x: np.float32, n: np.int32):
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("while x > 1: x /= 2  #!", "loops must be bounded"),
+        ("for k in range(n): x += 1  #!", "constant integers"),
+        ("for k in range(0, 4, 0): x += 1  #!", "constant integers"),
+        ("for c in TABLE: x += c  #!", r"over range\("),
+        ("for k in range(3):\n k += 1  #!", "cannot be assigned"),
+        ("for n in range(3): x += 1  #!", "already in use"),
+        ("for k in range(3): x += 1\nreturn k  #!", "k may have no value"),
+        ("if x > 0: y = x\nreturn y  #!", "y may have no value"),
+        ("if x > 0: return x  #!", "can reach its end"),
+        ("return x\nx += 1  #!", "no lane can reach"),
+        ("if x > 0: return x\nreturn n  #!", "result is float32, but this value is int32"),
+        ("return  #!", "needs a value"),
+        ("return x, x  #!", "tuple is not supported"),
+        ("a, b = x, x  #!", "one plain name"),
+        ("y = 0\ny = x  #!", "y is int32"),
+        ("y = (x +\n n * 0.5)  #!", "int32 cannot hold 0.5"),
+        ("return x + n  #!", "cannot mix float32 and int32"),
+        ("return n / 2  #!", "`/` is not defined for int32"),
+        ("return x % 2  #!", "`%` is not defined for float32"),
+        ("return x @ x  #!", "MatMult"),
+        ("return x ** x  #!", "constant integer"),
+        ("return n + 2**31  #!", "cannot hold 2147483648"),
+        ("return x + 1e39  #!", "cannot hold"),
+        ("return x + 1 / 0  #!", "division by zero"),
+        ("return n + 9**9**9  #!", "out of range"),
+        ("return x and n  #!", "need booleans"),
+        ("return np.float64(x)  #!", "float64 is not supported"),
+        ("return float(n)  #!", "float is not supported"),
+        ("return x.view(np.int64)  #!", "sizes differ"),
+        ("return x.real  #!", "not a member of a module"),
+        ("return np.sin(x)  #!", "cannot call `np.sin`"),
+        ("return np.sqrt(x, x)  #!", "takes 1 argument"),
+        ("return np.sqrt(x, out=x)  #!", "keyword"),
+        ("return math.log(n)  #!", "argument of log is float32"),
+        ("print(x)  #!", "no effect"),
+        ("return 'text'  #!", "not a number"),
+        ("return [x][0]  #!", "table outside"),
+        ("return f(x, n)  #!", "recursion"),
+        ("return later(x)  #!", "later is not defined"),
+        ("return TABLE[2]  #!", "outside TABLE"),
+        ("return TABLE[x]  #!", "must be an integer"),
+        ("return TABLE[n, n]  #!", "needs 1 indices"),
+        ("return DOUBLES[n]  #!", "is float64"),
+        ("return RAGGED[n]  #!", "rectangular"),
+        ("raise ValueError  #!", "cannot raise"),
+    ],
+)
+def test_refusal_names_file_and_line(body, message, load):
+    text = HEAD + "".join(f"    {line}\n" for line in body.splitlines())
+    with pytest.raises(simt.CompileError, match=message) as caught:
+        load(text)
+    error, line = caught.value, 1 + text[: text.index("#!")].count("\n")
+    assert (error.line, error.file[-3:]) == (line, ".py")
+    assert str(pickle.loads(pickle.dumps(error))).startswith(f"{error.file}:{line}: ")
+
+
+def test_refused_definitions():
+    def wide(x: float):
+        return x
+
+    def optional(x=1):
+        return x
+
+    unseen = {}
+    exec("def f(x): return x", unseen)
+    for function, message in [
+        (wide, "float is not supported"),
+        (optional, "no defaults"),
+        (lambda x: x, "lambda"),
+        (unseen["f"], "cannot read the source"),
+        (abs, "must be a Python function"),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            simt.function(function)
+
+
+def test_outer_names_keep_the_value_they_had_at_the_definition():
+    scale, table = 2, np.array([1, 2], np.float32)
+
+    @simt.function
+    def f(x):
+        return x * scale + table[1]
+
+    scale, table[1] = 5, 9
+    assert f(np.float32(1)) == 4
+
+
+def test_python_numbers_take_the_type_that_they_meet():
+    @simt.function
+    def f(x: np.float16):
+        if x < 0:
+            return -1
+        y: np.float16 = 0.1
+        return min(x**2, y, 3) + math.sqrt(4) if 0 < x < 1 else x
+
+    x = np.float16([-2, 0.25, 0.5, 7])
+    np.testing.assert_array_equal(f(x), np.float16([-1, 2.0625, 2.1, 7]), strict=True)
+
+
+def test_lanes_leave_a_long_loop_one_by_one():
+    @simt.function
+    def collatz(n: np.uint64):
+        for steps in range(1000):
+            if n == 1:
+                return steps
+            n = 3 * n + 1 if n & 1 else n // 2
+        return -1
+
+    assert collatz(np.uint64([1, 6, 27, 0, 97])).tolist() == [0, 8, 111, -1, 118]
+
+
+def test_float16_bit_casts_and_booleans():
+    @simt.function
+    def successor(x: np.float16, wanted: np.bool_):
+        return np.uint16(np.uint32(x.view(np.uint16)) + np.uint32(wanted)).view(np.float16)
+
+    @simt.function
+    def is_even(n):
+        return n % 2 == 0
+
+    x = np.float16([0, 1, 1])
+    assert successor(x, [True, True, False]).tolist() == [2**-24, 1 + 2**-10, 1]
+    np.testing.assert_array_equal(is_even([-3, 4]), [False, True], strict=True)
+
+
+@simt.function
+def log(x: np.float32):
+    return np.log(x)
+
+
+def test_log_is_within_one_ulp():
+    x = np.arange(0, 2**32, 2039).astype(np.uint32).view(np.float32)
+    x = np.append(x, np.float32([-0.0, 1, np.inf, -np.inf, 1e-45]))
+    with np.errstate(all="ignore"):
+        assert reference.ulps(log(x), np.log(x.astype(np.float64))).max() < 1
+
+
+@given(*[st.floats(-(2.0**40), 2.0**40, width=32)] * 3)
+def test_fma_outside_compiled_code_rounds_once(a, b, c):
+    exact, result = Fraction(a) * Fraction(b) + Fraction(c), simt.fma(a, b, c)
+    others = np.nextafter(result, np.float32([-np.inf, np.inf])).tolist()
+    assert all(abs(Fraction(float(result)) - exact) <= abs(Fraction(o) - exact) for o in others)
+
+
+def test_fma_is_not_fooled_by_a_tie_in_float64():
+    assert simt.fma(1 + 2**-12, 1 + 2**-12, 2**-80) == np.float32(1 + 2**-11 + 2**-23)
