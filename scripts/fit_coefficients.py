@@ -1,0 +1,141 @@
+"""Fit the constants of `longtail.special` and of the SIMT compiler's log, and rewrite their files.
+
+    python scripts/fit_coefficients.py
+
+Each polynomial interpolates its function at Chebyshev nodes, which is close to the best possible.
+The fits use mpmath alone, so every machine gets the same bits. After a change, run
+scripts/check_special.py.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from mpmath import mp, mpf
+
+PACKAGE = Path(__file__).resolve().parent.parent / "src" / "longtail"
+HEADER = '"""Written by scripts/fit_coefficients.py. Polynomials list their highest power first."""'
+
+PIECES = 8
+PIECES_PER_UNIT = 0.93  # rounds 8 into the last piece
+LOW_LIMIT = 8
+
+
+def single(value, bits=24):
+    """The nearest number with so many significant bits."""
+    with mp.workprec(bits):
+        return float(+mpf(value))
+
+
+def fit(function, start, stop, terms):
+    return [single(c) for c in mp.chebyfit(function, [start, stop], terms)]
+
+
+def low_range(order):
+    """A centre and a polynomial in x - centre for each piece.
+
+    A piece at or near a zero is centred on it, so that the result keeps its relative accuracy.
+    """
+    zeros = [mp.besseljzero(order, k) for k in (1, 2, 3)]
+    centres, rows = [], []
+    for piece in range(PIECES):
+        start = max(0, (piece - mpf(0.5)) / PIECES_PER_UNIT)
+        stop = min(LOW_LIMIT, (piece + mpf(0.5)) / PIECES_PER_UNIT)
+        near = [zero for zero in zeros if start - 0.3 < zero < stop + 0.3]
+        centre = 0.0 if piece == 0 else single(near[0] if near else (start + stop) / 2)
+        value = mp.besselj(order, centre)
+
+        def slope(t, centre=centre, value=value):
+            return (mp.besselj(order, centre + t) - value) / t
+
+        centres.append(centre)
+        rows.append([*fit(slope, start - centre, stop - centre, 7), single(value)])
+    return centres, rows
+
+
+def middle_range(order):
+    """J(x) = sqrt(square(1/x²) / x) sin(x + pi (1/4 - order/2 + lag(1/x²) / x))."""
+
+    def hankel(z):
+        x = 1 / mp.sqrt(z)
+        turned = mp.expj(-(x - mp.pi * (2 * order + 1) / 4))
+        return x, mp.mpc(mp.besselj(order, x), mp.bessely(order, x)) * turned
+
+    def square(z):
+        x, h = hankel(z)
+        return x * abs(h) ** 2
+
+    def lag(z):
+        x, h = hankel(z)
+        return x * mp.arg(h) / mp.pi
+
+    return [fit(function, 0, mpf(1) / LOW_LIMIT**2, 4) for function in (square, lag)]
+
+
+def split(value, *widths):
+    """Numbers of so many bits each that add up to `value`."""
+    parts = []
+    for bits in widths:
+        parts.append(single(value - mp.fsum(parts), bits))
+    return parts
+
+
+def fraction_range():
+    """The logarithms write x as 2^exponent (1 + f), with f in this range."""
+    return mp.sqrt(0.5) - 1, mp.sqrt(2) - 1
+
+
+def log_series(terms, scale=1):
+    return fit(lambda f: scale * (mp.log1p(f) - f) / f**2, *fraction_range(), terms)
+
+
+def special_constants():
+    constants = {"PIECES_PER_UNIT": PIECES_PER_UNIT}
+    for order in (0, 1):
+        constants[f"J{order}_CENTRES"], constants[f"J{order}_PIECES"] = low_range(order)
+        constants[f"J{order}_SQUARE"], constants[f"J{order}_LAG"] = middle_range(order)
+    # sin(pi y) / y in powers of y², with room for the lag that is added after the reduction.
+    constants["SINE"] = fit(lambda z: mp.sinpi(mp.sqrt(z)) / mp.sqrt(z), 0, 0.53**2, 6)
+    for name, part in zip(("HIGH", "MIDDLE", "LOW"), split(1 / mp.pi, 24, 24, 24), strict=True):
+        constants[f"INVERSE_PI_{name}"] = part
+    bits = int(mp.floor(mp.ldexp(1 / (2 * mp.pi), 192)))
+    constants["TURN_BITS"] = [bits >> shift & 0xFFFFFFFF for shift in range(160, -1, -32)]
+    constants["LOG10_SERIES"] = [*log_series(9, 1 / mp.ln10), single(1 / mp.ln10)]
+    constants["LOG10_2_HIGH"], constants["LOG10_2_LOW"] = split(mp.log10(2), 24, 24)
+    constants["SHORT_LOG10_SERIES"] = fit(lambda f: mp.log10(1 + f) / f, *fraction_range(), 7)
+    return constants
+
+
+def log_constants():
+    high, low = split(mp.ln2, 15, 24)  # an exponent times the high part is exact
+    return {"LN2_HIGH": high, "LN2_LOW": low, "LOG_SERIES": log_series(10)}
+
+
+def literal(value, indent=""):
+    if isinstance(value, int):
+        return f"0x{value:08X}"
+    if isinstance(value, float):
+        return str(np.float32(value))
+    inner = indent + "    "
+    if isinstance(value[0], list):
+        lines = [f"{inner}{literal(row, inner)}," for row in value]
+    else:
+        items = [f"{literal(item)}," for item in value]
+        lines = [inner + " ".join(items[k : k + 4]) for k in range(0, len(items), 4)]
+    return "\n".join(["(", *lines, indent + ")"])
+
+
+def files():
+    """Each generated file's path and text."""
+    with mp.workdps(70):
+        packages = {"special": special_constants(), "simt": log_constants()}
+    return {
+        PACKAGE / package / "coefficients.py": f"{HEADER}\n\n# fmt: off\n"
+        + "".join(f"{name} = {literal(value)}\n" for name, value in constants.items())
+        for package, constants in packages.items()
+    }
+
+
+if __name__ == "__main__":
+    for path, text in files().items():
+        path.write_text(text)
+        print(f"wrote {path}")
