@@ -127,8 +127,10 @@ def integers(cells: pa.Array, kind: pa.DataType, place: Place, advice: str = "")
         ) from None
 
 
-def numbers(cells: pa.Array, place: Place, *, decimal_comma: bool, advice: str) -> np.ndarray:
-    """Finite float32 values."""
+def numbers(
+    cells: pa.Array, place: Place, *, decimal_comma: bool, advice: str, only_finite: bool = True
+) -> np.ndarray:
+    """float32 values. Unless `only_finite`, an empty cell is NaN."""
     plain = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if is_text(plain.type):
         plain = plain.cast(pa.string())
@@ -147,7 +149,7 @@ def numbers(cells: pa.Array, place: Place, *, decimal_comma: bool, advice: str) 
         if not decimal_comma and text.lstrip("+-").replace(",", "", 1).isdecimal():
             advice = "if its comma marks decimals, pass --decimal-comma; if thousands, remove it"
         raise ValueError(f"{place(row)}: {text[:40]!r} is not a number; {advice}") from None
-    if not (finite := np.isfinite(values)).all():
+    if only_finite and not (finite := np.isfinite(values)).all():
         row = int(finite.argmin())
         value = cells[row].as_py()
         problem = "the cell is empty" if value is None else f"{value!r} is not a finite float32"

@@ -1,0 +1,1 @@
+"""The branch study: early return against predication, on batches of differing divergence."""

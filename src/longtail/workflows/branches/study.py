@@ -1,0 +1,118 @@
+"""Run every case on every batch of its function."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from longtail.runtime import arrays, host
+from longtail.simt.cpu import CYCLE_COUNTER
+from longtail.special import reference
+from longtail.workflows.branches.batches import Batch
+from longtail.workflows.branches.cases import CASES, Case
+from longtail.workflows.branches.expectations import Finding, conclude
+from longtail.workflows.progress import Report, silent
+
+_FORMAT, _VERSION = "longtail.branches", 1
+_SAMPLE_SECONDS = 300e-6  # long beside reading a clock, short beside the machine's moods
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One launch over the batch. Times are medians over the rounds."""
+
+    case: int
+    function: str
+    structure: str
+    batch: str
+    wrong: int
+    cycles: float
+    microseconds: float
+    microseconds_quartiles: tuple[float, float]
+    lane_use: float
+    divergent_branches: int
+    warp_operations: int
+
+
+@dataclass(frozen=True)
+class Study:
+    device: str
+    cycle_counter: str
+    inputs: int
+    rounds: int
+    measurements: tuple[Measurement, ...]
+    findings: tuple[Finding, ...]
+
+    def to_json(self) -> str:
+        return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)}, indent=2)
+
+
+def count_wrong(function: str, x: np.ndarray, result: np.ndarray) -> int:
+    """log10 must be correctly rounded, and j0 within the bounds of `longtail.special`."""
+    if function == "j0":
+        return int((~reference.bessel_within_bounds(0, x, result)).sum())
+    exact = reference.log10(x).astype(np.float16)
+    return int(((result != exact) & ~(np.isnan(result) & np.isnan(exact))).sum())
+
+
+class _Trial:
+    """One case on one batch. The batch's cases share their buffers, and so their alignment."""
+
+    def __init__(self, case: Case, batch: Batch, x: np.ndarray, out: np.ndarray) -> None:
+        self.case, self.batch, self.x, self.out = case, batch, x, out
+        self.kernel = case.code._kernel(case.code._signature)
+        self.analysis = case.code.analyze(x)
+        out.fill(1234)  # which neither function can give
+        self.kernel.time([x], out, 1)
+        self.wrong = count_wrong(case.function, x, out)
+        self.launches = 1 + int(_SAMPLE_SECONDS / self.kernel.time([x], out, 3)[1])
+        self.cycles: list[float] = []
+        self.seconds: list[float] = []
+
+    def sample(self) -> None:
+        cycles, seconds = self.kernel.time([self.x], self.out, self.launches)
+        self.cycles.append(cycles)
+        self.seconds.append(seconds)
+
+    def measurement(self) -> Measurement:
+        lower, median, upper = (1e6 * np.percentile(self.seconds, [25, 50, 75])).tolist()
+        return Measurement(
+            case=self.case.number,
+            function=self.case.function,
+            structure=self.case.structure,
+            batch=self.batch.name,
+            wrong=self.wrong,
+            cycles=float(np.median(self.cycles)),
+            microseconds=median,
+            microseconds_quartiles=(lower, upper),
+            lane_use=self.analysis.lane_use,
+            divergent_branches=self.analysis.divergent,
+            warp_operations=self.analysis.operations,
+        )
+
+
+def run_study(batches: Sequence[Batch], rounds: int, report: Report = silent) -> Study:
+    groups: list[list[_Trial]] = []
+    for batch in batches:
+        report("Compiling and checking", len(groups), len(batches))
+        x, out = (arrays.empty(batch.values.shape, batch.values.dtype) for _ in range(2))
+        x[:] = batch.values
+        groups.append([_Trial(c, batch, x, out) for c in CASES if c.function == batch.function])
+    for turn in range(rounds):
+        report("Timing", turn, rounds)
+        for trials in groups:
+            for k in range(len(trials)):  # each case takes its turn at going first
+                trials[(turn + k) % len(trials)].sample()
+    findings = (
+        conclude(batch.function, batch.name, {t.case.number: np.array(t.seconds) for t in trials})
+        for batch, trials in zip(batches, groups, strict=True)
+    )
+    return Study(
+        device=f"one {host.CPU} core with {8 * host.VECTOR_BYTES}-bit vectors",
+        cycle_counter=CYCLE_COUNTER,
+        inputs=len(batches[0].values),
+        rounds=rounds,
+        measurements=tuple(trial.measurement() for trials in groups for trial in trials),
+        findings=tuple(findings),
+    )
