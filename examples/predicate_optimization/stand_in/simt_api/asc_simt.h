@@ -1,0 +1,2 @@
+// Stands in for the CANN header of this name.
+#include "stand_in.h"
