@@ -7,6 +7,7 @@ import torch
 
 import longtail as lt
 from longtail.embedding import reference, rules
+from longtail.embedding.cpu.backward import RowGradient
 from longtail.embedding.cpu.update import update_rows
 
 ROWS, DIM = 40, 37
@@ -48,7 +49,7 @@ def test_kernels_match_the_reference_and_leave_other_rows(rule, shapes, dim):
     touched = reference.update(
         rule, rates, wanted[0][rows], gradient, *(w[rows] for w in wanted[1:])
     )
-    update_rows(rule, rates, arrays[0], rows, gradient, *arrays[1:])
+    update_rows(rule, rates, arrays[0], RowGradient(rows, gradient), *arrays[1:])
     for values, whole, part in zip(arrays, wanted, touched, strict=True):
         whole[rows] = part
         np.testing.assert_allclose(values, whole, atol=1e-5)

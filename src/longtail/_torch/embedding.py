@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from longtail.embedding import checks, operators
-from longtail.embedding.cpu.backward import RowGradient, lookup_gradients
+from longtail.embedding.cpu.backward import RowGradient, Unsummed, lookup_gradients
 from longtail.embedding.operators import Lookup
 from longtail.runtime.arrays import as_floats, as_input, empty, to_tensor
 from longtail.runtime.profiling import record
@@ -22,6 +22,17 @@ from longtail.runtime.profiling import record
 _HUGE_FROM_BYTES = 1 << 22
 _hooked: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 _awaiting: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+class Inbox:
+    """Where a table's gradients wait, unsummed, for an optimizer with `store_grad=False`."""
+
+    def __init__(self) -> None:
+        self.parts: list[Unsummed] = []
+
+
+# By the table's id. The optimizer keeps both alive.
+inboxes: weakref.WeakValueDictionary[int, Inbox] = weakref.WeakValueDictionary()
 
 
 def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Any:
@@ -49,10 +60,12 @@ def is_rising(rows: np.ndarray) -> bool:
 
 
 def disown_rows(weight: Tensor, rows: np.ndarray) -> None:
-    """Lookups that await their backward pass will give these rows no gradient."""
+    """Earlier lookups, whose gradients are still on their way, will give these rows none."""
     for ctx in list(_awaiting):
         if ctx.table_id == id(weight):
             ctx.disowned.append(rows)
+    if inbox := inboxes.get(id(weight)):
+        inbox.parts[:] = [part.without(rows) for part in inbox.parts]
 
 
 def _mark_coalesced(weight: Tensor) -> None:
@@ -64,7 +77,7 @@ def _mark_coalesced(weight: Tensor) -> None:
             gradient._coalesced_(True)
 
 
-def _table_gradient(found: RowGradient, num_rows: int, sparse: bool) -> Tensor:
+def as_gradient(found: RowGradient, num_rows: int, sparse: bool) -> Tensor:
     rows, values = torch.from_numpy(found.rows[None]), to_tensor(found.values)
     shape = (num_rows, values.shape[1])
     if not sparse:
@@ -100,15 +113,23 @@ class _LookUp(torch.autograd.Function):
         if sample_weights is not None:
             flat = as_input(sample_weights, "per_sample_weights").reshape(-1)
             factors = checks.sample_weights(flat, bags.slots.shape, values.dtype)
+        needs_rows, needs_shares = ctx.needs_input_grad[:2]
         with record("embedding backward", bags.slots.size * values[:1].nbytes):
+            inbox = inboxes.get(ctx.table_id)
+            if inbox and needs_rows and ctx.lookup.sparse and mode != "max":
+                part = Unsummed.of(bags, values, mode, None if factors is None else factors.copy())
+                inbox.parts.append(
+                    part.without(np.concatenate(ctx.disowned)) if ctx.disowned else part
+                )
+                needs_rows = False
             rows, shares = lookup_gradients(
-                bags, table, values, mode, factors, *ctx.needs_input_grad[:2]
+                bags, table, values, mode, factors, needs_rows, needs_shares
             )
         of_table = of_factors = None
         if rows is not None:
             if ctx.disowned:
                 rows.values[np.isin(rows.rows, np.concatenate(ctx.disowned))] = 0
-            of_table = _table_gradient(rows, bags.num_rows, ctx.lookup.sparse)
+            of_table = as_gradient(rows, bags.num_rows, ctx.lookup.sparse)
         if shares is not None:
             of_factors = to_tensor(shares).to(sample_weights.dtype).view(sample_weights.shape)
         return of_table, of_factors, None, None, None

@@ -1,5 +1,6 @@
 """What the optimizers share: torch's protocol, and the way from a gradient to a kernel."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -8,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from longtail._torch.embedding import is_rising, new_table
-from longtail.embedding.cpu.backward import RowGradient, merge_rows
+from longtail._torch.embedding import Inbox, as_gradient, inboxes, is_rising, new_table
+from longtail.embedding.cpu.backward import RowGradient, Unsummed, merge_rows
 from longtail.embedding.cpu.update import update_rows
 from longtail.embedding.rules import Rates
 from longtail.optim import forgetting
@@ -25,22 +27,43 @@ class Step(NamedTuple):
 
 
 class RowOptimizer(torch.optim.Optimizer):
-    """A parameter's rows lie along its first dimension. A dense gradient touches them all."""
+    """A parameter's rows lie along its first dimension. A dense gradient touches them all.
+
+    With `store_grad=False`, lookups leave a table's `.grad` alone, and `step` sums each row's
+    gradient as it updates the row. That is faster, but nothing else can see the gradient.
+    """
 
     _is_rowwise = False  # Whether the state has one value for each row.
 
     def __init__(self, params: Any, **defaults: Any) -> None:
         super().__init__(params, defaults)
-        forgetting.watch(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        forgetting.watch(self)
+        self._take_charge()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         for name, default in self.defaults.items():
             _check_option(name, param_group.get(name, default))
         super().add_param_group(param_group)
+        self._take_charge()
+
+    def _take_charge(self) -> None:
+        forgetting.watch(self)
+        held = []
+        for group in self.param_groups:
+            for parameter in group["params"]:
+                if group.setdefault("store_grad", self.defaults["store_grad"]):
+                    inboxes.pop(id(parameter), None)
+                else:
+                    held.append(inboxes.setdefault(id(parameter), Inbox()))
+                    _guard_inboxes()
+        self._inboxes = held
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        super().zero_grad(set_to_none)
+        for inbox in self._inboxes:
+            inbox.parts.clear()
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         """What to do to a parameter of the group on its `step`, which counts from 1."""
@@ -54,7 +77,7 @@ class RowOptimizer(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 for parameter in group["params"]:
-                    if parameter.grad is not None and parameter.numel():
+                    if (parameter.grad is not None or _unsummed(parameter)) and parameter.numel():
                         self._update(parameter, group)
         return loss
 
@@ -92,6 +115,26 @@ class RowOptimizer(torch.optim.Optimizer):
         return state[name]
 
 
+def _unsummed(parameter: Tensor) -> list[Unsummed]:
+    inbox = inboxes.get(id(parameter))
+    return inbox.parts if inbox else []
+
+
+@functools.cache
+def _guard_inboxes() -> None:
+    """One of torch's optimizers would find no gradient, and leave the table untrained."""
+
+    def check(optimizer: torch.optim.Optimizer, *unused: Any) -> None:
+        parameters = (p for group in optimizer.param_groups for p in group["params"])
+        if inboxes and not isinstance(optimizer, RowOptimizer) and any(map(_unsummed, parameters)):
+            raise ValueError(
+                f"{type(optimizer).__name__} cannot see the gradient of a table that a longtail "
+                "optimizer with store_grad=False also holds; give the table to one of them"
+            )
+
+    register_optimizer_step_pre_hook(check)
+
+
 def _state_type(parameter: Tensor) -> torch.dtype:
     return torch.float64 if parameter.dtype == torch.float64 else torch.float32
 
@@ -110,10 +153,24 @@ def _check_option(name: str, value: Any) -> None:
 def _update_on_cpu(step: Step, parameter: Tensor, state: list[Tensor]) -> None:
     values = as_floats(parameter, "a parameter")
     weight = values.reshape(len(values) if values.ndim else 1, -1)
-    rows, gradient = _touched_rows(parameter, weight)
-    with record("update rows", gradient.nbytes * (3 + 2 * len(state))):
+    waiting = _unsummed(parameter)
+    if not all(part.fits(weight) for part in waiting):
+        raise ValueError("a table has changed its shape or type since backward(); call zero_grad()")
+    if waiting and parameter.grad is not None:  # The table has another use too.
+        summed = Unsummed.join(waiting).summed(weight.dtype)
+        parameter.grad += as_gradient(summed, len(weight), sparse=True)
+        waiting.clear()
+    gradient: RowGradient | Unsummed
+    if waiting:
+        gradient = Unsummed.join(waiting)
+        size = gradient.slots.size
+    else:
+        gradient = _touched_rows(parameter, weight)
+        size = gradient.rows.size
+    with record("update rows", size * weight[0].nbytes * (3 + 2 * len(state))):
         rates = Rates(*map(float, step.rates))
-        update_rows(step.rule, rates, weight, rows, gradient, *(s.numpy() for s in state))
+        update_rows(step.rule, rates, weight, gradient, *(s.numpy() for s in state))
+    waiting.clear()
     if values.ctypes.data != parameter.data_ptr():  # It is not contiguous, so this is a copy.
         parameter.copy_(to_tensor(values))
     torch.autograd.graph.increment_version(parameter)

@@ -12,9 +12,17 @@ class SGD(RowOptimizer):
     """Gradient descent. A row's momentum and decay act only on the steps that touch it."""
 
     def __init__(
-        self, params: Any, lr: float = 1e-3, momentum: float = 0, *, weight_decay: float = 0
+        self,
+        params: Any,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        *,
+        weight_decay: float = 0,
+        store_grad: bool = True,
     ) -> None:
-        super().__init__(params, lr=lr, momentum=momentum, weight_decay=weight_decay)
+        super().__init__(
+            params, lr=lr, momentum=momentum, weight_decay=weight_decay, store_grad=store_grad
+        )
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         rates = Rates(group["lr"], group["weight_decay"], beta1=group["momentum"])
@@ -34,6 +42,8 @@ class Adagrad(RowOptimizer):
         weight_decay: float = 0,
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
+        *,
+        store_grad: bool = True,
     ) -> None:
         super().__init__(
             params,
@@ -42,6 +52,7 @@ class Adagrad(RowOptimizer):
             weight_decay=weight_decay,
             initial_accumulator_value=initial_accumulator_value,
             eps=eps,
+            store_grad=store_grad,
         )
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
@@ -66,8 +77,12 @@ class AdamW(RowOptimizer):
         betas: tuple[float, float] = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        *,
+        store_grad: bool = True,
     ) -> None:
-        super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+        super().__init__(
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, store_grad=store_grad
+        )
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         lr, (beta1, beta2) = group["lr"], group["betas"]

@@ -108,15 +108,22 @@ def _sort_part(
 def _list_part(
     part: int, stop: int, worker: int,
     records: Pointer, starts: Pointer, layout: _Layout, firsts: Pointer,
-    rows: Pointer, indptr: Pointer, labels: Pointer,
+    rows: Pointer, indptr: Pointer, longest: Pointer,
 ) -> None:  # fmt: skip
+    """Write the part's rows and where their groups end. Its records become bare labels."""
+    begin, end = starts[part], starts[part + 1]
     group, previous = firsts[part] - 1, -1
-    for i in range(starts[part], starts[part + 1]):
+    for i in range(end - 1 if firsts[part + 1] - firsts[part] == 1 else begin, end):
         low = records[i] >> layout.label_bits
         group += low != previous  # No branch: on skewed ids it would be a coin toss.
         rows[group], indptr[group + 1] = part << layout.low_bits | low, i + 1
-        labels[i] = records[i] & (1 << layout.label_bits) - 1
         previous = low
+    for i in range(begin, end):
+        records[i] &= (1 << layout.label_bits) - 1
+    most = indptr[firsts[part] + 1] - begin if begin < end else 0
+    for group in range(firsts[part] + 1, firsts[part + 1]):
+        most = max(most, indptr[group + 1] - indptr[group])
+    longest[part] = most
 
 
 def group_by_slot(
@@ -129,7 +136,7 @@ def group_by_slot(
     num_labels = slots.size if bounds is None else bounds.size - 1
     row_bits = max(num_rows - 1, 0).bit_length()
     part_bits = min(max(slots.size.bit_length() - _PART_BITS, 0), _MOST_PARTS_BITS, row_bits)
-    layout = _Layout(1 << part_bits, row_bits - part_bits, num_labels.bit_length())
+    layout = _Layout(1 << part_bits, row_bits - part_bits, max(num_labels - 1, 0).bit_length())
     if layout.low_bits + layout.label_bits > 63:
         raise ValueError(f"{slots.size} ids among {num_rows} rows are too many; split the batch")
 
@@ -139,17 +146,19 @@ def group_by_slot(
     sizes = counts.sum(axis=0)
     starts = np.concatenate([[0], sizes.cumsum()])
     total, cursors = int(starts[-1]), counts.cumsum(axis=0) - counts + starts[:-1]
-    records = empty((total,), _INT64)
+    records = empty((total,), index_type(1 << layout.low_bits + layout.label_bits))
     bags = (starts, 0) if bounds is None else (bounds, num_labels)
     _scatter.run(chunks, slots, *bags, layout, cursors, records)
 
     parts = plan(layout.parts, item_ns=4 * total / layout.parts, queued=True)
-    spare = empty((parts.workers, int(sizes.max()) + 8), _INT64)
+    spare = empty((parts.workers, int(sizes.max()) + 16), records.dtype)
     firsts = np.zeros(layout.parts + 1, np.int64)
     _sort_part.run(parts, records, spare, spare.shape[1], starts, layout, firsts[1:])
     firsts = firsts.cumsum()
 
     rows, indptr = empty((int(firsts[-1]),), _INT64), empty((int(firsts[-1]) + 1,), _INT64)
-    labels, indptr[0] = empty((total,), index_type(num_labels)), 0
-    _list_part.run(parts, records, starts, layout, firsts, rows, indptr, labels)
-    return rows, Segments(indptr, labels, num_labels)
+    longest, indptr[0] = np.empty(layout.parts, np.int64), 0
+    _list_part.run(parts, records, starts, layout, firsts, rows, indptr, longest)
+    groups = Segments(indptr, records, num_labels)
+    vars(groups)["max_degree"] = int(longest.max())  # Saves the cached property a serial pass.
+    return rows, groups
