@@ -4,12 +4,14 @@ longtail is given raw ids, and the peers ready slots. Batches take turns, so tha
 the last call's rows in the cache.
 """
 
+import copy
 import itertools
 import multiprocessing
 import os
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -19,16 +21,23 @@ import longtail as lt
 from benchmarks.harness import Result, race
 from longtail.embedding.cpu import grouping
 from longtail.hashing.distinct import distinct
+from longtail.runtime.kernel import kernel
+from longtail.runtime.memory import Pointer, prefetch
+from longtail.runtime.tiling import plan
+from longtail.runtime.vector import load, store
 from longtail.segments.build import group_edges
 from longtail.segments.cpu import reduce_segments
 from longtail.segments.structure import Segments
 
 BAGS, BAG, ROWS, DIM, BATCHES = 16_384, 26, 2**22, 64, 6
+REGISTERS = DIM // 16
 LR, EPS = 0.01, 1e-8
 HASHER = lt.Hasher(ROWS)
 BOUNDS = torch.arange(BAGS + 1) * BAG
 FBGEMM_BARS = {"Zipf": 3, "uniform": 4, "all one id": 1.2}
 FBGEMM, TORCH = "FBGEMM row-wise Adagrad", "torch sparse Adagrad"
+STORED, UNSTORED = ", with `.grad`", ", `store_grad=False`"
+TRAFFIC = "two visits to each distinct row"
 
 warnings.filterwarnings("ignore", "Sparse invariant checks")
 
@@ -74,10 +83,10 @@ def torch_layer(weight: torch.Tensor) -> torch.nn.EmbeddingBag:
     )
 
 
-def fbgemm_layer(weight: torch.Tensor) -> torch.nn.Module:
+def fbgemm_layer() -> torch.nn.Module:
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as tables
 
-    layer = tables.SplitTableBatchedEmbeddingBagsCodegen(
+    return tables.SplitTableBatchedEmbeddingBagsCodegen(
         [(ROWS, DIM, tables.EmbeddingLocation.HOST, tables.ComputeDevice.CPU)],
         optimizer=tables.OptimType.EXACT_ROWWISE_ADAGRAD,
         learning_rate=LR,
@@ -85,8 +94,6 @@ def fbgemm_layer(weight: torch.Tensor) -> torch.nn.Module:
         bounds_check_mode=tables.BoundsCheckMode.NONE,
         device="cpu",
     )
-    layer.split_embedding_weights()[0].copy_(weight)
-    return layer
 
 
 def stepper(layer: torch.nn.Module, optimizer: torch.optim.Optimizer | None) -> Callable:
@@ -130,35 +137,66 @@ def lookups() -> Iterator[Result]:
 
 
 def race_steps(
-    kind: str, ours: Callable, theirs: Callable, weights: list[torch.Tensor], rounds: int
-) -> tuple[float, float]:
-    """Both take the same step from the same weights, and are then timed."""
+    kind: str, layer: torch.nn.Module, optimizer: Callable, peer_step: Callable,
+    peer_weight: torch.Tensor, rounds: int,
+) -> dict[str, float]:  # fmt: skip
+    """Our two ways to step and the peer's: checked from the same weights, and then timed."""
     ids = batches(kind)
     slots = slots_of(ids)
-    ours(ids[0])
-    theirs(slots[0])
-    touched = slots[0].unique()
-    torch.testing.assert_close(*(w.detach()[touched] for w in weights), atol=1e-4, rtol=1e-4)
-    times = race(
-        {"ours": in_turn(ours, ids), "theirs": in_turn(theirs, slots)}, rounds=rounds, turn=0.1
-    )
-    return times["ours"], times["theirs"]
+    twin = copy.deepcopy(layer, {id(layer.weight): torch.nn.Parameter(layer.weight.detach())})
+    steps = {
+        UNSTORED: stepper(layer, optimizer(layer.parameters(), store_grad=False)),
+        STORED: stepper(twin, optimizer(twin.parameters())),
+    }
+    weight, touched = layer.weight.detach(), slots[0].unique()
+    before = peer_weight[touched] = weight[touched]
+    peer_step(slots[0])
+    for step in steps.values():
+        weight[touched] = before
+        step(ids[0])
+        torch.testing.assert_close(weight[touched], peer_weight[touched], atol=1e-4, rtol=1e-4)
+    contenders = {name: in_turn(step, ids) for name, step in steps.items()}
+    return race(contenders | {"peer": in_turn(peer_step, slots)}, rounds=rounds, turn=0.08)
 
 
 def steps_against_fbgemm(has_huge_pages: bool = False) -> Iterator[Result]:
-    layer = our_layer()
-    peer = fbgemm_layer(layer.weight.detach())
-    weights = [layer.weight.detach(), peer.split_embedding_weights()[0]]
+    """FBGEMM keeps no gradient either, so `store_grad=False` is the step that it takes."""
+    layer, peer = our_layer(), fbgemm_layer()
+    optimizer = partial(lt.optim.RowwiseAdagrad, lr=LR, eps=EPS)
     for kind, bar in FBGEMM_BARS.items():
-        weights[1].copy_(weights[0])
         peer.split_optimizer_states()[0][0].zero_()
-        step = stepper(layer, lt.optim.RowwiseAdagrad(layer.parameters(), LR, eps=EPS))
-        ours, theirs = race_steps(kind, step, stepper(peer, None), weights, rounds=7)
+        weight = peer.split_embedding_weights()[0]
+        times = race_steps(kind, layer, optimizer, stepper(peer, None), weight, rounds=7)
         work = f"clicks, training step, {kind}"
         if has_huge_pages:
-            yield Result(work, ours, f"{FBGEMM}, with huge pages", theirs)
+            yield Result(work + UNSTORED, times[UNSTORED], f"{FBGEMM}, huge pages", times["peer"])
         else:
-            yield Result(work, ours, FBGEMM, theirs, bar)
+            yield Result(work + UNSTORED, times[UNSTORED], FBGEMM, times["peer"], bar)
+            yield Result(work + STORED, times[STORED], FBGEMM, times["peer"])
+            if kind != "all one id":
+                floor = row_traffic(layer.weight.detach().numpy(), kind)
+                yield Result(work + UNSTORED, times[UNSTORED], TRAFFIC, floor, is_peer=False)
+
+
+@kernel
+def touch(start: int, stop: int, worker: int, table: Pointer, rows: Pointer, last: int) -> None:
+    for i in range(start, stop):
+        for at in range(0, DIM, 16):
+            prefetch(table + (rows[min(i + 32, last)] * DIM + at))
+        row = table + rows[i] * DIM
+        store(row, load(row, 16, REGISTERS) * 0.999)
+
+
+def row_traffic(table: np.ndarray, kind: str) -> float:
+    """The limit: to visit a batch's distinct rows once for the lookup, and once to update them."""
+
+    def visit_twice(rows: np.ndarray) -> None:
+        for _ in range(2):
+            touch.run(plan(rows.size, item_ns=20, align=2048), table, rows, rows.size - 1)
+
+    rows = [slots.unique().numpy() for slots in slots_of(batches(kind))]
+    visit_twice(rows[0])
+    return race({"limit": in_turn(visit_twice, rows)})["limit"]
 
 
 def with_huge_pages() -> list[Result]:
@@ -172,15 +210,14 @@ def steps_against_torch() -> Iterator[Result]:
     peer = torch_layer(layer.weight.detach().clone())
     options = {"lr": LR, "initial_accumulator_value": 0.1}
     for kind in FBGEMM_BARS:
-        peer.weight.detach().copy_(layer.weight.detach())
-        ours, theirs = race_steps(
-            kind,
-            stepper(layer, lt.optim.Adagrad(layer.parameters(), **options)),
+        times = race_steps(
+            kind, layer, partial(lt.optim.Adagrad, **options),
             stepper(peer, torch.optim.Adagrad(peer.parameters(), **options)),
-            [layer.weight, peer.weight],
-            rounds=5,
-        )
-        yield Result(f"clicks, training step with Adagrad, {kind}", ours, TORCH, theirs, 8)
+            peer.weight.detach(), rounds=3,
+        )  # fmt: skip
+        for way in (UNSTORED, STORED):
+            work = f"clicks, training step with Adagrad, {kind}{way}"
+            yield Result(work, times[way], TORCH, times["peer"], 8)
 
 
 def ways_to_group() -> Iterator[Result]:

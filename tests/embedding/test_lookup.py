@@ -147,6 +147,14 @@ def test_max_keeps_nan_and_gives_a_tie_to_the_first():
     assert weight.grad.to_dense().sum(1).tolist() == [0, DIM - 1, 1]
 
 
+def test_a_table_too_large_for_the_cache_pools_the_same():
+    weight = table(400_000)
+    slots, bounds, _ = batch([0, 1000, 128, 129, *range(200)], len(weight))
+    wanted = reference.embedding_bag(weight, slots, bounds, "sum", np.ones(slots.size))
+    out = lt.embedding_bag(weight, slots, bounds[:-1], mode="sum")
+    np.testing.assert_allclose(out, wanted, atol=1e-3)
+
+
 def test_bits_do_not_depend_on_threads(set_threads):
     ids = np.random.default_rng(0).zipf(1.1, (6000, 26))
     results = []

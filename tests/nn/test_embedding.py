@@ -163,10 +163,17 @@ def test_eviction_resets_the_row_its_gradient_and_its_optimizer_state(make, star
             assert (values.view(3, -1) == start).all(1).tolist() == [True, False, False]
 
 
-def test_a_lookup_before_an_eviction_gives_the_new_owner_no_gradient():
-    layer = lt.nn.HashedEmbeddingBag(lt.SlotTable(2, evict="lru"), DIM)
-    (layer([[10, 11]]).sum() + layer([[12]]).sum()).backward()
-    assert layer.weight.grad.to_dense()[:, 0].tolist() == [1, 0.5]
+@pytest.mark.parametrize("store_grad", [True, False])
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_lookup_before_an_eviction_gives_the_new_owner_no_gradient(store_grad, at_once):
+    layer = lt.nn.HashedEmbeddingBag(lt.SlotTable(2, evict="lru"), DIM, init_std=0)
+    optimizer = lt.optim.SGD(layer.parameters(), 1, store_grad=store_grad)
+    early = layer([[10, 11]]).sum()
+    if not at_once:
+        early.backward()
+    (layer([[12]]).sum() + (early if at_once else 0)).backward()
+    optimizer.step()
+    assert layer.weight[:, 0].tolist() == [-1, -0.5]
 
 
 def test_a_refused_call_evicts_nobody():

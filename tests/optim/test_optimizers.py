@@ -38,11 +38,11 @@ def sparse(rows, seed=0, dtype=torch.float32):
         (rules.ADAMW, [2, 2]),
     ],
 )
-@pytest.mark.parametrize("dim", [1, 16, DIM])
-def test_kernels_match_the_reference_and_leave_other_rows(rule, shapes, dim):
-    rng = np.random.default_rng(0)
+@pytest.mark.parametrize("share", [0.7, 1])  # With all rows, the kernel is the one for any width.
+def test_kernels_match_the_reference_and_leave_other_rows(rule, shapes, share):
+    rng, dim = np.random.default_rng(0), DIM
     arrays = [rng.random((9000, dim)[:ndim], np.float32) for ndim in (2, *shapes)]
-    rows = np.flatnonzero(rng.random(9000) < 0.7)
+    rows = np.flatnonzero(rng.random(9000) < share)
     gradient = rng.standard_normal((rows.size, dim), np.float32)
     rates = rules.Rates(0.1, 0.01, 1e-3, 0.9, 0.99, 1.5)
     wanted = [values.astype(np.float64) for values in arrays]
@@ -124,6 +124,59 @@ def test_a_restored_optimizer_goes_on_with_the_same_bits(name, dtype):
     assert torch.equal(first, second)
     changed = (first != normal(ROWS, DIM).to(dtype)).any(1)
     assert changed.nonzero().flatten().tolist() == [1, 5, 6, 30]
+
+
+@pytest.mark.parametrize(
+    ("name", "dim", "dtype"),
+    [
+        ("RowwiseAdagrad", DIM, torch.float32),
+        ("AdamW", 2, torch.float64),
+        ("SGD", 600, torch.float32),
+    ],
+)
+def test_a_step_that_stores_no_gradient_is_the_same_step(name, dim, dtype, set_threads):
+    ids = np.random.default_rng(0).zipf(1.3, (3, 900, 9)) - 1  # One id is a hub, one is padding.
+
+    def train(store_grad):
+        torch.manual_seed(0)
+        layer = lt.nn.HashedEmbeddingBag(lt.Hasher(5003), dim, padding_id=1, dtype=dtype)
+        optimizer = getattr(lt.optim, name)(layer.parameters(), 0.1, store_grad=store_grad)
+        layer(ids[0]).sum().backward()  # zero_grad discards it.
+        for accumulated in (ids[:1], ids, ids[1:2]):
+            optimizer.zero_grad()
+            for index, batch in enumerate(accumulated):
+                factors = batch % 3 if index == 1 and dim == DIM else None
+                layer(batch, per_sample_weights=factors).square().sum().backward()
+            assert (layer.weight.grad is not None) == store_grad
+            optimizer.step()
+        return layer.weight
+
+    set_threads(3)
+    weight = train(False)
+    torch.testing.assert_close(weight, train(True), atol=1e-4, rtol=1e-4)
+    set_threads(1)
+    assert torch.equal(weight, train(False))
+
+
+def test_an_unstored_gradient_joins_a_stored_one_and_is_used_once():
+    weight = torch.zeros(ROWS, DIM, requires_grad=True)
+    optimizer = lt.optim.SGD([weight], 1, store_grad=False)
+    (lt.embedding_bag(weight, [[0, 1]]).sum() + weight[1:3].sum()).backward()
+    optimizer.step()
+    weight.grad = None
+    optimizer.step()
+    assert weight[:4, 0].tolist() == [-0.5, -1.5, -1, 0]
+
+
+def test_an_optimizer_that_cannot_see_the_gradient_says_so():
+    weight = torch.zeros(ROWS, DIM, requires_grad=True)
+    first = lt.optim.SGD([weight], store_grad=False)
+    lt.embedding_bag(weight, [[0]]).sum().backward()
+    with pytest.raises(ValueError, match="store_grad=False"):
+        torch.optim.SGD([weight]).step()
+    del first
+    lt.embedding_bag(weight, [[0]]).sum().backward()
+    assert weight.grad is not None
 
 
 def test_autograd_notices_a_step():

@@ -101,23 +101,29 @@ def _pool(recipe: str | None, four_bytes: bool, fold: Fold) -> Body:
 
     def body(
         start: int, stop: int, worker: int,
-        source: _Source, g: Gather, bag_cost: int, divides: bool, sizes: Pointer, out: Pointer,
+        source: _Source, g: Gather, bag_cost: int, burst: int, divides: bool, sizes: Pointer,
+        out: Pointer,
     ) -> None:  # fmt: skip
         first = rows_before(g.indptr, g.num_rows, bag_cost, start)
         last = rows_before(g.indptr, g.num_rows, bag_cost, stop)
-        # Prefetches run on past these slots, into some not yet written: any address is safe.
-        has_gaps = find_slots(source, g.indptr[first], g.indptr[last], g.columns) > 0
+        fetched, final = g.indptr[first], g.indptr[last]
+        has_gaps = find_slots(source, fetched, final, g.columns) > 0
         for bag in range(first, last):
             nominal, end = 0, g.indptr[bag + 1]
             while nominal < g.width:
                 at = panel_start(nominal, g.panel, g.width)
                 result, size, begin = full(g.x, start_value, lanes, count), 0, g.indptr[bag]
                 while begin < end:
-                    gap = _next_missing(g.columns, begin, end) if has_gaps else end
+                    limit = end
+                    if burst:
+                        limit = min(end, begin + burst)
+                        if fetched < begin + burst:
+                            for edge in range(fetched, min(begin + 2 * burst, final)):
+                                fetch(g.x + g.columns[edge] * g.width, g.panel)
+                            fetched = begin + 2 * burst
+                    gap = _next_missing(g.columns, begin, limit) if has_gaps else limit
                     result = fold_edges(result, g, at, begin, gap)
-                    if gap < end and gap + g.ahead < g.prefetch_end:
-                        fetch(g.x + (g.columns[gap + g.ahead] * g.width + at), g.panel)
-                    size, begin = size + gap - begin, gap + 1
+                    size, begin = size + gap - begin, min(gap + 1, limit)
                 if size == 0:
                     result = full(g.x, 0.0, lanes, count)
                 elif divides:
@@ -147,8 +153,13 @@ def pool_bags(
         fold, gather = prepare(segments, table, mode, factors)
         per_id = edge_ns(table.shape[1] * table.itemsize)
         tasks, bag_cost = balance(segments, per_id, 5 + per_id)
+        burst = 0
+        if gather.prefetch_end and gather.panel == gather.width:
+            # Among hot ids few rows miss the cache. A loop that only prefetches gets more of those
+            # misses under way at once than the core's prefetch beside each sum.
+            burst, gather = 2 * gather.ahead, gather._replace(prefetch_end=0)
         code = _pool(ids.recipe, ids.four_bytes, fold)
-        code.run(tasks, source, gather, bag_cost, mode == "mean", bags.sizes, out)
+        code.run(tasks, source, gather, bag_cost, burst, mode == "mean", bags.sizes, out)
     else:
         # The workers share a huge bag piece by piece, so all of its slots must be ready first.
         tiles = plan(size, item_ns=0.5, item_bytes=4, align=KEY_RUN)

@@ -27,8 +27,8 @@ class _Shape(NamedTuple):
 
     rule: str
     item_bytes: int
-    # A known width unrolls every loop and keeps a row in registers, which halves the time of a
-    # step. 0 is any width: for dense parameters, which come in many, and for very wide rows.
+    # A known width unrolls every loop and keeps a row in registers, which halves its arithmetic.
+    # 0 is any width: for dense parameters, which come in many, and for very wide rows.
     dim: int
 
     @property
@@ -80,15 +80,11 @@ def _steps(rule: str, lanes: int) -> tuple[Callable[..., Vector], Callable[..., 
     def adamw(row: _Row, at: int, r: Rates, lr: float) -> None:
         gradient = load(row.gradient + at, lanes, 1)
         mean = fma(load(row.first + at, lanes, 1), r.beta1, gradient * (1 - r.beta1))
-        square = fma(
-            load(row.second + at, lanes, 1), r.beta2, gradient * gradient * (1 - r.beta2)
-        )
+        square = fma(load(row.second + at, lanes, 1), r.beta2, gradient * gradient * (1 - r.beta2))
         store(row.first + at, mean)
         store(row.second + at, square)
         change = mean / fma(sqrt(square), r.correction, r.eps)
-        store(
-            row.weight + at, fma(change, -lr, load(row.weight + at, lanes, 1) * (1 - r.decay))
-        )
+        store(row.weight + at, fma(change, -lr, load(row.weight + at, lanes, 1) * (1 - r.decay)))
 
     chosen = {rules.MOMENTUM: with_momentum, rules.ADAGRAD: adagrad, rules.ADAMW: adamw}
     return slope, helper(chosen.get(rule, descend))
