@@ -1,0 +1,253 @@
+"""Training steps and sampling, against DGL and PyG.
+
+Every contender trains the same model from the same weights with fused Adam. The larger races run
+in processes of their own: peak memory belongs to a process, and so does torch's choice of pages.
+"""
+
+import itertools
+import multiprocessing
+import os
+import re
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch.nn import functional
+
+import longtail as lt
+from benchmarks import workloads
+from benchmarks.harness import DATA, Result, race
+
+WIDTHS = (100, 256, 256, 47)  # ogbn-products has 100 features and 47 classes.
+FANOUTS, SEEDS = [15, 10, 5], 1024
+HUGE = " with `THP_MEM_ALLOC_ENABLE=1`"
+
+
+class DGLModel(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        conv = workloads.import_dgl().nn.SAGEConv
+        self.layers = torch.nn.ModuleList(
+            conv(*pair, "mean") for pair in itertools.pairwise(WIDTHS)
+        )
+
+    def forward(self, x, graphs):
+        graphs = graphs if isinstance(graphs, list) else [graphs] * len(self.layers)
+        for layer, graph in zip(self.layers, graphs, strict=True):
+            x = layer(graph, x)
+            x = x if layer is self.layers[-1] else x.relu_()
+        return x
+
+
+def products_model(library: str) -> torch.nn.Module:
+    """The same weights in each library's model."""
+    sizes = WIDTHS[0], WIDTHS[1], len(WIDTHS) - 1, WIDTHS[-1]
+    torch.manual_seed(0)
+    ours = lt.nn.GraphSAGE(*sizes)
+    if library == "longtail":
+        return ours
+    if library == "PyG":
+        return pyg_twin(ours)
+    theirs = DGLModel()
+    # The converter only renames, so its values are DGL's own tensors.
+    for name, weight in lt.nn.from_dgl_state_dict(
+        theirs.state_dict(), rename={"layers": "convs"}
+    ).items():
+        weight.copy_(ours.state_dict()[name])
+    return theirs
+
+
+def pyg_twin(ours: lt.nn.GraphSAGE) -> torch.nn.Module:
+    from torch_geometric.nn import GraphSAGE
+
+    sizes = ours.in_channels, ours.hidden_channels, ours.num_layers, ours.out_channels
+    theirs = GraphSAGE(*sizes, ours.dropout, torch.nn.ReLU(inplace=True))
+    theirs.load_state_dict(ours.state_dict())
+    return theirs
+
+
+def trainer(model: torch.nn.Module, rows: torch.Tensor | slice = slice(None)) -> Callable:
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.003, fused=True)
+
+    def step(x, graph, labels) -> float:
+        optimizer.zero_grad()
+        loss = functional.cross_entropy(model(x, graph)[rows], labels[rows])
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    return step
+
+
+def products_data(path: Path) -> tuple[lt.Graph, torch.Tensor, torch.Tensor]:
+    graph = lt.Graph.load(path)
+    x = workloads.features(graph.num_nodes, WIDTHS[0])
+    return graph, x, x[:, : WIDTHS[-1]].argmax(1)
+
+
+def apart(huge_pages: bool, function: Callable, *arguments):
+    environment = mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE=str(int(huge_pages)))
+    with environment, ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def products_seconds(rows: list[int], passes: list[int]) -> float:
+    """The time of a step's matrix products alone, at the rate of BLAS on operands in the cache."""
+    a = torch.ones(1024, 1024)
+    out, values = torch.empty_like(a), a.numpy()
+    times = race(
+        {"torch": lambda: torch.mm(a, a, out=out), "NumPy": lambda: values @ values},
+        rounds=3,
+        turn=0.2,
+    )
+    shapes = zip(rows, passes, itertools.pairwise(WIDTHS), strict=True)
+    # Each layer has two weights.
+    return sum(2 * n * count * i * o for n, count, (i, o) in shapes) * min(times.values()) / 1024**3
+
+
+def full_batch_steps(library: str, path: Path) -> tuple[float, int, list[float]]:
+    """The faster of two steps, the process's peak memory during them, and their losses."""
+    graph, x, labels = products_data(path)
+    if library == "PyG":
+        graph = workloads.torch_csr(graph)
+    elif library == "DGL":
+        graph = workloads.dgl_graph(graph).formats(["csr", "csc"])
+        graph.create_formats_()
+    step, times, losses = trainer(products_model(library)), [], []
+    Path("/proc/self/clear_refs").write_text("5")  # Start the peak afresh.
+    for _ in range(2):
+        began = time.perf_counter()
+        losses.append(step(x, graph, labels))
+        times.append(time.perf_counter() - began)
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return min(times), 1024 * peak, losses
+
+
+def full_batch(folder: Path, scale: float = 0.25) -> Iterator[Result]:
+    graph, path = workloads.products(scale), folder / "quarter.safetensors"
+    graph.save(path)
+    work = "Full-batch step, a quarter of products"
+    ours, our_peak, our_losses = apart(False, full_batch_steps, "longtail", path)
+    for library, bar in (("DGL", 1.7), ("PyG", 2.5)):
+        name = "PyG on CSR" if library == "PyG" else library
+        for huge_pages in (False, True):
+            seconds, peak, losses = apart(huge_pages, full_batch_steps, library, path)
+            np.testing.assert_allclose(losses, our_losses, rtol=1e-4)
+            if huge_pages:
+                yield Result(work, ours, name + HUGE, seconds)
+            else:
+                yield Result(work, ours, name, seconds, bar)
+                memory_bar = 1 / 0.8 if library == "DGL" else None
+                yield Result(f"{work}: peak memory", our_peak, name, peak, memory_bar, "B")
+    limit = products_seconds([graph.num_nodes] * 3, [2, 3, 3])
+    yield Result(work, ours, "its matrix products alone", limit, is_peer=False)
+
+
+def dgl_samplers(graph: lt.Graph) -> dict[str, Callable]:
+    """DGL's sampler in each of its forms. It lists fan-outs from the input layer."""
+    dgl, forms = workloads.import_dgl(), {}
+    narrow, wide = (workloads.dgl_graph(graph, kind) for kind in (torch.int32, torch.int64))
+    # Its fused sampler gives wrong blocks on a 32-bit graph.
+    for theirs, fused in ((narrow, False), (wide, False), (wide, True)):
+        sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1], fused=fused)
+        forms[f"{theirs.idtype} {fused=}"] = lambda nodes, g=theirs, s=sampler: s.sample_blocks(
+            g, nodes.to(g.idtype)
+        )
+    return forms
+
+
+def as_dgl_blocks(blocks: list) -> list:
+    create = workloads.import_dgl().create_block
+    return [
+        create(
+            tuple(map(torch.tensor, workloads.edges_of(block.graph))),
+            len(block.sources),
+            block.num_destinations,
+        )
+        for block in blocks
+    ]
+
+
+def sampled_races(path: Path) -> tuple[dict[str, float], dict[str, float], list[int]]:
+    """The times of sampling and of a whole step, and each layer's destinations."""
+    graph, x, labels = products_data(path)
+    order = torch.randperm(graph.num_nodes, generator=torch.Generator().manual_seed(0))
+    batches = itertools.cycle(order.split(SEEDS)[:-1])
+    sampler, forms = lt.NeighborSampler(graph, FANOUTS), dgl_samplers(graph)
+    times = race({name: lambda s=s: s(next(batches)) for name, s in forms.items()}, rounds=5)
+    dgl_sample = forms[min(times, key=times.get)]
+    ours, theirs = trainer(products_model("longtail")), trainer(products_model("DGL"))
+
+    nodes = next(batches)
+    blocks = sampler.sample(nodes)
+    sizes = [(len(block.sources), block.graph.num_edges) for block in blocks]
+    their_sizes = [(block.num_src_nodes(), block.num_edges()) for block in dgl_sample(nodes)[2]]
+    np.testing.assert_allclose(sizes, their_sizes, rtol=0.03)
+    same_batch = x[torch.tensor(blocks[0].sources)], as_dgl_blocks(blocks), labels[nodes]
+    for _ in range(2):
+        np.testing.assert_allclose(ours(x, blocks, labels[nodes]), theirs(*same_batch), rtol=1e-4)
+
+    def our_step() -> None:
+        nodes = next(batches)
+        ours(x, sampler.sample(nodes), labels[nodes])
+
+    def their_step() -> None:
+        nodes = next(batches)
+        sources, _, blocks = dgl_sample(nodes)
+        theirs(x.index_select(0, sources), blocks, labels[nodes])
+
+    sampling = race(
+        {"ours": lambda: sampler.sample(next(batches)), "DGL": lambda: dgl_sample(next(batches))},
+        turn=0.1,
+    )
+    steps = race({"ours": our_step, "DGL": their_step})
+    return sampling, steps, [block.num_destinations for block in blocks]
+
+
+def sampled(folder: Path, scale: float = 1.0) -> Iterator[Result]:
+    workloads.products(scale).save(path := folder / "products.safetensors")
+    work = "Sampled training step on products"
+    for huge_pages in (False, True):
+        sampling, steps, rows = apart(huge_pages, sampled_races, path)
+        name, bars = ("DGL" + HUGE, (None, None)) if huge_pages else ("DGL", (3, 2.5))
+        batch = "Sampling on products, 1,024 seeds, fan-outs 15, 10, 5"
+        yield Result(batch, sampling["ours"], name, sampling["DGL"], bars[0])
+        yield Result(work, steps["ours"], name, steps["DGL"], bars[1])
+    limit = products_seconds(rows, [2, 3, 3])
+    yield Result(work, steps["ours"], "its matrix products alone", limit, is_peer=False)
+
+
+def cora() -> Iterator[Result]:
+    graph = lt.Graph.from_edges(
+        *np.loadtxt(DATA / "cora" / "edges.csv", np.int64, delimiter=",", skiprows=1).T
+    )
+    _, labels, splits = np.loadtxt(DATA / "cora" / "nodes.csv", str, delimiter=",", skiprows=1).T
+    labels, rows = torch.tensor(labels.astype(int)), torch.tensor(np.flatnonzero(splits == "train"))
+    dense = torch.tensor(scipy.sparse.load_npz(DATA / "cora" / "features.npz").toarray()).float()
+    sparse, adjacency = dense.to_sparse_csr(), workloads.torch_csr(graph)
+    model = lt.nn.GraphSAGE(dense.shape[1], 64, 2, int(labels.max()) + 1, dropout=0.5)
+    ours, theirs = trainer(model, rows), trainer(pyg_twin(model), rows)
+    epochs = {
+        "ours": lambda: ours(sparse, graph, labels),
+        "PyG": lambda: theirs(dense, adjacency, labels),
+    }
+    losses = []
+    for epoch in epochs.values():
+        torch.manual_seed(0)
+        losses.append([epoch() for _ in range(3)])
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+    times = race(epochs, turn=0.15)
+    yield Result("A Cora epoch, 64 hidden", times["ours"], "PyG on CSR", times["PyG"], 3)
+
+
+def run() -> Iterator[Result]:
+    yield from cora()
+    with tempfile.TemporaryDirectory() as folder:
+        yield from sampled(Path(folder))
+        yield from full_batch(Path(folder))
