@@ -232,16 +232,15 @@ def cora() -> Iterator[Result]:
     dense = torch.tensor(scipy.sparse.load_npz(DATA / "cora" / "features.npz").toarray()).float()
     sparse, adjacency = dense.to_sparse_csr(), workloads.torch_csr(graph)
     model = lt.nn.GraphSAGE(dense.shape[1], 64, 2, int(labels.max()) + 1, dropout=0.5)
-    ours, theirs = trainer(model, rows), trainer(pyg_twin(model), rows)
+    twin = pyg_twin(model)
+    ours, theirs = trainer(model, rows), trainer(twin, rows)
     epochs = {
         "ours": lambda: ours(sparse, graph, labels),
         "PyG": lambda: theirs(dense, adjacency, labels),
     }
-    losses = []
-    for epoch in epochs.values():
-        torch.manual_seed(0)
-        losses.append([epoch() for _ in range(3)])
-    np.testing.assert_allclose(*losses, rtol=1e-4)
+    both = torch.nn.ModuleList([model, twin]).eval()  # Compare without dropout; time with it.
+    np.testing.assert_allclose(*([run() for _ in range(3)] for run in epochs.values()), rtol=1e-4)
+    both.train()
     times = race(epochs, turn=0.15)
     yield Result("A Cora epoch, 64 hidden", times["ours"], "PyG on CSR", times["PyG"], 3)
 

@@ -13,6 +13,7 @@ from layers import (
     sparse_features,
     twins,
 )
+from longtail._torch.dropout import dropout
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|invariant)")
 SEEDS = [7, NODES - 1, 0, 12]
@@ -23,14 +24,19 @@ def graph_and_full_blocks():
     return graph, lt.NeighborSampler(graph, [-1, -1]).sample(SEEDS)
 
 
-@pytest.mark.parametrize("options", [{}, {"act": torch.tanh}, {"act": None}, {"dropout": 0.5}])
+@pytest.mark.parametrize("options", [{}, {"act": torch.tanh}, {"act": None}])
 def test_equals_pygs_model(options):
     ours, theirs = twins(*(m.nn.GraphSAGE(IN, OUT, 3, OUT, **options) for m in (lt, pyg)))
-    outputs = []
-    for model in (ours, theirs):
-        torch.manual_seed(0)
-        outputs.append(model(random_features(), edge_index()))
-    assert_same(outputs[0], ours, outputs[1], theirs)
+    x, edges = random_features(), edge_index()
+    assert_same(ours(x, edges), ours, theirs(x, edges), theirs)
+
+
+def test_dropout_lies_between_the_layers():
+    model, x, edges = lt.nn.GraphSAGE(IN, OUT, 2, dropout=0.5), random_features(), edge_index()
+    torch.manual_seed(0)
+    expected = model.convs[1](dropout(model.convs[0](x, edges), 0.5), edges)
+    torch.manual_seed(0)
+    assert_same(model(x, edges), model, expected, model)
 
 
 @pytest.mark.parametrize("act", ["relu", torch.tanh])

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from longtail._torch.conversions import graph_of_matrix
+from longtail._torch.dropout import dropout
 from longtail.graph import Graph, aggregate
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
@@ -72,8 +73,8 @@ def first_rows(x: Features, count: int) -> Features:
 
 def drop_out(x: Features, share: float) -> Features:
     if isinstance(x, Tensor):
-        return functional.dropout(x, share)
-    return SparseRows(x.pattern, functional.dropout(x.values, share))
+        return dropout(x, share)
+    return SparseRows(x.pattern, dropout(x.values, share))
 
 
 def check_rows(x: Features, wanted: int, gathered: bool, name: str = "x") -> None:

@@ -1,5 +1,6 @@
 """The GraphSAGE layer, with PyG's arguments and parameter names."""
 
+import functools
 from typing import Any
 
 import torch
@@ -127,33 +128,41 @@ class SAGEConv(nn.Module):
             own = None
         if self.project:
             x = features.project(x, self.lin.weight, self.lin.bias).relu()
-        options: dict[str, Any] = {"reduce": reduce, "edge_weights": edge_weight}
         if isinstance(x, Tensor) and not isinstance(own, SparseRows):
             return sage(
-                graph, x if own is None or own is x else (x, own), weight.t(),
-                self_weight=None if root is None else root.t(), bias=bias,
-                normalize=self.normalize, activation=self.activation, **options,
+                graph, x if own is None or own is x else (x, own), weight.t(), reduce=reduce,
+                self_weight=None if root is None else root.t(), bias=bias, edge_weights=edge_weight,
+                normalize=self.normalize, activation=self.activation,
             )  # fmt: skip
-
-        if reduce not in ("max", "min"):  # The others commute with the product, which is dense.
-            products: Any = features.project(x, weight)
-            if reduce == "gcn" and own is not None and own is not x:
-                products = products, features.project(own, weight)
-            out = aggregate(graph, products, **options)
-        elif isinstance(x, Tensor):
-            out = functional.linear(aggregate(graph, x, **options), weight)
-        else:
-            raise ValueError(f"{reduce} needs dense sources; convert x with .to_dense()")
-        if root is not None and own is not None:
-            if own.shape[0] != out.shape[0]:
-                raise ValueError(
-                    f"the graph has {out.shape[0]} destinations, but their features have "
-                    f"{own.shape[0]} rows; pass x as a pair (sources, destinations)"
-                )
-            out = out + features.project(own, root)
+        out = _with_sparse_features(graph, x, own, weight, root, reduce, edge_weight)
         out = out if bias is None else out + bias
         out = functional.normalize(out) if self.normalize else out
         return out.relu() if self.activation else out
+
+
+def _with_sparse_features(
+    graph: Graph, x: Features, own: Features | None, weight: Tensor, root: Tensor | None,
+    reduce: str, edge_weight: Tensor | None,
+) -> Tensor:  # fmt: skip
+    """`aggregate(x) @ weight.T + own @ root.T`, multiplying first so that nothing wide is dense."""
+    if own is not None and own.shape[0] != graph.num_destinations:
+        raise ValueError(
+            f"the graph has {graph.num_destinations} destinations, but their features have "
+            f"{own.shape[0]} rows; pass x as a pair (sources, destinations), or pass a Block"
+        )
+    gather = functools.partial(aggregate, graph, reduce=reduce, edge_weights=edge_weight)
+    if reduce in ("max", "min"):  # These do not commute with the product.
+        if not isinstance(x, Tensor):
+            raise ValueError(f"{reduce} needs dense sources; convert x with .to_dense()")
+        out = functional.linear(gather(x), weight)
+    elif own is x and root is not None:  # One pass over x serves both weights.
+        products, roots = features.project(x, torch.cat([weight, root])).chunk(2, dim=1)
+        return gather(products.contiguous()) + roots
+    elif reduce == "gcn" and own is not None and own is not x:
+        out = gather((features.project(x, weight), features.project(own, weight)))
+    else:
+        out = gather(features.project(x, weight))
+    return out if root is None or own is None else out + features.project(own, root)
 
 
 def check_activation(activation: Any) -> None:
