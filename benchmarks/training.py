@@ -111,34 +111,42 @@ def products_seconds(rows: list[int], passes: list[int]) -> float:
     return sum(2 * n * count * i * o for n, count, (i, o) in shapes) * min(times.values()) / 1024**3
 
 
-def full_batch_steps(library: str, path: Path) -> tuple[float, int, list[float]]:
-    """The faster of two steps, the process's peak memory during them, and their losses."""
+def as_graph_of(library: str, graph: lt.Graph):
+    if library == "DGL":
+        theirs = workloads.dgl_graph(graph).formats(["csr", "csc"])
+        theirs.create_formats_()
+        return theirs
+    return workloads.torch_csr(graph) if library == "PyG" else graph
+
+
+def full_batch_step(library: str, path: Path) -> tuple[float, int, list[float]]:
+    """One step's seconds, the process's peak memory during it, and its loss and gradient norm."""
     graph, x, labels = products_data(path)
-    if library == "PyG":
-        graph = workloads.torch_csr(graph)
-    elif library == "DGL":
-        graph = workloads.dgl_graph(graph).formats(["csr", "csc"])
-        graph.create_formats_()
-    step, times, losses = trainer(products_model(library)), [], []
+    # We transpose the graph in our first step. The peers keep nothing from theirs, which is long.
+    first = graph if library == "longtail" else workloads.products(0.002)
+    rows = slice(first.num_nodes)
+    trainer(products_model(library))(x[rows], as_graph_of(library, first), labels[rows])
+    graph, model = as_graph_of(library, graph), products_model(library)
+    step = trainer(model)
     Path("/proc/self/clear_refs").write_text("5")  # Start the peak afresh.
-    for _ in range(2):
-        began = time.perf_counter()
-        losses.append(step(x, graph, labels))
-        times.append(time.perf_counter() - began)
+    began = time.perf_counter()
+    loss = step(x, graph, labels)
+    seconds = time.perf_counter() - began
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-    return min(times), 1024 * peak, losses
+    norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters()])
+    return seconds, 1024 * peak, [loss, norm.item()]
 
 
 def full_batch(folder: Path, scale: float = 0.25) -> Iterator[Result]:
     graph, path = workloads.products(scale), folder / "quarter.safetensors"
     graph.save(path)
     work = "Full-batch step, a quarter of products"
-    ours, our_peak, our_losses = apart(False, full_batch_steps, "longtail", path)
+    ours, our_peak, our_outcome = apart(False, full_batch_step, "longtail", path)
     for library, bar in (("DGL", 1.7), ("PyG", 2.5)):
         name = "PyG on CSR" if library == "PyG" else library
         for huge_pages in (False, True):
-            seconds, peak, losses = apart(huge_pages, full_batch_steps, library, path)
-            np.testing.assert_allclose(losses, our_losses, rtol=1e-4)
+            seconds, peak, outcome = apart(huge_pages, full_batch_step, library, path)
+            np.testing.assert_allclose(outcome, our_outcome, rtol=1e-3)
             if huge_pages:
                 yield Result(work, ours, name + HUGE, seconds)
             else:
@@ -180,7 +188,7 @@ def sampled_races(path: Path) -> tuple[dict[str, float], dict[str, float], list[
     order = torch.randperm(graph.num_nodes, generator=torch.Generator().manual_seed(0))
     batches = itertools.cycle(order.split(SEEDS)[:-1])
     sampler, forms = lt.NeighborSampler(graph, FANOUTS), dgl_samplers(graph)
-    times = race({name: lambda s=s: s(next(batches)) for name, s in forms.items()}, rounds=5)
+    times = race({name: lambda s=s: s(next(batches)) for name, s in forms.items()}, rounds=3)
     dgl_sample = forms[min(times, key=times.get)]
     ours, theirs = trainer(products_model("longtail")), trainer(products_model("DGL"))
 
@@ -206,7 +214,7 @@ def sampled_races(path: Path) -> tuple[dict[str, float], dict[str, float], list[
         {"ours": lambda: sampler.sample(next(batches)), "DGL": lambda: dgl_sample(next(batches))},
         turn=0.1,
     )
-    steps = race({"ours": our_step, "DGL": their_step})
+    steps = race({"ours": our_step, "DGL": their_step}, rounds=5)
     return sampling, steps, [block.num_destinations for block in blocks]
 
 

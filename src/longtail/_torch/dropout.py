@@ -27,7 +27,12 @@ def _drop(
     x: Pointer, key: uint64, threshold: int, factors: Pointer, out: Pointer,
 ) -> None:  # fmt: skip
     words = stack_array(uint64, _WORDS)
-    draws, least, dropped, kept = reinterpret(words, uint16), uint16(threshold), factors[0], factors[1]
+    draws, least, dropped, kept = (
+        reinterpret(words, uint16),
+        uint16(threshold),
+        factors[0],
+        factors[1],
+    )
     for first in range(start, stop, _RUN):
         state = key + uint64(first) * GOLDEN
         for i in range(_WORDS):
