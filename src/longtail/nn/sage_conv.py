@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from longtail._torch.conversions import graph_of_edges, graph_of_matrix
+from longtail._torch.relu import relu_
 from longtail.graph import Block, Graph, aggregate, sage
 from longtail.graph.operators import REDUCTIONS
 from longtail.models.layer import Saved
@@ -129,11 +130,15 @@ class SAGEConv(nn.Module):
         if self.project:
             x = features.project(x, self.lin.weight, self.lin.bias).relu()
         if isinstance(x, Tensor) and not isinstance(own, SparseRows):
-            return sage(
+            # Sources that need a gradient make the backward step large: see `relu_`.
+            needs_gradient = x.requires_grad and torch.is_grad_enabled()
+            relu_apart = self.activation is not None and needs_gradient and not self.normalize
+            out = sage(
                 graph, x if own is None or own is x else (x, own), weight.t(), reduce=reduce,
                 self_weight=None if root is None else root.t(), bias=bias, edge_weights=edge_weight,
-                normalize=self.normalize, activation=self.activation,
+                normalize=self.normalize, activation=None if relu_apart else self.activation,
             )  # fmt: skip
+            return relu_(out) if relu_apart else out
         out = _with_sparse_features(graph, x, own, weight, root, reduce, edge_weight)
         out = out if bias is None else out + bias
         out = functional.normalize(out) if self.normalize else out

@@ -1,0 +1,32 @@
+"""An in-place relu that is a step of its own in the backward pass.
+
+Inside a layer's backward step, its output and the incoming gradient stay alive beside all that the
+step allocates. After a separate step autograd frees both, which takes two matrices off the peak.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longtail.runtime.arrays import FLOAT32, empty, to_tensor
+
+
+class _Relu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.mark_dirty(x.relu_())
+        ctx.save_for_backward(x)
+        return x
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (out,) = ctx.saved_tensors
+        result = to_tensor(empty(tuple(out.shape), FLOAT32))  # On huge pages, unlike torch's own.
+        return torch.ops.aten.threshold_backward.grad_input(gradient, out, 0, grad_input=result)
+
+
+def relu_(x: Tensor) -> Tensor:
+    is_ours = x.device.type == "cpu" and x.dtype == torch.float32
+    return _Relu.apply(x) if is_ours and not torch.compiler.is_compiling() else x.relu_()
