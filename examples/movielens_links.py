@@ -10,6 +10,7 @@ import argparse
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 import longtail as lt
 
@@ -47,8 +48,8 @@ def train(ids: dict, graphs: dict, users: np.ndarray, films: np.ndarray, epochs:
                 users[batch], films[batch], negatives=4, epoch=epoch, relation=RATES
             )
             user, film = model({k: ids[k][nodes] for k, nodes in block.sources.items()}, block)
-            candidates = np.column_stack([dst, negatives])
-            scores = (user @ film.T)[src[:, None], candidates]
+            candidates = functional.embedding(torch.tensor(np.column_stack([dst, negatives])), film)
+            scores = (user.index_select(0, torch.tensor(src))[:, None] * candidates).sum(-1)
             loss = -scores.log_softmax(1)[:, 0].mean()
             model.zero_grad()
             loss.backward()
@@ -66,7 +67,7 @@ def recall(scores: torch.Tensor, seen: tuple, held_out: tuple) -> float:
     return is_top[held_out].mean().item()
 
 
-def main(path: str, epochs: int = 4) -> tuple[float, float]:
+def main(path: str, epochs: int = 6) -> tuple[float, float]:
     torch.manual_seed(0)
     table, ids = lt.io.read_table(path, columns=[1, 2]), {}
     ids["user"], users, _ = lt.unique(lt.as_ids(table[0]))
