@@ -67,7 +67,7 @@ def recall(scores: torch.Tensor, seen: tuple, held_out: tuple) -> float:
     return is_top[held_out].mean().item()
 
 
-def main(path: str, epochs: int = 6) -> tuple[float, float]:
+def main(path: str, epochs: int = 4) -> tuple[float, float]:
     torch.manual_seed(0)
     table, ids = lt.io.read_table(path, columns=[1, 2]), {}
     ids["user"], users, _ = lt.unique(lt.as_ids(table[0]))
