@@ -54,7 +54,10 @@ Integers = Annotated[
 
 # Reading a graph
 Edges = Annotated[
-    str, Argument(metavar="EDGES", help="An edge list, a sparse matrix or an OGB folder.")
+    str,
+    Argument(
+        metavar="EDGES", help="An edge list, a sparse matrix, a saved Graph or an OGB folder."
+    ),
 ]
 Features = Annotated[
     str | None, Option(metavar="FILE", help="A table, .npy, .npz, Matrix Market or JSON.")

@@ -88,10 +88,18 @@ def _checked(arrays: dict[str, np.ndarray], num_sources: int, num_given: int) ->
     stored = positions("stored", columns.size, None)
     listed = columns.size if stored is None else stored.size
     given = positions("given", num_given, listed)
-    covers_all = stored is None or np.count_nonzero(np.bincount(stored)) == columns.size
+    covers_all = stored is None or _covers(stored, columns.size)
     if not covers_all or (given is None and (stored is not None or num_given != listed)):
         raise ValueError("the order of its edges is incomplete")
     own_rows = positions("own_rows", num_sources, indptr.size - 1)
     weights = checks.constant_weights(arrays.get("weights"), columns.size)
     segments = Segments(indptr, columns, num_sources, own_rows)
     return Parts(segments, EdgeOrder(num_given, given, stored), weights)
+
+
+def _covers(positions: np.ndarray, count: int) -> bool:
+    """In pieces, because NumPy widens an index to 64 bits, and the file may be most of memory."""
+    seen, step = np.zeros(count, bool), 1 << 22
+    for start in range(0, positions.size, step):
+        seen[positions[start : start + step]] = True
+    return bool(seen.all())

@@ -1,7 +1,9 @@
 """A graph with its features and labels, from files."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,6 +22,7 @@ from longtail.io.nodes import distinct, positions
 from longtail.io.ogb import OGB_TEXT, OgbFolder
 from longtail.io.options import TextOptions
 from longtail.io.progress import Report, silent
+from longtail.io.saved_graphs import is_saved_graph, load_saved_graph
 from longtail.io.source import PathLike, Source
 
 
@@ -63,7 +66,7 @@ def read_graph(
     decimal_comma: bool = False,
     report: Report = silent,
 ) -> GraphData:
-    """Read an edge list, a matrix or an OGB folder, and join features and labels to its nodes.
+    """Read an edge list, a matrix, a saved Graph or an OGB folder, with features and labels.
 
     Each argument is the command line's flag of the same name; `directed=False` is `--undirected`.
     An `.npz` file or a folder of edges also gives the features and labels that it holds,
@@ -81,6 +84,42 @@ def read_graph(
     if labels:
         options = replace(node_text, header=labels_header, header_flag="labels-header")
         label_file = _Input(labels, options, roles)
+
+    def join_nodes(
+        name: str, edge_nodes: pa.Array, declared: range | None, ogb: OgbFolder | None
+    ) -> tuple[pa.Array, Callable[[Graph], GraphData]]:
+        """Every node, and the result but for its graph."""
+        label_input = None if labels is False else label_file
+        label_rows = _read_labels(label_input, edge_nodes, ogb, split) if label_input else None
+        feature_rows = None
+        if feature_file:
+            feature_rows = _read_features(feature_file, edge_nodes, label_input, label_rows, report)
+        nodes = choose_nodes(name, edge_nodes, declared, first_id, feature_rows, label_rows)
+        matrix = join_features(feature_rows, nodes, edge_nodes) if feature_rows else None
+        codes, splits = join_labels(label_rows, nodes, edge_nodes) if label_rows else (None, {})
+        return nodes, partial(
+            GraphData,
+            node_ids=nodes.to_numpy(zero_copy_only=False),
+            features=matrix,
+            feature_names=feature_rows.names if feature_rows else None,
+            labels=codes,
+            classes=label_rows.classes if label_rows else [],
+            splits=splits,
+            directed=directed,
+            files=[os.fspath(file.path) for file in (edge_file, feature_file, label_input) if file],
+        )
+
+    if is_saved_graph(edges):
+        graph = load_saved_graph(
+            edges,
+            undirected=directed is False,
+            reverse=reverse,
+            edge_columns=edge_columns is not None,
+            weight_column=weight_column is not None,
+        )
+        ids = declared_nodes(os.fspath(edges), graph.num_nodes, first_id or 0)
+        every_node = pa.array(np.arange(ids.start, ids.stop))
+        return join_nodes(os.fspath(edges), every_node, ids, None)[1](graph)
 
     ogb = OgbFolder.at(Path(edges)) if os.path.isdir(edges) else None
     if ogb:
@@ -109,16 +148,7 @@ def read_graph(
     edge_nodes = distinct(edge_list.src, edge_list.dst)
     warn_of_odd_ids(name, edge_nodes)
 
-    label_rows, feature_rows = None, None
-    if labels is False:
-        label_file = None
-    if label_file:
-        label_rows = _read_labels(label_file, edge_nodes, ogb, split)
-    if feature_file:
-        feature_rows = _read_features(feature_file, edge_nodes, label_file, label_rows, report)
-    nodes = choose_nodes(name, edge_nodes, edge_list.nodes, first_id, feature_rows, label_rows)
-    matrix = join_features(feature_rows, nodes, edge_nodes) if feature_rows else None
-    codes, splits = join_labels(label_rows, nodes, edge_nodes) if label_rows else (None, {})
+    nodes, data = join_nodes(name, edge_nodes, edge_list.nodes, ogb)
 
     report("Building the graph", 0, None)
     src, dst = positions(edge_list.src, nodes), positions(edge_list.dst, nodes)
@@ -128,17 +158,7 @@ def read_graph(
         _require_symmetry(name, src, dst, nodes)
     if reverse:
         src, dst = dst, src
-    return GraphData(
-        graph=_build(src, dst, weights, len(nodes), undirected=directed is False),
-        node_ids=nodes.to_numpy(zero_copy_only=False),
-        features=matrix,
-        feature_names=feature_rows.names if feature_rows else None,
-        labels=codes,
-        classes=label_rows.classes if label_rows else [],
-        splits=splits,
-        directed=directed,
-        files=[os.fspath(file.path) for file in (edge_file, feature_file, label_file) if file],
-    )
+    return data(_build(src, dst, weights, len(nodes), undirected=directed is False))
 
 
 @dataclass(frozen=True)

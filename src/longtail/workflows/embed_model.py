@@ -10,6 +10,7 @@ from longtail.io.graphs import GraphData, read_graph
 from longtail.io.node_output import write_node_vectors
 from longtail.io.prediction_output import write_predictions
 from longtail.io.progress import Report, silent
+from longtail.io.saved_graphs import is_saved_graph
 from longtail.io.source import Source, plain_suffix
 from longtail.workflows.embed import id_features
 from longtail.workflows.inference import embed_nodes
@@ -60,7 +61,7 @@ def read_for_model(
 ) -> tuple[GraphData, NodeFeatures]:
     reading, kind = dict(reading), file_kind(reading.get("features"))
     if inputs := model.inputs:
-        if file_kind(edges) != "graph":  # A saved graph has had its direction settled.
+        if not is_saved_graph(edges):  # That has had its direction settled.
             reading |= _edge_choices(inputs, reading)
         if kind in ("text", "parquet", "arrow") and reading.get("feature_columns") is None:
             reading["feature_columns"] = inputs.feature_names
