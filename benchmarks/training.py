@@ -116,7 +116,8 @@ def as_graph_of(library: str, graph: lt.Graph):
         theirs = workloads.dgl_graph(graph).formats(["csr", "csc"])
         theirs.create_formats_()
         return theirs
-    return workloads.torch_csr(graph) if library == "PyG" else graph
+    # With 32-bit indices torch's sparse product gives wrong gradients on a graph this large.
+    return workloads.torch_csr(graph, torch.int64) if library == "PyG" else graph
 
 
 def full_batch_step(library: str, path: Path) -> tuple[float, int, list[float]]:
