@@ -2,15 +2,15 @@
 
     python scripts/fit_coefficients.py
 
-Each polynomial interpolates its function at Chebyshev nodes, which is close to the best possible.
-The fits use mpmath alone, so every machine gets the same bits. After a change, run
-scripts/check_special.py.
+All but one of the polynomials interpolate their function at Chebyshev nodes, in mpmath, which is
+close to the best possible. After a change, run the tests and scripts/check_special.py.
 """
 
 from pathlib import Path
 
 import numpy as np
 from mpmath import mp, mpf
+from scipy.optimize import linprog
 
 PACKAGE = Path(__file__).resolve().parent.parent / "src" / "longtail"
 HEADER = '"""Written by scripts/fit_coefficients.py. Polynomials list their highest power first."""'
@@ -88,6 +88,38 @@ def log_series(terms, scale=1):
     return fit(lambda f: scale * (mp.log1p(f) - f) / f**2, *fraction_range(), terms)
 
 
+def short_log10(terms=7):
+    """log10(1 + f) / f, fitted so that the 16-bit floats round correctly rather than to be close.
+
+    Each input allows its result an interval, and a linear program finds the series that keeps
+    farthest inside them all. None suits every input: `longtail.special.logarithm` corrects two.
+    """
+    halves = np.arange(1, 0x7C00, dtype=np.uint16).view(np.float16)
+    halves = np.setdiff1d(halves, [0.2362060546875, 126.0625])
+    bfloats = (np.arange(0x80, 0x7F80, dtype=np.uint32) << 16).view(np.float32)
+    x = np.append(halves, bfloats).astype(np.float64)
+    bits = np.repeat([11, 8], [len(halves), len(bfloats)])
+    octaves, exact = np.floor(np.log2(x) + 0.5), np.log10(x)
+    f = x / 2**octaves - 1
+    significand, exponent = np.frexp(exact)
+    steps = np.rint(np.ldexp(significand, bits))
+    # The sum is first rounded to float32, and a tie then goes to the even step.
+    reach = np.ldexp(0.5, exponent - bits) + np.ldexp(np.where(steps % 2, -1, 1.0), exponent - 25)
+    start = np.array(fit(lambda f: mp.log10(1 + f) / f, *fraction_range(), terms))
+    powers = f[:, None] ** np.arange(terms, 0, -1)
+    offset = np.float32(octaves) * np.float32(single(mp.log10(2))) + powers @ start
+    offset -= np.ldexp(steps, exponent - bits)
+    tight = (reach - abs(offset) < 1e-5) & (f != 0)
+    powers, margin, unit = powers[tight], abs(f[tight, None]), 1e-7
+    solution = linprog(
+        [0] * terms + [-1],
+        A_ub=np.block([[powers, margin], [-powers, margin]]),
+        b_ub=np.append((reach - offset)[tight], (reach + offset)[tight]) / unit,
+        bounds=(None, None),
+    )
+    return [single(c) for c in start + unit * solution.x[:terms]]
+
+
 def special_constants():
     constants = {"PIECES_PER_UNIT": PIECES_PER_UNIT}
     for order in (0, 1):
@@ -101,7 +133,7 @@ def special_constants():
     constants["TURN_BITS"] = [bits >> shift & 0xFFFFFFFF for shift in range(160, -1, -32)]
     constants["LOG10_SERIES"] = [*log_series(9, 1 / mp.ln10), single(1 / mp.ln10)]
     constants["LOG10_2_HIGH"], constants["LOG10_2_LOW"] = split(mp.log10(2), 24, 24)
-    constants["SHORT_LOG10_SERIES"] = fit(lambda f: mp.log10(1 + f) / f, *fraction_range(), 7)
+    constants["SHORT_LOG10_SERIES"] = short_log10()
     return constants
 
 

@@ -14,7 +14,7 @@ from longtail.special.coefficients import (
 from longtail.special.polynomial import horner
 
 # Their logarithms lie so near the middle of two float16 values that `_rough` picks the wrong one.
-_HARD = np.array([0.2362060546875, 126.0625, 2976, 11496], np.float16)
+_HARD = np.array([0.2362060546875, 126.0625], np.float16)
 _HARD_BITS = _HARD.view(np.uint16)
 _HARD_RESULTS = np.log10(_HARD.astype(np.float64)).astype(np.float16)
 
@@ -46,7 +46,7 @@ def log10(x: np.float32) -> np.float32:
 
 @simt.function
 def _rough(x: np.float32) -> np.float32:
-    """log10 of a positive normal x to some 20 bits, in two thirds of the operations."""
+    """log10 of a positive normal x, just well enough to round to 16 bits."""
     bits = x.view(np.uint32)
     exponent = (bits - SQRT_HALF_BITS) & 0xFF800000
     f = (bits - exponent).view(np.float32) - 1
@@ -65,11 +65,9 @@ def log10_bfloat16(x: np.float32) -> np.float32:
 
 @simt.function
 def log10_float16(x: np.float16) -> np.float16:
-    rough = _rough(np.float32(x))
-    result = np.float16(rough)
-    bits = x.view(np.uint16)
-    # Not positive and finite, or at the middle of two float16 values, where it may be misrounded.
-    if bits == 0 or bits >= 0x7C00 or rough.view(np.uint32) & 0x1FFE == 0x1000:
+    result = np.float16(_rough(np.float32(x)))
+    bits = x.view(np.uint16)  # testing these takes half the registers that float32 would
+    if bits == 0 or bits >= 0x7C00 or bits == _HARD_BITS[0] or bits == _HARD_BITS[1]:
         result = result if 0 < x < np.inf else np.float16(_beyond(np.float32(x)))
         for k in range(len(_HARD)):
             result = _HARD_RESULTS[k] if bits == _HARD_BITS[k] else result
