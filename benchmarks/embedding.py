@@ -37,7 +37,7 @@ BOUNDS = torch.arange(BAGS + 1) * BAG
 FBGEMM_BARS = {"Zipf": 3, "uniform": 4, "all one id": 1.2}
 FBGEMM, TORCH = "FBGEMM row-wise Adagrad", "torch sparse Adagrad"
 STORED, UNSTORED = ", with `.grad`", ", `store_grad=False`"
-TRAFFIC = "two visits to each distinct row"
+TRAFFIC = "reading the distinct rows, then rewriting them"
 
 warnings.filterwarnings("ignore", "Sparse invariant checks")
 
@@ -156,6 +156,8 @@ def race_steps(
         step(ids[0])
         torch.testing.assert_close(weight[touched], peer_weight[touched], atol=1e-4, rtol=1e-4)
     contenders = {name: in_turn(step, ids) for name, step in steps.items()}
+    if kind != "all one id":
+        contenders[TRAFFIC] = row_traffic(weight.numpy(), slots)
     return race(contenders | {"peer": in_turn(peer_step, slots)}, rounds=rounds, turn=0.08)
 
 
@@ -173,30 +175,41 @@ def steps_against_fbgemm(has_huge_pages: bool = False) -> Iterator[Result]:
         else:
             yield Result(work + UNSTORED, times[UNSTORED], FBGEMM, times["peer"], bar)
             yield Result(work + STORED, times[STORED], FBGEMM, times["peer"])
-            if kind != "all one id":
-                floor = row_traffic(layer.weight.detach().numpy(), kind)
-                yield Result(work + UNSTORED, times[UNSTORED], TRAFFIC, floor, is_peer=False)
+            if TRAFFIC in times:
+                yield Result(
+                    work + UNSTORED, times[UNSTORED], TRAFFIC, times[TRAFFIC], is_peer=False
+                )
 
 
 @kernel
-def touch(start: int, stop: int, worker: int, table: Pointer, rows: Pointer, last: int) -> None:
+def visit(
+    start: int, stop: int, worker: int, table: Pointer, rows: Pointer, last: int, sink: Pointer
+) -> None:
+    """Read the rows into `sink`; without one, rewrite them."""
+    sums = load(table, 16, REGISTERS)
     for i in range(start, stop):
         for at in range(0, DIM, 16):
             prefetch(table + (rows[min(i + 32, last)] * DIM + at))
         row = table + rows[i] * DIM
-        store(row, load(row, 16, REGISTERS) * 0.999)
+        if sink is None:
+            store(row, load(row, 16, REGISTERS) * -1.0)
+        else:
+            sums += load(row, 16, REGISTERS)
+    if sink is not None:
+        store(sink, sums)
 
 
-def row_traffic(table: np.ndarray, kind: str) -> float:
-    """The limit: to visit a batch's distinct rows once for the lookup, and once to update them."""
+def row_traffic(table: np.ndarray, slots: list[torch.Tensor]) -> Callable[[], object]:
+    """The limit: to read a batch's distinct rows, and then to rewrite them."""
 
     def visit_twice(rows: np.ndarray) -> None:
-        for _ in range(2):
-            touch.run(plan(rows.size, item_ns=20, align=2048), table, rows, rows.size - 1)
+        tiles = plan(rows.size, item_ns=20, align=2048)
+        for sink in (np.empty(DIM, np.float32), None):
+            visit.run(tiles, table, rows, rows.size - 1, sink)
 
-    rows = [slots.unique().numpy() for slots in slots_of(batches(kind))]
-    visit_twice(rows[0])
-    return race({"limit": in_turn(visit_twice, rows)})["limit"]
+    call = in_turn(visit_twice, [batch.unique().numpy() for batch in slots])
+    call()
+    return call
 
 
 def with_huge_pages() -> list[Result]:

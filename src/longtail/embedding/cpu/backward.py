@@ -119,7 +119,10 @@ def lookup_gradients(
 ) -> tuple[RowGradient | None, np.ndarray | None]:  # fmt: skip
     """The gradients that are asked for. Only "max" and `of_factors` need the table."""
     rows = shares = None
-    if mode != "max" and of_table:
+    if mode == "sum" and of_table and gradient.dtype == accumulator(gradient.dtype):
+        unsummed = Unsummed(bags.bounds, bags.slots, factors, gradient, bags.num_rows)
+        rows = unsummed.summed(gradient.dtype)  # At once, so the gradient needs no copy.
+    elif mode != "max" and of_table:
         rows = Unsummed.of(bags, gradient, mode, factors).summed(gradient.dtype)
     if mode == "max" or of_factors:
         assert table is not None

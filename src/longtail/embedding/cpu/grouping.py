@@ -17,7 +17,7 @@ from longtail.segments.rows import rows_before
 from longtail.segments.structure import Segments
 
 _CHUNK = 1 << 15  # Ids that one task counts and scatters.
-_PART_BITS = 11  # A part has about this many bits' worth of ids,
+_PART_BITS = 10  # A part has about this many bits' worth of ids,
 _MOST_PARTS_BITS = 10  # while there are few enough parts to write to all at once.
 _DIGIT_BITS = 9
 _DIGITS = 1 << _DIGIT_BITS
