@@ -61,6 +61,12 @@ def test_a_bfloat16_layer_is_served_in_float32(path):
     np.testing.assert_array_equal(lt.load_model(path)["rows"](IDS), layer(IDS).detach().float())
 
 
+def test_the_file_has_the_usual_permissions(path):
+    lt.save_model({}, path)
+    path.with_name("plain").touch()
+    assert path.stat().st_mode == path.with_name("plain").stat().st_mode
+
+
 def test_no_damage_goes_unnoticed(path):
     lt.save_model({"rows": lt.nn.HashedEmbedding(lt.Hasher(3), 2), "bias": np.ones(2)}, path)
     whole = path.read_bytes()
