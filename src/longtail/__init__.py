@@ -23,7 +23,7 @@ _HOMES = {
     "profile": "runtime",
     "set_num_threads": "runtime",
 }
-_SUBPACKAGES = ("io", "nn", "optim", "simt", "special")
+_SUBPACKAGES = ("distributed", "io", "nn", "optim", "simt", "special")
 
 __all__ = list(_HOMES)
 

@@ -1,0 +1,235 @@
+"""An embedding table whose rows are spread over the ranks."""
+
+import weakref
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.parallel import DistributedDataParallel
+
+from longtail._torch.embedding import new_table
+from longtail.distributed.ranks import Ranks
+from longtail.distributed.routing import Route, even_bounds, route
+from longtail.distributed.shard import Shard
+from longtail.embedding import checks, state
+from longtail.embedding.addressing import READY_SLOTS
+from longtail.embedding.operators import Lookup, bounds_of, look_up
+from longtail.hashing import SlotTable
+from longtail.nn import HashedEmbeddingBag
+from longtail.runtime.arrays import FLOAT32, as_input, is_tensor, view
+from longtail.runtime.profiling import record
+
+_VALUES_AT_ONCE = 1 << 20
+_REFUSED = -1  # In place of a count of rows.
+
+_layers: weakref.WeakSet["ShardedEmbeddingBag"] = weakref.WeakSet()
+
+
+class ShardedEmbeddingBag(HashedEmbeddingBag):
+    """`HashedEmbeddingBag` with `weight` cut by rows over the ranks of `process_group`.
+
+    Every rank builds it, calls it and runs its backward pass, each with a batch of its own, which
+    may be empty. The table's gradient is the mean over the ranks, as DistributedDataParallel's is.
+    `weight` holds the slots in `local_slots`.
+    """
+
+    def __init__(
+        self, hasher: Any, dim: int, *, mode: str = "mean", include_last_offset: bool = False,
+        fields: Any = None, padding_id: int | None = None, sparse: bool = True,
+        init_std: float = 1.0, device: Any = None, dtype: torch.dtype | None = None,
+        process_group: Any = None,
+    ) -> None:  # fmt: skip
+        if isinstance(hasher, SlotTable):
+            raise TypeError(
+                "hasher must be a Hasher: each rank's SlotTable would give an id another row"
+            )
+        if not torch.distributed.is_initialized():
+            raise ValueError(
+                "torch.distributed is not set up; call init_process_group() first and launch with "
+                "torchrun, or use lt.nn.HashedEmbeddingBag in a single process"
+            )
+        ranks = Ranks.of(process_group)
+        super().__init__(
+            hasher, dim, mode=mode, include_last_offset=include_last_offset, fields=fields,
+            padding_id=padding_id, sparse=sparse, init_std=init_std, device="meta", dtype=dtype,
+        )  # fmt: skip
+        self._ranks, self._bounds = ranks, even_bounds(self.num_embeddings, ranks.size)
+        self._check_agreement()
+        self.weight = ranks.together(lambda: self._allocate(torch.empty(0, device=device).device))
+        self._draw_rows()
+        _layers.add(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _layers.add(self)
+
+    @property
+    def local_slots(self) -> range:
+        return range(*self._bounds[self._ranks.rank : self._ranks.rank + 2])
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, local_slots={self.local_slots}"
+
+    def reset_parameters(self) -> None:
+        """Draw all rows again, from a seed that rank 0's generator gives. Every rank calls this."""
+        self._init_seed = int(torch.randint(2**63 - 1, (), device="cpu"))
+        if not self.weight.is_meta:
+            self._draw_rows()
+
+    def _draw_rows(self) -> None:
+        self._init_seed = self._ranks.gather(self._init_seed)[0]
+        slots, step = self.local_slots, max(1, _VALUES_AT_ONCE // self.embedding_dim)
+        for at in range(0, 0 if self.weight.is_meta else len(slots), step):
+            some = slots[at : at + step]
+            self.weight.detach()[at : at + step] = self._initial(np.arange(some.start, some.stop))
+
+    def _check_agreement(self) -> None:
+        rule = state.slot_rule(state.describe_addressing(self._lookup.addressing))
+        layers = self._ranks.gather(f"{rule} and {self.embedding_dim} × {self.weight.dtype}")
+        for rank, layer in enumerate(layers):
+            if layer != layers[0]:
+                raise ValueError(
+                    f"rank 0 has {layers[0]}, but rank {rank} has {layer}; "
+                    "build the same layers in the same order on every rank"
+                )
+        if self.num_embeddings < self._ranks.size:
+            raise ValueError(
+                f"hasher has {self.num_embeddings} slots for {self._ranks.size} ranks; "
+                "give it at least one for each"
+            )
+
+    def _allocate(self, device: torch.device) -> torch.nn.Parameter:
+        shape, dtype = (len(self.local_slots), self.embedding_dim), self.weight.dtype
+        try:
+            return torch.nn.Parameter(new_table(shape, dtype, device))
+        except (MemoryError, ValueError) as error:
+            raise ValueError(
+                f"a rank's {shape[0]:,} rows of {shape[1]} values need "
+                f"{shape[0] * shape[1] * dtype.itemsize / 1e9:,.0f} GB; use more ranks"
+            ) from error
+
+    def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Tensor:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self._look_up)(ids, offsets, sample_weights, hashed)
+        self._refuse_replication()
+        ranks, device = self._ranks, self.weight.device
+        try:
+            plan = self._route(ids, offsets, sample_weights, hashed)
+        except (TypeError, ValueError):
+            self._announce([_REFUSED] * ranks.size)  # Or the others would wait for the timeout.
+            raise
+        asked_counts = self._announce(plan.counts)
+        if _REFUSED in asked_counts:
+            raise ValueError(
+                f"rank {asked_counts.index(_REFUSED)} refused its batch; its own error says why"
+            )
+        asked = ranks.swap(torch.from_numpy(plan.wanted).to(device), plan.counts, asked_counts)
+        single_rows = Lookup(READY_SLOTS, None, sparse=self._lookup.sparse)
+        served = look_up(single_rows, self.weight, asked, None, None)
+        rows = _Deliver.apply(served, ranks, asked_counts, plan.counts)
+        pooling = self._lookup._replace(addressing=READY_SLOTS)
+        places = torch.from_numpy(plan.places).to(device)
+        return look_up(pooling, rows, places, offsets, sample_weights)
+
+    def _route(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Route:
+        """Also makes every check, since nobody may leave once the exchange has begun."""
+        lookup, ids = self._lookup, _on_host(ids)
+        if hashed:
+            lookup = lookup._replace(addressing=READY_SLOTS)
+            slots = READY_SLOTS.read(ids, self.num_embeddings).values
+            checks.refuse_stray_slots(slots, self.num_embeddings)
+        else:
+            rule = lookup.addressing
+            columns = zip(rule.field_hashers, rule._split(ids), strict=True)
+            slots = rule._join([rule._hash(hasher, column) for hasher, column in columns])
+        bounds_of(lookup, slots.shape, _on_host(offsets))
+        checks.sample_weights(_on_host(sample_weights), slots.shape, FLOAT32)
+        with record("route ids", 4 * slots.nbytes):
+            return route(as_input(slots, "ids"), self._bounds)
+
+    def _announce(self, counts: list[int]) -> list[int]:
+        """Tell each rank how many of its rows we want, and learn how many it wants of ours."""
+        mark = self._init_seed % 2**63  # The same on every rank, and differs between layers.
+        answers = self._ranks.tell([[count, mark] for count in counts], self.weight.device)
+        for rank, (_, theirs) in enumerate(answers):
+            if theirs != mark:
+                raise ValueError(
+                    f"rank {rank} is calling another layer than rank {self._ranks.rank}; "
+                    "call the sharded layers in the same order on every rank"
+                )
+        return [count for count, _ in answers]
+
+    def _refuse_replication(self) -> None:
+        wrapper = getattr(DistributedDataParallel, "_active_ddp_module", None)
+        if any(p is self.weight for p in getattr(wrapper, "_module_parameters", ())):
+            raise ValueError(
+                "DistributedDataParallel has copied rank 0's rows over the other shards; build "
+                "the model again and wrap it with lt.distributed.data_parallel(model)"
+            )
+
+    def _saved(self) -> NoReturn:
+        raise TypeError(
+            "a ShardedEmbeddingBag holds only this rank's rows; use lt.distributed.save_checkpoint,"
+            " then load_checkpoint into a HashedEmbeddingBag and save that"
+        )
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        # A plain tensor would pass for a copy that every rank has, and only one would be saved.
+        shard = Shard(self.weight, self.local_slots.start, self.num_embeddings)
+        destination[prefix + "weight"] = shard
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
+        name, slots = prefix + "weight", self.local_slots
+        given: Any = state_dict.get(name)
+        if is_tensor(given):
+            is_shard = isinstance(given, Shard)
+            if len(given) != self.num_embeddings or (is_shard and given.first != slots.start):
+                raise ValueError(
+                    f"{name} is {given if is_shard else f'of the shape {tuple(given.shape)}'}, but "
+                    f"this rank holds the rows {slots.start} to {slots.stop} of "
+                    f"{self.num_embeddings}; lt.distributed.load_checkpoint reshards a table"
+                )
+            state_dict[name] = given.local if is_shard else given[slots.start : slots.stop]
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+
+def data_parallel(model: torch.nn.Module, **options: Any) -> DistributedDataParallel:
+    """`DistributedDataParallel(model, **options)`, which leaves the sharded tables alone."""
+    shards = [
+        name
+        for name, parameter in model.named_parameters(remove_duplicate=False)
+        if layer_of(parameter) is not None
+    ]
+    ignored = [*getattr(model, "_ddp_params_and_buffers_to_ignore", ()), *shards]
+    DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ignored)
+    return DistributedDataParallel(model, **options)
+
+
+def layer_of(parameter: Tensor) -> ShardedEmbeddingBag | None:
+    """The layer whose shard this is, if it is one."""
+    return next((layer for layer in _layers if layer.weight is parameter), None)
+
+
+def _on_host(value: Any) -> Any:
+    return view(value.cpu(), "ids") if is_tensor(value) else value
+
+
+class _Deliver(torch.autograd.Function):
+    """Rows go from their owners to who asked for them, and their gradients come back."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, ranks: Ranks, sent: list[int], received: list[int]) -> Any:
+        ctx.way_back = ranks, received, sent
+        with record("exchange rows", rows.nbytes):
+            return ranks.swap(rows, sent, received)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        ranks, sent, received = ctx.way_back
+        with record("exchange gradients", gradient.nbytes):
+            arrived = ranks.swap(gradient, sent, received)
+        return arrived.div_(ranks.size) if ranks.size > 1 else arrived, None, None, None
