@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.text import Text
 
 from longtail.io.progress import Report, silent
+from longtail.workflows import torchrun
 
 # Markup is off, so that a column named "[red]" stays text. Pass a `Text` for style.
 out = Console(markup=False, highlight=False, emoji=False)
@@ -53,7 +54,8 @@ def notices() -> Iterator[None]:
 @contextmanager
 def progress(output: str | None = None) -> Iterator[Report]:
     """A `Report` that draws a bar on a terminal, once the work has proved to be long."""
-    if not err.is_terminal or (output == "-" and out.is_terminal):  # It would cut into the rows.
+    would_cut_in = output == "-" and out.is_terminal  # Among the rows.
+    if not err.is_terminal or would_cut_in or not torchrun.is_first():
         yield silent
         return
     bar = Progress(

@@ -54,6 +54,7 @@ def command(
     """Give each node of a graph a vector, with GraphSAGE."""
     given = dict(locals())
     from longtail.io.graphs import read_graph
+    from longtail.workflows import torchrun
     from longtail.workflows.embed import check_embed_output, embed, parse_dims
 
     reading = {name: given[name] for name in flags.READING}
@@ -63,7 +64,7 @@ def command(
         raise ValueError("--predict needs a --model; `longtail train` makes one")
     widths = parse_dims("128" if dims is None else dims)
     check_embed_output(output, [edges, features, model])
-    with progress(output) as report:
+    with torchrun.joined(), progress(output) as report:
         options: dict[str, Any] = {"guard_formulas": formula_guard, "report": report}
         if model:
             from longtail.workflows.embed_model import embed_with_model

@@ -94,13 +94,14 @@ def command(
 ) -> None:
     """Train GraphSAGE to classify a graph's nodes. A killed run resumes when run again."""
     given = dict(locals())
+    from longtail.workflows import torchrun
     from longtail.workflows.train.run import train
     from longtail.workflows.train.settings import Settings, parse_fanouts
 
     given["fanouts"] = parse_fanouts(fanouts)
     settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
     reading = {name: given[name] for name in (*flags.READING, "labels", "labels_header", "split")}
-    with progress() as report:
+    with torchrun.joined(), progress() as report:
         outcome = train(
             edges,
             reading,
@@ -111,6 +112,8 @@ def command(
             checkpoint_seconds=checkpoint_every,
             report=report,
         )
+    if outcome is None:
+        return
     if json:
         print(outcome.to_json())
     else:

@@ -14,6 +14,8 @@ from longtail.io.graphs import GraphData
 from longtail.io.node_output import check_node_output, write_node_vectors
 from longtail.io.progress import Report, silent
 from longtail.io.source import input_files
+from longtail.workflows import torchrun
+from longtail.workflows.large_arrays import folder_of
 
 logger = logging.getLogger(__name__)
 
@@ -53,9 +55,19 @@ def embed(
         logger.info(f"No features were given: using {features.shape[1]} from each id's hash")
     logger.info(f"No trained model was given: the weights are random, from seed {seed}")
     widths = [features.shape[1], *dims]
-    needed = sum(4 * (2 * a * b + 3 * len(data.node_ids) * b) for a, b in pairwise(widths))
+    rows = len(data.node_ids) // torchrun.num_ranks()
+    needed = sum(4 * (2 * a * b + 3 * rows * b) for a, b in pairwise(widths))
     check_fits_memory(needed, f"layers of widths {widths} on {len(data.node_ids):,} nodes")
-    vectors = run_layers(data.graph, features, random_layers(widths, seed), report)
+    layers = random_layers(widths, seed)
+    if torchrun.has_peers():
+        from longtail.workflows.torchrun.inference import as_encoder, embed_on_ranks
+
+        encoder = as_encoder(layers)
+        vectors = embed_on_ranks(encoder, data.graph, features, folder_of(output), report)
+    else:
+        vectors = run_layers(data.graph, features, layers, report)
+    if not torchrun.is_first():
+        return
     report("Writing", 0, None)
     ids_file = write_node_vectors(
         output, data.node_ids, vectors, inputs=data.files, guard_formulas=guard_formulas

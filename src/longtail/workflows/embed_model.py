@@ -12,6 +12,7 @@ from longtail.io.prediction_output import write_predictions
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph
 from longtail.io.source import Source, plain_suffix
+from longtail.workflows import torchrun
 from longtail.workflows.embed import id_features
 from longtail.workflows.inference import embed_nodes
 from longtail.workflows.large_arrays import allocate, chunks, folder_of
@@ -40,6 +41,8 @@ def embed_with_model(
     data, features = read_for_model(model, edges, reading, report)
     folder = folder_of(output)
     rows = embed_nodes(model.encoder, data.graph, features, folder, report)
+    if not torchrun.is_first():
+        return
     report("Writing", 0, None)
     options: dict[str, Any] = {"inputs": [*data.files, path], "guard_formulas": guard_formulas}
     if predict and (head := model.head):

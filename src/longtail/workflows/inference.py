@@ -8,6 +8,7 @@ from longtail.graph import Graph, aggregate
 from longtail.io.progress import Report, silent
 from longtail.models.features import project, relu
 from longtail.models.sage import GraphSAGE, SAGEConv
+from longtail.workflows import torchrun
 from longtail.workflows.large_arrays import allocate, chunks, is_too_large
 from longtail.workflows.node_features import NodeFeatures, Scaling
 
@@ -16,6 +17,10 @@ def embed_nodes(
     encoder: GraphSAGE, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent
 ) -> np.ndarray:
     """[nodes, out_channels]. Arrays too large for memory are nameless files in `folder`."""
+    if torchrun.has_peers():
+        from longtail.workflows.torchrun.inference import embed_on_ranks
+
+        return embed_on_ranks(encoder, graph, features, folder, report)
     x: Any = features
     for index, conv in enumerate(encoder.convs):
         report("Embedding", index, len(encoder.convs))

@@ -4,11 +4,12 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from longtail.io.graphs import read_graph
 from longtail.io.progress import Report, silent
 from longtail.runtime.saving import check_output
+from longtail.workflows import torchrun
 from longtail.workflows.embed_model import file_kind
 from longtail.workflows.inference import embed_nodes
 from longtail.workflows.inspect_plot import check_plot
@@ -20,6 +21,10 @@ from longtail.workflows.train.outcome import Outcome
 from longtail.workflows.train.plot import plot as draw_curves
 from longtail.workflows.train.problem import Problem, pose_problem
 from longtail.workflows.train.settings import Settings
+
+if TYPE_CHECKING:
+    from longtail.workflows.train.batches import Batches
+    from longtail.workflows.train.learner import Learner
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +39,12 @@ def train(
     restart: bool = False,
     checkpoint_seconds: float = 10,
     report: Report = silent,
-) -> Outcome:
-    """`reading` holds the keywords of `read_graph`."""
+) -> Outcome | None:
+    """`reading` holds the keywords of `read_graph`. Under torchrun, only rank 0 has an outcome."""
     named = (edges, reading.get("features"), reading.get("labels"))
     _check_outputs(output, plot, [path for path in named if path])
     _require_torch()
-    from longtail.workflows.train.batches import Batches
-    from longtail.workflows.train.learner import Learner
+    make_batches, make_learner, make_checkpoint = _parts()
     from longtail.workflows.train.loop import fit
 
     data = read_graph(edges, **reading, report=report)
@@ -59,15 +63,17 @@ def train(
     del data  # Its features are the unscaled ones.
     logger.info(_describe(problem))
 
-    checkpoint = Checkpoint(output, problem.identity, checkpoint_seconds)
+    checkpoint = make_checkpoint(output, problem.identity, checkpoint_seconds)
     if restart:
         checkpoint.remove()
-    learner = Learner(problem)
-    history = fit(learner, Batches(problem, folder), problem.settings, checkpoint, report)
+    learner = make_learner(problem)
+    history = fit(learner, make_batches(problem, folder), problem.settings, checkpoint, report)
 
     # The figures are the saved model's: every neighbour, by the code that `embed` runs.
     encoder, head = learner.for_serving()
     embeddings = embed_nodes(encoder, problem.graph, problem.features, folder, report)
+    if not torchrun.is_first():
+        return None
     metrics = {
         name: measure(head, embeddings, problem.labels, nodes)
         for name, nodes in problem.splits.items()
@@ -81,6 +87,17 @@ def train(
         draw_curves(outcome, plot)
     checkpoint.remove()
     return outcome
+
+
+def _parts() -> tuple[type["Batches"], type["Learner"], type[Checkpoint]]:
+    if torchrun.has_peers():
+        from longtail.workflows.torchrun.training import RankBatches, RankCheckpoint, RankLearner
+
+        return RankBatches, RankLearner, RankCheckpoint
+    from longtail.workflows.train.batches import Batches
+    from longtail.workflows.train.learner import Learner
+
+    return Batches, Learner, Checkpoint
 
 
 def _check_outputs(output: str, plot: str | None, inputs: Sequence[str]) -> None:

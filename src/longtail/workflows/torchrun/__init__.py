@@ -1,0 +1,51 @@
+"""What `train` and `embed` do differently when torchrun starts them on several ranks.
+
+This module needs no torch, so that a single process can ask whether it is one.
+"""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def num_ranks() -> int:
+    """WORLD_SIZE alone would not do: a scheduler may set it for every command of a job."""
+    return int(os.environ.get("WORLD_SIZE", 1)) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+
+def has_peers() -> bool:
+    return num_ranks() > 1
+
+
+def is_first() -> bool:
+    """Whether this is the process that reports and writes."""
+    return not has_peers() or os.environ["RANK"] == "0"
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """Under torchrun, meet the other ranks for as long as a command runs."""
+    if not has_peers():
+        yield
+        return
+    import torch.distributed as dist
+
+    logger, is_ours = logging.getLogger("longtail"), not dist.is_initialized()
+    level = logger.level
+    try:
+        if is_ours:
+            dist.init_process_group("gloo")
+        if not is_first():
+            logger.setLevel(logging.ERROR)
+        yield
+    except RuntimeError as error:
+        if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
+            raise
+        raise ConnectionError(
+            f"rank {os.environ['RANK']} lost touch with the others: {error}"
+        ) from error
+    finally:
+        logger.setLevel(level)
+        if is_ours and dist.is_initialized():
+            dist.destroy_process_group()

@@ -1,0 +1,100 @@
+"""A GraphSAGE over a whole graph whose nodes are split over the ranks."""
+
+import logging
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+
+from longtail.distributed.neighbors import Neighbors
+from longtail.distributed.ranks import Ranks
+from longtail.graph import Graph
+from longtail.io.progress import Report
+from longtail.models.features import project, relu
+from longtail.models.layer import Saved
+from longtail.models.sage import GraphSAGE, SAGEConv
+from longtail.workflows.large_arrays import allocate, chunks
+from longtail.workflows.torchrun.agreement import check_same
+
+logger = logging.getLogger(__name__)
+
+
+def embed_on_ranks(
+    encoder: GraphSAGE, graph: Graph, features: Any, folder: str, report: Report
+) -> np.ndarray:
+    """As `embed_nodes`, on rank 0. The other ranks get no rows."""
+    ranks = Ranks.of()
+    shapes = [conv.weight.shape for conv in encoder.convs]
+    sizes = {"the edges": graph.num_edges, "the features": features.shape, "the layers": shapes}
+    check_same(ranks, sizes)
+    widest = max(conv.weight.shape[_multiplies_first(conv)] for conv in encoder.convs)
+    neighbors = Neighbors(graph, widest, ranks)
+    edges = np.diff(graph.indptr[neighbors.bounds])
+    logger.info(f"Embedding on {ranks.size} ranks, of {edges.min():,} to {edges.max():,} edges")
+    x, first = features, neighbors.nodes.start
+    for index, conv in enumerate(encoder.convs):
+        report("Embedding", index, len(encoder.convs))
+        x, first = encoder._update(index, _convolve(conv, neighbors, x, first)), 0
+    return _collect(x.astype(np.float32, copy=False), neighbors.bounds, ranks, folder)
+
+
+def as_encoder(layers: Sequence[tuple[np.ndarray, np.ndarray, str | None]]) -> GraphSAGE:
+    """Mean layers, each a weight, a self weight and an activation."""
+    convs, tensors = [], {}
+    for index, (weight, self_weight, activation) in enumerate(layers):
+        convs.append({"aggr": "mean", "activation": activation, "normalize": False})
+        tensors[f"convs.{index}.lin_l.weight"] = weight.T
+        tensors[f"convs.{index}.lin_r.weight"] = self_weight.T
+    config = {"convs": convs, "activation": None, "update": None}
+    return GraphSAGE(Saved("GraphSAGE", config, tensors))
+
+
+def _multiplies_first(conv: SAGEConv) -> bool:
+    """Sums commute with the product, so the narrower of its two sides can be what travels."""
+    return conv.aggr not in ("max", "min") and conv.weight.shape[1] < conv.weight.shape[0]
+
+
+def _convolve(conv: SAGEConv, neighbors: Neighbors, x: Any, first: int) -> np.ndarray:
+    """This rank's rows of the layer's output. Its input rows are those of `x` from `first` on."""
+    count, dtype, is_early = len(neighbors.nodes), conv.weight.dtype, _multiplies_first(conv)
+    parts = list(chunks(count, max(conv.weight.shape)))
+
+    def own(part: slice) -> Any:
+        return x[first + part.start : first + part.stop].astype(dtype, copy=False)
+
+    def message(rows: Any) -> np.ndarray:
+        if is_early:
+            return project(rows, conv.weight)
+        return rows if isinstance(rows, np.ndarray) else rows.toarray()
+
+    messages = np.empty((count, conv.weight.shape[is_early]), dtype)
+    for part in parts:
+        rows = own(part)
+        messages[part] = message(relu(project(rows, *conv.projection)) if conv.projection else rows)
+    reduced = neighbors.reduce(messages, conv.aggr if conv.aggr in ("max", "min") else "sum")
+    del messages
+    out = reduced if is_early else np.empty((count, conv.weight.shape[1]), dtype)
+    for part in parts:
+        rows, found, degrees = own(part), reduced[part], neighbors.degrees[part, None]
+        if conv.aggr == "mean":
+            found /= np.maximum(degrees, 1).astype(dtype)
+        elif conv.aggr == "gcn":
+            found += message(rows)
+            found /= (degrees + 1).astype(dtype)
+        out[part] = conv._finish(found if is_early else project(found, conv.weight), rows)
+    return out
+
+
+def _collect(rows: np.ndarray, bounds: np.ndarray, ranks: Ranks, folder: str) -> np.ndarray:
+    width = rows.shape[1]
+    out = allocate(int(bounds[-1]) if ranks.rank == 0 else 0, width, folder)
+    for sender, (first, stop) in enumerate(pairwise(bounds.tolist())):
+        for part in chunks(stop - first, width):
+            size, sent, received = part.stop - part.start, [0] * ranks.size, [0] * ranks.size
+            sent[0], received[sender] = size * (ranks.rank == sender), size * (ranks.rank == 0)
+            arrived = ranks.swap(torch.from_numpy(rows[part][: sent[0]]), sent, received)
+            out[first + part.start : first + part.stop] = arrived.numpy()
+    ranks.gather(None)  # Nobody hangs up before all has arrived.
+    return out
