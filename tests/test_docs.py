@@ -1,0 +1,110 @@
+"""Every snippet and `longtail` command in the manual runs, on small stand-ins for its files."""
+
+import gzip
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import longtail as lt
+from longtail.cli.main import main
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NODES = 60
+
+# What a page takes for granted that the reader has.
+GIVEN = {
+    "files.md": "import longtail as lt",
+    "training.md": """
+import torch
+x, labels, train_nodes = torch.randn(60, 20), torch.arange(60) % 47, torch.arange(30)
+src, dst = torch.arange(60), torch.arange(60) * 7 % 60
+batch_src, batch_dst = src[:5], dst[:5]
+import longtail as lt
+ratings = lt.Graph.from_edges(src % 9, dst % 11)
+ratings = lt.Graph.from_csr(ratings.indptr, ratings.indices, num_sources=9)
+users, films = torch.randn(9, 16), torch.randn(11, 300)
+saved = {
+    f"layers.{i}.{name}": torch.zeros(shape)
+    for i, (a, b) in enumerate([(100, 256), (256, 256), (256, 47)])
+    for name, shape in {"fc_neigh.weight": (b, a), "fc_self.weight": (b, a), "fc_self.bias": (b,)}.items()
+}
+torch.save(saved, path := "dgl.pt")
+""",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [line for line in lines if re.match(r"(.*\| )?longtail ", line)]
+
+
+def write(name, header, rows, delimiter=","):
+    lines = [header] * bool(header) + [delimiter.join(map(str, row)) for row in rows]
+    with (gzip.open if name.endswith(".gz") else open)(name, "wt") as file:
+        file.write("\n".join(lines) + "\n")
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    nodes = range(NODES)
+    ring = [(i, (i + step) % NODES) for i in nodes for step in (3, -3)]
+    x = np.eye(20, dtype=np.float32)[np.arange(NODES) % 3]
+    for name in ("train.csv", "test.csv"):
+        write(name, "id,click,device_ip", [(2**63 + i, i % 2, f"{i * 99991:08x}") for i in nodes])
+    write("clicks.csv.gz", "user,item", ring)
+    write("day_0.gz", None, [range(i, i + 40) for i in nodes], "\t")
+    write("data.csv", "radius", [[i / 3] for i in nodes])
+    write("edges.csv", "src,dst", ring)
+    write("nodes.csv", "id,label", [(i, "abc"[i % 3]) for i in nodes])
+    write("ca-AstroPh.txt", "# Nodes: 60", ring, "\t")
+    write("cora.cites", None, ring, "\t")
+    write("cora.content.gz", None, [(i, *x[i], "abc"[i % 3]) for i in nodes], "\t")
+    np.save("x.npy", x)
+    scipy.sparse.save_npz("features.npz", scipy.sparse.csr_array(x))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_snippets_run(page, files):
+    Path("page.py").write_text("\n".join([GIVEN.get(page.name, ""), *blocks(page, "python")]))
+    runpy.run_path(os.path.abspath("page.py"))
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda p: p.name)
+def test_commands_run(page, files):
+    for line in commands(page):
+        if re.search("[|>]", line):
+            script = f'set -o pipefail; longtail() {{ "$0" -m longtail "$@"; }}; {line}'
+            assert subprocess.run(["bash", "-c", script, sys.executable]).returncode == 0, line
+        else:
+            assert main(shlex.split(line, comments=True)[1:]) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
+
+
+def test_the_api_page_lists_exactly_the_public_names():
+    public = set(lt.__all__)
+    for package in lt._SUBPACKAGES:
+        public |= {f"{package}.{name}" for name in getattr(lt, package).__all__}
+    assert set(re.findall(r"`lt\.([\w.]+)`", (ROOT / "docs" / "api.md").read_text())) == public
