@@ -36,6 +36,8 @@ def test_a_loaded_graph_is_mapped_and_survives_being_saved_over(tmp_path):
     graph = lt.Graph.load(path)
     assert not graph._parts.segments.columns.flags.owndata
     assert graph.hasher is None
+    (tmp_path / "plain").touch()
+    assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode
     lt.Graph.from_edges([], []).save(path)
     assert_is_small_graph(graph)
     assert lt.Graph.load(path).num_nodes == 0

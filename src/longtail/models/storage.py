@@ -84,11 +84,8 @@ def save_model(model: Any, path: PathLike, *, metadata: Mapping[str, Any] | None
     }
     header["crc32"] = _checksum(header, arrays)
     with atomic_write(path) as temporary:
-        temporary.touch()
-        usual_mode = temporary.stat().st_mode  # safetensors would let only the owner read it.
         try:
             safetensors.numpy.save_file(arrays, temporary, header)
-            temporary.chmod(usual_mode)
         except safetensors.SafetensorError as error:
             raise OSError(f"cannot write {path}: {error}") from error
 

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -29,11 +29,13 @@ def atomic_write(path: PathLike, *, inputs: Iterable[PathLike] = ()) -> Iterator
     target = Path(os.path.realpath(path))  # Write through a link, not over it.
     temporary = target.with_name(f".partial-{os.urandom(6).hex()}-{target.name[-48:]}")
     try:
+        temporary.touch(exist_ok=False)
+        usual_mode = temporary.stat().st_mode  # Some writers would let only the owner read it.
         yield temporary
         with open(temporary, "rb") as written:
             os.fsync(written.fileno())
-        if target.exists():
-            temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+        with suppress(PermissionError):  # Not every file system has modes.
+            temporary.chmod(stat.S_IMODE(target.stat().st_mode if target.exists() else usual_mode))
         os.replace(temporary, target)
     finally:
         temporary.unlink(missing_ok=True)
