@@ -1,6 +1,7 @@
 PYTHON ?= python3
+DEVICE ?= cpu
 
-.PHONY: demo test bench clean
+.PHONY: demo test test-ascend bench clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
@@ -9,14 +10,19 @@ test: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --device $(DEVICE)
+
+# Huawei's interpreter and compiler, for x86-64. No NPU is needed.
+test-ascend: .venv-ascend/installed
+	.venv-ascend/bin/pytest -n auto --maxprocesses 4 tests/ascend tests/devices/test_hashing.py \
+		tests/devices/test_graph.py tests/devices/test_embedding.py
 
 # SUITES picks some of the benchmarks: make bench SUITES="hashing graph"
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(SUITES)
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench
+	rm -rf .venv .venv-demo .venv-bench .venv-ascend
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -26,6 +32,12 @@ clean:
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --editable . --requirement requirements-dev.txt
+	touch $@
+
+# triton-ascend installs as `triton`, so it has an environment of its own.
+.venv-ascend/installed: pyproject.toml requirements-ascend.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --editable '.[ascend]' --requirement requirements-ascend.txt
 	touch $@
 
 # DGL's declared dependencies would replace torch, so it comes without them.

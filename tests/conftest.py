@@ -1,7 +1,9 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import SHARED, unavailable
+from support import ROOT, SHARED, unavailable
 
 # No deadline: the first example of a property may compile a kernel.
 settings.register_profile(
@@ -13,6 +15,22 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    help = "where tests/devices runs: cuda, npu, or cpu for Triton's interpreter"
+    parser.addoption("--device", default="cpu", help=help)
+
+
+def pytest_configure(config):
+    # Triton reads this once, when it is imported, which torch's compiler may do in any test.
+    if config.getoption("device") == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_ignore_collect(collection_path, config):
+    """tests/ascend needs the environment of `make test-ascend`, which names it."""
+    return collection_path == ROOT / "tests" / "ascend" or None
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from longtail.graph import checks
 from longtail.graph.structure import Graph
 from longtail.hashing.algorithms.fmix import GOLDEN, fmix64
+from longtail.runtime import devices
 from longtail.runtime.arrays import as_input
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
@@ -34,8 +35,12 @@ def _add_up(start: int, stop: int, worker: int, words: Pointer, tile: int, sums:
     sums[start // tile] = total
 
 
-def _checksum(tensor: Tensor) -> tuple[bytes, bytes]:
-    data = as_input(tensor.cpu(), "edge_index").reshape(-1).view(np.uint8)
+def _checksum(tensor: Tensor) -> Any:
+    if devices.off_host(tensor):
+        from longtail.hashing.device.launch import checksum
+
+        return checksum(devices.holding({"edge_index": tensor}), tensor)
+    data = as_input(tensor, "edge_index").reshape(-1).view(np.uint8)
     head = min(-data.ctypes.data % 8, data.size)
     end = data.size - (data.size - head) % 8
     words = data[head:end].view(np.uint64)
@@ -61,9 +66,12 @@ def _remembered(indices: list[Tensor], meaning: Any, convert: Callable[[], Graph
 
 def _convert_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph:
     def convert() -> Graph:
-        src, dst = edge_index.cpu()
-        checks.node_ids(src, "edge_index[0]", sources, "the number of rows of x")
-        checks.node_ids(dst, "edge_index[1]", destinations, "the number of rows of x, or size")
+        src, dst = edge_index
+        node_ids: Callable[..., Any] = checks.node_ids
+        if devices.off_host(edge_index):
+            from longtail.graph.device.build import node_ids
+        node_ids(src, "edge_index[0]", sources, "the number of rows of x")
+        node_ids(dst, "edge_index[1]", destinations, "the number of rows of x, or size")
         return Graph.from_edges(src, dst, num_nodes=(sources, destinations))
 
     return _remembered([edge_index], (sources, destinations), convert)
@@ -123,9 +131,9 @@ def graph_of_matrix(matrix: Tensor, name: str) -> tuple[Graph, Tensor]:
 
     def convert() -> Graph:
         if matrix.layout == torch.sparse_csr:
-            columns, indptr = (tensor.cpu() for tensor in indices)
+            columns, indptr = indices
             return Graph.from_csr(indptr, columns, num_sources=matrix.shape[1])
-        parts = Graph.from_sparse(matrix.detach().cpu(), rows="destinations")._parts
+        parts = Graph.from_sparse(matrix.detach(), rows="destinations")._held
         return Graph._of(dataclasses.replace(parts, weights=None))
 
     return _remembered(indices, (matrix.layout, matrix.shape), convert), values

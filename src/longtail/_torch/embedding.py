@@ -16,6 +16,7 @@ from torch.autograd.function import once_differentiable
 from longtail.embedding import checks, operators
 from longtail.embedding.cpu.backward import RowGradient, Unsummed, lookup_gradients
 from longtail.embedding.operators import Lookup
+from longtail.runtime import devices
 from longtail.runtime.arrays import as_floats, as_input, empty, to_tensor
 from longtail.runtime.profiling import record
 
@@ -44,6 +45,10 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
     elif lookup.sparse and id(weight) not in _hooked:
         _hooked[id(weight)] = weight
         weight.register_post_accumulate_grad_hook(_mark_coalesced)
+    if devices.off_host(weight, ids, offsets, sample_weights):
+        from longtail._torch.device_embedding import LookUp
+
+        return LookUp.apply(weight, sample_weights, ids, offsets, lookup)
     return _LookUp.apply(weight, sample_weights, ids, offsets, lookup)
 
 

@@ -9,13 +9,12 @@ from torch import Tensor
 from longtail.graph import operators
 from longtail.graph.cpu.backward import Aggregation, Gradients, aggregate_gradients, sage_gradients
 from longtail.graph.cpu.forward import Layer
+from longtail.graph.operators import AGGREGATE_INPUTS, SAGE_INPUTS
 from longtail.graph.parts import Parts
 from longtail.graph.structure import Graph
+from longtail.runtime import devices
 from longtail.runtime.arrays import as_floats, to_tensor
 from longtail.runtime.profiling import record
-
-_AGGREGATE_INPUTS = ("x", "own", "edge_weights")
-_SAGE_INPUTS = ("x", "own", "weight", "self_weight", "bias", "edge_weights")
 
 
 def describe(graph: Graph) -> tuple[Tensor, int]:
@@ -48,13 +47,16 @@ def _autocast(value: Tensor | None) -> Tensor | None:
     """As for torch's own linear layers: every float type but float64 is cast."""
     if value is None or not value.is_floating_point() or value.dtype == torch.float64:
         return value
-    device = value.device.type
-    return (
-        value.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else value
-    )
+    if devices.autocasts(value):
+        return value.to(torch.get_autocast_dtype(value.device.type))
+    return value
 
 
-def _parts(handle: Tensor, rows: int) -> Parts:
+def _result(values: Any) -> Tensor:
+    return values if isinstance(values, Tensor) else to_tensor(values)
+
+
+def _parts(handle: Tensor, rows: int) -> Any:
     parts = Parts.from_handle(handle)
     if rows != parts.segments.num_rows:  # Compiled code has sized its buffers by `rows`.
         raise ValueError(f"rows is {rows}, but the graph has {parts.segments.num_rows}")
@@ -70,7 +72,7 @@ def _aggregate(
     edge_weights: Tensor | None,
     reduce: str,
 ) -> Tensor:
-    return to_tensor(operators.run_aggregate(_parts(handle, rows), x, own, reduce, edge_weights))
+    return _result(operators.run_aggregate(_parts(handle, rows), x, own, reduce, edge_weights))
 
 
 @torch.library.custom_op("longtail::sage", mutates_args=())
@@ -80,7 +82,7 @@ def _sage(
     reduce: str, normalize: bool, relu: bool,
 ) -> Tensor:  # fmt: skip
     inputs = (x, own, weight, self_weight, bias, edge_weights)
-    return to_tensor(operators.run_sage(_parts(handle, rows), *inputs, reduce, normalize, relu))
+    return _result(operators.run_sage(_parts(handle, rows), *inputs, reduce, normalize, relu))
 
 
 def _aggregation(
@@ -100,8 +102,12 @@ def _as_tensors(
 ) -> list[Tensor]:
     if "edge_weights" in found:
         found["edge_weights"] = parts.order.to_given(found["edge_weights"])
+    return _in_order(found, inputs, wanted)
+
+
+def _in_order(found: dict[str, Any], inputs: dict[str, Any], wanted: list[str]) -> list[Tensor]:
     return [
-        to_tensor(found[name]).to(inputs[name].dtype)
+        _result(found[name]).to(inputs[name].dtype)
         if name in found
         else _like(inputs[name]).zero_()
         for name in wanted
@@ -120,8 +126,12 @@ def _chosen(names: tuple[str, ...], needed: list[bool]) -> list[str]:
 def _aggregate_backward(
     handle: Tensor, gradient: Tensor, inputs: list[Tensor | None], needed: list[bool], reduce: str
 ) -> list[Tensor]:
-    parts, wanted = Parts.from_handle(handle), _chosen(_AGGREGATE_INPUTS, needed)
-    named: dict[str, Any] = dict(zip(_AGGREGATE_INPUTS, inputs, strict=True))
+    parts, wanted = Parts.from_handle(handle), _chosen(AGGREGATE_INPUTS, needed)
+    named: dict[str, Any] = dict(zip(AGGREGATE_INPUTS, inputs, strict=True))
+    if type(parts) is not Parts:
+        from longtail.graph.device.backward import run_aggregate
+
+        return _in_order(run_aggregate(parts, named, gradient, wanted, reduce), named, wanted)
     aggregation, values = _aggregation(parts, named, reduce, gradient, named["x"].shape[1])
     with record("aggregate backward", operators.gathered_bytes(parts, values) + values.nbytes):
         found = aggregate_gradients(aggregation, values, wanted)
@@ -133,8 +143,13 @@ def _sage_backward(
     handle: Tensor, gradient: Tensor, inputs: list[Tensor | None], needed: list[bool],
     out: Tensor | None, reduce: str, normalize: bool, relu: bool,
 ) -> list[Tensor]:  # fmt: skip
-    parts, wanted = Parts.from_handle(handle), _chosen(_SAGE_INPUTS, needed)
-    named: dict[str, Any] = dict(zip(_SAGE_INPUTS, inputs, strict=True))
+    parts, wanted = Parts.from_handle(handle), _chosen(SAGE_INPUTS, needed)
+    named: dict[str, Any] = dict(zip(SAGE_INPUTS, inputs, strict=True))
+    if type(parts) is not Parts:
+        from longtail.graph.device.backward import run_sage
+
+        options = (out, reduce, normalize, relu)
+        return _in_order(run_sage(parts, named, gradient, wanted, *options), named, wanted)
     aggregation, values = _aggregation(parts, named, reduce, gradient, named["weight"].shape[1])
     parameters = operators.checked_parameters(aggregation.x, aggregation.own, *inputs[2:5])
     result = None if out is None else as_floats(out.view(gradient.shape), "out")

@@ -18,9 +18,13 @@ def mode(value: Any) -> str:
 
 
 def table(weight: Any, num_slots: int | None) -> np.ndarray:
-    values = as_floats(weight, "weight")
+    return table_shape(as_floats(weight, "weight"), num_slots)
+
+
+def table_shape(values: Any, num_slots: int | None) -> Any:
     if values.ndim != 2 or values.shape[1] == 0:
-        raise ValueError(f"weight must have the shape (rows, dim), dim > 0, not {values.shape}")
+        shape = tuple(values.shape)
+        raise ValueError(f"weight must have the shape (rows, dim), dim > 0, not {shape}")
     if num_slots not in (None, len(values)):
         raise ValueError(
             f"weight has {len(values)} rows, but the hasher has {num_slots} slots; "

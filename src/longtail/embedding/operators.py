@@ -11,6 +11,7 @@ from longtail.embedding.addressing import Addressing
 from longtail.embedding.bags import Bags
 from longtail.embedding.cpu.forward import pool_bags
 from longtail.hashing import Hasher
+from longtail.runtime import devices
 from longtail.runtime.arrays import empty, is_tensor, like
 from longtail.runtime.profiling import record
 
@@ -57,6 +58,10 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
         from longtail._torch import embedding as differentiable
 
         return differentiable.look_up(lookup, *inputs)
+    if tensors and devices.off_host(*tensors):
+        from longtail.embedding.device import forward
+
+        return forward.look_up(lookup, *inputs)[0]
     return like(run_on_cpu(lookup, *inputs)[0], next(iter(tensors), None))
 
 

@@ -54,12 +54,41 @@ def node_count(value: Any, name: str) -> int:
     return count
 
 
+def node_counts(num_nodes: Any) -> tuple[int | None, int | None]:
+    if num_nodes is None:
+        return None, None
+    pair = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+    if len(pair) != 2:
+        raise ValueError(f"num_nodes must be a number or (sources, destinations), not {num_nodes}")
+    return node_count(pair[0], "num_nodes"), node_count(pair[1], "num_nodes")
+
+
+def edge_lists(sources: int, destinations: int, size: tuple[int, int], undirected: bool) -> None:
+    """Check the lengths of `src` and `dst`, for a graph of `size`."""
+    if sources != destinations:
+        raise ValueError(
+            f"src has {sources} ids and dst has {destinations}; give one of each per edge"
+        )
+    if undirected and size[0] != size[1]:
+        raise ValueError(
+            f"undirected=True needs one set of nodes, but num_nodes is {size}; "
+            "use graph.reverse() for the other direction of a bipartite graph"
+        )
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def fits_memory(count: int) -> bool:
+    return 8 * count <= _memory()
+
+
 def _check_memory(count: int, cause: str) -> None:
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if 8 * count > memory:
+    if not fits_memory(count):
         raise ValueError(
             f"{cause}: {count:,} nodes need {8 * count / 1e9:,.0f} GB of row pointers, and this "
-            f"machine has {memory / 1e9:.0f} GB; renumber sparse ids with lt.unique, or hash them"
+            f"machine has {_memory() / 1e9:.0f} GB; renumber sparse ids with lt.unique, or hash them"
         )
 
 
@@ -90,10 +119,14 @@ def edge_values(value: Any, name: str, num_edges: int) -> np.ndarray:
     return convert(values, FLOAT32 if is_narrow else FLOAT64)
 
 
-def constant_weights(value: Any, num_edges: int) -> np.ndarray | None:
+def refuse_gradient(value: Any) -> None:
     if is_tensor(value) and value.requires_grad:
         raise ValueError(
             "weights requires a gradient, but a Graph is a constant; "
             "pass them to each call as edge_weights, or detach them"
         )
+
+
+def constant_weights(value: Any, num_edges: int) -> np.ndarray | None:
+    refuse_gradient(value)
     return None if value is None else edge_values(value, "weights", num_edges)

@@ -1,19 +1,25 @@
 """`aggregate` and `sage`: their checks, and the choice of who runs them."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from longtail.graph import checks
 from longtail.graph.cpu.forward import Layer, apply_layer
-from longtail.graph.parts import Parts
+from longtail.graph.parts import Handled, Parts
 from longtail.graph.structure import Graph
+from longtail.runtime import devices
 from longtail.runtime.arrays import as_floats, as_output, empty, is_tensor, like, type_name
 from longtail.runtime.profiling import record
 from longtail.segments.cpu import reduce_segments
 
 REDUCTIONS = ("sum", "mean", "max", "min", "gcn")
+AGGREGATE_INPUTS = ("x", "own", "edge_weights")
+SAGE_INPUTS = ("x", "own", "weight", "self_weight", "bias", "edge_weights")
+
+Reader = Callable[[Any, str], Any]  # `as_floats`, for the host or for a device.
 
 
 def aggregate(
@@ -33,7 +39,7 @@ def aggregate(
         return differentiable.aggregate(
             *differentiable.describe(graph), x, own, reduce, edge_weights
         )
-    result = run_aggregate(graph._parts, x, own, reduce, edge_weights, out)
+    result = run_aggregate(graph._held, x, own, reduce, edge_weights, out)
     return _as_given(result, out, x, own, edge_weights)
 
 
@@ -64,12 +70,18 @@ def sage(
 
         handle, rows = differentiable.describe(graph)
         return differentiable.sage(handle, rows, *inputs, *options)
-    return _as_given(run_sage(graph._parts, *inputs, *options, out), out, *inputs)
+    return _as_given(run_sage(graph._held, *inputs, *options, out), out, *inputs)
 
 
 def run_aggregate(
-    parts: Parts, x: Any, own: Any, reduce: str, edge_weights: Any, out: Any = None
-) -> np.ndarray:
+    parts: Any, x: Any, own: Any, reduce: str, edge_weights: Any, out: Any = None
+) -> Any:
+    """An array from a graph on the host, and a tensor from one on a device."""
+    if type(parts) is not Parts:
+        from longtail.graph.device import forward
+
+        named = dict(zip(AGGREGATE_INPUTS, (x, own, edge_weights), strict=True))
+        return forward.run_aggregate(parts, named, reduce, out)
     x, own = checked_features(parts, x, own, reduce, False)
     given = checked_edge_weights(parts, edge_weights)
     shape = (parts.segments.num_rows, x.shape[1])
@@ -80,7 +92,7 @@ def run_aggregate(
 
 
 def run_sage(
-    parts: Parts,
+    parts: Any,
     x: Any,
     own: Any,
     weight: Any,
@@ -91,7 +103,13 @@ def run_sage(
     normalize: bool,
     relu: bool,
     out: Any = None,
-) -> np.ndarray:
+) -> Any:
+    if type(parts) is not Parts:
+        from longtail.graph.device import forward
+
+        inputs = (x, own, weight, self_weight, bias, edge_weights)
+        named = dict(zip(SAGE_INPUTS, inputs, strict=True))
+        return forward.run_sage(parts, named, reduce, normalize, relu, out)
     x, own = checked_features(parts, x, own, reduce, self_weight is not None)
     weight, self_weight, bias = checked_parameters(x, own, weight, self_weight, bias)
     given = checked_edge_weights(parts, edge_weights)
@@ -106,12 +124,22 @@ def run_sage(
         return apply_layer(parts.segments, x, own, reduce, weights, layer, result)
 
 
+def _on_host(value: Any, name: str) -> np.ndarray:
+    if type(value) is not np.ndarray and devices.off_host(value):
+        device = devices.holding({name: value}).name
+        raise ValueError(
+            f"{name} is on {device}, but the graph is on the CPU; "
+            f"move the graph, once, with graph = graph.to({device!r})"
+        )
+    return as_floats(value, name)
+
+
 def checked_features(
-    parts: Parts, x: Any, own: Any, reduce: str, has_self_weight: bool
-) -> tuple[np.ndarray, np.ndarray]:
+    parts: Handled, x: Any, own: Any, reduce: str, has_self_weight: bool, read: Reader = _on_host
+) -> tuple[Any, Any]:
     """The sources' features, and the matrix that holds the destinations' own rows."""
     segments = parts.segments
-    x = _matrix(x, "x" if own is None else "x[0]", segments.num_sources, "sources")
+    x = _matrix(read, x, "x" if own is None else "x[0]", segments.num_sources, "sources")
     if own is None:
         has_own_rows = segments.own_rows is not None or segments.num_rows == segments.num_sources
         if (reduce == "gcn" or has_self_weight) and not has_own_rows:
@@ -124,7 +152,7 @@ def checked_features(
         raise ValueError(
             "this graph finds its destinations' rows in x; pass one matrix, not a pair"
         )
-    own = _matrix(own, "x[1]", segments.num_rows, "destinations").view()  # Never x itself.
+    own = _matrix(read, own, "x[1]", segments.num_rows, "destinations")[:]  # Never x itself.
     _check_type(own, "x[1]", x)
     if reduce == "gcn" and own.shape[1] != x.shape[1]:
         raise ValueError(
@@ -134,13 +162,15 @@ def checked_features(
 
 
 def checked_parameters(
-    x: np.ndarray, own: np.ndarray, weight: Any, self_weight: Any, bias: Any
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    weight = _parameter(weight, "weight", x, (x.shape[1], None))
+    x: Any, own: Any, weight: Any, self_weight: Any, bias: Any, read: Reader = _on_host
+) -> tuple[Any, Any, Any]:
+    weight = _parameter(read, weight, "weight", x, (x.shape[1], None))
     if self_weight is not None:
-        self_weight = _parameter(self_weight, "self_weight", x, (own.shape[1], weight.shape[1]))
+        self_weight = _parameter(
+            read, self_weight, "self_weight", x, (own.shape[1], weight.shape[1])
+        )
     if bias is not None:
-        bias = _parameter(bias, "bias", x, (weight.shape[1],))
+        bias = _parameter(read, bias, "bias", x, (weight.shape[1],))
     return weight, self_weight, bias
 
 
@@ -177,35 +207,38 @@ def _needs_torch(out: Any, *inputs: Any) -> bool:
     torch = sys.modules["torch"]
     needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
     if out is None:
-        return needs_gradient or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+        return needs_gradient or torch.compiler.is_compiling() or devices.autocasts(tensors[0])
     if needs_gradient:
         raise ValueError("out cannot carry a gradient; omit it, or call under torch.no_grad()")
     return False
 
 
-def _as_given(result: np.ndarray, out: Any, *inputs: Any) -> Any:
-    return like(result, next(filter(is_tensor, inputs), None)) if out is None else out
+def _as_given(result: Any, out: Any, *inputs: Any) -> Any:
+    if out is None and type(result) is np.ndarray:
+        return like(result, next(filter(is_tensor, inputs), None))
+    return result if out is None else out
 
 
-def _matrix(value: Any, name: str, rows: int, of: str) -> np.ndarray:
-    values = as_floats(value, name)
+def _matrix(read: Reader, value: Any, name: str, rows: int, of: str) -> Any:
+    values = read(value, name)
     if values.ndim != 2 or values.shape[0] != rows:
         raise ValueError(
             f"{name} must have the shape ({rows}, width), a row for each of the graph's {of}, not "
-            f"{values.shape}; if the last nodes have no edges, build the graph with num_nodes"
+            f"{tuple(values.shape)}; if the last nodes have no edges, "
+            "build the graph with num_nodes"
         )
     return values
 
 
-def _parameter(value: Any, name: str, x: np.ndarray, shape: tuple[int | None, ...]) -> np.ndarray:
-    values = as_floats(value, name)
+def _parameter(read: Reader, value: Any, name: str, x: Any, shape: tuple[int | None, ...]) -> Any:
+    values = read(value, name)
     _check_type(values, name, x)
     sizes = zip(values.shape, shape, strict=False)
     if values.ndim != len(shape) or any(wanted not in (None, size) for size, wanted in sizes):
         advice = "; weights are [in, out], so transpose a torch Linear's" if len(shape) == 2 else ""
         raise ValueError(
             f"{name} must have the shape {str(shape).replace('None', 'out')}, "
-            f"not {values.shape}{advice}"
+            f"not {tuple(values.shape)}{advice}"
         )
     return values
 

@@ -13,20 +13,21 @@ from longtail.segments.build import group_edges
 from longtail.segments.structure import Segments
 
 _numbers = itertools.count(1)
-_by_number: "weakref.WeakValueDictionary[int, Parts]" = weakref.WeakValueDictionary()
+_by_number: "weakref.WeakValueDictionary[int, Handled]" = weakref.WeakValueDictionary()
 
 
 class _Holder(bytearray):
-    parts: "Parts"
+    parts: "Handled"
 
 
-@dataclass(frozen=True, eq=False)
-class Parts:
-    segments: Segments
-    order: EdgeOrder
-    weights: np.ndarray | None = None  # float32 or float64, one for each stored edge
+class Handled:
+    """What the parts of a graph have in common, on the host and on a device."""
 
-    def arrays(self) -> dict[str, np.ndarray]:
+    segments: Any
+    order: Any
+    weights: Any
+
+    def arrays(self) -> dict[str, Any]:
         named = {
             "indptr": self.segments.indptr,
             "indices": self.segments.columns,
@@ -50,10 +51,17 @@ class Parts:
         return np.frombuffer(holder, np.int64)
 
     @staticmethod
-    def from_handle(handle: Any) -> "Parts":
+    def from_handle(handle: Any) -> Any:
         if (parts := _by_number.get(int(handle))) is None:
             raise ValueError("the Graph of this call no longer exists in this process")
         return parts
+
+
+@dataclass(frozen=True, eq=False)
+class Parts(Handled):
+    segments: Segments
+    order: EdgeOrder
+    weights: np.ndarray | None = None  # float32 or float64, one for each stored edge
 
     def stored_weights(self, given: np.ndarray | None, dtype: np.dtype) -> np.ndarray | None:
         """The weights that a kernel on `dtype` reads: the call's own, or else the graph's."""

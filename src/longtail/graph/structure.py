@@ -7,6 +7,7 @@ import numpy as np
 from longtail.graph import checks, storage
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
+from longtail.runtime import devices
 from longtail.runtime.arrays import is_tensor
 from longtail.runtime.profiling import record
 from longtail.runtime.saving import PathLike
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
 class Graph:
     """A directed graph, possibly bipartite. Row v lists the sources of the edges into v."""
 
-    __slots__ = ("__weakref__", "_handle", "_hasher", "_parts", "_size")
-    _parts: Parts
+    __slots__ = ("__weakref__", "_handle", "_hasher", "_held", "_size")
+    _held: Any  # `Parts`, or `DeviceParts`.
     _handle: np.ndarray
     _size: tuple[int, int]
     _hasher: "Hasher | None"
@@ -30,17 +31,32 @@ class Graph:
         raise TypeError("build a Graph with from_edges, from_csr, from_sparse or load")
 
     @classmethod
-    def _of(cls, parts: Parts, hasher: "Hasher | None" = None) -> "Graph":
+    def _of(cls, parts: Any, hasher: "Hasher | None" = None) -> "Graph":
         """Take ownership of parts that are known to be valid."""
         graph = object.__new__(cls)
-        graph._parts, graph._handle, graph._hasher = parts, parts.handle(), hasher
+        graph._held, graph._handle, graph._hasher = parts, parts.handle(), hasher
         graph._size = parts.segments.num_sources, parts.segments.num_rows
-        for values in parts.arrays().values():
-            values.flags.writeable = False
+        if isinstance(parts, Parts):
+            for values in parts.arrays().values():
+                values.flags.writeable = False
+        else:
+            parts.on.synchronize()  # So that any stream may use it.
         return graph
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph._of, (self._parts, self._hasher)
+        if self.device != "cpu":
+            return Graph.to, (self.to("cpu"), self.device)
+        return Graph._of, (self._held, self._hasher)
+
+    @property
+    def _parts(self) -> Parts:
+        """For whatever runs on the CPU only."""
+        if not isinstance(self._held, Parts):
+            raise ValueError(
+                f"the graph is on {self.device}, and this runs on the CPU only; "
+                "give it graph.to('cpu')"
+            )
+        return self._held
 
     @classmethod
     def from_edges(
@@ -59,20 +75,16 @@ class Graph:
         than the largest id. `undirected` adds each edge's reverse, except a self loop's.
         `coalesce` merges equal edges into the first, and adds up their weights.
         """
-        counts = _node_counts(num_nodes)
+        if devices.off_host(src, dst, weights):
+            from longtail.graph.device import build
+
+            return cls._of(build.from_edges(src, dst, num_nodes, weights, undirected, coalesce))
+        counts = checks.node_counts(num_nodes)
         src, num_sources = checks.node_ids(src, "src", counts[0], "num_nodes")
         dst, num_rows = checks.node_ids(dst, "dst", counts[1], "num_nodes")
         if num_nodes is None:
             num_sources = num_rows = max(num_sources, num_rows)
-        if src.size != dst.size:
-            raise ValueError(
-                f"src has {src.size} ids and dst has {dst.size}; give one of each per edge"
-            )
-        if undirected and num_sources != num_rows:
-            raise ValueError(
-                f"undirected=True needs one set of nodes, but num_nodes is {num_nodes}; "
-                "use graph.reverse() for the other direction of a bipartite graph"
-            )
+        checks.edge_lists(src.size, dst.size, (num_sources, num_rows), undirected)
         weights = checks.constant_weights(weights, src.size)
         with record("Graph.from_edges", 2 * (src.nbytes + dst.nbytes)):
             indptr, columns, given = group_edges(src, dst, num_sources, num_rows, bool(undirected))
@@ -91,6 +103,10 @@ class Graph:
 
         `num_sources` is by default the number of rows. The arrays are copied.
         """
+        if devices.off_host(indptr, indices, weights):
+            from longtail.graph.device import build
+
+            return cls._of(build.from_csr(indptr, indices, num_sources, weights))
         indices = checks.integers(indices, "indices")
         indptr = checks.row_pointers(indptr, indices.size).copy()
         count = indptr.size - 1 if num_sources is None else num_sources
@@ -110,7 +126,7 @@ class Graph:
         if rows not in ("sources", "destinations"):
             raise ValueError(f"rows must be 'sources' or 'destinations', not {rows!r}")
         row, column, values = _entries(matrix)
-        weights = checks.constant_weights(values, len(row))
+        weights = values if devices.off_host(values) else checks.constant_weights(values, len(row))
         if weights is not None and (weights == 1).all():
             weights = None  # The same results, without reading them.
         height, width = matrix.shape
@@ -125,11 +141,28 @@ class Graph:
 
     def save(self, path: PathLike, *, hasher: "Hasher | None" = None) -> None:
         """Write the graph as safetensors, with the hasher that numbered its nodes, if any."""
-        storage.save(path, self._parts, self._hasher if hasher is None else hasher)
+        storage.save(path, self.to("cpu")._parts, self._hasher if hasher is None else hasher)
+
+    def to(self, device: Any) -> "Graph":
+        """The graph on `device`, such as "cuda", "npu:1" or "cpu": itself if it is there."""
+        on, held = devices.named(device), self._held
+        if on is (None if isinstance(held, Parts) else held.on):
+            return self
+        if on is None:
+            return Graph._of(held.download(), self._hasher)
+        from longtail.graph.device.parts import DeviceParts
+
+        moved = DeviceParts.upload(held, on) if isinstance(held, Parts) else held.moved(on)
+        return Graph._of(moved, self._hasher)
 
     def reverse(self) -> "Graph":
         """The graph with every edge turned round. Edge weights keep their order."""
-        return Graph._of(self._parts.reverse(), self._hasher)
+        return Graph._of(self._held.reverse(), self._hasher)
+
+    @property
+    def device(self) -> str:
+        """Where the graph lies, as torch names it: "cpu", or one like "cuda:0"."""
+        return "cpu" if isinstance(self._held, Parts) else str(self._held.on.name)
 
     @property
     def num_sources(self) -> int:
@@ -148,20 +181,20 @@ class Graph:
     @property
     def num_edges(self) -> int:
         """The stored edges: with added reverses, and without merged duplicates."""
-        return self._parts.segments.num_edges
+        return int(self._held.segments.num_edges)
 
     @property
-    def indptr(self) -> np.ndarray:
-        return self._parts.segments.indptr.view()
+    def indptr(self) -> Any:
+        return _lend(self._held.segments.indptr)
 
     @property
-    def indices(self) -> np.ndarray:
-        return self._parts.segments.columns.view()
+    def indices(self) -> Any:
+        return _lend(self._held.segments.columns)
 
     @property
-    def weights(self) -> np.ndarray | None:
+    def weights(self) -> Any:
         """The weights that the graph was built with, in the order of `indices`."""
-        return None if self._parts.weights is None else self._parts.weights.view()
+        return None if self._held.weights is None else _lend(self._held.weights)
 
     @property
     def hasher(self) -> "Hasher | None":
@@ -171,17 +204,14 @@ class Graph:
     def __repr__(self) -> str:
         sources, destinations = self._size
         nodes = sources if sources == destinations else self._size
-        weighted = "" if self._parts.weights is None else ", weighted"
-        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{weighted})"
+        weighted = "" if self._held.weights is None else ", weighted"
+        place = "" if self.device == "cpu" else f", device={self.device!r}"
+        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{weighted}{place})"
 
 
-def _node_counts(num_nodes: Any) -> tuple[int | None, int | None]:
-    if num_nodes is None:
-        return None, None
-    pair = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
-    if len(pair) != 2:
-        raise ValueError(f"num_nodes must be a number or (sources, destinations), not {num_nodes}")
-    return checks.node_count(pair[0], "num_nodes"), checks.node_count(pair[1], "num_nodes")
+def _lend(values: Any) -> Any:
+    """A read-only view of an array. Tensors cannot be read-only, so one is copied."""
+    return values.clone() if is_tensor(values) else values.view()
 
 
 def _entries(matrix: Any) -> tuple[Any, Any, Any]:
@@ -212,7 +242,11 @@ def _entries(matrix: Any) -> tuple[Any, Any, Any]:
     raise TypeError(f"matrix has the block layout {layout}; convert it with .to_sparse_coo()")
 
 
-def _expand(pointers: Any, matrix: Any) -> np.ndarray:
+def _expand(pointers: Any, matrix: Any) -> Any:
     # torch builds sparse tensors without checking them.
+    if devices.off_host(pointers):
+        from longtail.graph.device import build
+
+        return build.expand(pointers, len(matrix.values()))
     indptr = checks.row_pointers(pointers, len(matrix.values()))
     return np.repeat(np.arange(indptr.size - 1), np.diff(indptr))

@@ -14,7 +14,7 @@ from longtail.hashing.ids import refuse_missing, whole_number
 from longtail.hashing.pieces import Column
 from longtail.hashing.recipes import RECIPES
 from longtail.hashing.reduction import Constants, constants_of
-from longtail.runtime import arrays, profiling
+from longtail.runtime import arrays, devices, profiling
 
 _FORMAT, _VERSION = "longtail.Hasher", 1
 _INT32, _INT64, _UINT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint32)
@@ -166,6 +166,10 @@ class Hasher:
 
     def _dispatch(self, given: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
         """The slots, then the `extra` output. Every tensor comes through here to its back end."""
+        if devices.off_host(*given.values()):
+            from longtail.hashing.device.launch import hash_tensors
+
+            return hash_tensors(self, given, out, extra)
         columns = {name: self._read(ids, name) for name, ids in given.items()}
         results = self._hash_on_cpu(columns, out, extra)
         if out is not None:

@@ -16,6 +16,7 @@ from longtail.embedding.cpu.backward import RowGradient, Unsummed, merge_rows
 from longtail.embedding.cpu.update import update_rows
 from longtail.embedding.rules import Rates
 from longtail.optim import forgetting
+from longtail.runtime import devices
 from longtail.runtime.arrays import as_floats, as_input, to_tensor
 from longtail.runtime.profiling import record
 
@@ -97,7 +98,8 @@ class RowOptimizer(torch.optim.Optimizer):
         count = int(state.get("step", 0)) + 1
         step = self._plan(group, count)
         tensors = [self._state(parameter, name, group) for name in step.state]
-        _update_on_cpu(step, parameter, tensors)
+        update = _update_on_device if devices.off_host(parameter) else _update_on_cpu
+        update(step, parameter, tensors)
         state["step"] = count
 
     def _state(self, parameter: Tensor, name: str, group: dict[str, Any]) -> Tensor:
@@ -176,24 +178,36 @@ def _update_on_cpu(step: Step, parameter: Tensor, state: list[Tensor]) -> None:
     torch.autograd.graph.increment_version(parameter)
 
 
-def _touched_rows(parameter: Tensor, weight: np.ndarray) -> RowGradient:
-    gradient, (num_rows, dim) = parameter.grad, weight.shape
+def _update_on_device(step: Step, parameter: Tensor, state: list[Tensor]) -> None:
+    from longtail.embedding.device.update import update_parameter
+
+    update_parameter(step.rule, step.rates, parameter, _checked_gradient(parameter), state)
+    torch.autograd.graph.increment_version(parameter)
+
+
+def _checked_gradient(parameter: Tensor) -> Tensor:
+    gradient = parameter.grad
     assert gradient is not None
     if gradient.shape != parameter.shape:
         raise ValueError(
             f"a parameter has the shape {tuple(parameter.shape)}, but its gradient has "
             f"{tuple(gradient.shape)}; call zero_grad() after resizing a parameter"
         )
+    if gradient.is_sparse and gradient._nnz() and gradient.sparse_dim() != 1:
+        raise ValueError(
+            f"a gradient is sparse in {gradient.sparse_dim()} dimensions, but must list whole "
+            "rows; convert it with .to_dense()"
+        )
+    return gradient
+
+
+def _touched_rows(parameter: Tensor, weight: np.ndarray) -> RowGradient:
+    gradient, (num_rows, dim) = _checked_gradient(parameter), weight.shape
     if not gradient.is_sparse:
         values = as_floats(gradient.to(parameter.dtype), "a gradient")
         return RowGradient(np.arange(num_rows), values.reshape(weight.shape))
     if gradient._nnz() == 0:
         return RowGradient(np.empty(0, np.int64), weight[:0])
-    if gradient.sparse_dim() != 1:
-        raise ValueError(
-            f"a gradient is sparse in {gradient.sparse_dim()} dimensions, but must list whole "
-            "rows; convert it with .to_dense()"
-        )
     rows = as_input(gradient._indices()[0], "a gradient")
     values = as_floats(gradient._values().to(parameter.dtype), "a gradient").reshape(rows.size, dim)
     # One look costs far less than a sort, and torch neither checks its mark nor always keeps it.

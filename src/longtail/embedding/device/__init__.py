@@ -1,0 +1,1 @@
+"""Lookups and row updates on NVIDIA GPUs and Ascend NPUs."""

@@ -1,0 +1,1 @@
+"""Graphs and their operators on NVIDIA GPUs and Ascend NPUs."""

@@ -1,0 +1,1 @@
+"""Hashing on NVIDIA GPUs and Ascend NPUs."""

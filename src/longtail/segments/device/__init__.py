@@ -1,0 +1,1 @@
+"""Gathering and reducing on NVIDIA GPUs and Ascend NPUs."""

@@ -1,0 +1,132 @@
+"""Stand-ins for an accelerator, under which the device path runs on CPU tensors.
+
+`Interpreted` runs each kernel in Triton's interpreter, and `Recording` only lists the launches, for
+a compiler. Both go through the real checks, launchers and autograd.
+"""
+
+import contextlib
+import functools
+import sys
+from dataclasses import dataclass, field
+from importlib import metadata
+from unittest import mock
+
+import numpy as np
+import torch
+
+from longtail.runtime import devices
+from longtail.runtime.accelerator import Accelerator
+
+
+@dataclass(frozen=True, eq=False)
+class _StandIn(Accelerator):
+    launches: list = field(default_factory=list)
+
+    @classmethod
+    def like(cls, chip=None):
+        name = "npu:0" if chip else "cuda:0"
+        return cls(torch.device("cpu"), name, f"a stand-in for {name}", chip)
+
+    @contextlib.contextmanager
+    def installed(self):
+        with mock.patch.object(devices, "_stand_in", self):
+            yield self
+
+    def current(self):
+        return contextlib.nullcontext()
+
+    def synchronize(self):
+        pass
+
+    def allows_tf32(self):
+        return not self.is_ascend and super().allows_tf32()
+
+
+class Recording(_StandIn):
+    def empty(self, shape, dtype):
+        return torch.zeros(shape, dtype=dtype)  # No kernel will fill it.
+
+    def _run(self, kernel, blocks, args, named):
+        self.launches.append((kernel, blocks, args, named))
+
+
+class Interpreted(_StandIn):
+    def empty(self, shape, dtype):
+        """Poisoned, so that an unwritten value shows."""
+        values = super().empty(shape, dtype)
+        values.view(-1).view(torch.uint8).fill_(0xFF if dtype.is_floating_point else 0x55)
+        return values
+
+    def _run(self, kernel, blocks, args, named):
+        self.launches.append((kernel.__name__, blocks, named))
+        given = [value for value in args if isinstance(value, torch.Tensor)]
+        assert all(value.is_cpu and value.is_contiguous() for value in given)
+        with (
+            torch._C.DisableTorchFunction(),
+            np.errstate(all="ignore"),
+            _within(given),
+            _patching_once(),
+        ):
+            # The interpreter writes every argument back, which autograd must not take for a change.
+            args = [value.data if isinstance(value, torch.Tensor) else value for value in args]
+            constants = {name: value for name, value in named.items() if name.isupper()}
+            super()._run(kernel, blocks, args, constants)
+
+
+def has_huaweis_triton():
+    return any(metadata.distributions(name="triton-ascend"))
+
+
+@contextlib.contextmanager
+def _within(given):
+    """Fail on any load or store that is not inside one of the kernel's tensors."""
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    starts = np.array([value.data_ptr() for value in given], np.uint64)
+    ends = starts + np.array([value.nbytes for value in given], np.uint64)
+
+    def checked(access, mask_at):
+        def run(pointers, *rest):
+            addresses = pointers.data[rest[mask_at].data.astype(bool)].reshape(-1, 1)
+            inside = ((addresses >= starts) & (addresses < ends)).any(axis=1)
+            assert inside.all(), "a kernel reached memory that is not its own"
+            return access(pointers, *rest)
+
+        return run
+
+    load, store = checked(builder.create_masked_load, 0), checked(builder.create_masked_store, 1)
+    with mock.patch.multiple(builder, create_masked_load=load, create_masked_store=store):
+        yield
+
+
+@contextlib.contextmanager
+def _patching_once():
+    """The interpreter prepares Triton's modules again for each helper's call: most of its time."""
+    from triton.runtime import interpreter
+
+    original, seen = interpreter._patch_lang, set()
+
+    @functools.wraps(original)
+    def patch(function):
+        is_tritons = function.__module__.startswith("triton.")
+        if is_tritons not in seen:
+            seen.add(is_tritons)
+            return original(function)
+
+    with mock.patch.object(interpreter, "_patch_lang", patch):
+        yield
+
+
+class NoHostCopies(torch.overrides.TorchFunctionMode):
+    """On a stand-in these mistakes would be harmless; this makes them fail as on a device."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        caller = sys._getframe(1).f_globals["__name__"]
+        if caller.startswith("longtail.") and sys._getframe(1).f_code.co_name != "download":
+            assert function not in _COPIES, f"{caller} copies a tensor to the host"
+            assert function not in _FACTORIES or "device" in (kwargs or {}), f"{caller}: no device"
+        return function(*args, **(kwargs or {}))
+
+
+_COPIES = (torch.Tensor.cpu, torch.Tensor.numpy, torch.Tensor.__array__)
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.arange, torch.tensor)

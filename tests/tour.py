@@ -1,0 +1,87 @@
+"""Public calls that between them launch every kernel, and every branch within one."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import longtail as lt
+from graphs import random_edges, with_own_rows
+from simulation import Recording
+
+
+def kernel_names():
+    """The package's kernels: those of its Triton functions that no other one calls."""
+    sources = [path.read_text() for path in Path(lt.__file__).parent.glob("*/device/*.py")]
+    everything = "".join(sources)
+    names = re.findall(r"@triton\.jit.*\ndef (\w+)", everything)
+    return {name for name in names if len(re.findall(rf"\b{name}\(", everything)) == 1}
+
+
+def launches(chip=None):
+    """The distinct `(kernel, blocks, arguments, constants and options)` of the tour."""
+    with Recording.like(chip).installed() as on:
+        for part in (_hashing, _graphs, _embeddings):
+            part(on)
+    distinct = {}
+    for launch in on.launches:
+        distinct.setdefault(describe(launch), launch)
+    return distinct
+
+
+def describe(launch):
+    kernel, _, args, named = launch
+    types = [str(a.dtype)[6:] if torch.is_tensor(a) else "-" if a is None else "n" for a in args]
+    constants = [f"{name}={value}" for name, value in named.items() if name.isupper()]
+    return f"{kernel.__name__}({' '.join(types)}; {' '.join(constants)})"
+
+
+def _hashing(on):
+    ids = torch.arange(1 << 20)
+    lt.Hasher(1 << 24)(ids)
+    lt.Hasher(10**6 + 3).with_fingerprints(ids)
+    lt.Hasher(10**12, recipe="xxh64").cross(ids, ids)
+    lt.Hasher(10**6, recipe="murmur3").with_fingerprints(ids.int())
+    lt.Hasher(1 << 20, recipe="murmur3").with_signs(ids.to(torch.uint32))
+    lt.Hasher(10**12).cross(ids.int(), ids)
+
+
+def _leaf(*shape, dtype=torch.float32):
+    return torch.zeros(shape, dtype=dtype, requires_grad=True)
+
+
+def _graphs(on):
+    nodes, edges = 200, 2400
+    with_hub = lt.Graph.from_edges(*random_edges(nodes, nodes, edges, hub=400), num_nodes=nodes)
+    even = lt.Graph.from_edges(np.arange(edges) % nodes, np.arange(edges) // 12)
+    rooted = with_own_rows(even, np.arange(nodes)).to(on.name)
+    with_hub, even = with_hub.to(on.name), even.to(on.name)
+    lt.aggregate(with_hub, _leaf(nodes, 100))
+    lt.aggregate(even, _leaf(nodes, 64), reduce="max", edge_weights=_leaf(edges)).sum().backward()
+    lt.aggregate(rooted, _leaf(nodes, 5000, dtype=torch.bfloat16), reduce="gcn")
+    if not on.is_ascend:
+        lt.aggregate(even, _leaf(nodes, 7, dtype=torch.float64), reduce="min")
+    lt.sage(with_hub, _leaf(nodes, 100), _leaf(100, 256), reduce="gcn")
+    for dtype, inputs, outputs in [(torch.float32, 128, 128), (torch.float16, 128, 47)]:
+        x, bias = _leaf(nodes, inputs, dtype=dtype), _leaf(outputs, dtype=dtype)
+        weight = _leaf(inputs, outputs, dtype=dtype)
+        lt.sage(even, x, weight, self_weight=weight, bias=bias, activation="relu")
+    lt.sage(rooted, _leaf(nodes, 10), _leaf(10, 7), reduce="max", edge_weights=_leaf(edges))
+
+
+def _embeddings(on):
+    ids = torch.arange(26 * 64).view(64, 26)
+    lt.nn.HashedEmbeddingBag(lt.Hasher(1000), 64, fields=26, padding_id=0)(ids)
+    table = torch.zeros(1024, 24, dtype=torch.float16)
+    lt.embedding_bag(table, ids, hasher=lt.Hasher(1024, recipe="xxh64"), mode="sum")
+    lt.embedding_bag(table, ids.int() % 7, mode="max", per_sample_weights=torch.ones(64, 26))
+    for optimizer, options, width in [
+        (lt.optim.SGD, {"momentum": 0.9, "weight_decay": 0.1}, 64),
+        (lt.optim.Adagrad, {}, 24),
+        (lt.optim.RowwiseAdagrad, {}, 64),
+        (lt.optim.AdamW, {}, 5000),
+    ]:
+        weight = _leaf(50, width)
+        weight.grad = torch.ones(50, width).to_sparse(1)
+        optimizer([weight], **options).step()
