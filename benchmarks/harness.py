@@ -1,13 +1,29 @@
 """Timing and results. A suite is a module in this folder whose `run()` yields `Result`s."""
 
+import contextlib
 import gc
+import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+DEVICE_VARIABLE = "LONGTAIL_BENCHMARK_DEVICE"  # Carries `--device` into a suite's process.
+
+
+def device() -> str:
+    return os.environ.get(DEVICE_VARIABLE, "cpu")
+
+
+@contextlib.contextmanager
+def optional(what: str, *errors: type[Exception]) -> Iterator[None]:
+    """Report and skip a block whose peer or data this machine lacks."""
+    try:
+        yield
+    except (ModuleNotFoundError, FileNotFoundError, *errors) as error:
+        print(f"Skipped {what}: {error}", flush=True)
 
 
 @dataclass(frozen=True)
@@ -28,12 +44,17 @@ class Result:
 
 
 def race(
-    contenders: Mapping[str, Callable[[], object]], *, rounds: int = 7, turn: float = 0.03
+    contenders: Mapping[str, Callable[[], object]],
+    *,
+    rounds: int = 7,
+    turn: float = 0.03,
+    wait: Callable[[], object] | None = None,
 ) -> dict[str, float]:
     """Each contender's median seconds for one call. Call each once first, to check its output.
 
     They take turns, because a machine's speed drifts. A turn repeats the call for `turn` seconds
     and keeps its median, so that threads still spinning from the last turn do not count.
+    `wait` blocks until a device has done what a call has queued.
     """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     gc.collect()
@@ -44,6 +65,8 @@ def race(
             while not times or time.perf_counter() < end:
                 began = time.perf_counter()
                 call()
+                if wait:
+                    wait()
                 times.append(time.perf_counter() - began)
             samples[name].append(statistics.median(times))
     return {name: statistics.median(times) for name, times in samples.items()}

@@ -7,6 +7,7 @@ a compiler. Both go through the real checks, launchers and autograd.
 import contextlib
 import functools
 import sys
+import time
 from dataclasses import dataclass, field
 from importlib import metadata
 from unittest import mock
@@ -37,6 +38,20 @@ class _StandIn(Accelerator):
 
     def synchronize(self):
         pass
+
+    def capability(self):
+        return 90
+
+    def stream(self):
+        return 0x7F00_0000_1000
+
+    def seconds(self, launch, repeats):
+        began = time.perf_counter()
+        launch()
+        return (time.perf_counter() - began) * repeats
+
+    def peak_bytes(self, call):
+        return call().nbytes
 
     def allows_tf32(self):
         return not self.is_ascend and super().allows_tf32()
@@ -122,11 +137,12 @@ class NoHostCopies(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
         caller = sys._getframe(1).f_globals["__name__"]
-        if caller.startswith("longtail.") and sys._getframe(1).f_code.co_name != "download":
+        if caller.startswith("longtail.") and sys._getframe(1).f_code.co_name not in _MEANT:
             assert function not in _COPIES, f"{caller} copies a tensor to the host"
             assert function not in _FACTORIES or "device" in (kwargs or {}), f"{caller}: no device"
         return function(*args, **(kwargs or {}))
 
 
+_MEANT = ("download", "_get")  # Where a copy is what was asked for.
 _COPIES = (torch.Tensor.cpu, torch.Tensor.numpy, torch.Tensor.__array__)
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.arange, torch.tensor)

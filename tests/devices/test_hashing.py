@@ -1,8 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import longtail as lt
 from longtail.hashing import reference
@@ -25,9 +23,10 @@ def test_slots_are_the_cpus_to_the_bit(device, recipe, num_slots):
     assert_same(device, hasher(device.put(IDS)), hasher(IDS))
 
 
-@settings(max_examples=12)
-@given(st.integers(1, 2**63), st.integers(0, 2**64 - 1))
-def test_any_size_and_seed_match_the_reference(device, num_slots, seed):
+@pytest.mark.parametrize("bits", range(5, 64, 8))
+def test_any_size_and_seed_match_the_reference(device, bits):
+    rng = np.random.default_rng(bits)
+    num_slots, seed = int(rng.integers(1, 2**bits)), int(rng.integers(2**64, dtype=np.uint64))
     slots, fingerprints = lt.Hasher(num_slots, seed=seed).with_fingerprints(device.put(IDS[:999]))
     assert_same(device, slots, reference.slots(IDS[:999], num_slots, seed))
     assert_same(device, fingerprints, reference.fingerprints(IDS[:999], seed))

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.autograd.forward_ad import unpack_dual
 
-from longtail.runtime import arrays
+from longtail.runtime import arrays, devices
 from longtail.special import cpu
 
 TYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -45,10 +45,13 @@ _SLOPES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
 
 
 def _forward(name: str, x: torch.Tensor) -> torch.Tensor:
-    values = arrays.as_input(x, "x")
     if x.dtype not in TYPES:  # the operator can be called without the public function's checks
         raise TypeError(f"x must be float32, float16 or bfloat16, not {x.dtype}")
-    return arrays.to_tensor(cpu.evaluate(name, values))
+    if devices.off_host(x):
+        from longtail.special import cuda
+
+        return cuda.evaluate(name, x)
+    return arrays.to_tensor(cpu.evaluate(name, arrays.as_input(x, "x")))
 
 
 def _save(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:

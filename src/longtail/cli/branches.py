@@ -18,6 +18,7 @@ def command(
         str | None, Option(metavar="FILE", help="Also draw a .png, .svg or .pdf.")
     ] = None,
     rounds: Annotated[int, Option(metavar="N", min=5, help="Timings of each case.")] = 101,
+    device: Annotated[str, Option(metavar="NAME", help="cpu, cuda or one like cuda:1.")] = "cpu",
     header: flags.Header = None,
     delimiter: flags.Delimiter = None,
     encoding: flags.Encoding = None,
@@ -43,7 +44,7 @@ def command(
     else:
         chosen = batches.standard_batches()
     with progress() as report:
-        study = run_study(chosen, rounds, report)
+        study = run_study(chosen, rounds, report, device)
     if json:
         print(study.to_json())
     else:

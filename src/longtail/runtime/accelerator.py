@@ -1,7 +1,7 @@
 """An NVIDIA GPU or an Ascend NPU, as launchers see it."""
 
 import importlib.util
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -94,6 +94,38 @@ class Accelerator:
         with profiling.record(name, nbytes):
             yield
             self.synchronize()
+
+    def capability(self) -> int:
+        major, minor = torch.cuda.get_device_capability(self.device)
+        return 10 * major + minor
+
+    def stream(self) -> int:
+        return int(torch.cuda.current_stream(self.device).cuda_stream)
+
+    def seconds(self, launch: Callable[[], None], repeats: int) -> float:
+        """A GPU's time for `repeats` launches, replayed as a graph so that no Python is between."""
+        with self.current():
+            graph = torch.cuda.CUDAGraph()
+            with torch.cuda.stream(torch.cuda.Stream()):  # The default stream cannot be captured.
+                graph.capture_begin()
+                for _ in range(repeats):
+                    launch()
+                graph.capture_end()
+            began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            graph.replay()  # The first replay also uploads it.
+            began.record()
+            graph.replay()
+            ended.record()
+            ended.synchronize()
+            return began.elapsed_time(ended) / 1e3
+
+    def peak_bytes(self, call: Callable[[], object]) -> int:
+        """The most memory that a call adds to what torch has allocated."""
+        module = getattr(torch, self.device.type)
+        module.reset_peak_memory_stats(self.device)
+        before = module.memory_allocated(self.device)
+        call()
+        return int(module.max_memory_allocated(self.device) - before)
 
     def allows_tf32(self) -> bool:
         """Whether torch's own float32 products on this device may round their inputs."""

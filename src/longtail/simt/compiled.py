@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.runtime import arrays, profiling
+from longtail.runtime import arrays, devices, profiling
 from longtail.simt import c_source, rules
 from longtail.simt.analysis import Analysis, Analyzer
 from longtail.simt.cpu import Kernel
@@ -32,6 +32,10 @@ class Function(Template):
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """Apply the function to each element. The arguments broadcast, as in NumPy."""
+        if devices.off_host(*args):
+            from longtail.simt import cuda
+
+            return cuda.call(self, args, out)
         routine, inputs, shape = self._bind(args)
         if out is None:
             target = arrays.empty(shape, routine.type)
@@ -82,16 +86,22 @@ class Function(Template):
             self._kernels[routine, stored] = Kernel(routine, stored)
         return self._kernels[routine, stored]
 
-    def _bind(self, args: Sequence[Any]) -> tuple[Routine, list[np.ndarray], tuple[int, ...]]:
+    def _check_count(self, args: Sequence[Any]) -> None:
         if len(args) != len(self._names):
             names = ", ".join(self._names)
             raise TypeError(f"{self._source.name}({names}) was given {len(args)} argument(s)")
-        inputs = [self._argument(*pair) for pair in zip(self._names, args, strict=True)]
+
+    def _broadcast(self, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
         try:
-            shape = np.broadcast_shapes(*(values.shape for values in inputs))
+            return np.broadcast_shapes(*shapes)
         except ValueError:
-            shapes = ", ".join(f"{n} {v.shape}" for n, v in zip(self._names, inputs, strict=True))
-            raise ValueError(f"the shapes of {shapes} do not broadcast; reshape one") from None
+            listed = ", ".join(f"{n} {s}" for n, s in zip(self._names, shapes, strict=True))
+            raise ValueError(f"the shapes of {listed} do not broadcast; reshape one") from None
+
+    def _bind(self, args: Sequence[Any]) -> tuple[Routine, list[np.ndarray], tuple[int, ...]]:
+        self._check_count(args)
+        inputs = [self._argument(*pair) for pair in zip(self._names, args, strict=True)]
+        shape = self._broadcast([values.shape for values in inputs])
         inputs = [
             v if v.size == 1 or v.shape == shape else np.broadcast_to(v, shape).copy()
             for v in inputs

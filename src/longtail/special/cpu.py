@@ -3,6 +3,7 @@
 import numpy as np
 
 from longtail.runtime import arrays, profiling
+from longtail.simt.compiled import Function
 from longtail.special import bessel, logarithm
 
 # The 16-bit types are widened as they are loaded, and rounded once as they are stored.
@@ -13,9 +14,13 @@ _SHORT = {
 }
 
 
+def function_for(name: str, stored: np.dtype) -> Function:
+    return _SHORT.get((name, stored), _FUNCTIONS[name])
+
+
 def evaluate(name: str, x: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     stored = x.dtype
-    function = _SHORT.get((name, stored), _FUNCTIONS[name])
+    function = function_for(name, stored)
     kernel = function._kernel(function._signature, stored)
     out = arrays.empty(x.shape, stored) if out is None else out
     with profiling.record(name, 2 * x.nbytes):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from longtail.runtime import arrays
+from longtail.runtime import arrays, devices
 from longtail.special import cpu
 
 _TYPES = (arrays.FLOAT32, *arrays.HALF_TYPES)
@@ -29,12 +29,18 @@ def log10(x: Any, *, out: Any = None) -> Any:
 
 
 def _apply(name: str, x: Any, out: Any) -> Any:
-    if out is None and arrays.is_tensor(x):
+    if out is not None and arrays.is_tensor(x) and x.requires_grad:
+        raise ValueError("x requires a gradient, which writing into out would lose; omit out")
+    if arrays.is_tensor(x) and (out is None or devices.off_host(x)):
         from longtail._torch import special
 
         if x.dtype not in special.TYPES:
             raise _wrong_type(name, str(x.dtype).removeprefix("torch."), "x.float()")
-        return special.apply(name, x)
+        if out is None:
+            return special.apply(name, x)
+        from longtail.special import cuda
+
+        return cuda.evaluate(name, x, out)
     given = arrays.view(x, "x")
     values = arrays.as_input(given, "x")
     if values.dtype not in _TYPES:
@@ -42,8 +48,6 @@ def _apply(name: str, x: Any, out: Any) -> Any:
     if out is None:
         result = cpu.evaluate(name, values)
         return result if result.ndim else result[()]
-    if arrays.is_tensor(x) and x.requires_grad:
-        raise ValueError("x requires a gradient, which writing into out would lose; omit out")
     cpu.evaluate(name, values, arrays.as_output(out, values.shape, (values.dtype,), x=given))
     return out
 

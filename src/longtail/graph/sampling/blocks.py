@@ -1,6 +1,6 @@
 """What a sampler gives."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,17 @@ class Block:
     global_graph: Any = field(repr=False)
     # `graph`, finding the destinations' rows among the sources' so that no slice is needed.
     _rooted_graph: Any = field(repr=False)
+
+    def to(self, device: Any) -> "Block":
+        """The block with its graphs on `device`. `sources` stays on the host."""
+
+        def move(graph: Any) -> Any:
+            if isinstance(graph, dict):
+                return {relation: move(member) for relation, member in graph.items()}
+            return None if graph is None else graph.to(device)
+
+        names = ("graph", "global_graph", "_rooted_graph")
+        return replace(self, **{name: move(getattr(self, name)) for name in names})
 
 
 class EdgeSample(NamedTuple):

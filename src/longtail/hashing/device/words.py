@@ -11,7 +11,6 @@ import triton.language as tl
 from triton.language import constexpr, tensor
 
 
-
 @triton.jit
 def constant(BITS: constexpr) -> tensor:
     """The int32 with the low 32 of these bits."""
@@ -60,7 +59,9 @@ def _high_product(a: tensor, b: tensor, NATIVE: constexpr) -> tensor:
 
 
 @triton.jit
-def multiply(low: tensor, high: tensor, by_low: tensor, by_high: tensor, NATIVE: constexpr) -> tuple[tensor, tensor]:
+def multiply(
+    low: tensor, high: tensor, by_low: tensor, by_high: tensor, NATIVE: constexpr
+) -> tuple[tensor, tensor]:
     return low * by_low, _high_product(low, by_low, NATIVE) + low * by_high + high * by_low
 
 

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
-from longtail.runtime import arrays, host
+from longtail.runtime import arrays, devices, host
 from longtail.simt.cpu import CYCLE_COUNTER
 from longtail.special import reference
-from longtail.workflows.branches.batches import Batch
+from longtail.workflows.branches.batches import BLOCKS, THREADS, Batch
 from longtail.workflows.branches.cases import CASES, Case
 from longtail.workflows.branches.expectations import Finding, conclude
 from longtail.workflows.progress import Report, silent
@@ -56,14 +57,22 @@ def count_wrong(function: str, x: np.ndarray, result: np.ndarray) -> int:
     return int(((result != exact) & ~(np.isnan(result) & np.isnan(exact))).sum())
 
 
+def _kernel(case: Case, x: np.ndarray, out: np.ndarray, on: Any) -> Any:
+    if on is None:
+        return case.code._kernel(case.code._signature)
+    from longtail.workflows.branches.gpu import TimedKernel
+
+    return TimedKernel(on, case.code._signature, x, out)
+
+
 class _Trial:
     """One case on one batch. The batch's cases share their buffers, and so their alignment."""
 
-    def __init__(self, case: Case, batch: Batch, x: np.ndarray, out: np.ndarray) -> None:
+    def __init__(self, case: Case, batch: Batch, x: np.ndarray, out: np.ndarray, on: Any) -> None:
         self.case, self.batch, self.x, self.out = case, batch, x, out
-        self.kernel = case.code._kernel(case.code._signature)
         self.analysis = case.code.analyze(x)
         out.fill(1234)  # which neither function can give
+        self.kernel = _kernel(case, x, out, on)
         self.kernel.time([x], out, 1)
         self.wrong = count_wrong(case.function, x, out)
         self.launches = 1 + int(_SAMPLE_SECONDS / self.kernel.time([x], out, 3)[1])
@@ -92,25 +101,39 @@ class _Trial:
         )
 
 
-def run_study(batches: Sequence[Batch], rounds: int, report: Report = silent) -> Study:
+def run_study(
+    batches: Sequence[Batch], rounds: int, report: Report = silent, device: str = "cpu"
+) -> Study:
+    place, counter = f"one {host.CPU} core with {8 * host.VECTOR_BYTES}-bit vectors", CYCLE_COUNTER
+    if on := devices.named(device):
+        if on.is_ascend:
+            raise on.lacks("The study", "build the Ascend C sample, or use --device cpu or cuda")
+        from longtail.simt import cuda
+
+        place, counter = f"{on.model}, in {BLOCKS} blocks of {THREADS} threads", cuda.CYCLE_COUNTER
     groups: list[list[_Trial]] = []
     for batch in batches:
         report("Compiling and checking", len(groups), len(batches))
         x, out = (arrays.empty(batch.values.shape, batch.values.dtype) for _ in range(2))
         x[:] = batch.values
-        groups.append([_Trial(c, batch, x, out) for c in CASES if c.function == batch.function])
+        groups.append([_Trial(c, batch, x, out, on) for c in CASES if c.function == batch.function])
     for turn in range(rounds):
         report("Timing", turn, rounds)
         for trials in groups:
             for k in range(len(trials)):  # each case takes its turn at going first
                 trials[(turn + k) % len(trials)].sample()
+    # On a GPU, launching takes longer than these kernels do, so its own cycles decide.
     findings = (
-        conclude(batch.function, batch.name, {t.case.number: np.array(t.seconds) for t in trials})
+        conclude(
+            batch.function,
+            batch.name,
+            {t.case.number: np.array(t.cycles if on else t.seconds) for t in trials},
+        )
         for batch, trials in zip(batches, groups, strict=True)
     )
     return Study(
-        device=f"one {host.CPU} core with {8 * host.VECTOR_BYTES}-bit vectors",
-        cycle_counter=CYCLE_COUNTER,
+        device=place,
+        cycle_counter=counter,
         inputs=len(batches[0].values),
         rounds=rounds,
         measurements=tuple(trial.measurement() for trials in groups for trial in trials),

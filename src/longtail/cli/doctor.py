@@ -1,0 +1,32 @@
+from typing import Annotated
+
+from typer import Option
+
+from longtail.cli.console import out, plain
+
+
+def command(
+    device: Annotated[
+        str | None, Option(metavar="NAME", help="Check only this device, such as cpu or cuda:1.")
+    ] = None,
+) -> None:
+    """Describe this machine, and check every operator on each device."""
+    from longtail.runtime import devices
+    from longtail.workflows.doctor.examination import FAILED, OK, examine
+    from longtail.workflows.doctor.facts import facts
+
+    if device is not None:
+        devices.named(device)
+    for name, fact in facts().items():
+        out.print(plain(f"{name + ':':<14}{fact}"), soft_wrap=True)
+    failures = 0
+    for name in [device] if device else ["cpu", *devices.found()]:
+        out.print(plain(f"\n{name}", "bold"))
+        for verdict in examine(name):
+            style = {OK: "green", FAILED: "bold red"}.get(verdict.status, "dim")
+            out.print(f"  {verdict.operator:<27}", plain(verdict.status, style))
+            if verdict.detail:
+                out.print(plain(verdict.detail), soft_wrap=True)
+            failures += verdict.status == FAILED
+    if failures:
+        raise ValueError(f"{failures} of the checks failed; report this output as a bug")

@@ -1,0 +1,1 @@
+"""What `longtail doctor` reports and checks."""

@@ -1,0 +1,200 @@
+"""Each operator on a small, awkward input, against its reference. A check fails by raising."""
+
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+
+import longtail as lt
+from longtail.embedding import reference as bags
+from longtail.embedding import rules
+from longtail.graph import reference as graphs
+from longtail.graph.operators import REDUCTIONS
+from longtail.hashing import reference as hashes
+from longtail.runtime import devices
+from longtail.runtime.arrays import is_tensor
+from longtail.special import reference as functions
+
+_NODES, _WIDTH, _OUTPUTS = 30, 20, 24
+_HUB_EDGES = 260  # Enough for a device to split.
+# What the authors' own implementations give for the integer 42, and for the text "longtail".
+_KNOWN_HASHES = {
+    "xxh64": (0xB556806FB6D14353, 0x57F525BAAFE8E545),
+    "murmur3": (0x6F8F913E, 0x7BF0427C),
+}
+
+
+class Place(NamedTuple):
+    name: str
+
+    def put(self, values: np.ndarray, *, grad: bool = False) -> Any:
+        on = devices.named(self.name)
+        if on is None and not grad:
+            return values
+        import torch
+
+        return torch.tensor(values, device=on.device if on else "cpu", requires_grad=grad)
+
+
+def _get(values: Any) -> np.ndarray:
+    return values.detach().to_dense().cpu().numpy() if is_tensor(values) else values
+
+
+def _normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def _ids(size: int) -> np.ndarray:
+    return np.random.default_rng(size).integers(-(2**63), 2**63, size)
+
+
+def _close(found: Any, expected: Any) -> None:
+    assert_allclose(_get(found), expected, rtol=2e-4, atol=2e-4)
+
+
+def _hasher(at: Place) -> None:
+    ids = _ids(1501)
+    for num_slots in (1 << 20, 10**12 + 39):
+        slots, fingerprints = lt.Hasher(num_slots, seed=1).with_fingerprints(at.put(ids))
+        assert_array_equal(_get(slots), hashes.slots(ids, num_slots, 1))
+        assert_array_equal(_get(fingerprints), hashes.fingerprints(ids, 1))
+    crossed = lt.Hasher(1 << 20).cross(at.put(ids), at.put(~ids))
+    assert_array_equal(_get(crossed), hashes.cross([ids, ~ids], 1 << 20))
+    for recipe, (known, _) in _KNOWN_HASHES.items():
+        assert_equal(_get(lt.Hasher(2**31, recipe=recipe)(at.put(np.array([42])))), known % 2**31)
+
+
+def _text(at: Place) -> None:
+    for recipe, (_, known) in _KNOWN_HASHES.items():
+        assert_equal(lt.Hasher(2**31, recipe=recipe)(["longtail"]), known % 2**31)
+    ids = lt.as_ids(["-42", "longtail"]).view(np.uint64).tolist()
+    assert_equal(ids, [2**64 - 42, _KNOWN_HASHES["xxh64"][1]])
+
+
+def _unique(at: Place) -> None:
+    ids = _ids(1501) % 97
+    assert_equal(tuple(lt.unique(ids)), hashes.unique(ids))
+
+
+def _slot_table(at: Place) -> None:
+    ids, table = _ids(1501) % 97, lt.SlotTable(128)
+    rows = table.insert(ids)[0]
+    assert_array_equal(hashes.unique(rows)[1], hashes.unique(ids)[1])
+    assert_array_equal(table.lookup(np.array([ids[0], -5])), [rows[0], -1])
+
+
+def _lookup(at: Place, mode: str, grad: bool) -> tuple[Any, Any, tuple[Any, ...]]:
+    """The table, the output, and the reference's arguments."""
+    table, ids, bounds = _normal(16, _WIDTH), _ids(14), np.array([0, 0, 1, 9, 14])
+    weight = at.put(table, grad=grad)
+    out = lt.embedding_bag(
+        weight, at.put(ids), at.put(bounds[:-1]), hasher=lt.Hasher(16), mode=mode
+    )
+    return weight, out, (table, hashes.slots(ids, 16), bounds, mode, np.ones(14))
+
+
+def _embedding_bag(at: Place) -> None:
+    for mode in ("sum", "mean", "max"):
+        _, out, problem = _lookup(at, mode, False)
+        _close(out, bags.embedding_bag(*problem))
+
+
+def _row_updates(at: Place) -> None:
+    weight, out, problem = _lookup(at, "mean", True)
+    upstream = _normal(*out.shape)
+    out.backward(at.put(upstream, grad=True))
+    gradient = bags.gradients(*problem, upstream)[0]  # type: ignore[call-arg]
+    _close(weight.grad, gradient)
+    lt.optim.RowwiseAdagrad([weight], lr=0.1).step()
+    rates = rules.Rates(0.1, eps=1e-10)
+    _close(weight, bags.update(rules.ROWWISE_ADAGRAD, rates, problem[0], gradient, np.zeros(16))[0])
+
+
+def _graph(at: Place, hub_edges: int = 0) -> tuple[Any, Callable[..., np.ndarray]]:
+    """A graph with duplicate edges and an isolated node, and the reference's `aggregate` on it."""
+    src, dst = np.random.default_rng(0).integers(0, _NODES - 1, (2, 150 + hub_edges))
+    dst[:hub_edges] = 1
+    graph = lt.Graph.from_edges(at.put(src), at.put(dst), num_nodes=_NODES)
+    return graph, lambda x, reduce: graphs.aggregate(src, dst, _NODES, x, reduce)
+
+
+def _aggregate(at: Place) -> None:
+    x = _normal(_NODES, _WIDTH)
+    for reduce in REDUCTIONS:
+        graph, aggregate = _graph(at, _HUB_EDGES * (reduce == "mean"))
+        _close(lt.aggregate(graph, at.put(x), reduce=reduce), aggregate(x, reduce))
+
+
+def _sage(at: Place) -> None:
+    (graph, aggregate), x = _graph(at), _normal(_NODES, _WIDTH)
+    (weight, own), bias = _normal(2, _WIDTH, _OUTPUTS), _normal(_OUTPUTS)
+    out = lt.sage(
+        graph, at.put(x), at.put(weight), self_weight=at.put(own), bias=at.put(bias),
+        activation="relu",
+    )  # fmt: skip
+    _close(out, graphs.sage(aggregate(x, "mean"), x, weight, own, bias, activation="relu"))
+
+
+def _sage_gradients(at: Place) -> None:
+    (graph, aggregate), upstream = _graph(at), _normal(_NODES, _OUTPUTS)
+    values = _normal(_NODES, _WIDTH), _normal(_WIDTH, _OUTPUTS)
+    x, weight = (at.put(value, grad=True) for value in values)
+    lt.sage(graph, x, weight).backward(at.put(upstream, grad=True))
+    matrix = aggregate(np.eye(_NODES), "mean")
+    _close(x.grad, matrix.T @ upstream @ values[1].T)
+    _close(weight.grad, (matrix @ values[0]).T @ upstream)
+
+
+def _sampling(at: Place) -> None:
+    graph, seeds = _graph(at)[0], np.arange(_NODES)
+    (block,) = lt.NeighborSampler(graph, [3]).sample(seeds)
+    drawn, bounds = block.sources[block.graph.indices], block.graph.indptr
+    assert_array_equal(np.diff(bounds), np.minimum(np.diff(graph.indptr), 3))
+    for node, (start, stop) in enumerate(itertools.pairwise(bounds)):
+        neighbours = graph.indices[graph.indptr[node] : graph.indptr[node + 1]]
+        assert_equal(np.isin(drawn[start:stop], neighbours), True)
+
+
+def _special(at: Place) -> None:
+    x = np.concatenate([np.linspace(0.1, 9, 40), np.geomspace(9, 1e38, 40)]).astype(np.float32)
+    for order, function in enumerate([lt.special.j0, lt.special.j1]):
+        assert_equal(functions.bessel_within_bounds(order, x, _get(function(at.put(x)))), True)
+    assert_allclose(_get(lt.special.log10(at.put(x))), functions.log10(x), rtol=3e-7)
+
+
+@lt.simt.function
+def _halvings(x: np.float32) -> np.int32:
+    count = np.int32(0)
+    while x > 1:
+        x *= 0.5
+        count += 1
+    return count
+
+
+def _simt(at: Place) -> None:
+    x = np.linspace(0.5, 999.5, 77, dtype=np.float32)
+    assert_array_equal(_get(_halvings(at.put(x))), np.ceil(np.log2(x)).clip(0))
+
+
+class Check(NamedTuple):
+    run: Callable[[Place], None]
+    kinds: tuple[str, ...] = ("cpu", *devices.KINDS)  # The devices that have the operator.
+    needs_torch: bool = False
+
+
+CHECKS = {
+    "Hasher, integers": Check(_hasher),
+    "Hasher, text": Check(_text, ("cpu",)),
+    "unique": Check(_unique, ("cpu",)),
+    "SlotTable": Check(_slot_table, ("cpu",)),
+    "embedding_bag": Check(_embedding_bag),
+    "row gradients and updates": Check(_row_updates, needs_torch=True),
+    "aggregate": Check(_aggregate),
+    "sage": Check(_sage),
+    "sage gradients": Check(_sage_gradients, needs_torch=True),
+    "NeighborSampler": Check(_sampling, ("cpu",)),
+    "j0, j1, log10": Check(_special, ("cpu", "cuda")),
+    "simt functions": Check(_simt, ("cpu", "cuda")),
+}

@@ -1,0 +1,45 @@
+"""The software and hardware that longtail finds."""
+
+import contextlib
+import platform
+from importlib import metadata
+
+import longtail
+from longtail.runtime import cache, devices, get_num_threads, host
+
+_PACKAGES = (
+    "numpy", "numba", "llvmlite", "pyarrow", "scipy", "safetensors",
+    "torch", "torch-npu", "triton", "triton-ascend",
+)  # fmt: skip
+
+
+def facts() -> dict[str, str]:
+    versions = [f"longtail {longtail.__version__}", f"Python {platform.python_version()}"]
+    for name in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            versions.append(f"{name} {metadata.version(name)}")
+    return {
+        "Versions": ", ".join(versions),
+        "Vector unit": f"{host.CPU}, {host.VECTOR_REGISTERS} registers of "
+        f"{8 * host.VECTOR_BYTES} bits",
+        "Threads": str(get_num_threads()),
+        "CPU caches": f"{host.L1_BYTES >> 10} KiB L1, {host.L2_BYTES >> 10} KiB L2",
+        "Kernel cache": _describe_cache(),
+        "Devices": ", ".join(["cpu", *map(_describe_device, devices.found())]),
+    }
+
+
+def _describe_cache() -> str:
+    sizes = []
+    for path in cache.directory().glob("kernels-*/*.o"):
+        with contextlib.suppress(OSError):  # Another process may be tidying up.
+            sizes.append(path.stat().st_size)
+    return f"{cache.directory()}, {len(sizes):,} kernels, {sum(sizes) / 1e6:.1f} MB"
+
+
+def _describe_device(name: str) -> str:
+    try:
+        on = devices.named(name)
+    except (ImportError, ValueError) as error:
+        return f"{name} (unusable: {error})"
+    return f"{name} ({on and on.model})"

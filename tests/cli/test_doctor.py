@@ -1,0 +1,28 @@
+import numpy as np
+
+import longtail as lt
+from longtail.cli.main import main
+from longtail.workflows.doctor import checks
+
+
+def test_it_describes_the_machine_and_checks_every_operator(capsys):
+    assert main(["doctor", "--device", "cpu"]) == 0
+    printed = capsys.readouterr().out
+    for fact in ("longtail " + lt.__version__, "Vector unit", "Threads", "Kernel cache", "Devices"):
+        assert fact in printed
+    assert printed.count(" ok\n") == len(checks.CHECKS)
+
+
+def test_a_wrong_result_fails_and_the_other_checks_still_run(capsys, monkeypatch):
+    monkeypatch.setattr(lt, "unique", lambda ids: np.unique(ids, True, True))
+    for name in set(checks.CHECKS) - {"unique", "SlotTable"}:
+        monkeypatch.delitem(checks.CHECKS, name)
+    assert main(["doctor", "--device", "cpu"]) == 1
+    printed = capsys.readouterr()
+    assert (printed.out.count("FAILED"), printed.out.count(" ok\n")) == (1, 1)
+    assert "1 of the checks failed" in printed.err
+
+
+def test_a_device_that_is_not_there(capsys):
+    assert main(["doctor", "--device", "cuda:99"]) == 1
+    assert "there is no device cuda:99" in capsys.readouterr().err
