@@ -1,7 +1,7 @@
 PYTHON ?= python3
 DEVICE ?= cpu
 
-.PHONY: demo test test-ascend bench clean
+.PHONY: demo test test-ascend bench check-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
@@ -18,8 +18,23 @@ test-ascend: .venv-ascend/installed
 		tests/devices/test_graph.py tests/devices/test_embedding.py
 
 # SUITES picks some of the benchmarks: make bench SUITES="hashing graph"
+ifeq ($(DEVICE),cpu)
 bench: .venv-bench/installed
 	.venv-bench/bin/python -m benchmarks $(SUITES)
+else
+# A device is measured in your own environment, which has its torch. Nothing is installed.
+bench:
+	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(DEVICE)
+endif
+
+# The whole check of a GPU, in your own environment too. With DEVICE=npu, of an NPU.
+check-gpu: ACCELERATOR = $(if $(filter cpu,$(DEVICE)),cuda,$(DEVICE))
+check-gpu:
+	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(ACCELERATOR) --no-write
+	@if $(PYTHON) -c "import pytest" 2>/dev/null; then \
+		PYTHONPATH=src $(PYTHON) -m pytest tests/devices --device $(ACCELERATOR) \
+			--ignore tests/devices/test_nvidia_compiler.py; \
+	else echo "Skipped tests/devices: pytest is not installed"; fi
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench .venv-ascend

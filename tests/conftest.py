@@ -1,20 +1,23 @@
 import os
+from importlib.util import find_spec
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from support import ROOT, SHARED, unavailable
 
-# No deadline: the first example of a property may compile a kernel.
-settings.register_profile(
-    "quick",
-    max_examples=40,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
-)
-settings.load_profile("quick")
+if find_spec("hypothesis"):  # tests/devices runs without it.
+    from hypothesis import HealthCheck, settings
+
+    # No deadline: the first example of a property may compile a kernel.
+    settings.register_profile(
+        "quick",
+        max_examples=40,
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+    )
+    settings.load_profile("quick")
 
 
 def pytest_addoption(parser):

@@ -61,7 +61,8 @@ class Machine:
             result, _, text = line.partition(" = ") if line.startswith("%") else ("", "", line)
             names = re.findall(r"%[\w-]+", text)
             if text.startswith("scf.for"):
-                for self.values[names[0]] in range(*[self.values[name] for name in names[1:]]):
+                for index in range(*[self.values[name] for name in names[1:]]):
+                    self.values[names[0]] = index
                     self._run(inner)
             elif text.startswith("scf.if"):
                 self._run(inner if self.values[names[0]] else [])

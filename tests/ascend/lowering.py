@@ -93,7 +93,8 @@ def lower(launch, chip):
             and not re.search("hivmc|Failed to run BiShengIR pipeline", line)
         ]
         lowered = Path(folder, "module.hivm.opt.mlir")
-        assert lowered.exists() and not complaints, "\n".join(complaints or said)[:3000]
+        assert not complaints, "\n".join(complaints)[:3000]
+        assert lowered.exists(), "\n".join(said)[:3000]
         return lowered.read_text()
 
 

@@ -24,5 +24,6 @@ def test_a_wrong_result_fails_and_the_other_checks_still_run(capsys, monkeypatch
 
 
 def test_a_device_that_is_not_there(capsys):
-    assert main(["doctor", "--device", "cuda:99"]) == 1
-    assert "there is no device cuda:99" in capsys.readouterr().err
+    for command in ("doctor", "branches"):
+        assert main([command, "--device", "cuda:99"]) == 1
+        assert "there is no device cuda:99" in capsys.readouterr().err

@@ -7,10 +7,12 @@ import pytest
 import torch
 
 import longtail as lt
-from longtail.cli.main import main
-from longtail.runtime import cuda
+from longtail.runtime import arrays, cuda
 from longtail.runtime.chips import CHIPS
-from longtail.special.cpu import function_for
+from longtail.simt.cuda import source_of
+from longtail.special import cpu
+from longtail.workflows.branches.batches import standard_batches
+from longtail.workflows.branches.study import run_study
 from mock_driver import mock_driver
 from simulation import Interpreted
 
@@ -30,7 +32,9 @@ def gpu(device, tmp_path_factory):
 
 @lt.simt.function
 def scaled(x: np.float32, steps: np.int32, flip: np.bool_) -> np.float32:
-    while steps > 0:
+    for _ in range(8):
+        if steps <= 0:
+            break
         x = x * 1.1 + 0.3
         steps -= 1
     return -x if flip else x
@@ -46,9 +50,6 @@ def scaled(x: np.float32, steps: np.int32, flip: np.bool_) -> np.float32:
     ],
 )
 def test_special_functions_give_the_cpus_bits(gpu, name, dtype):
-    from longtail.runtime import arrays
-    from longtail.special import cpu
-
     x = gpu.put(X, dtype)
     with torch._C.DisableTorchFunction():
         expected = cpu.evaluate(name, arrays.view(x.cpu(), "x"))
@@ -97,17 +98,15 @@ def test_an_npu_says_that_it_lacks_them():
 
 
 def test_nvrtc_compiles_for_sm_80_and_reports_errors():
-    from longtail.simt.cuda import source_of
-
-    routine = function_for("j0", np.dtype(np.float32))._signature
+    routine = cpu.function_for("j0", np.dtype(np.float32))._signature
     assert cuda.compile_cubin(source_of(routine, is_timed=True), 80).startswith(b"\x7fELF")
     with pytest.raises(RuntimeError, match="nonsense"):
         cuda.compile_cubin("int x = nonsense;", 80)
 
 
-def test_the_branch_study_reports_the_devices_cycles(gpu, capsys):
-    assert main(["branches", "--device", "cuda", "--json", "--rounds", "5"]) == 0
-    study = json.loads(capsys.readouterr().out)
+def test_the_branch_study_reports_the_devices_cycles(gpu):
+    batches = [batch for batch in standard_batches() if batch.name == "mixed"]
+    study = json.loads(run_study(batches, 5, device=gpu.name).to_json())
     assert gpu.on.model in study["device"]
     assert "clock64" in study["cycle_counter"]
     assert {row["case"] for row in study["measurements"]} == set(range(5))

@@ -151,7 +151,9 @@ def _sage_backward(
         options = (out, reduce, normalize, relu)
         return _in_order(run_sage(parts, named, gradient, wanted, *options), named, wanted)
     aggregation, values = _aggregation(parts, named, reduce, gradient, named["weight"].shape[1])
-    parameters = operators.checked_parameters(aggregation.x, aggregation.own, *inputs[2:5])
+    parameters = operators.checked_parameters(
+        aggregation.x, aggregation.own, named["weight"], named["self_weight"], named["bias"]
+    )
     result = None if out is None else as_floats(out.view(gradient.shape), "out")
     with record("sage backward", operators.gathered_bytes(parts, values) + values.nbytes):
         layer = Layer(*parameters, normalize, relu)

@@ -88,7 +88,8 @@ def _check_memory(count: int, cause: str) -> None:
     if not fits_memory(count):
         raise ValueError(
             f"{cause}: {count:,} nodes need {8 * count / 1e9:,.0f} GB of row pointers, and this "
-            f"machine has {_memory() / 1e9:.0f} GB; renumber sparse ids with lt.unique, or hash them"
+            f"machine has {_memory() / 1e9:.0f} GB; "
+            "renumber sparse ids with lt.unique, or hash them"
         )
 
 

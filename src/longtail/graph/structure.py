@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from longtail.graph import checks, storage
+from longtail.graph import checks
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
 from longtail.runtime import devices
@@ -137,10 +137,14 @@ class Graph:
     @classmethod
     def load(cls, path: PathLike) -> "Graph":
         """Map a saved graph read-only, after checking it. Its pages load as they are used."""
+        from longtail.graph import storage
+
         return cls._of(*storage.load(path))
 
     def save(self, path: PathLike, *, hasher: "Hasher | None" = None) -> None:
         """Write the graph as safetensors, with the hasher that numbered its nodes, if any."""
+        from longtail.graph import storage
+
         storage.save(path, self.to("cpu")._parts, self._hasher if hasher is None else hasher)
 
     def to(self, device: Any) -> "Graph":

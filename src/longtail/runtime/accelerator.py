@@ -85,7 +85,7 @@ class Accelerator:
         getattr(torch, self.device.type).synchronize(self.device)
 
     def record(self, name: str, nbytes: int) -> AbstractContextManager[None]:
-        """`profiling.record`. Under a profile it waits for the device, so the time is the work's."""
+        """`profiling.record`. Under a profile it waits for the device to finish."""
         return self._record(name, nbytes) if profiling.active() else nullcontext()
 
     @contextmanager

@@ -21,7 +21,7 @@ def off_host(*values: Any) -> bool:
     """Whether any of the values is a tensor that the CPU's kernels cannot read."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     for value in values:
-        if isinstance(value, tensor) and (_stand_in is not None or not value.is_cpu):  # type: ignore[attr-defined]
+        if isinstance(value, tensor) and (_stand_in is not None or not value.is_cpu):
             _require_triton(value)
             return True
     return False

@@ -97,7 +97,7 @@ def run(
     with on.record(routine.source.name, sum(values.nbytes for values in (*inputs, out))):
         if size:
             blocks = min(-(-size // _THREADS), _MOST_BLOCKS)
-            code.launch(blocks, _THREADS, [out, size, *operands])  # type: ignore[list-item]
+            code.launch(blocks, _THREADS, [out, size, *operands])
     return out
 
 

@@ -15,7 +15,6 @@ from longtail.graph.operators import REDUCTIONS
 from longtail.hashing import reference as hashes
 from longtail.runtime import devices
 from longtail.runtime.arrays import is_tensor
-from longtail.special import reference as functions
 
 _NODES, _WIDTH, _OUTPUTS = 30, 20, 24
 _HUB_EDGES = 260  # Enough for a device to split.
@@ -158,6 +157,8 @@ def _sampling(at: Place) -> None:
 
 
 def _special(at: Place) -> None:
+    from longtail.special import reference as functions
+
     x = np.concatenate([np.linspace(0.1, 9, 40), np.geomspace(9, 1e38, 40)]).astype(np.float32)
     for order, function in enumerate([lt.special.j0, lt.special.j1]):
         assert_equal(functions.bessel_within_bounds(order, x, _get(function(at.put(x)))), True)
@@ -167,7 +168,9 @@ def _special(at: Place) -> None:
 @lt.simt.function
 def _halvings(x: np.float32) -> np.int32:
     count = np.int32(0)
-    while x > 1:
+    for _ in range(16):
+        if x <= 1:
+            break
         x *= 0.5
         count += 1
     return count
@@ -181,7 +184,7 @@ def _simt(at: Place) -> None:
 class Check(NamedTuple):
     run: Callable[[Place], None]
     kinds: tuple[str, ...] = ("cpu", *devices.KINDS)  # The devices that have the operator.
-    needs_torch: bool = False
+    needs: str = "numpy"  # A package that the check cannot do without.
 
 
 CHECKS = {
@@ -190,11 +193,11 @@ CHECKS = {
     "unique": Check(_unique, ("cpu",)),
     "SlotTable": Check(_slot_table, ("cpu",)),
     "embedding_bag": Check(_embedding_bag),
-    "row gradients and updates": Check(_row_updates, needs_torch=True),
+    "row gradients and updates": Check(_row_updates, needs="torch"),
     "aggregate": Check(_aggregate),
     "sage": Check(_sage),
-    "sage gradients": Check(_sage_gradients, needs_torch=True),
+    "sage gradients": Check(_sage_gradients, needs="torch"),
     "NeighborSampler": Check(_sampling, ("cpu",)),
-    "j0, j1, log10": Check(_special, ("cpu", "cuda")),
+    "j0, j1, log10": Check(_special, ("cpu", "cuda"), "scipy"),
     "simt functions": Check(_simt, ("cpu", "cuda")),
 }

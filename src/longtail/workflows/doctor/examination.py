@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from longtail.workflows.doctor.checks import CHECKS, Place
 
-OK, ABSENT, NEEDS_TORCH, FAILED = "ok", "absent", "needs torch", "FAILED"
+OK, ABSENT, FAILED = "ok", "absent", "FAILED"
 
 
 class Verdict(NamedTuple):
@@ -19,8 +19,8 @@ def examine(device: str) -> Iterator[Verdict]:
     for name, check in CHECKS.items():
         if device.partition(":")[0] not in check.kinds:
             yield Verdict(name, ABSENT)
-        elif check.needs_torch and find_spec("torch") is None:
-            yield Verdict(name, NEEDS_TORCH)
+        elif find_spec(check.needs) is None:
+            yield Verdict(name, f"needs {check.needs}")
         else:
             try:
                 check.run(Place(device))

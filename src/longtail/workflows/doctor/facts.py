@@ -23,7 +23,7 @@ def facts() -> dict[str, str]:
         "Vector unit": f"{host.CPU}, {host.VECTOR_REGISTERS} registers of "
         f"{8 * host.VECTOR_BYTES} bits",
         "Threads": str(get_num_threads()),
-        "CPU caches": f"{host.L1_BYTES >> 10} KiB L1, {host.L2_BYTES >> 10} KiB L2",
+        "CPU caches": f"{host.L2_BYTES >> 10:,} KiB L2, {host.L3_BYTES >> 10:,} KiB L3",
         "Kernel cache": _describe_cache(),
         "Devices": ", ".join(["cpu", *map(_describe_device, devices.found())]),
     }
