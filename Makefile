@@ -14,7 +14,8 @@ test: .venv/installed
 
 # Huawei's interpreter and compiler, for x86-64. No NPU is needed.
 test-ascend: .venv-ascend/installed
-	.venv-ascend/bin/pytest -n auto --maxprocesses 4 tests/ascend tests/devices/test_hashing.py \
+	.venv-ascend/bin/pytest -n auto --maxprocesses 4 -W ignore::DeprecationWarning \
+		tests/ascend/test_lowering.py tests/devices/test_hashing.py \
 		tests/devices/test_graph.py tests/devices/test_embedding.py
 
 # SUITES picks some of the benchmarks: make bench SUITES="hashing graph"

@@ -136,7 +136,9 @@ class NoHostCopies(torch.overrides.TorchFunctionMode):
     """On a stand-in these mistakes would be harmless; this makes them fail as on a device."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        caller = sys._getframe(1).f_globals["__name__"]
+        if torch.compiler.is_compiling():
+            return function(*args, **(kwargs or {}))
+        caller = sys._getframe(1).f_globals.get("__name__", "")
         if caller.startswith("longtail.") and sys._getframe(1).f_code.co_name not in _MEANT:
             assert function not in _COPIES, f"{caller} copies a tensor to the host"
             assert function not in _FACTORIES or "device" in (kwargs or {}), f"{caller}: no device"

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -67,6 +68,8 @@ def _graphs(on):
         x, bias = _leaf(nodes, inputs, dtype=dtype), _leaf(outputs, dtype=dtype)
         weight = _leaf(inputs, outputs, dtype=dtype)
         lt.sage(even, x, weight, self_weight=weight, bias=bias, activation="relu")
+    with mock.patch.object(Recording, "allows_tf32", return_value=True):
+        lt.sage(even, _leaf(nodes, 100), _leaf(100, 256), reduce="gcn")
     lt.sage(rooted, _leaf(nodes, 10), _leaf(10, 7), reduce="max", edge_weights=_leaf(edges))
 
 

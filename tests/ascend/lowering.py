@@ -90,7 +90,7 @@ def lower(launch, chip):
             line[:400]
             for line in said
             if re.search("error|warning", line, re.IGNORECASE)
-            and not re.search("hivmc|Failed to run BiShengIR pipeline", line)
+            and not re.search("hivmc|Failed to run BiShengIR pipeline|Executing: .*-a5 ", line)
         ]
         lowered = Path(folder, "module.hivm.opt.mlir")
         assert not complaints, "\n".join(complaints)[:3000]

@@ -14,7 +14,7 @@ from longtail.runtime.chips import CHIPS
 from support import ROOT, run_python
 
 IDS = np.random.default_rng(0).integers(-(2**63), 2**63, 4000)
-PARTS = 4  # So that the tour can be spread over processes.
+PARTS = 2  # So that the tour can be spread over processes.
 
 
 def in_a_compiler(call):

@@ -82,7 +82,8 @@ class Accelerator:
         return getattr(torch, self.device.type).device(self.device)
 
     def synchronize(self) -> None:
-        getattr(torch, self.device.type).synchronize(self.device)
+        """Wait for the current stream, which is where all our work is."""
+        getattr(torch, self.device.type).current_stream(self.device).synchronize()
 
     def record(self, name: str, nbytes: int) -> AbstractContextManager[None]:
         """`profiling.record`. Under a profile it waits for the device to finish."""

@@ -22,15 +22,10 @@ def off_host(*values: Any) -> bool:
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     for value in values:
         if isinstance(value, tensor) and (_stand_in is not None or not value.is_cpu):
-            _require_triton(value)
+            if "triton" not in sys.modules:
+                _holder_of(value, "a tensor")  # Importing a back end would fail with less to say.
             return True
     return False
-
-
-def _require_triton(tensor: Any) -> None:
-    """The caller is about to import its back end, which would fail with less to say."""
-    if "triton" not in sys.modules and tensor.device.type in KINDS:
-        _open(tensor.device)
 
 
 def autocasts(tensor: Any) -> bool:
@@ -41,17 +36,20 @@ def autocasts(tensor: Any) -> bool:
 def holding(values: Mapping[str, Any]) -> "Accelerator":
     """The accelerator that all the named values lie on, where `off_host` has found one."""
     name, tensor = next(pair for pair in values.items() if off_host(pair[1]))
+    accelerator = _holder_of(tensor, name)
+    require(accelerator, name, values)
+    return accelerator
+
+
+def _holder_of(tensor: Any, name: str) -> "Accelerator":
     if _stand_in is not None and tensor.is_cpu:
-        accelerator = _stand_in
-    elif tensor.device.type in KINDS:
-        accelerator = _open(tensor.device)
-    else:
+        return _stand_in
+    if tensor.device.type not in KINDS:
         raise ValueError(
             f"{name} is on {tensor.device}, but longtail runs on the CPU, cuda and npu only; "
             "move it with .cpu()"
         )
-    require(accelerator, name, values)
-    return accelerator
+    return _open(tensor.device)
 
 
 def require(accelerator: "Accelerator", holder: str, values: Mapping[str, Any]) -> None:
