@@ -32,7 +32,9 @@ def command(
     hidden: Annotated[int, _count("The width of each layer, and of an embedding.")] = 64,
     layers: Annotated[int | None, _count("[default: 2, or one for each fan-out]")] = None,
     aggr: Annotated[str, Option(metavar="NAME", help="mean, gcn or sum.")] = "mean",
-    dropout: Annotated[float, _share("Between layers.")] = 0.5,
+    dropout: Annotated[
+        float | None, _share("Between layers. [default: 0.5, or 0.8 below 1,000 training nodes]")
+    ] = None,
     input_dropout: Annotated[
         float | None, _share("Of the features. [default: --dropout if scaled by rows, else 0]")
     ] = None,
@@ -44,13 +46,15 @@ def command(
         ),
     ] = None,
     lr: Annotated[float, Option(metavar="X", help="Adam's step size.")] = 0.01,
-    weight_decay: Annotated[float, Option(metavar="X", help="Adam's L2 penalty.")] = 5e-4,
-    epochs: Annotated[int | None, _count("At most. [default: 500, or 100 sampled]")] = None,
+    weight_decay: Annotated[
+        float | None, Option(metavar="X", help="[default: 0.6 / training nodes, at most 0.01]")
+    ] = None,
+    epochs: Annotated[int | None, _count("At most. [default: 500; sampled, down to 100]")] = None,
     patience: Annotated[
         int | None,
         _count(
             "Stop after this many epochs with no lower validation loss; 0 never stops. "
-            "[default: 50, or 10 sampled]",
+            "[default: 100; sampled, down to 10]",
             least=0,
         ),
     ] = None,
@@ -71,7 +75,9 @@ def command(
     restart: Annotated[
         bool, Option("--restart", help="Discard OUTPUT.checkpoint, and do not resume.")
     ] = False,
-    checkpoint_every: Annotated[float, Option(metavar="SECONDS", min=0)] = 10,
+    checkpoint_every: Annotated[
+        float, Option(metavar="SECONDS", min=0, help="Between saves of OUTPUT.checkpoint.")
+    ] = 10,
     directed: flags.Directed = None,
     reverse: flags.Reverse = False,
     edge_columns: flags.EdgeColumns = None,

@@ -24,8 +24,8 @@ class Classifier(torch.nn.Module):
         settings = problem.settings
         assert settings.layers is not None
         self.encoder = GraphSAGE(
-            problem.features.shape[1], settings.hidden, settings.layers, dropout=settings.dropout,
-            input_dropout=settings.input_dropout or 0.0, aggr=settings.aggr,
+            problem.features.shape[1], settings.hidden, settings.layers, aggr=settings.aggr,
+            dropout=settings.dropout or 0.0, input_dropout=settings.input_dropout or 0.0,
         )  # fmt: skip
         self.head = torch.nn.Linear(settings.hidden, len(problem.classes))
 
@@ -42,7 +42,10 @@ class Learner:
         self._seed_torch()
         self.network = Classifier(problem)
         self.optimizer = torch.optim.Adam(
-            self.network.parameters(), settings.lr, weight_decay=settings.weight_decay, fused=True
+            self.network.parameters(),
+            settings.lr,
+            weight_decay=settings.weight_decay or 0.0,
+            fused=True,
         )
 
     def step(self, batch: Batch, *place: int) -> np.ndarray:

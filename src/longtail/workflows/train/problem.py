@@ -54,7 +54,7 @@ def pose_problem(data: GraphData, settings: Settings) -> Problem:
     )
     scaling = fit_scaling(matrix, settings.scale)
     stored = matrix.size if scaling.kind != "columns" else matrix.shape[0] * matrix.shape[1]
-    settings = settings.for_graph(data.graph, stored, scaling.kind)
+    settings = settings.for_graph(data.graph, stored, scaling.kind, splits["train"].size)
     identity = _identity(data, matrix, splits, settings)
     features = NodeFeatures(matrix, scaling)
     return Problem(

@@ -1,6 +1,5 @@
 """What the flags ask for, and the defaults that depend on the graph."""
 
-import math
 from dataclasses import dataclass, replace
 
 from longtail.graph import Graph
@@ -10,6 +9,8 @@ _AGGREGATORS = ("mean", "gcn", "sum")
 # Above any of these, training samples. They are fixed, so that every machine chooses alike.
 _MOST_NODES, _MOST_EDGES, _MOST_VALUES = 200_000, 10_000_000, 1 << 26
 _FANOUTS = (15, 10, 5)  # Further layers repeat the last.
+_FEW_LABELS = 1000
+_LARGEST = 1e30  # Of a factor that is applied in float32.
 
 
 @dataclass(frozen=True)
@@ -19,11 +20,11 @@ class Settings:
     hidden: int
     layers: int | None
     aggr: str
-    dropout: float
+    dropout: float | None
     input_dropout: float | None
     scale: str | None
     lr: float
-    weight_decay: float
+    weight_decay: float | None
     epochs: int | None
     patience: int | None
     sampled: bool | None
@@ -43,10 +44,10 @@ class Settings:
                 raise ValueError(f"--{flag} is {value}; give a share from 0 to below 1")
         if self.val_share + self.test_share >= 1:
             raise ValueError("--val-share and --test-share leave no nodes to train on; lower them")
-        if not 0 < self.lr <= 1e6:
+        if not 0 < self.lr <= _LARGEST:
             raise ValueError(f"--lr is {self.lr}; give a step size above 0, such as 0.01")
-        if not 0 <= self.weight_decay < math.inf:
-            raise ValueError(f"--weight-decay is {self.weight_decay}; give 0 or more")
+        if not 0 <= (self.weight_decay or 0) <= _LARGEST:
+            raise ValueError(f"--weight-decay is {self.weight_decay}; give 0, or say 0.001")
         if self.sampled is False and (self.fanouts or self.batch_size):
             raise ValueError("--fanouts and --batch-size are for sampling; leave out --full-batch")
         if self.fanouts and self.layers not in (None, len(self.fanouts)):
@@ -55,7 +56,8 @@ class Settings:
                 "give one for each layer"
             )
 
-    def for_graph(self, graph: Graph, stored_values: int, scale: str) -> "Settings":
+    def for_graph(self, graph: Graph, stored_values: int, scale: str, taught: int) -> "Settings":
+        """`taught` is the number of training nodes."""
         sampled = self.sampled
         if sampled is None:
             is_large = graph.num_nodes > _MOST_NODES or graph.num_edges > _MOST_EDGES
@@ -63,18 +65,26 @@ class Settings:
             sampled = bool(self.fanouts or self.batch_size or is_large)
         layers = self.layers or (len(self.fanouts) if self.fanouts else 2)
         fanouts = self.fanouts or (*_FANOUTS, *_FANOUTS[-1:] * layers)[:layers]
+        batch_size = (self.batch_size or 1024) if sampled else None
+        steps = -(-taught // (batch_size or taught))  # In an epoch.
+        # The fewer the labels, the more a model must be held back. A fixed prior on the weights,
+        # set against a mean loss, is a decay in inverse proportion to their number.
+        decay = min(0.6 / taught, 0.01)
+        dropout = (0.8 if taught < _FEW_LABELS else 0.5) if self.dropout is None else self.dropout
         # A bag of words says the same with some left out; a row of measurements does not.
-        input_dropout = self.dropout if scale == "rows" else 0.0
+        input_dropout = dropout if scale == "rows" else 0.0
         return replace(
             self,
             layers=layers,
+            dropout=dropout,
+            weight_decay=decay if self.weight_decay is None else self.weight_decay,
             input_dropout=input_dropout if self.input_dropout is None else self.input_dropout,
             scale=scale,
-            epochs=self.epochs or (100 if sampled else 500),
-            patience=(10 if sampled else 50) if self.patience is None else self.patience,
+            epochs=self.epochs or max(500 // steps, 100),
+            patience=max(100 // steps, 10) if self.patience is None else self.patience,
             sampled=sampled,
             fanouts=fanouts if sampled else None,
-            batch_size=(self.batch_size or 1024) if sampled else None,
+            batch_size=batch_size,
         )
 
 

@@ -1,0 +1,47 @@
+"""Accuracy of `longtail train` with its defaults, over five seeds. docs/train.md quotes it."""
+
+import argparse
+import contextlib
+import io
+import json
+import statistics
+import tempfile
+from pathlib import Path
+
+from longtail.cli.main import main
+
+DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+PLANETOID = "{0}/edges.csv --features {0}/features.npz --labels {0}/nodes.csv"
+GRAPHS = {
+    "cora": PLANETOID,
+    "pubmed": PLANETOID,
+    "musae_facebook": "{0}/facebook_edges.csv --features {0}/facebook.json --undirected "
+    "--labels {0}/facebook_target.csv --label-column page_type",
+    "tolokers": "{0}/tolokers.npz --undirected",
+}
+
+
+def train(name: str, seed: int) -> dict:
+    words = [word.format(DATA / name) for word in GRAPHS[name].split()]
+    out, err = io.StringIO(), io.StringIO()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.redirect_stdout(out),
+        contextlib.redirect_stderr(err),
+    ):
+        status = main(["train", *words, "--seed", str(seed), "--json", "-o", f"{folder}/model"])
+    if status:
+        raise SystemExit(err.getvalue())
+    return json.loads(out.getvalue())["metrics"]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("graphs", nargs="*", help=f"any of {', '.join(GRAPHS)}; default: all")
+    for name in parser.parse_args().graphs or GRAPHS:
+        runs = [train(name, seed) for seed in range(5)]
+        for measure in ("accuracy", "roc_auc"):
+            for split in ("val", "test"):
+                if None not in (values := [run[split][measure] for run in runs]):
+                    mean, spread = statistics.mean(values), statistics.stdev(values)
+                    print(f"{name}, {split} {measure}: {mean:.4f} ± {spread:.4f}", flush=True)
