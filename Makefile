@@ -32,10 +32,10 @@ endif
 check-gpu: ACCELERATOR = $(if $(filter cpu,$(DEVICE)),cuda,$(DEVICE))
 check-gpu:
 	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(ACCELERATOR) --no-write
-	@if $(PYTHON) -c "import pytest" 2>/dev/null; then \
+	@if $(PYTHON) -c "import pytest, safetensors, scipy"; then \
 		PYTHONPATH=src $(PYTHON) -m pytest tests/devices --device $(ACCELERATOR) \
 			--ignore tests/devices/test_nvidia_compiler.py; \
-	else echo "Skipped tests/devices: pytest is not installed"; fi
+	else echo "Skipped tests/devices: it needs pytest, safetensors and SciPy"; fi
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench .venv-ascend

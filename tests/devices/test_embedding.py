@@ -74,6 +74,21 @@ def test_layers_with_fields_and_padding(device):
     assert_close(device, bags(device.put(ids)), expected.sum(1) / [[2], [1], [3]])
 
 
+def test_a_refused_slot_table_admits_nobody(device):
+    layer = lt.nn.HashedEmbedding(lt.SlotTable(4), 2, device=device.on.device)
+    with pytest.raises(ValueError, match="SlotTable does not run"):
+        layer([1, 2])
+    assert len(layer.hasher) == 0
+
+
+def test_an_optimizer_that_stores_no_gradient_still_trains(device):
+    weight = device.put(np.zeros((3, 2), np.float32), grad=True)
+    optimizer = lt.optim.SGD([weight], lr=1, store_grad=False)
+    lt.embedding_bag(weight, device.put([[2, 2]]), mode="sum").sum().backward()
+    optimizer.step()
+    assert device.get(weight).tolist() == [[0, 0], [0, 0], [-2, -2]]
+
+
 def test_empty(device):
     weight, none = device.put(normal(4, 2), grad=True), device.put(np.zeros(0, int))
     assert lt.embedding_bag(weight, none, none).shape == (0, 2)

@@ -242,6 +242,13 @@ def test_a_layer_converts_its_edge_index_where_it_lies(device):
         edge_index.data.copy_(edge_index.flip(0))
 
 
+def test_a_layer_takes_sparse_features_and_a_sparse_matrix(device):
+    matrix, x = np.float32([[0, 2, 0], [1, 0, 1], [0, 0, 0]]), normal(3, 4) * (normal(3, 4) > 0)
+    layer = lt.nn.SAGEConv(4, 2, "sum", root_weight=False, bias=False).to(device.on.device)
+    found = layer(device.put(x).to_sparse(), device.put(matrix).to_sparse())
+    assert_close(device, found, matrix @ x @ device.get(layer.lin_l.weight).T)
+
+
 def test_refusals(device):
     host = lt.Graph.from_edges([0, 1], [1, 2])
     graph, x, put = host.to(device.name), device.put(normal(3, 2)), device.put

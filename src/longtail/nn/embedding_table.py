@@ -18,6 +18,7 @@ from longtail.embedding.operators import Lookup, bounds_of, look_up
 from longtail.hashing.ids import whole_number
 from longtail.models.layer import Saved
 from longtail.optim import forgetting
+from longtail.runtime import devices
 from longtail.runtime.arrays import FLOAT64
 
 _VERSION = 1  # Of a state dict's "hasher".
@@ -101,6 +102,9 @@ class EmbeddingTable(torch.nn.Module):
         return look_up(lookup, self.weight, ids, offsets, sample_weights)
 
     def _admit(self, ids: Any, offsets: Any, sample_weights: Any) -> np.ndarray:
+        if devices.off_host(self.weight):
+            advice = "find the rows on the CPU, and pass them with hashed=True"
+            raise devices.holding({"weight": self.weight}).lacks("A SlotTable", advice)
         keys, present = self._lookup.addressing.table_keys(ids)
         bounds_of(self._lookup, keys.shape, offsets)  # A call that is refused evicts nobody.
         checks.sample_weights(sample_weights, keys.shape, FLOAT64)
