@@ -4,11 +4,18 @@ import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
 from longtail.io.source import DAMAGE, Source
+
+# NumPy reads a header as Python source, and SciPy takes an archive's arrays on trust.
+_PARSER_ERRORS = (
+    ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxError, TokenError,
+    TypeError, ValueError,
+)  # fmt: skip
 
 
 def check_fits_memory(size: int, what: str) -> None:
@@ -27,8 +34,10 @@ def reading(source: Source) -> Iterator[None]:
     """Put the file's name to whatever a library makes of its bytes."""
     try:
         yield
-    except (ValueError, KeyError, OverflowError, NotImplementedError, *DAMAGE) as error:
-        if source.name in str(error):
+    except MemoryError as error:
+        raise ValueError(f"{source.name} is damaged, or too large for memory: {error}") from None
+    except (*_PARSER_ERRORS, *DAMAGE) as error:
+        if isinstance(error, ValueError | OSError) and source.name in str(error):
             raise
         if "pickle" in str(error) or "Python objects" in str(error):
             raise ValueError(

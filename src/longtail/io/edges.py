@@ -10,7 +10,7 @@ import pyarrow as pa
 from longtail.io.arrays import Archive, check_fits_memory, load_matrix_market, load_npy
 from longtail.io.cells import numbers, warn_of_mangled_ids
 from longtail.io.columns import Columns, Selection, listing, loosely, named_in
-from longtail.io.nodes import node_ids
+from longtail.io.nodes import array_ids, node_ids
 from longtail.io.options import TextOptions
 from longtail.io.progress import Report
 from longtail.io.source import Source
@@ -117,7 +117,7 @@ def _from_pairs(file: str, array: np.ndarray, *, by_row: bool) -> EdgeList:
     if array.ndim != 2 or array.shape[1 if by_row else 0] != 2:
         raise ValueError(f"{file}: the edges have shape {array.shape}; [n, 2] or [2, n] is needed")
     src, dst = (
-        node_ids(to_arrow(ids), lambda row: f"{file}, edge {row + 1:,}")
+        array_ids(ids, lambda row: f"{file}, edge {row + 1:,}")
         for ids in (array.T if by_row else array)
     )
     return EdgeList([src], [dst])

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, load_matrix_market, load_npy
+from longtail.io.arrays import Archive, check_fits_memory, load_matrix_market, load_npy
 from longtail.io.cells import Chunk, numbers
 from longtail.io.columns import listing, named_in
 from longtail.io.node_tables import (
@@ -20,11 +20,11 @@ from longtail.io.node_tables import (
     has_words,
     open_node_table,
 )
-from longtail.io.nodes import node_ids, refuse_duplicates
+from longtail.io.nodes import array_ids, node_ids, refuse_duplicates
 from longtail.io.options import TextOptions
 from longtail.io.progress import Report
 from longtail.io.source import Source
-from longtail.io.tables import TableReader, to_arrow
+from longtail.io.tables import TableReader
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,7 @@ def archive_keys(file: str, archive: Archive, rows: int) -> pa.Array | None:
     ids = archive[name]
     if ids.shape != (rows,):
         raise ValueError(f"{file}: {name!r} has shape {ids.shape}, but there are {rows:,} rows")
-    keys = node_ids(to_arrow(ids), lambda row: f"{file}, {name}[{row}]")
+    keys = array_ids(ids, lambda row: f"{file}, {name}[{row}]")
     refuse_duplicates(keys, file)
     return keys
 
@@ -98,6 +98,8 @@ def _checked(file: str, matrix: Any) -> Any:
     if matrix.ndim != 2 or 0 in matrix.shape:
         raise ValueError(f"{file} has shape {matrix.shape}; [nodes, features] is needed")
     dense = isinstance(matrix, np.ndarray)
+    if not dense:
+        check_fits_memory(8 * matrix.shape[0], f"the {matrix.shape[0]:,} rows of {file}")
     values = matrix if dense else matrix.data[:, None]
     step = max(1, _VALUES_CHECKED_AT_ONCE // values.shape[1])
     for start in range(0, len(values) if values.dtype.kind == "f" else 0, step):
@@ -183,11 +185,11 @@ def _from_bags(source: Source) -> Features:
     """`{id: [feature ids]}` as a multi-hot matrix."""
     from scipy import sparse
 
-    file = source.name
+    file, text = source.name, b"".join(source.text_blocks())
     try:
         # Pairs, because a dict would hide a duplicate key.
-        pairs = json.loads(b"".join(source.text_blocks()), object_pairs_hook=tuple)
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        pairs = json.loads(text, object_pairs_hook=tuple)
+    except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} is truncated, or is not UTF-8 JSON: {error}") from None
     if not isinstance(pairs, tuple) or not pairs:
         raise ValueError(f'{file} must hold one object, such as {{"node id": [3, 17], ...}}')
@@ -199,7 +201,10 @@ def _from_bags(source: Source) -> Features:
                 f"{file}: node {key!r} has {str(bag)[:60]}; a list of integer feature ids "
                 f"from 0 to {MAX_FEATURE_ID:,} is needed"
             )
-    keys = node_ids(pa.array([key.strip(" \t") for key, _ in pairs]), lambda row: file)
+    try:
+        keys = node_ids(pa.array([key.strip(" \t") for key, _ in pairs]), lambda row: file)
+    except UnicodeEncodeError as error:
+        raise ValueError(f"{file}: the id {error.object!a} has half a character; mend it") from None
     refuse_duplicates(keys, file)
     bags = [sorted(set(bag)) for _, bag in pairs]
     indices = np.fromiter(chain.from_iterable(bags), np.int32)

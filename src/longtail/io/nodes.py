@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.cells import Place, canonical_integers, first_true, id_cells
+from longtail.io.tables import to_arrow
 
 _TEXT = pa.large_string()
 
@@ -20,6 +21,13 @@ def node_ids(cells: pa.Array, place: Place) -> pa.Array:
         cells = cells.cast(_TEXT)
     values = canonical_integers(cells)
     return cells if values is None else values
+
+
+def array_ids(values: np.ndarray, place: Place) -> pa.Array:
+    """`node_ids` of a NumPy array."""
+    if values.dtype.kind not in "iufSU":  # Floats are refused below, with the reason.
+        raise TypeError(f"{place(0)} holds {values.dtype}; save ids as integers or as text")
+    return node_ids(to_arrow(values), place)
 
 
 def unified(*groups: Sequence[pa.Array]) -> list[pa.ChunkedArray]:

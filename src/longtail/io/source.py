@@ -96,7 +96,7 @@ class Source:
             self._raw = _Peeked(file)
             try:
                 self._stream = self._decompressed(files)
-            except DAMAGE as error:
+            except (*DAMAGE, NotImplementedError, UnicodeError) as error:  # Also a zip's index.
                 raise self._damaged(error) from None
             self._encoding = self._choose_encoding(encoding)
             self.kind = self._recognise()

@@ -39,7 +39,7 @@ class TableReader:
             raise ValueError(f"{source.name} is {kind}; a table is needed, such as CSV or Parquet")
         with reading(source):
             self.schema, self._batches = getattr(self, f"_open_{source.kind}")()
-        names = self.schema.names
+            names = self.schema.names
         if not names:
             raise ValueError(f"{source.name} has no columns")
         numbered = names == [str(index + 1) for index in range(len(names))]
