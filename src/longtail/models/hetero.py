@@ -29,6 +29,8 @@ class HeteroSAGEConv(Layer):
             )
             for conv in config["convs"]
         }
+        if not self.convs:
+            raise ValueError("a HeteroSAGEConv has no relations")
         self.relations = list(self.convs)
         self.node_types = list(dict.fromkeys(kind for r in self.relations for kind in r[::2]))
         self.roots = {}
