@@ -188,10 +188,15 @@ def _check_options(graph: Any, reduce: Any, activation: Any) -> None:
         )
     if reduce not in REDUCTIONS:
         raise ValueError(f"reduce must be one of {', '.join(REDUCTIONS)}, not {reduce!r}")
+    checked_activation(activation)
+
+
+def checked_activation(activation: Any) -> str | None:
     if activation not in (None, "relu"):
         raise ValueError(
             f"activation must be None or 'relu', not {activation!r}; apply others to the result"
         )
+    return activation
 
 
 def _split_pair(x: Any) -> tuple[Any, Any]:

@@ -23,7 +23,8 @@ from longtail.io.ogb import OGB_TEXT, OgbFolder
 from longtail.io.options import TextOptions
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph, load_saved_graph
-from longtail.io.source import PathLike, Source
+from longtail.io.source import Source
+from longtail.runtime.saving import PathLike
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import os
 
 from longtail.graph import Graph
-from longtail.io.source import PathLike
+from longtail.runtime.saving import PathLike
 
 
 def is_saved_graph(path: PathLike) -> bool:

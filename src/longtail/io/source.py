@@ -17,7 +17,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-PathLike = str | os.PathLike[str]
+from longtail.runtime.saving import PathLike
 
 BLOCK_BYTES = 1 << 22
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")

@@ -11,7 +11,8 @@ from longtail.io.cells import Chunk, Place
 from longtail.io.columns import Columns, Selection, listing, named_in
 from longtail.io.delimited import DelimitedText
 from longtail.io.options import TextOptions
-from longtail.io.source import PathLike, Source
+from longtail.io.source import Source
+from longtail.runtime.saving import PathLike
 
 _CELLS_IN_A_CHUNK = 1 << 20
 

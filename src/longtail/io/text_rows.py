@@ -16,8 +16,7 @@ from longtail.io.cells import text_buffers
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan
-from longtail.runtime.unaligned import read64
-from longtail.runtime.unaligned_store import write64
+from longtail.runtime.unaligned import read64, write64
 
 _SLACK = 8  # Cells are moved in whole words, which may reach this far beyond their end.
 _INT32_BYTES = len(str(-(2**31)))

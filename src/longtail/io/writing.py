@@ -17,9 +17,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.cells import text_buffers
-from longtail.io.source import COMPRESSED_SUFFIXES, PathLike, plain_suffix
+from longtail.io.source import COMPRESSED_SUFFIXES, plain_suffix
 from longtail.io.text_rows import delimited_rows
-from longtail.runtime.saving import atomic_write
+from longtail.runtime.saving import PathLike, atomic_write
 
 logger = logging.getLogger(__name__)
 

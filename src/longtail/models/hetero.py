@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from longtail.graph import Block
+from longtail.graph.operators import checked_activation
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
 from longtail.models import features
 from longtail.models.layer import Layer, Saved
-from longtail.models.sage import SAGEConv, checked_activation
+from longtail.models.sage import SAGEConv
 
 _COMBINERS: dict[str, Any] = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 
@@ -49,10 +50,10 @@ class HeteroSAGEConv(Layer):
         *,
         gathered: bool = True,
     ) -> dict[str, np.ndarray]:
-        _require(x_dict, self.node_types, "x_dict")
+        require_keys(x_dict, self.node_types, "x_dict")
         x = own = {k: features.as_matrix(x_dict[k], f"x_dict[{k!r}]") for k in self.node_types}
         graphs = edge_index_dict.graph if isinstance(edge_index_dict, Block) else edge_index_dict
-        _require(graphs, self.relations, "edge_index_dict")
+        require_keys(graphs, self.relations, "edge_index_dict")
         if isinstance(block := edge_index_dict, Block):
             x = {kind: _source_rows(block, kind, rows, gathered) for kind, rows in x.items()}
             own = {kind: rows[: block.num_destinations[kind]] for kind, rows in x.items()}
@@ -83,7 +84,7 @@ def _source_rows(block: Block, kind: str, x: Any, gathered: bool) -> Any:
     return x if gathered else x[ids]
 
 
-def _require(given: Any, wanted: list[Any], name: str) -> None:
+def require_keys(given: Any, wanted: list[Any], name: str) -> None:
     if not isinstance(given, Mapping):
         raise TypeError(f"{name} must be a dict with the keys {wanted}, not {type(given).__name__}")
     for key in wanted:

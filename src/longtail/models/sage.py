@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from longtail.graph import Block, Graph, aggregate, sage
-from longtail.graph.operators import REDUCTIONS
+from longtail.graph.operators import REDUCTIONS, checked_activation
 from longtail.models import features
 from longtail.models.features import parameter, project, relu
 from longtail.models.layer import Layer, Saved
@@ -154,12 +154,6 @@ class GraphSAGE(Layer):
             return x
         x = project(x, *self.updates[index])
         return relu(x) if self.activation and index < len(self.convs) - 1 else x
-
-
-def checked_activation(activation: Any) -> str | None:
-    if activation not in (None, "relu"):
-        raise ValueError(f"the activation is {activation!r}")
-    return activation
 
 
 def as_graph(edges: Any, x: Any, own: Any, size: tuple[int | None, int | None] | None) -> Graph:

@@ -75,12 +75,3 @@ def drop_out(x: Features, share: float) -> Features:
     if isinstance(x, Tensor):
         return dropout(x, share)
     return SparseRows(x.pattern, dropout(x.values, share))
-
-
-def check_rows(x: Features, wanted: int, gathered: bool, name: str = "x") -> None:
-    if x.shape[0] != wanted:
-        rows = "the block's sources" if gathered else "the whole graph's nodes"
-        raise ValueError(
-            f"{name} has {x.shape[0]} rows, but with gathered={gathered} it needs {wanted}, one "
-            f"for each of {rows}; change the one or the other"
-        )

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
 from longtail.graph.sampling.arguments import integer
+from longtail.models.features import check_rows
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.linear import linear, reset, weights_to_save
@@ -80,7 +81,7 @@ class GraphSAGE(nn.Module):
         graphs = self._graph_of_each_layer(edge_index, edge_weight)
         if self.training and self.input_dropout:
             if isinstance(graphs[0], Block) and not gathered:
-                features.check_rows(x, graphs[0].global_graph.num_sources, gathered)
+                check_rows(x, graphs[0].global_graph.num_sources, gathered)
                 x, gathered = features.take_rows(x, graphs[0].sources), True
             x = features.drop_out(x, self.input_dropout)
         for layer, graph in enumerate(graphs):

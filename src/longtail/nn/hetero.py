@@ -8,13 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from longtail.graph import Block
+from longtail.graph.operators import checked_activation
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
+from longtail.models.features import check_rows
+from longtail.models.hetero import require_keys
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.features import Features
 from longtail.nn.linear import linear, reset, weight_for, weights_to_save
-from longtail.nn.sage_conv import SAGEConv, check_activation
+from longtail.nn.sage_conv import SAGEConv
 
 _COMBINERS: dict[str, Any] = {
     "sum": torch.add,
@@ -48,12 +51,12 @@ class HeteroSAGEConv(nn.Module):
             raise ValueError("relations is empty; list each (source type, name, destination type)")
         if combine not in _COMBINERS:
             raise ValueError(f"combine must be one of {', '.join(_COMBINERS)}, not {combine!r}")
-        check_activation(activation)
+        checked_activation(activation)
         self.combine, self.activation = combine, activation
         self.node_types = list(dict.fromkeys(kind for r in self.relations for kind in r[::2]))
         if not isinstance(in_channels, Mapping):
             in_channels = dict.fromkeys(self.node_types, in_channels)
-        _require(in_channels, self.node_types, "in_channels")
+        require_keys(in_channels, self.node_types, "in_channels")
         self.convs, self.roots = nn.ModuleDict(), nn.ModuleDict()
         for relation in self.relations:
             widths = in_channels[relation[0]], in_channels[relation[2]]
@@ -78,13 +81,13 @@ class HeteroSAGEConv(nn.Module):
 
         With a Block, `x_dict` has rows for its sources, or with `gathered=False` for all nodes.
         """
-        _require(x_dict, self.node_types, "x_dict")
+        require_keys(x_dict, self.node_types, "x_dict")
         x = {k: features.as_features(x_dict[k], f"x_dict[{k!r}]") for k in self.node_types}
         if isinstance(edge_index_dict, Block):
             graphs, own = self._on_block(edge_index_dict, x, gathered)
         else:
             graphs, own = edge_index_dict, x
-            _require(graphs, self.relations, "edge_index_dict")
+            require_keys(graphs, self.relations, "edge_index_dict")
         parts: dict[str, list[Tensor]] = {kind: [] for kind in self.node_types}
         for relation in self.relations:
             source, _, destination = relation
@@ -110,18 +113,18 @@ class HeteroSAGEConv(nn.Module):
         self, block: Block, x: dict[str, Features], gathered: bool
     ) -> tuple[Mapping[Relation, Any], dict[str, Features]]:
         graphs = block.graph if gathered else block.global_graph
-        _require(graphs, self.relations, "the block's graph")
+        require_keys(graphs, self.relations, "the block's graph")
         sizes = {relation[0]: graph.num_sources for relation, graph in graphs.items()}
         own = {}
         for kind, rows in x.items():
             count, name = block.num_destinations[kind], f"x_dict[{kind!r}]"
             if gathered:
-                features.check_rows(rows, len(block.sources[kind]), True, name)
+                check_rows(rows, len(block.sources[kind]), True, name)
                 own[kind] = features.first_rows(rows, count)
                 continue
             ids = block.sources[kind][:count]
             least = max(rows.shape[0], int(ids.max(initial=-1)) + 1)
-            features.check_rows(rows, sizes.get(kind, least), False, name)
+            check_rows(rows, sizes.get(kind, least), False, name)
             own[kind] = features.take_rows(rows, ids)
         return graphs, own
 
@@ -139,11 +142,3 @@ class HeteroSAGEConv(nn.Module):
 def _key(*names: str) -> str:
     """As PyG's HeteroConv names its layers."""
     return f"<{'___'.join(names)}>".replace(".", "#")
-
-
-def _require(given: Any, wanted: list[Any], name: str) -> None:
-    if not isinstance(given, Mapping):
-        raise TypeError(f"{name} must be a dict with the keys {wanted}, not {type(given).__name__}")
-    for key in wanted:
-        if key not in given:
-            raise ValueError(f"{name} lacks {key!r}; it has {list(given)}")

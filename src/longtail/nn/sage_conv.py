@@ -10,7 +10,8 @@ from torch.nn import functional
 from longtail._torch.conversions import graph_of_edges, graph_of_matrix
 from longtail._torch.relu import relu_
 from longtail.graph import Block, Graph, aggregate, sage
-from longtail.graph.operators import REDUCTIONS
+from longtail.graph.operators import REDUCTIONS, checked_activation
+from longtail.models.features import check_rows
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.features import Features, SparseRows
@@ -46,7 +47,7 @@ class SAGEConv(nn.Module):
                 f"aggr {aggr!r} has no fused kernel; use one of {', '.join(REDUCTIONS)}, "
                 "or keep PyG's SAGEConv for this layer"
             )
-        check_activation(activation)
+        checked_activation(activation)
         pair = in_channels if isinstance(in_channels, tuple | list) else (in_channels, in_channels)
         sources, destinations = pair
         if project and (sources == -1 or aggr == "gcn"):
@@ -108,7 +109,7 @@ class SAGEConv(nn.Module):
         if block._rooted_graph is None:
             raise TypeError("this Block is heterogeneous; use HeteroSAGEConv")
         graph = block._rooted_graph if gathered else block.global_graph
-        features.check_rows(x, graph.num_sources, gathered)
+        check_rows(x, graph.num_sources, gathered)
         # Projecting or autocasting the whole graph's features for each batch would be a waste.
         is_fused = isinstance(x, Tensor) and not self.project
         if is_fused and (gathered or not torch.is_autocast_enabled(self.lin_l.weight.device.type)):
@@ -168,13 +169,6 @@ def _with_sparse_features(
     else:
         out = gather(features.project(x, weight))
     return out if root is None or own is None else out + features.project(own, root)
-
-
-def check_activation(activation: Any) -> None:
-    if activation not in (None, "relu"):
-        raise ValueError(
-            f"activation must be None or 'relu', not {activation!r}; apply others to the result"
-        )
 
 
 def _as_graph(

@@ -1,4 +1,4 @@
-"""Reading integers from anywhere in a run of bytes, inside kernels."""
+"""Reading and writing integers anywhere in a run of bytes, inside kernels."""
 
 from typing import Any
 
@@ -36,3 +36,13 @@ def bytes_at(typing: Any, address: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(result))
 
     return result(types.int64), build
+
+
+@intrinsic
+def write64(typing: Any, pointer: Any, value: Any) -> Any:
+    """Store a uint64's eight bytes at a pointer, in the host's (little-endian) order."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[1], builder.bitcast(values[0], values[1].type.as_pointer()), align=1)
+
+    return types.none(pointer, types.uint64), build

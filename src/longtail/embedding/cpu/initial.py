@@ -9,14 +9,13 @@ import numpy as np
 from numpy import uint64
 from scipy.special import ndtri
 
-from longtail.hashing.algorithms.fmix import fmix64
+from longtail.hashing.algorithms.fmix import GOLDEN, fmix64
 from longtail.runtime.arrays import FLOAT32, empty
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan
 
 _LEVELS = 1 << 16
-_STEP = uint64(0x9E3779B97F4A7C15)  # 2^64 over the golden ratio.
 
 
 @functools.cache
@@ -30,11 +29,11 @@ def _draw(
     start: int, stop: int, worker: int,
     rows: Pointer, dim: int, seed: uint64, quantiles: Pointer, std: float, out: Pointer,
 ) -> None:  # fmt: skip
-    key, scale = fmix64(seed + _STEP), np.float32(std)
+    key, scale = fmix64(seed + GOLDEN), np.float32(std)
     for i in range(start, stop):
-        state, row = fmix64(uint64(rows[i]) * _STEP ^ key), out + i * dim
+        state, row = fmix64(uint64(rows[i]) * GOLDEN ^ key), out + i * dim
         for at in range(0, dim, 4):  # One hash gives four values.
-            state += _STEP
+            state += GOLDEN
             bits = fmix64(state)
             for lane in range(4):
                 if at + lane < dim:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from longtail.io.progress import Report, silent
 from longtail.runtime import arrays, devices, host
 from longtail.simt.cpu import CYCLE_COUNTER
 from longtail.special import reference
 from longtail.workflows.branches.batches import BLOCKS, THREADS, Batch
 from longtail.workflows.branches.cases import CASES, Case
 from longtail.workflows.branches.expectations import Finding, conclude
-from longtail.workflows.progress import Report, silent
 
 _FORMAT, _VERSION = "longtail.branches", 1
 _SAMPLE_SECONDS = 300e-6  # long beside reading a clock, short beside the machine's moods

@@ -7,8 +7,9 @@ import numpy as np
 from longtail.io import cells
 from longtail.io.columns import listing, named_in
 from longtail.io.options import TextOptions
-from longtail.io.source import PathLike, Source
+from longtail.io.source import Source
 from longtail.io.tables import TableReader
+from longtail.runtime.saving import PathLike
 
 logger = logging.getLogger(__name__)
 
