@@ -1,3 +1,5 @@
+import dataclasses
+
 import pytest
 import torch
 import torch_geometric as pyg
@@ -112,3 +114,10 @@ def test_mistakes_with_blocks_are_named():
 def test_bad_models_are_refused(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
         lt.nn.GraphSAGE(IN, OUT, **{"num_layers": 2, **options})
+
+
+def test_sparse_rows_are_never_taken_from_beyond_the_matrix():
+    block = graph_and_full_blocks()[1][0]
+    stray = dataclasses.replace(block, sources=block.sources + 10**12)
+    with pytest.raises(ValueError, match="the block's sources"):
+        lt.nn.SAGEConv(IN, OUT)(torch.ones(NODES, IN).to_sparse_csr(), stray, gathered=False)

@@ -13,6 +13,7 @@ from longtail._torch.dropout import dropout
 from longtail.graph import Graph, aggregate
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
+from longtail.graph.sampling import arguments
 from longtail.graph.sampling.cpu import choose_edges
 from longtail.runtime.arrays import as_floats
 from longtail.segments.structure import Segments
@@ -61,6 +62,7 @@ def take_rows(x: Features, ids: np.ndarray) -> Features:
     if isinstance(x, Tensor):
         return x.index_select(0, torch.tensor(ids, device=x.device))
     segments, given = x.pattern._parts.segments, x.pattern._parts.order.given
+    ids = arguments.ids(ids, "the block's sources", segments.num_rows)  # A caller may replace them.
     indptr, positions = choose_edges(segments, ids)
     taken = Segments(indptr, segments.columns[positions], segments.num_sources)
     pattern = Graph._of(Parts(taken, EdgeOrder(positions.size)))
