@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from longtail.hashing.ids import whole_number
 from longtail.models import load_model, save_model
 from longtail.workflows.train.history import Epoch, History
 
@@ -82,6 +83,15 @@ class Checkpoint:
 
         learner.set_weights(group("weights."))
         learner.set_moments(group("moments."))
-        epochs = [Epoch(**epoch) for epoch in metadata["epochs"]]
-        totals = np.array(metadata["totals"])
-        return History(epochs, metadata["best_epoch"], group("best."), metadata["steps"], totals)
+        epochs = [_epoch(**epoch) for epoch in metadata["epochs"]]
+        best_epoch = whole_number(
+            metadata["best_epoch"], "best_epoch", min(1, len(epochs)), len(epochs)
+        )
+        steps = whole_number(metadata["steps"], "steps", 0, 2**63)
+        totals = np.array(metadata["totals"], np.float64).reshape(3)
+        return History(epochs, best_epoch, group("best."), steps, totals)
+
+
+def _epoch(**figures: Any) -> Epoch:
+    checked: Any = {name: None if v is None else float(v) for name, v in figures.items()}
+    return Epoch(**checked)
