@@ -162,3 +162,14 @@ def test_bad_settings_are_refused():
     for settings in ({"capacity": 0}, {"min_count": 0}, {"evict": "fifo"}):
         with pytest.raises(ValueError, match=next(iter(settings))):
             lt.SlotTable(**{"capacity": 4} | settings)
+
+
+def test_a_state_too_large_for_memory_is_refused_and_changes_nothing(monkeypatch):
+    def no_memory(capacity):
+        raise MemoryError
+
+    table = lt.SlotTable.from_export(EXPORTED_BY_VERSION_1)
+    monkeypatch.setattr("longtail.hashing.slot_table.KeyIndex", no_memory)
+    with pytest.raises(ValueError, match="capacity is 2,147,483,648"):
+        table.__setstate__(EXPORTED_BY_VERSION_1 | {"capacity": 2**31})
+    assert (table.capacity, table.lookup([-5, 9]).tolist()) == (2, [1, 0])

@@ -139,6 +139,7 @@ HUGE = saved(np.save, PAIRS).replace(b"(3, 2), }" + b" " * 16, b"(3" + b"0" * 16
         ("features.npz", with_array(MATRIX, "format.npy", 7), "damaged"),
         ("features.npz", with_array(SCATTERED, "shape.npy", [10**17, 3]), "rows .* would take"),
         ("features.npz", saved(np.savez, x=VALUES, id=[1j, 2, 3]), "complex128"),
+        ("labels.npy", saved(np.save, np.longdouble([0, 1, 1])), "one class for each node"),
         ("features.json", b'{"\\ud800": [1]}', "half a character"),
         ("features.json", b'{"0": [' + b"9" * 5000 + b"]}", "JSON"),
     ],

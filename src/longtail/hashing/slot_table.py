@@ -30,14 +30,20 @@ class SlotTable:
     """
 
     def __init__(self, capacity: int, *, min_count: int = 1, evict: str | None = None) -> None:
-        self._capacity = whole_number(capacity, "capacity", 1, MOST_ROWS)
-        self._min_count = whole_number(min_count, "min_count", 1, 2**62)
+        capacity = whole_number(capacity, "capacity", 1, MOST_ROWS)
+        min_count = whole_number(min_count, "min_count", 1, 2**62)
         if not isinstance(evict, str | None) or evict not in POLICIES:
             raise ValueError(f'evict must be None, "lru" or "lfu", not {evict!r:.60}')
-        self._evict = evict
-        self._index = KeyIndex(self._capacity)
-        self._counts = np.zeros(self._capacity, np.int64)
-        self._last_seen = np.zeros(self._capacity, np.int64)
+        try:
+            space = KeyIndex(capacity), np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
+        except MemoryError:
+            raise ValueError(
+                f"capacity is {capacity:,}, and at 40 bytes or more a row that does not fit in "
+                "memory; lower it"
+            ) from None
+        # Only now: loading a state calls this on a table in use, which a refusal must leave whole.
+        self._capacity, self._min_count, self._evict = capacity, min_count, evict
+        self._index, self._counts, self._last_seen = space
         self._used = 0  # Rows are given out in order, and never fall free again.
         self._clock = 0  # Later than every sighting of an id that has a row.
         self._waiting = self._waiting_list(_NOBODY, _NOBODY)

@@ -83,7 +83,8 @@ def from_archive(file: str, archive: Archive, split: int | None) -> Labels:
 
 
 def _from_array(file: str, array: np.ndarray) -> Labels:
-    if array.shape[1:] not in ((), (1,)) or not array.ndim or array.dtype.kind not in "biufSU":
+    is_class = array.dtype.kind in "biuSU" or array.dtype.char in "efd"  # Arrow has no long double.
+    if array.shape[1:] not in ((), (1,)) or not array.ndim or not is_class:
         raise ValueError(
             f"{file} holds {array.dtype} of shape {array.shape}; one class for each node is needed"
         )
