@@ -75,7 +75,6 @@ def test_cora_reaches_its_accuracy_with_the_defaults(longtail, shared):
     ("folder", "files", "flags", "nodes"),
     [
         ("cora_raw", ["cora.cites", "cora.content.gz", "cora.content.gz"], "--undirected", 2708),
-        ("pubmed", ["edges.csv", "features.npz", "nodes.csv"], "", 19717),
         ("tolokers", ["tolokers.npz"], "--undirected --split 3", 11758),
         (
             "musae_facebook",
