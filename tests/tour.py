@@ -70,7 +70,8 @@ def _graphs(on):
         lt.sage(even, x, weight, self_weight=weight, bias=bias, activation="relu")
     with mock.patch.object(Recording, "allows_tf32", return_value=True):
         lt.sage(even, _leaf(nodes, 100), _leaf(100, 256), reduce="gcn")
-    lt.sage(rooted, _leaf(nodes, 10), _leaf(10, 7), reduce="max", edge_weights=_leaf(edges))
+    x, weight = _leaf(nodes, 127), _leaf(127, 47)
+    lt.sage(rooted, x, weight, self_weight=weight, reduce="max", edge_weights=_leaf(edges))
 
 
 def _embeddings(on):

@@ -163,6 +163,10 @@ def _fuse(a: Aggregation, layer: Layer, out: Tensor) -> Tensor:
     own_width = 0 if layer.self_weight is None else a.own.shape[1]
     tile, own_panel = (16, _panel(own_width)) if on.is_ascend else (32, min(_panel(own_width), 32))
     precision = _precision(on, a.x.dtype)
+    # Two blocks share a multiprocessor where they can. Tensor cores need more registers, and so
+    # do rows that cannot be read as vectors, with an address for each value.
+    is_lean = precision == "ieee" and not any(n % 4 for n in (width, own_width, outputs))
+    registers = 128 if is_lean else 255
     for source, runs in buckets(segments, Source(a.x, segments.columns, a.weights), a.reduce):
         size = len(runs.rows)
         on.launch(
@@ -175,6 +179,6 @@ def _fuse(a: Aggregation, layer: Layer, out: Tensor) -> Tensor:
             OUTPUTS=outputs, OUT_PANEL=min(_panel(outputs), 64),
             TILE=tile, ROWS=1 if on.is_ascend else tile,
             UNROLL=1 if on.is_ascend or runs.mean_count <= SHORT else 2,
-            warps=8, registers=128 if precision == "ieee" else 255,
+            warps=8, registers=registers,
         )  # fmt: skip
     return out
