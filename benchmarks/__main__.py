@@ -8,7 +8,17 @@ from concurrent.futures import ProcessPoolExecutor
 from benchmarks import harness, report
 from longtail.runtime import devices
 
-SUITES = ("graph", "training", "hashing", "embedding", "files", "special", "startup", "scaling")
+SUITES = (
+    "graph",
+    "training",
+    "hashing",
+    "embedding",
+    "files",
+    "special",
+    "startup",
+    "scaling",
+    "distributed",
+)
 
 
 def main() -> None:

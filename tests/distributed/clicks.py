@@ -6,7 +6,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 import longtail as lt
 
-SLOTS, DIM, BAGS = 1001, 6, 24  # No number of ranks here divides the slots.
+SLOTS, DIM, BAGS = 1001, 8, 24  # No number of ranks here divides the slots.
 
 
 class Model(torch.nn.Module):

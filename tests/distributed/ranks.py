@@ -3,6 +3,7 @@
 They fork from a server that has imported torch, so a launch costs a fraction of a second.
 """
 
+import fcntl
 import multiprocessing
 import os
 import pickle
@@ -18,7 +19,17 @@ LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if os.uname().sysname == "Darwin" else "
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(
-    ["pytest", "torch._dynamo", "torch.distributed.checkpoint", "longtail.distributed"]
+    [
+        "longtail.cli.main",
+        "longtail.distributed.stored",
+        "longtail.optim",
+        "longtail.workflows.torchrun.inference",
+        "longtail.workflows.torchrun.training",
+        "longtail.workflows.train.run",
+        "hypothesis.strategies",
+        "pytest",
+        "torch._dynamo",
+    ]
 )
 
 
@@ -54,12 +65,27 @@ def attempt(size, function, *arguments, timeout=TIMEOUT):
         ]
 
 
+def _compile_in_turn(folder):
+    """With a cold cache, one rank compiles a kernel and the others then find it."""
+    from longtail.runtime import native
+
+    load = native.load
+
+    def load_alone(*arguments, **options):
+        with open(Path(folder, "compiling"), "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return load(*arguments, **options)
+
+    native.load = load_alone
+
+
 def _main(rank, size, source, name, arguments, folder, timeout):
     os.environ.update(LOOPBACK, OMP_NUM_THREADS="1")
     import torch
     import torch.distributed as dist
 
     torch.set_num_threads(1)
+    _compile_in_turn(folder)
     try:
         function = runpy.run_path(source)[name]
         # Meeting through a file opens no port.

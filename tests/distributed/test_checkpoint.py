@@ -175,10 +175,10 @@ def peak_memory():
 
 def hold_a_large_table(rank, size, path):
     shard.PIECE_BYTES = 1 << 20
-    for slots in (64, 1 << 19):  # The first turn loads the code.
+    for slots in (64, 1 << 22):  # The first turn loads the code.
         Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
         before = peak_memory()
-        layer = ShardedEmbeddingBag(lt.Hasher(slots), 64)
+        layer = ShardedEmbeddingBag(lt.Hasher(slots), DIM)
         save_checkpoint({"layer": layer}, path)
         load_checkpoint({"layer": layer}, path)
     return (peak_memory() - before) / layer.weight.nbytes
@@ -199,7 +199,7 @@ def saved(tmp_path):
 def test_another_model_is_refused_and_keeps_its_rows(saved):
     for hasher, dim, message in [
         (lt.Hasher(SLOTS, seed=5), DIM, "gives ids other rows"),
-        (lt.Hasher(SLOTS), 2, r"checkpoint has the shape \(1001, 6\)"),
+        (lt.Hasher(SLOTS), 2, r"checkpoint has the shape \(1001, 8\)"),
     ]:
         model = Run().model
         model.items = lt.nn.HashedEmbeddingBag(hasher, dim)

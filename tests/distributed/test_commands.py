@@ -109,9 +109,9 @@ def test_ranks_that_differ_are_refused(files):
 def test_embeddings_equal_one_process(files, size):
     (files / "pair.csv").write_text("source,target\n5,7\n")  # Fewer nodes than ranks.
     runs = [
-        f"{GRAPH} --dims 16,8",
+        f"{GRAPH} --dims 12,8",
         f"{GRAPH} --dims 8 --weight-column w",
-        "edges.csv --undirected --features bags.json --dims 16,8",
+        "edges.csv --undirected --features bags.json --dims 12,8",
         "pair.csv --directed --dims 8",
         f"{GRAPH} --model trained --predict",
     ]

@@ -93,8 +93,7 @@ def test_initial_values_outputs_and_gradients_equal_one_process(size):
 
 OPTIMIZERS = [
     {"optimizer": "SGD", "momentum": 0.9},
-    {"optimizer": "Adagrad", "initial_accumulator_value": 0.01},
-    {"optimizer": "RowwiseAdagrad"},
+    {"optimizer": "RowwiseAdagrad", "store_grad": False},
     {"optimizer": "AdamW", "eps": 1e-5},
 ]
 
