@@ -175,7 +175,7 @@ def peak_memory():
 
 def hold_a_large_table(rank, size, path):
     shard.PIECE_BYTES = 1 << 20
-    for slots in (64, 1 << 22):  # The first turn loads the code.
+    for slots in (1 << 19, 1 << 23):  # The first turn loads the code.
         Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
         before = peak_memory()
         layer = ShardedEmbeddingBag(lt.Hasher(slots), DIM)

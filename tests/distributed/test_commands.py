@@ -107,12 +107,13 @@ def test_ranks_that_differ_are_refused(files):
 
 @pytest.mark.parametrize("size", [2, 3])
 def test_embeddings_equal_one_process(files, size):
-    (files / "pair.csv").write_text("source,target\n5,7\n")  # Fewer nodes than ranks.
+    (files / "pair.csv").write_text("source,target\n0,1\n")  # Fewer nodes than ranks.
+    np.save("pair.npy", np.load("x.npy")[:2])
     runs = [
         f"{GRAPH} --dims 12,8",
         f"{GRAPH} --dims 8 --weight-column w",
         "edges.csv --undirected --features bags.json --dims 12,8",
-        "pair.csv --directed --dims 8",
+        "pair.csv --features pair.npy --directed --dims 8",
         f"{GRAPH} --model trained --predict",
     ]
     assert main(f"{TRAIN} -o trained".split()) == 0
