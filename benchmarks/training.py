@@ -198,7 +198,7 @@ def sampled_races(path: Path) -> tuple[dict[str, float], dict[str, float], list[
     sizes = [(len(block.sources), block.graph.num_edges) for block in blocks]
     their_sizes = [(block.num_src_nodes(), block.num_edges()) for block in dgl_sample(nodes)[2]]
     np.testing.assert_allclose(sizes, their_sizes, rtol=0.03)
-    same_batch = x[torch.tensor(blocks[0].sources)], as_dgl_blocks(blocks), labels[nodes]
+    same_batch = x[blocks[0].sources], as_dgl_blocks(blocks), labels[nodes]
     for _ in range(2):
         np.testing.assert_allclose(ours(x, blocks, labels[nodes]), theirs(*same_batch), rtol=1e-4)
 

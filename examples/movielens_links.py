@@ -41,15 +41,16 @@ def train(ids: dict, graphs: dict, users: np.ndarray, films: np.ndarray, epochs:
         lt.optim.AdamW(model.embeddings.parameters(), lr=0.02),
         torch.optim.Adam(model.conv.parameters(), lr=0.01),
     ]
+    edges = torch.tensor(np.stack([users, films]))
     for epoch in range(epochs):
         for batch in torch.randperm(len(users)).split(BATCH):
             # The batch's own edges are hidden, or the model would learn to look them up.
             (block,), src, dst, negatives = sampler.sample_edges(
-                users[batch], films[batch], negatives=4, epoch=epoch, relation=RATES
+                *edges[:, batch], negatives=4, epoch=epoch, relation=RATES
             )
             user, film = model({k: ids[k][nodes] for k, nodes in block.sources.items()}, block)
-            candidates = functional.embedding(torch.tensor(np.column_stack([dst, negatives])), film)
-            scores = (user.index_select(0, torch.tensor(src))[:, None] * candidates).sum(-1)
+            candidates = functional.embedding(torch.column_stack([dst, negatives]), film)
+            scores = (user.index_select(0, src)[:, None] * candidates).sum(-1)
             loss = -scores.log_softmax(1)[:, 0].mean()
             model.zero_grad()
             loss.backward()

@@ -32,10 +32,11 @@ import longtail as lt
 ratings = lt.Graph.from_edges(src % 9, dst % 11)
 ratings = lt.Graph.from_csr(ratings.indptr, ratings.indices, num_sources=9)
 users, films = torch.randn(9, 16), torch.randn(11, 300)
+names = ["fc_neigh.weight", "fc_self.weight", "fc_self.bias"]
 saved = {
     f"layers.{i}.{name}": torch.zeros(shape)
     for i, (a, b) in enumerate([(100, 256), (256, 256), (256, 47)])
-    for name, shape in {"fc_neigh.weight": (b, a), "fc_self.weight": (b, a), "fc_self.bias": (b,)}.items()
+    for name, shape in zip(names, [(b, a), (b, a), b])
 }
 torch.save(saved, path := "dgl.pt")
 """,

@@ -228,3 +228,19 @@ def test_bad_calls_are_refused_and_leave_the_sampler_usable(is_typed, call, mess
         call(sampler)
     (block,) = sampler.sample({"user": [1]} if is_typed else [1])
     assert (block.sources["user"] if is_typed else block.sources).tolist() == [1, 0]
+
+
+def test_tensors_in_give_tensors_out():
+    import torch
+
+    graph = lt.Graph.from_edges([0, 1, 2, 3], [1, 2, 3, 4])
+    (block,) = lt.NeighborSampler(graph, [2]).sample(torch.tensor([2]))
+    assert torch.equal(block.sources, torch.tensor([2, 1]))
+    block.sources[0] = 10**12  # The block's graphs keep ids of their own.
+    x = np.arange(5, dtype=np.float32)[:, None].repeat(20, 1)
+    assert lt.aggregate(block.global_graph, x, reduce="gcn")[0, 0] == 1.5
+
+    relation = ("a", "to", "a")
+    sampler = lt.NeighborSampler({relation: graph}, [2])
+    (block,), *rows = sampler.sample_edges(torch.tensor([0]), torch.tensor([1]), relation=relation)
+    assert all(isinstance(ids, torch.Tensor) for ids in (block.sources["a"], *rows))

@@ -1,4 +1,3 @@
-import contextlib
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +5,7 @@ import pytest
 import safetensors.numpy
 
 import longtail as lt
+from longtail.graph import storage
 
 VERSION_1 = Path(__file__).with_name("graph-v1.safetensors")
 
@@ -43,20 +43,27 @@ def test_a_loaded_graph_is_mapped_and_survives_being_saved_over(tmp_path):
     assert lt.Graph.load(path).num_nodes == 0
 
 
-def test_a_damaged_file_is_refused_or_is_a_valid_graph(tmp_path):
+@pytest.mark.parametrize("has_checksum", [True, False])
+def test_a_damaged_file_is_refused(tmp_path, monkeypatch, has_checksum):
+    """Even under a checksum that fits, nothing but a valid graph comes out."""
     whole, rng, refused = VERSION_1.read_bytes(), np.random.default_rng(0), 0
+    if not has_checksum:
+        monkeypatch.setattr(storage, "_checksum", lambda metadata, _: metadata["crc32"])
     for at in range(len(whole)):
         path = tmp_path / f"{at}"
         path.write_bytes(whole[:at])
         with pytest.raises(ValueError, match="not a whole saved graph"):
             lt.Graph.load(path)
-        path.write_bytes(whole[:at] + rng.choice([b"\0", b"\1", b"7", b"\xff"]) + whole[at + 1 :])
-        refused += 1
-        with contextlib.suppress(ValueError):
+        path.write_bytes(whole[:at] + bytes([rng.choice([0, 1, 55, 255])]) + whole[at + 1 :])
+        try:
             graph = lt.Graph.load(path)
-            refused -= 1
-            lt.Graph.from_csr(graph.indptr, graph.indices, num_sources=graph.num_sources)
-            assert graph.reverse().num_edges == graph.num_edges
+        except ValueError:
+            refused += 1
+            continue
+        if has_checksum:
+            assert_is_small_graph(graph)
+        lt.Graph.from_csr(graph.indptr, graph.indices, num_sources=graph.num_sources)
+        assert graph.reverse().num_edges == graph.num_edges
     assert refused > len(whole) / 2
 
 

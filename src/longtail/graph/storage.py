@@ -12,6 +12,7 @@ from longtail.graph import checks
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
 from longtail.runtime.arrays import as_input
+from longtail.runtime.checksum import checksum
 from longtail.runtime.saving import PathLike, atomic_write
 from longtail.segments.structure import Segments
 
@@ -33,6 +34,7 @@ def save(path: PathLike, parts: Parts, hasher: "Hasher | None") -> None:
         if not hasattr(hasher, "to_json"):
             raise TypeError(f"hasher must be a Hasher, not {type(hasher).__name__}")
         metadata["hasher"] = hasher.to_json()
+    metadata["crc32"] = _checksum(metadata, parts.arrays())
     with atomic_write(path) as temporary:
         try:
             safetensors.numpy.save_file(parts.arrays(), temporary, metadata)
@@ -52,7 +54,10 @@ def load(path: PathLike) -> tuple[Parts, "Hasher | None"]:
     if (version := metadata.get("version")) != _VERSION:
         raise ValueError(f"{path} has the graph format version {version!r}; upgrade longtail")
     try:
-        parts = _checked(_arrays(mapped), int(metadata["num_sources"]), int(metadata["num_given"]))
+        arrays = _arrays(mapped)
+        if metadata["crc32"] != _checksum(metadata, arrays):
+            raise ValueError("its checksum is wrong")
+        parts = _checked(arrays, int(metadata["num_sources"]), int(metadata["num_given"]))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged graph: {error}") from error
     if "hasher" not in metadata:
@@ -60,6 +65,10 @@ def load(path: PathLike) -> tuple[Parts, "Hasher | None"]:
     from longtail.hashing import Hasher
 
     return parts, Hasher.from_json(metadata["hasher"])
+
+
+def _checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
+    return checksum([metadata.get(key) for key in ("num_sources", "num_given", "hasher")], arrays)
 
 
 def _arrays(mapped: mmap.mmap) -> dict[str, np.ndarray]:

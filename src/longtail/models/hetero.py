@@ -77,7 +77,7 @@ class HeteroSAGEConv(Layer):
 
 
 def _source_rows(block: Block, kind: str, x: Any, gathered: bool) -> Any:
-    ids = block.sources[kind]
+    ids = np.asarray(block.sources[kind])
     sizes = {relation[0]: graph.num_sources for relation, graph in block.global_graph.items()}
     whole = sizes.get(kind, max(x.shape[0], int(ids.max(initial=-1)) + 1))
     features.check_rows(x, len(ids) if gathered else whole, gathered, f"x_dict[{kind!r}]")

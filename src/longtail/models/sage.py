@@ -55,7 +55,7 @@ class SAGEConv(Layer):
             raise TypeError("this Block is heterogeneous; use HeteroSAGEConv")
         graph = block.graph if gathered else block.global_graph
         features.check_rows(x, graph.num_sources, gathered)
-        x = x if gathered else x[block.sources]
+        x = x if gathered else x[np.asarray(block.sources)]
         return self._convolve(block.graph, x, x[: block.num_destinations], edge_weight)
 
     def _convolve(self, graph: Graph, x: Any, own: Any, edge_weight: Any) -> np.ndarray:

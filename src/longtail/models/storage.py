@@ -2,7 +2,6 @@
 
 import json
 import sys
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,6 +12,7 @@ import safetensors.numpy
 from longtail.models import embedding, hetero, sage
 from longtail.models.layer import Layer, Saved
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, as_input, convert, is_tensor
+from longtail.runtime.checksum import checksum
 from longtail.runtime.saving import PathLike, atomic_write
 
 KINDS: dict[str, Callable[[Saved], Layer]] = {
@@ -136,17 +136,7 @@ def _read(path: PathLike) -> tuple[dict[str, str], dict[str, np.ndarray]]:
 
 
 def _checksum(header: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
-    """safetensors notices a short file, but not changed bytes."""
-    checksum = zlib.crc32(
-        json.dumps([header[k] for k in ("layers", "bfloat16", "metadata")]).encode()
-    )
-    for name in sorted(arrays):
-        values = arrays[name]
-        checksum = zlib.crc32(
-            json.dumps([name, values.dtype.name, values.shape]).encode(), checksum
-        )
-        checksum = zlib.crc32(values.reshape(-1).view(np.uint8).data, checksum)
-    return f"{checksum:08x}"
+    return checksum([header[key] for key in ("layers", "bfloat16", "metadata")], arrays)
 
 
 def _is_layer(value: Any) -> bool:

@@ -58,9 +58,10 @@ def project(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return out if bias is None else out + bias
 
 
-def take_rows(x: Features, ids: np.ndarray) -> Features:
+def take_rows(x: Features, ids: np.ndarray | Tensor) -> Features:
     if isinstance(x, Tensor):
-        return x.index_select(0, torch.tensor(ids, device=x.device))
+        index = ids if isinstance(ids, Tensor) else torch.tensor(ids)
+        return x.index_select(0, index.to(x.device))
     segments, given = x.pattern._parts.segments, x.pattern._parts.order.given
     ids = arguments.ids(ids, "the block's sources", segments.num_rows)  # A caller may replace them.
     indptr, positions = choose_edges(segments, ids)

@@ -123,7 +123,7 @@ class HeteroSAGEConv(nn.Module):
                 own[kind] = features.first_rows(rows, count)
                 continue
             ids = block.sources[kind][:count]
-            least = max(rows.shape[0], int(ids.max(initial=-1)) + 1)
+            least = max(rows.shape[0], int(ids.max()) + 1 if count else 0)
             check_rows(rows, sizes.get(kind, least), False, name)
             own[kind] = features.take_rows(rows, ids)
         return graphs, own

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
-
 Relation = tuple[str, str, str]  # (source type, name, destination type)
 
 
@@ -42,6 +40,6 @@ class EdgeSample(NamedTuple):
     """Blocks for a batch of edges. The other fields are rows of the last block's output."""
 
     blocks: list[Block]
-    src: np.ndarray  # [edges]
-    dst: np.ndarray  # [edges]
-    negatives: np.ndarray  # [edges, negatives]: destinations that `src` has no edge to
+    src: Any  # [edges]
+    dst: Any  # [edges]
+    negatives: Any  # [edges, negatives]: destinations that `src` has no edge to

@@ -1,5 +1,6 @@
 """The NeighborSampler."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ from longtail.graph.sampling.arguments import PLAIN
 from longtail.graph.sampling.blocks import Block, EdgeSample, Relation
 from longtail.graph.sampling.keys import NEGATIVES, stream_key
 from longtail.graph.structure import Graph
+from longtail.runtime.arrays import is_tensor, to_tensor
 from longtail.runtime.profiling import record
 from longtail.segments.structure import Segments
 
@@ -62,7 +64,9 @@ class NeighborSampler:
                         f"{name}[{at}] is {ids[at]}, and so is {name}[{places[at]}]; "
                         "give each node once, for example through lt.unique"
                     )
-            return self._blocks(found, epoch, {})
+            blocks = self._blocks(found, epoch, {})
+        has_tensor = any(map(is_tensor, nodes.values() if self._is_typed else [nodes]))
+        return _with_tensors(blocks) if has_tensor else blocks
 
     def sample_edges(
         self,
@@ -81,6 +85,7 @@ class NeighborSampler:
         """
         relation = self._target(relation)
         source, _, destination = relation
+        has_tensor = is_tensor(src) or is_tensor(dst)
         epoch, count = arguments.integer(epoch, "epoch"), arguments.integer(negatives, "negatives")
         src = arguments.ids(src, "src", self._sizes[source])
         dst = arguments.ids(dst, "dst", self._sizes[destination])
@@ -100,7 +105,10 @@ class NeighborSampler:
                 if hidden:
                     segments, seeds = graph._parts.segments, found[key[2]].nodes
                     visible[key] = cpu.visible_edges(segments, seeds, *np.hstack(hidden))
-            return EdgeSample(self._blocks(found, epoch, visible), src_rows, dst_rows, drawn_rows)
+            blocks, rows = self._blocks(found, epoch, visible), (src_rows, dst_rows, drawn_rows)
+        if has_tensor:
+            return EdgeSample(_with_tensors(blocks), *map(to_tensor, rows))
+        return EdgeSample(blocks, *rows)
 
     def _target(self, relation: Relation | None) -> Relation:
         if not self._is_typed and relation is not None:
@@ -170,6 +178,15 @@ class NeighborSampler:
         if self._is_typed:
             return Block(plain, sources, counts, by_id, None)
         return Block(plain[PLAIN], sources[""], counts[""], by_id[PLAIN], rooted[PLAIN])
+
+
+def _with_tensors(blocks: list[Block]) -> list[Block]:
+    def convert(ids: Any) -> Any:
+        if isinstance(ids, dict):
+            return {kind: convert(values) for kind, values in ids.items()}
+        return to_tensor(ids.copy())  # A graph trusts these ids, and a tensor is always writable.
+
+    return [dataclasses.replace(block, sources=convert(block.sources)) for block in blocks]
 
 
 def _graph(segments: Segments, weights: np.ndarray | None) -> Graph:
