@@ -69,13 +69,15 @@ def files(tmp_path, monkeypatch):
     write("clicks.csv.gz", "user,item", ring)
     write("day_0.gz", None, [range(i, i + 40) for i in nodes], "\t")
     write("data.csv", "radius", [[i / 3] for i in nodes])
-    write("edges.csv", "src,dst", ring)
+    for name in ("edges.csv", "new.csv"):
+        write(name, "src,dst", ring)
     write("nodes.csv", "id,label", [(i, "abc"[i % 3]) for i in nodes])
     write("ca-AstroPh.txt", "# Nodes: 60", ring, "\t")
     write("cora.cites", None, ring, "\t")
     write("cora.content.gz", None, [(i, *x[i], "abc"[i % 3]) for i in nodes], "\t")
     np.save("x.npy", x)
-    scipy.sparse.save_npz("features.npz", scipy.sparse.csr_array(x))
+    for name in ("features.npz", "new.npz"):
+        scipy.sparse.save_npz(name, scipy.sparse.csr_array(x))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
