@@ -59,7 +59,7 @@ def fold(
 
 @triton.jit
 def own_row(own_rows: tensor, row: tensor, live: tensor, ROWS: constexpr) -> tensor:
-    return row if own_rows is None else each(own_rows + row, live, ROWS)
+    return row if own_rows is None else each(own_rows + row, live, ROWS).to(tl.int64)
 
 
 @triton.jit
