@@ -11,13 +11,14 @@ from torch.nn.parallel import DistributedDataParallel
 
 from longtail._torch.embedding import new_table
 from longtail.distributed.ranks import Ranks
-from longtail.distributed.routing import Route, even_bounds, route
+from longtail.distributed.routing import Route, even_bounds, route, route_on_device
 from longtail.distributed.shard import Shard
 from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Lookup, bounds_of, look_up
 from longtail.hashing import SlotTable
 from longtail.nn import HashedEmbeddingBag
+from longtail.runtime import devices
 from longtail.runtime.arrays import FLOAT32, as_input, is_tensor, view
 from longtail.runtime.profiling import record
 
@@ -114,7 +115,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         if torch.compiler.is_compiling():
             return torch.compiler.disable(self._look_up)(ids, offsets, sample_weights, hashed)
         self._refuse_replication()
-        ranks, device = self._ranks, self.weight.device
+        ranks = self._ranks
         try:
             plan = self._route(ids, offsets, sample_weights, hashed)
         except (TypeError, ValueError):
@@ -125,29 +126,38 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
             raise ValueError(
                 f"rank {asked_counts.index(_REFUSED)} refused its batch; its own error says why"
             )
-        asked = ranks.swap(torch.from_numpy(plan.wanted).to(device), plan.counts, asked_counts)
+        asked = ranks.swap(plan.wanted, plan.counts, asked_counts)
         single_rows = Lookup(READY_SLOTS, None, sparse=self._lookup.sparse)
         served = look_up(single_rows, self.weight, asked, None, None)
         rows = _Deliver.apply(served, ranks, asked_counts, plan.counts)
         pooling = self._lookup._replace(addressing=READY_SLOTS)
-        places = torch.from_numpy(plan.places).to(device)
-        return look_up(pooling, rows, places, offsets, sample_weights)
+        return look_up(pooling, rows, plan.places, offsets, sample_weights)
 
     def _route(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Route:
         """Also makes every check, since nobody may leave once the exchange has begun."""
-        lookup, ids = self._lookup, _on_host(ids)
-        if hashed:
-            lookup = lookup._replace(addressing=READY_SLOTS)
+        lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
+        if not devices.off_host(self.weight, ids, offsets, sample_weights):
+            return self._route_on_host(lookup, *map(_as_array, (ids, offsets, sample_weights)))
+        from longtail.embedding.device.forward import checked_slots
+
+        inputs = (self.weight, ids, offsets, sample_weights)
+        on, slots = checked_slots(lookup, *inputs, self.num_embeddings)
+        with on.record("route ids", 4 * slots.nbytes):
+            return route_on_device(on, slots, self._bounds)
+
+    def _route_on_host(self, lookup: Lookup, ids: Any, offsets: Any, sample_weights: Any) -> Route:
+        if lookup.addressing.hasher is None:
             slots = READY_SLOTS.read(ids, self.num_embeddings).values
             checks.refuse_stray_slots(slots, self.num_embeddings)
         else:
             rule = lookup.addressing
             columns = zip(rule.field_hashers, rule._split(ids), strict=True)
             slots = rule._join([rule._hash(hasher, column) for hasher, column in columns])
-        bounds_of(lookup, slots.shape, _on_host(offsets))
-        checks.sample_weights(_on_host(sample_weights), slots.shape, FLOAT32)
+        bounds_of(lookup, slots.shape, offsets)
+        checks.sample_weights(sample_weights, slots.shape, FLOAT32)
         with record("route ids", 4 * slots.nbytes):
-            return route(as_input(slots, "ids"), self._bounds)
+            wanted, counts, places = route(as_input(slots, "ids"), self._bounds)
+        return Route(torch.from_numpy(wanted), counts, torch.from_numpy(places))
 
     def _announce(self, counts: list[int]) -> list[int]:
         """Tell each rank how many of its rows we want, and learn how many it wants of ours."""
@@ -213,8 +223,8 @@ def layer_of(parameter: Tensor) -> ShardedEmbeddingBag | None:
     return next((layer for layer in _layers if layer.weight is parameter), None)
 
 
-def _on_host(value: Any) -> Any:
-    return view(value.cpu(), "ids") if is_tensor(value) else value
+def _as_array(value: Any) -> Any:
+    return view(value, "ids") if is_tensor(value) else value
 
 
 class _Deliver(torch.autograd.Function):

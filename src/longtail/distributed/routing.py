@@ -4,11 +4,15 @@ Each rank holds one stretch of the rows. So sorting a batch's slots both removes
 partitions them by owner.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from longtail.embedding.cpu.grouping import group_by_slot
+from longtail.runtime import tensors
+from longtail.runtime.accelerator import Accelerator
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan
@@ -16,9 +20,11 @@ from longtail.segments.build import index_type
 
 
 class Route(NamedTuple):
-    wanted: np.ndarray  # The distinct slots, rising, each counted from its owner's first row.
+    """`wanted` and `places` are arrays, or tensors if the slots were."""
+
+    wanted: Any  # The distinct slots, rising, each counted from its owner's first row.
     counts: list[int]  # How many of them each rank holds.
-    places: np.ndarray  # Shaped like the slots: where each is in `wanted`, or -1.
+    places: Any  # Shaped like the slots: where each is in `wanted`, or -1.
 
 
 def even_bounds(num_rows: int, num_ranks: int) -> np.ndarray:
@@ -44,3 +50,18 @@ def route(slots: np.ndarray, bounds: np.ndarray) -> Route:
     counts = np.diff(np.searchsorted(rows, bounds))
     wanted = (rows - np.repeat(bounds[:-1], counts)).astype(index_type(np.diff(bounds).max()))
     return Route(wanted, counts.tolist(), places)
+
+
+def route_on_device(on: Accelerator, slots: Tensor, bounds: np.ndarray) -> Route:
+    """`route`, for a tensor. Only the ranks' counts are read back."""
+    distinct, places = torch.unique(slots, return_inverse=True)
+    rows, firsts = distinct.to(torch.int64), tensors.upload(on, bounds)
+    cuts = torch.searchsorted(rows, firsts)
+    counts = cuts.diff()
+    missing, *listed = torch.cat([cuts[:1], counts]).tolist()  # Slot -1 sorts first, if it occurs.
+    wanted = rows[missing:] - firsts[:-1].repeat_interleave(counts, output_size=sum(listed))
+    return Route(
+        wanted.to(tensors.index_type(np.diff(bounds).max() - 1)),
+        listed,
+        (places - missing).to(tensors.index_type(slots.numel())),
+    )

@@ -31,10 +31,7 @@ def look_up(
     lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any, remember: bool = False
 ) -> tuple[Tensor, DeviceBags | None]:
     """The output, and with `remember` what the backward pass needs."""
-    on = devices.holding(
-        {"weight": weight, "ids": ids, "offsets": offsets, "per_sample_weights": sample_weights}
-    )
-    addressing = lookup.addressing
+    on, addressing = _holder(weight, ids, offsets, sample_weights), lookup.addressing
     table = checks.table_shape(tensors.as_floats(on, weight, "weight"), addressing.num_slots)
     (num_rows, dim), values = table.shape, _read_ids(on, addressing, ids, len(table))
     shape = tuple(values.shape)
@@ -57,6 +54,33 @@ def look_up(
             out.zero_()
     bags = None if slots is None else DeviceBags(on, bounds, slots, num_rows)
     return (out if lookup.mode else out.view(*shape, dim)), bags
+
+
+def checked_slots(
+    lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any, num_rows: int
+) -> tuple[Accelerator, Tensor]:
+    """Every check of `look_up`, and the ids' slots, where `weight` is a part of `num_rows`."""
+    on, addressing = _holder(weight, ids, offsets, sample_weights), lookup.addressing
+    table = tensors.as_floats(on, weight, "weight")
+    values = _read_ids(on, addressing, ids, num_rows)
+    _bounds(on, lookup, tuple(values.shape), offsets)
+    sample_factors(sample_weights, tuple(values.shape), table.dtype)
+    if addressing.hasher is None:
+        return on, values
+    if addressing.fields is None:
+        slots = addressing.hasher(ids)
+    else:
+        columns = zip(addressing.field_hashers, ids.unbind(-1), strict=True)
+        slots = torch.stack([hasher(column) for hasher, column in columns], -1)
+    if addressing.padding_id is not None:  # In 64 bits: torch would wrap the id to fit int32.
+        slots.masked_fill_(values.to(torch.int64) == addressing._padding, -1)
+    return on, slots
+
+
+def _holder(weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Accelerator:
+    return devices.holding(
+        {"weight": weight, "ids": ids, "offsets": offsets, "per_sample_weights": sample_weights}
+    )
 
 
 def sample_factors(value: Tensor | None, shape: tuple[int, ...], dtype: torch.dtype) -> Any:
