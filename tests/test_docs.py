@@ -75,6 +75,9 @@ def files(tmp_path, monkeypatch):
     write("ca-AstroPh.txt", "# Nodes: 60", ring, "\t")
     write("cora.cites", None, ring, "\t")
     write("cora.content.gz", None, [(i, *x[i], "abc"[i % 3]) for i in nodes], "\t")
+    os.makedirs("ogbn_products/raw")
+    for name, rows in {"edge": ring, "node-feat": x, "node-label": x.argmax(1)[:, None]}.items():
+        write(f"ogbn_products/raw/{name}.csv.gz", None, rows)
     np.save("x.npy", x)
     for name in ("features.npz", "new.npz"):
         scipy.sparse.save_npz(name, scipy.sparse.csr_array(x))

@@ -219,3 +219,17 @@ def test_a_table_survives_every_way_of_saving(tmp_path):
 def test_bad_input_is_refused(call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         call(lt.nn.HashedEmbeddingBag)
+
+
+@pytest.mark.parametrize("sizes", [(0, 2, 9), (2, 0, 9), (0, 0, 2), (9, None, 20), (0, None, 2)])
+def test_gradients_accumulate_over_empty_batches(sizes):
+    layer, wanted = lt.nn.HashedEmbeddingBag(lt.Hasher(23), 3, mode="sum"), torch.zeros(23)
+    for size in sizes:
+        if size is None:
+            layer.zero_grad(set_to_none=False)
+            wanted.zero_()
+            continue
+        ids = torch.arange(3 * size).view(size, 3)
+        layer(ids).sum().backward()
+        wanted += lt.Hasher(23)(ids).view(-1).bincount(minlength=23)
+    assert torch.equal(layer.weight.grad.to_dense(), wanted[:, None].expand(23, 3))

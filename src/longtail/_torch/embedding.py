@@ -85,6 +85,8 @@ def _mark_coalesced(weight: Tensor) -> None:
 def as_gradient(found: RowGradient, num_rows: int, sparse: bool) -> Tensor:
     rows, values = torch.from_numpy(found.rows[None]), to_tensor(found.values)
     shape = (num_rows, values.shape[1])
+    if not len(values):  # torch adds to an empty gradient by resizing it, which NumPy's forbids.
+        rows, values = rows.clone(), values.clone()
     if not sparse:
         return values.new_zeros(shape).index_copy_(0, rows[0], values)
     return torch.sparse_coo_tensor(rows, values, shape, is_coalesced=True, check_invariants=False)
