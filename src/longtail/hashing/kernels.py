@@ -15,7 +15,7 @@ from longtail.hashing.recipes import RECIPES, Helper, TextHash, integer_hash
 from longtail.hashing.reduction import reducer, slot_function
 from longtail.runtime.host import LINE_BYTES
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, reinterpret, stack_array
+from longtail.runtime.memory import Pointer, prefetch, reinterpret, stack_array, widen_loop
 from longtail.runtime.streaming import end_streaming, stream_line
 from longtail.runtime.unaligned import bytes_at, read64
 
@@ -26,7 +26,9 @@ _READERS = {
     KINDS: TextHash(decimal.kind, decimal.short_kind),
 }
 STREAM_BLOCK = 64
+INTEGER_LANES, _TEXT_LANES = 16, 8  # More would spill registers.
 _BLOCK = 128
+_IDS_AHEAD = 256
 _INLINE_BYTES = 12  # An Arrow view holds text this short in itself.
 
 
@@ -60,6 +62,7 @@ def hash_integers(recipe: str, four_bytes: bool) -> Body:
                 fingerprints[i] = (h if bits == 64 else fmix64(value)) >> 48
             if signs is not None:
                 signs[i] = _sign(h, bits)
+            widen_loop(INTEGER_LANES)
 
     return body
 
@@ -81,8 +84,11 @@ def stream_integers(recipe: str, four_bytes: bool) -> Body:
     ) -> None:
         block = stack_array(int32, STREAM_BLOCK)
         for first in range(start, stop, STREAM_BLOCK):
+            for i in range(0, STREAM_BLOCK, LINE_BYTES // 8):
+                prefetch(ids + (first + i + _IDS_AHEAD))
             for i in range(STREAM_BLOCK):
                 block[i] = slot_of(ids[first + i], key, num_slots, reciprocal)
+                widen_loop(INTEGER_LANES)
             for i in range(0, STREAM_BLOCK, LINE_BYTES // 4):
                 stream_line(slots + (first + i), block + i)
         end_streaming()
@@ -125,6 +131,7 @@ def absorb_integers(recipe: str, four_bytes: bool, crossed: bool) -> Body:
         for i in range(start, stop):
             before = initial if is_first else state[i]
             state[i] = join(before, hash_of(uint64(ids[i]), before if chained else key))
+            widen_loop(INTEGER_LANES)
 
     return body
 
@@ -230,10 +237,12 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
             if has_cheaper and numbers == 0:
                 for i in range(lanes):
                     hashes[i] = of_short_word(lows[i], highs[i], lengths[i], key)
+                    widen_loop(_TEXT_LANES)
             else:
                 for i in range(lanes):
                     seed = (initial if is_first else befores[i]) if chained else key
                     hashes[i] = of_short(lows[i], highs[i], lengths[i], seed)
+                    widen_loop(_TEXT_LANES)
             for j in range(count):
                 i = others[j]
                 text, length, room = locate(first + i, *source)

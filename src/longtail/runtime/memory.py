@@ -57,8 +57,7 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
 def prefetch(typing: Any, pointer: Any) -> Any:
     """Start to fetch the cache line at `pointer` into the L2 cache. Any address is safe.
 
-    Not into L1: each such fetch holds one of L1's few miss buffers until memory answers, which
-    halves the speed of a random gather and stalls the loads around it.
+    Not into L1, which where `host.PREFETCHES_DEEPLY` halves the speed of a random gather.
     """
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -76,6 +75,36 @@ def keep_loop_rolled(typing: Any) -> Any:
         call_llvm(builder, "llvm.sideeffect", ir.VoidType()).attributes.add("convergent")
 
     return types.none(), build
+
+
+@intrinsic(prefer_literal=True)
+def widen_loop(typing: Any, lanes: Any) -> Any:
+    """As a loop's last statement: on AVX2, vectorise it with this constant number of lanes.
+
+    AVX2 builds each 64-bit product from seven instructions. One register at a time, a hash is a
+    chain of them too long for the core to overlap with the next.
+    """
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        if not host.IS_AVX2:
+            return
+        module = builder.module
+        hints = {"vectorize.width": lanes.literal_value, "interleave.count": 1}
+        nodes = [module.add_metadata([f"llvm.loop.{key}", I32(n)]) for key, n in hints.items()]
+
+        def close_loop(header: Any) -> Any:  # The hints go on the jump that Numba emits next.
+            del builder.branch
+            loop = ir.MDValue(module, nodes, name=str(len(module.metadata)))
+            loop.operands = (loop, *nodes)
+            jump = builder.branch(header)
+            jump.set_metadata("llvm.loop", loop)
+            return jump
+
+        builder.branch = close_loop
+
+    return types.none(lanes), build
 
 
 @intrinsic(prefer_literal=True)

@@ -24,7 +24,7 @@ from longtail.segments.rows import (
 from longtail.segments.shape import panel_start, split_row
 from longtail.segments.structure import Segments
 
-_LINES_AHEAD = 200  # 32 rows of 100 floats.
+_LINES_AHEAD = 200 if host.PREFETCHES_DEEPLY else 72
 _PREFETCH_FROM_BYTES = 4 * host.L2_BYTES
 _TASK_NS = 50_000
 _FINISHES = {"mean": DIVIDE, "gcn": ADD_OWN_AND_DIVIDE}

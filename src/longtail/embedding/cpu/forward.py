@@ -10,10 +10,12 @@ from numpy import int64, uint64
 from longtail.embedding.addressing import KEY_RUN, Ids
 from longtail.embedding.bags import Bags
 from longtail.embedding.checks import refuse_stray_slots
+from longtail.hashing.kernels import INTEGER_LANES
 from longtail.hashing.reduction import slot_function
+from longtail.runtime import host
 from longtail.runtime.arrays import empty
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, widen_loop
 from longtail.runtime.tiling import plan
 from longtail.runtime.vector import full, store_row
 from longtail.segments.build import index_type
@@ -68,6 +70,7 @@ def _slot_finder(recipe: str | None, four_bytes: bool) -> Callable[..., int]:
                 found[i] = slot if is_present else -1
                 missing += not is_present
                 strays += (not is_row) & (slot != -1)
+                widen_loop(INTEGER_LANES)
             begin += KEY_RUN
         if strays:
             s.strays[0] = 1
@@ -154,7 +157,7 @@ def pool_bags(
         per_id = edge_ns(table.shape[1] * table.itemsize)
         tasks, bag_cost = balance(segments, per_id, 5 + per_id)
         burst = 0
-        if gather.prefetch_end and gather.panel == gather.width:
+        if host.PREFETCHES_DEEPLY and gather.prefetch_end and gather.panel == gather.width:
             # Among hot ids few rows miss the cache. A loop that only prefetches gets more of those
             # misses under way at once than the core's prefetch beside each sum.
             burst, gather = 2 * gather.ahead, gather._replace(prefetch_end=0)

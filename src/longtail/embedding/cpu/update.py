@@ -18,7 +18,7 @@ from longtail.segments.cpu import balance, edge_ns, prepare
 from longtail.segments.rows import KEEP, Fold, Gather, row_reducer, rows_before
 from longtail.segments.shape import split_row
 
-_LINES_AHEAD = 128
+_LINES_AHEAD = 128 if host.PREFETCHES_DEEPLY else 64
 _WIDEST_UNROLLED = 512
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.graph.cpu.fused import Product, layer_kernel
-from longtail.graph.cpu.lookahead import BURST_STEPS, most_edges, waits_on_memory
+from longtail.graph.cpu.lookahead import pace, waits_on_memory
 from longtail.graph.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, output_panels, pack
 from longtail.graph.cpu.tiles import Rows, tile_stride
 from longtail.runtime import host
@@ -55,8 +55,8 @@ def _run(
     scratch = empty((tasks.workers, tile_rows, stride), dtype)
     scratch.fill(0)  # Spare rows of a block are multiplied too, and stray subnormals are slow.
     registers, panel = output_panels(width, dtype)
-    bursts = tile_rows // BLOCK_ROWS * -(-depth // BURST_STEPS) * -(-width // panel)
-    whole_lines = (address(out) | out.strides[0]) % host.LINE_BYTES == 0
+    # A line that is streamed in parts goes to memory once for each.
+    whole_lines = (address(out) | out.strides[0] | panel * out.itemsize) % host.LINE_BYTES == 0
     product = Product(
         packed=pack(stacked),
         depth=depth,
@@ -68,8 +68,7 @@ def _run(
         stride=stride,
         addend_at=addend_at,
         unnormalized_at=unnormalized_at,
-        bursts=bursts,
-        most_edges=most_edges(source, bursts),
+        pace=pace(source, tile_rows // BLOCK_ROWS * -(-width // panel), depth),
         streams=out.nbytes >= _STREAM_FROM_BYTES and whole_lines and not layer.normalize,
     )
     if layer.self_weight is None:

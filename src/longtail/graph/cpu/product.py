@@ -16,6 +16,7 @@ from longtail.segments.shape import Registers, split_row
 # A block is 6 rows of one panel: its sums, one row of weights and a broadcast fill the registers.
 BLOCK_ROWS = 6
 MULTIPLY_ADD_NS = 0.02  # Roughly, for planning.
+_UNROLL = 4
 _MOST_REGISTERS = (host.VECTOR_REGISTERS - 1) // (BLOCK_ROWS + 1)
 
 
@@ -51,19 +52,30 @@ def block_multiplier(registers: Registers) -> Callable[..., Any]:
     lanes, count = registers
 
     @helper
+    def step(sums: Any, column: Pointer, row_step: int, b: Pointer) -> Any:
+        weights = load(b, lanes, count)
+        return (
+            fma(column[0], weights, sums[0]),
+            fma(column[row_step], weights, sums[1]),
+            fma(column[2 * row_step], weights, sums[2]),
+            fma(column[3 * row_step], weights, sums[3]),
+            fma(column[4 * row_step], weights, sums[4]),
+            fma(column[5 * row_step], weights, sums[5]),
+        )
+
+    @helper
     def multiply(
         sums: Any, a: Pointer, row_step: int, depth_step: int, b: Pointer, depth: int
     ) -> Any:
-        s0, s1, s2, s3, s4, s5 = sums
-        for k in range(depth):
+        # Step by step, a quarter of the instructions would be address arithmetic.
+        for _ in range(depth // _UNROLL):
             keep_loop_rolled()
-            column, weights = a + k * depth_step, load(b + k * lanes * count, lanes, count)
-            s0 = fma(column[0], weights, s0)
-            s1 = fma(column[row_step], weights, s1)
-            s2 = fma(column[2 * row_step], weights, s2)
-            s3 = fma(column[3 * row_step], weights, s3)
-            s4 = fma(column[4 * row_step], weights, s4)
-            s5 = fma(column[5 * row_step], weights, s5)
-        return s0, s1, s2, s3, s4, s5
+            for k in range(_UNROLL):
+                sums = step(sums, a + k * depth_step, row_step, b + k * lanes * count)
+            a, b = a + _UNROLL * depth_step, b + _UNROLL * lanes * count
+        for k in range(depth % _UNROLL):
+            keep_loop_rolled()
+            sums = step(sums, a + k * depth_step, row_step, b + k * lanes * count)
+        return sums
 
     return multiply
