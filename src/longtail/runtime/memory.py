@@ -16,6 +16,8 @@ from longtail.runtime.arrays import HALF_TYPES
 Pointer: TypeAlias = Any  # For annotations: only Numba knows a pointer's element type.
 
 I32 = ir.IntType(32)
+# Into L2 where that doubles the speed of a random gather, and otherwise into L1.
+_LOCALITY = 2 if host.PREFETCHES_DEEPLY else 3
 
 
 class PointerType(types.CPointer):
@@ -55,14 +57,11 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
 
 @intrinsic
 def prefetch(typing: Any, pointer: Any) -> Any:
-    """Start to fetch the cache line at `pointer` into the L2 cache. Any address is safe.
-
-    Not into L1, which where `host.PREFETCHES_DEEPLY` halves the speed of a random gather.
-    """
+    """Start to fetch the cache line at `pointer`. Any address is safe."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         line = builder.bitcast(values[0], cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(2), I32(1))
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(_LOCALITY), I32(1))
 
     return types.none(pointer), build
 
