@@ -77,6 +77,7 @@ def test_threads_lookahead_and_streaming_change_no_bit(monkeypatch, set_threads)
     plain = check(3001, 40_000, 100, 256, hub=5000, activation="relu")
     set_threads(3)
     monkeypatch.setattr(host, "L3_BYTES", 0)
+    monkeypatch.setattr(host, "PREFETCHES_DEEPLY", True)
     monkeypatch.setattr(forward, "_STREAM_FROM_BYTES", 0)
     assert check(3001, 40_000, 100, 256, hub=5000, activation="relu").tobytes() == plain.tobytes()
 

@@ -1,6 +1,6 @@
 """Delimited text as a stream of chunks of text cells.
 
-The text is cut into blocks of whole rows here, and Arrow parses each block. That bounds memory,
+The text is cut into blocks of whole rows here, and each block is parsed alone. That bounds memory,
 keeps line numbers, and lets irregular rows be mended in the block that has them.
 """
 
@@ -28,6 +28,7 @@ logger = logging.getLogger(__name__)
 
 MAX_ROW_BYTES = 1 << 24
 
+_COMPILED_FROM_BYTES = 1 << 20  # A smaller file would not repay loading the compiler.
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_LINES = 10_000
 _TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
@@ -148,6 +149,11 @@ class DelimitedText:
 
     def _parse(self, block: _Block) -> list[pa.Array]:
         data = single_spaced(block.data, block.spans) if self._spaced else block.data
+        if len(data) >= _COMPILED_FROM_BYTES:
+            from longtail.io.plain_rows import plain_columns
+
+            if cells := plain_columns(data, self.layout.delimiter, self.layout.width):
+                return cells
         if data.startswith(codecs.BOM_UTF8):
             data = codecs.BOM_UTF8 + data  # Arrow drops one, but here it belongs to a cell.
         try:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.graph.cpu.fused import Product, layer_kernel
-from longtail.graph.cpu.lookahead import pace, waits_on_memory
+from longtail.graph.cpu.lookahead import BURST_STEPS, most_edges, looks_ahead
 from longtail.graph.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, output_panels, pack
 from longtail.graph.cpu.tiles import Rows, tile_stride
 from longtail.runtime import host
@@ -32,7 +32,7 @@ class Layer(NamedTuple):
 
 def _tile_rows(source: Any) -> int:
     """As many as reuse the weights well, unless their neighbours' rows would crowd the L2 cache."""
-    if not waits_on_memory(source):
+    if not looks_ahead(source):
         return _MOST_ROWS
     per_row = (1 + source.columns.size) / source.num_rows * source.width * source.x.itemsize
     blocks = int(host.L2_BYTES / 12 / per_row / BLOCK_ROWS)
@@ -55,6 +55,7 @@ def _run(
     scratch = empty((tasks.workers, tile_rows, stride), dtype)
     scratch.fill(0)  # Spare rows of a block are multiplied too, and stray subnormals are slow.
     registers, panel = output_panels(width, dtype)
+    bursts = tile_rows // BLOCK_ROWS * -(-depth // BURST_STEPS) * -(-width // panel)
     # A line that is streamed in parts goes to memory once for each.
     whole_lines = (address(out) | out.strides[0] | panel * out.itemsize) % host.LINE_BYTES == 0
     product = Product(
@@ -68,7 +69,8 @@ def _run(
         stride=stride,
         addend_at=addend_at,
         unnormalized_at=unnormalized_at,
-        pace=pace(source, tile_rows // BLOCK_ROWS * -(-width // panel), depth),
+        bursts=bursts,
+        most_edges=most_edges(source, bursts),
         streams=out.nbytes >= _STREAM_FROM_BYTES and whole_lines and not layer.normalize,
     )
     if layer.self_weight is None:

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from longtail.graph.cpu.lookahead import Pace, lookahead
+from longtail.graph.cpu.lookahead import BURST_STEPS, lookahead
 from longtail.graph.cpu.product import BLOCK_ROWS, block_multiplier
 from longtail.graph.cpu.tiles import Rows, row_copier, row_normalizer, tile_reader
 from longtail.runtime.kernel import Body, helper, kernel_family
@@ -27,7 +27,8 @@ class Product(NamedTuple):
     stride: int
     addend_at: int
     unnormalized_at: int
-    pace: Pace
+    bursts: int  # Of prefetches, in one tile's product.
+    most_edges: int
     streams: bool
 
 
@@ -40,8 +41,8 @@ def _tile_multiplier(fold: Fold | None, registers: Registers, has_addend: bool) 
         p: Product, tile: Pointer, rows: int, floor: float, out: Pointer, stride: int, coming: Any
     ) -> None:
         source, edge, last_edge = coming  # The next tile's edges, to prefetch along the way.
-        nominal, b, burst = 0, p.packed, (last_edge - edge + p.pace.bursts - 1) // p.pace.bursts
-        steps = p.pace.steps if burst else max(p.depth, 1)
+        nominal, b, burst = 0, p.packed, (last_edge - edge + p.bursts - 1) // max(p.bursts, 1)
+        steps = BURST_STEPS if burst else max(p.depth, 1)
         while nominal < p.width:
             at = panel_start(nominal, p.panel, p.width)
             for row in range(0, rows, BLOCK_ROWS):
@@ -107,8 +108,7 @@ def layer_kernel(
             read_rows(source, first, last, gathered, p.stride, fetched)
             if own.width:
                 copy_rows(own, first, last, tile + (p.depth - own.width), p.stride)
-            following = min(last + p.tile_rows, end)
-            edge, fetched = open_edges(source, last, following, p.pace.most_edges)
+            edge, fetched = open_edges(source, last, min(last + p.tile_rows, end), p.most_edges)
             rows, target, coming = last - first, out + first * p.width, (source, edge, fetched)
             if normalizes:
                 multiply_tile(p, tile, rows, -math.inf, staged, p.stride, coming)

@@ -1,7 +1,7 @@
 """Fetching the next tile's rows during this tile's product, so memory and arithmetic overlap."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 from longtail.graph.cpu.tiles import Rows
 from longtail.runtime import host
@@ -10,33 +10,22 @@ from longtail.runtime.memory import keep_loop_rolled, prefetch
 from longtail.segments.rows import Fold, Gather, panel_prefetcher
 from longtail.segments.shape import panel_start
 
-# Steps of the product from one burst of fetches to the next, and the lines in a burst: all that
-# memory delivers in that time, or so few that they leave miss buffers for the product's own loads.
-_BURST_STEPS, _LINES_PER_BURST = (20, 96) if host.PREFETCHES_DEEPLY else (28, 7)
+BURST_STEPS = 20  # Steps of the product from one burst of fetches to the next.
+_LINES_PER_BURST = 96  # A little more than memory delivers in that time.
 
 
-def waits_on_memory(source: Any) -> bool:
-    """From the L3 cache rows come fast enough that looking ahead costs more than it saves."""
-    return isinstance(source, Gather) and source.x.nbytes > min(2 * host.L3_BYTES, 128 << 20)
+def looks_ahead(source: Any) -> bool:
+    """It does not pay for rows in the L3 cache, nor where prefetches would stall the product."""
+    is_far = isinstance(source, Gather) and source.x.nbytes > min(2 * host.L3_BYTES, 128 << 20)
+    return is_far and host.PREFETCHES_DEEPLY
 
 
-class Pace(NamedTuple):
-    """How one tile's product is interleaved with fetches."""
-
-    bursts: int
-    steps: int  # Of the product, after each burst.
-    most_edges: int  # What there is time for, and the cache keeps.
-
-
-def pace(source: Any, blocks: int, depth: int) -> Pace:
-    """For a product of so many register blocks, each of `depth` steps."""
-    if not waits_on_memory(source):
-        return Pace(1, 1, 0)
+def most_edges(source: Any, bursts: int) -> int:
+    """How many edges to fetch during a product: what there is time for, and the cache keeps."""
+    if not looks_ahead(source):
+        return 0
     lines = source.width * source.x.itemsize // host.LINE_BYTES + 1
-    steps = _BURST_STEPS * -(-lines // _LINES_PER_BURST)  # A burst is at least a row.
-    bursts = max(1, blocks * -(-depth // steps))
-    most_lines = min(bursts * max(lines, _LINES_PER_BURST), host.L2_BYTES // 2 // host.LINE_BYTES)
-    return Pace(bursts, steps, most_lines // lines)
+    return min(bursts * _LINES_PER_BURST, host.L2_BYTES // 2 // host.LINE_BYTES) // lines
 
 
 @helper
