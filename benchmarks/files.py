@@ -5,10 +5,7 @@ a label, 13 counts and 26 hex ids a row, with long-tailed values and empty cells
 """
 
 import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +14,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 import longtail as lt
-from benchmarks.harness import Result
+from benchmarks.harness import Result, measure_python
 
 FILE_BYTES = 2 * 10**9
 SLOTS = 1 << 20
@@ -52,14 +49,6 @@ with writer, ThreadPoolExecutor(1) as thread:
         write.result()
 """
 
-# A child's peak memory starts at its parent's, so a small parent does the measuring.
-MEASURE = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(peak if sys.platform == "darwin" else 1024 * peak)
-"""
-
 
 def click_log(rows: int) -> pa.Table:
     generator = np.random.default_rng(0)
@@ -87,21 +76,9 @@ def write_log(path: Path, table: pa.Table, size: int) -> None:
         os.fsync(file.fileno())  # Or the contenders would pay for writing it.
 
 
-def measure(*arguments: object) -> tuple[float, int]:
-    """Seconds and peak resident bytes of a Python process."""
-    command = [sys.executable, "-c", MEASURE, sys.executable, *map(str, arguments)]
-    threads = {"OMP_NUM_THREADS": str(lt.get_num_threads())}  # Arrow follows it too.
-    began = time.perf_counter()
-    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads)
-    seconds = time.perf_counter() - began
-    if done.returncode:
-        raise RuntimeError(done.stderr)
-    return seconds, int(done.stdout)
-
-
 def hash_file(source: Path, target: Path, table: pa.Table) -> tuple[float, int]:
     flags = ["--columns", "15-40", "--slots", SLOTS, "--no-header", "-o", target]
-    figures = measure("-m", "longtail", "hash", source, *flags)
+    figures = measure_python("-m", "longtail", "hash", source, *flags)
     if target.suffix == ".parquet":
         head = next(parquet.ParquetFile(target).iter_batches(1000))
     else:
@@ -114,7 +91,7 @@ def hash_file(source: Path, target: Path, table: pa.Table) -> tuple[float, int]:
 
 
 def copy_file(source: Path, target: Path) -> float:
-    seconds, _ = measure("-c", PYARROW_COPY, source, target)
+    seconds, _ = measure_python("-c", PYARROW_COPY, source, target)
     target.unlink()
     return seconds
 

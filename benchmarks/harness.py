@@ -4,13 +4,25 @@ import contextlib
 import gc
 import os
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import longtail as lt
+
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 DEVICE_VARIABLE = "LONGTAIL_BENCHMARK_DEVICE"  # Carries `--device` into a suite's process.
+
+# A child's peak memory starts at its parent's, so a small parent does the measuring.
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(peak if sys.platform == "darwin" else 1024 * peak)
+"""
 
 
 def device() -> str:
@@ -70,3 +82,15 @@ def race(
                 times.append(time.perf_counter() - began)
             samples[name].append(statistics.median(times))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def measure_python(*arguments: object) -> tuple[float, int]:
+    """Seconds and peak resident bytes of a Python process."""
+    command = [sys.executable, "-c", _MEASURE, sys.executable, *map(str, arguments)]
+    threads = {"OMP_NUM_THREADS": str(lt.get_num_threads())}  # Arrow follows it too.
+    began = time.perf_counter()
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | threads)
+    seconds = time.perf_counter() - began
+    if done.returncode:
+        raise RuntimeError(done.stderr)
+    return seconds, int(done.stdout)

@@ -3,10 +3,7 @@
 A ratio of 1 is linear growth. It falls below 1 where the smaller input still fits a cache.
 """
 
-import subprocess
-import sys
 import tempfile
-import time
 import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,7 +15,7 @@ import torch
 
 import longtail as lt
 from benchmarks import workloads
-from benchmarks.harness import Result, race
+from benchmarks.harness import Result, measure_python, race
 
 Call = Callable[[], object]
 
@@ -82,19 +79,8 @@ def commands(scale: int, folder: Path) -> dict[str, str]:
     }
 
 
-# A child's peak memory starts at its parent's, so a small process in between does the asking.
-MEASURING = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, capture_output=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
-
-
 def run_command(name: str, flags: str) -> tuple[float, int]:
-    command = [sys.executable, "-m", "longtail", name, *flags.split()]
-    began = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", MEASURING, *command])
-    return time.perf_counter() - began, int(peak)
+    return measure_python("-m", "longtail", name, *flags.split())
 
 
 def compare(name: str, small: float, large: float, unit: str) -> Result:
