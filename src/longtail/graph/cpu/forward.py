@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.graph.cpu.fused import Product, layer_kernel
-from longtail.graph.cpu.lookahead import BURST_STEPS, most_edges, looks_ahead
+from longtail.graph.cpu.lookahead import BURST_STEPS, looks_ahead, most_edges
 from longtail.graph.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, output_panels, pack
 from longtail.graph.cpu.tiles import Rows, tile_stride
 from longtail.runtime import host
