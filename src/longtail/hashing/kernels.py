@@ -11,6 +11,7 @@ from numpy import int32, int64, uint8, uint64
 
 from longtail.hashing.algorithms import decimal, short
 from longtail.hashing.algorithms.fmix import fmix64
+from longtail.hashing.algorithms.short import BLOCK
 from longtail.hashing.recipes import RECIPES, Helper, TextHash, integer_hash
 from longtail.hashing.reduction import reducer, slot_function
 from longtail.runtime.host import LINE_BYTES
@@ -22,12 +23,11 @@ from longtail.runtime.unaligned import bytes_at, read64
 # These can stand in a recipe's place for text: the state becomes the ids, or their `decimal.kind`.
 AS_IDS, KINDS = "as_ids", "kinds"
 _READERS = {
-    AS_IDS: TextHash(decimal.as_id, decimal.short_as_id, decimal.short_word_as_id),
-    KINDS: TextHash(decimal.kind, decimal.short_kind),
+    AS_IDS: TextHash(decimal.as_id, decimal.block_as_ids),
+    KINDS: TextHash(decimal.kind, short.blockwise(decimal.short_kind)),
 }
 STREAM_BLOCK = 64
-INTEGER_LANES, _TEXT_LANES = 16, 8  # More would spill registers.
-_BLOCK = 128
+INTEGER_LANES = 16  # More would spill registers.
 _IDS_AHEAD = 256
 _INLINE_BYTES = 12  # An Arrow view holds text this short in itself.
 
@@ -203,8 +203,7 @@ def _short_loader(locate: Helper, locates_in_lanes: bool) -> Helper:
 @kernel_family
 def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
     join, chained = _joining(recipe, crossed)
-    of_any, of_short, cheaper = _READERS.get(recipe) or RECIPES[recipe].text
-    has_cheaper, of_short_word = cheaper is not None, cheaper or of_short
+    of_any, of_block = _READERS.get(recipe) or RECIPES[recipe].text
     locate: Helper = _in_view if in_views else _between_offsets
     load_short = _short_loader(locate, not in_views)
 
@@ -222,27 +221,19 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
         limit: int,
         damaged: Pointer,
     ) -> None:
-        lows, highs = stack_array(uint64, _BLOCK), stack_array(uint64, _BLOCK)
-        lengths, others = stack_array(int64, _BLOCK), stack_array(int64, _BLOCK)
-        hashes = stack_array(uint64, _BLOCK)
+        lows, highs = stack_array(uint64, BLOCK), stack_array(uint64, BLOCK)
+        lengths, others = stack_array(int64, BLOCK), stack_array(int64, BLOCK)
+        hashes = stack_array(uint64, BLOCK)
         source = stop, rows, ends_or_buffers, data, limit
-        for first in range(start, stop, _BLOCK):
-            size, befores = min(_BLOCK, stop - first), state + first
+        for first in range(start, stop, BLOCK):
+            size, befores = min(BLOCK, stop - first), state + first
             count = load_short(first, size, source, lows, highs, lengths, others)
-            lanes, numbers = size if count < size else 0, 0
+            lanes = size if count < size else 0
             for i in range(lanes):
                 lows[i] = short.keep(lows[i], lengths[i])
                 highs[i] = short.keep(highs[i], lengths[i] - 8)
-                numbers += decimal.may_start_number(lows[i])
-            if has_cheaper and numbers == 0:
-                for i in range(lanes):
-                    hashes[i] = of_short_word(lows[i], highs[i], lengths[i], key)
-                    widen_loop(_TEXT_LANES)
-            else:
-                for i in range(lanes):
-                    seed = (initial if is_first else befores[i]) if chained else key
-                    hashes[i] = of_short(lows[i], highs[i], lengths[i], seed)
-                    widen_loop(_TEXT_LANES)
+                hashes[i] = (initial if is_first else befores[i]) if chained else key
+            of_block(lows, highs, lengths, lanes, hashes)
             for j in range(count):
                 i = others[j]
                 text, length, room = locate(first + i, *source)

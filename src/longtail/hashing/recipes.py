@@ -6,17 +6,17 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy import uint64
 
-from longtail.hashing.algorithms import decimal, farmhash, fmix, murmur3, xxh64
+from longtail.hashing.algorithms import decimal, farmhash, fmix, murmur3, short, xxh64
+from longtail.hashing.algorithms.short import BLOCK, LANES
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, stack_array, widen_loop
 
 Helper = Callable[..., Any]
 
 
 class TextHash(NamedTuple):
     of_any: Helper  # (pointer, length, key)
-    of_short: Helper  # (low, high, length, key), as `algorithms.short` describes.
-    of_short_word: Helper | None = None  # A cheaper one, for text that cannot be a number.
+    of_block: Helper  # Of short texts: see `short.blockwise`.
 
 
 class Recipe(NamedTuple):
@@ -39,20 +39,21 @@ def _fmix_of_text(text: Pointer, length: int, key: uint64) -> uint64:
 
 
 @helper
-def _fmix_of_short(low: uint64, high: uint64, length: int, key: uint64) -> uint64:
-    return fmix.of_integer(decimal.short_as_id(low, high, length, key), key)
+def _fmix_of_block(
+    lows: Pointer, highs: Pointer, lengths: Pointer, size: int, hashes: Pointer
+) -> None:
+    ids = stack_array(uint64, BLOCK)
+    decimal.block_as_ids(lows, highs, lengths, size, ids)
+    for i in range(size):
+        hashes[i] = fmix.of_integer(ids[i], hashes[i])
+        widen_loop(LANES)
 
 
-@helper
-def _fmix_of_short_word(low: uint64, high: uint64, length: int, key: uint64) -> uint64:
-    return fmix.of_integer(decimal.short_word_as_id(low, high, length, key), key)
-
-
-_FMIX = TextHash(_fmix_of_text, _fmix_of_short, _fmix_of_short_word)
-_XXH64 = TextHash(xxh64.of_text, xxh64.of_short)
-_MURMUR3 = TextHash(murmur3.of_text, murmur3.of_short)
-_SPARK = TextHash(murmur3.of_text_as_spark, murmur3.of_short_as_spark)
-_FARMHASH = TextHash(farmhash.of_text, farmhash.of_short)
+_FMIX = TextHash(_fmix_of_text, _fmix_of_block)
+_XXH64 = TextHash(xxh64.of_text, xxh64.of_block)
+_MURMUR3 = TextHash(murmur3.of_text, short.blockwise(murmur3.of_short))
+_SPARK = TextHash(murmur3.of_text_as_spark, short.blockwise(murmur3.of_short_as_spark))
+_FARMHASH = TextHash(farmhash.of_text, short.blockwise(farmhash.of_short))
 
 RECIPES = {
     "fmix64": Recipe(64, _FMIX, fmix.of_integer, takes_seed=True, join=fmix.join),

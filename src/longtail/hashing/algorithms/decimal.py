@@ -5,8 +5,9 @@ from typing import Any
 from numpy import int64, uint64
 
 from longtail.hashing.algorithms import short, xxh64
+from longtail.hashing.algorithms.short import BLOCK, LANES
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, stack_array, widen_loop
 from longtail.runtime.unaligned import read64
 
 OTHER_TEXT, NOT_NEGATIVE, NEGATIVE = range(3)  # What `kind` gives.
@@ -85,20 +86,27 @@ def as_id(text: Pointer, length: int, unused_key: uint64) -> uint64:
 
 
 @helper
-def short_as_id(low: uint64, high: uint64, length: int, unused_key: uint64) -> uint64:
-    is_number, has_minus, value = _read_short(low, high, length)
-    value = uint64(0) - value if has_minus else value
-    return value if is_number else xxh64.of_short(low, high, length, uint64(0))
-
-
-@helper
-def may_start_number(low: uint64) -> Any:
+def _may_start_number(low: uint64) -> Any:
     return (low & _BYTE) - _MINUS <= _ZERO + uint64(9) - _MINUS
 
 
 @helper
-def short_word_as_id(low: uint64, high: uint64, length: int, unused_key: uint64) -> uint64:
-    return xxh64.of_short(low, high, length, uint64(0))
+def block_as_ids(lows: Pointer, highs: Pointer, lengths: Pointer, size: int, ids: Pointer) -> None:
+    """Most blocks are all numbers or all words, and need only half of this."""
+    values, are_numbers = stack_array(uint64, BLOCK), stack_array(int64, BLOCK)
+    candidates = numbers = 0
+    for i in range(size):
+        ids[i] = 0
+        candidates += _may_start_number(lows[i])
+    for i in range(size if candidates else 0):
+        is_number, has_minus, value = _read_short(lows[i], highs[i], lengths[i])
+        values[i], are_numbers[i] = uint64(0) - value if has_minus else value, is_number
+        numbers += is_number
+        widen_loop(LANES)
+    xxh64.of_block(lows, highs, lengths, size if numbers < size else 0, ids)
+    for i in range(size if numbers else 0):
+        value, h = values[i], ids[i]
+        ids[i] = value if are_numbers[i] else h
 
 
 @helper

@@ -1,16 +1,35 @@
 """Text of at most 16 bytes, held in two words, `low` and `high`, with zeros after its end.
 
 Most ids are that short, and their lengths are what a branch predictor cannot learn. So each hash
-has an `of_short` that only selects between values, and a loop over it compiles to vector code.
+has a form for a block of them that only selects between values, and compiles to vector code.
 """
+
+from collections.abc import Callable
+from typing import Any
 
 from numpy import uint64
 
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, widen_loop
 from longtail.runtime.unaligned import read32, read64
 
 BYTES = 16
+BLOCK = 128
+LANES = 8  # More would spill registers.
+
+
+def blockwise(of_short: Callable[..., Any]) -> Callable[..., None]:
+    """From the hash of one text, the helper that turns a block's seeds into its hashes."""
+
+    @helper
+    def of_block(
+        lows: Pointer, highs: Pointer, lengths: Pointer, size: int, hashes: Pointer
+    ) -> None:
+        for i in range(size):
+            hashes[i] = of_short(lows[i], highs[i], lengths[i], hashes[i])
+            widen_loop(LANES)
+
+    return of_block
 
 
 @helper

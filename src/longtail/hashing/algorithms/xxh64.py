@@ -3,8 +3,9 @@
 from numpy import uint64
 
 from longtail.hashing.algorithms import short
+from longtail.hashing.algorithms.short import LANES
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, widen_loop
 from longtail.runtime.unaligned import read32, read64
 
 _P1, _P2 = uint64(0x9E3779B185EBCA87), uint64(0xC2B2AE3D27D4EB4F)
@@ -83,14 +84,29 @@ def of_text(text: Pointer, length: int, seed: uint64) -> uint64:
 
 
 @helper
-def of_short(low: uint64, high: uint64, length: int, seed: uint64) -> uint64:
-    h = seed + _P5 + uint64(length)
-    h = _take8(h, low) if length >= 8 else h
-    h = _take8(h, high) if length == 16 else h
-    rest = high if length >= 8 else low
-    h = _take4(h, rest) if length & 4 else h
-    rest, left = short.skip(rest, length & 4), length & 3
-    h = _take1(h, rest) if left > 0 else h
-    h = _take1(h, rest >> 8) if left > 1 else h
-    h = _take1(h, rest >> 16) if left > 2 else h
-    return _avalanche(h)
+def of_block(lows: Pointer, highs: Pointer, lengths: Pointer, size: int, hashes: Pointer) -> None:
+    """Seeds to hashes. A step that no text's length calls for is skipped: ids are often alike."""
+    called_for = 0
+    for i in range(size):
+        called_for |= lengths[i]
+        hashes[i] += _P5 + uint64(lengths[i])
+    for i in range(size if called_for >= 8 else 0):
+        h, taken = hashes[i], _take8(hashes[i], lows[i])
+        hashes[i] = taken if lengths[i] >= 8 else h
+        widen_loop(LANES)
+    for i in range(size if called_for & 16 else 0):
+        h, taken = hashes[i], _take8(hashes[i], highs[i])
+        hashes[i] = taken if lengths[i] == 16 else h
+        widen_loop(LANES)
+    for i in range(size if called_for & 7 else 0):
+        h, length, low, high = hashes[i], lengths[i], lows[i], highs[i]
+        rest = high if length >= 8 else low
+        h = _take4(h, rest) if length & 4 else h
+        rest, left = short.skip(rest, length & 4), length & 3
+        h = _take1(h, rest) if left > 0 else h
+        h = _take1(h, rest >> 8) if left > 1 else h
+        hashes[i] = _take1(h, rest >> 16) if left > 2 else h
+        widen_loop(LANES)
+    for i in range(size):
+        hashes[i] = _avalanche(hashes[i])
+        widen_loop(LANES)
