@@ -27,10 +27,11 @@ def sparse_ids(count: int) -> np.ndarray:
 
 def id_operators(scale: int) -> dict[str, Call]:
     ids, hasher = sparse_ids(scale * 2_000_000), lt.Hasher(scale << 18)
-    text, values = pa.array(ids).cast(pa.string()), (ids % 9973 / 99).astype(np.float32)
+    many = np.tile(ids, 8)  # So that even the smaller streams from memory, into fresh pages.
+    text, values = pa.array(ids).cast(pa.string()), np.tile(ids % 9973 / 99, 8).astype(np.float32)
     table, offsets = workloads.features(hasher.num_slots, 32).numpy(), np.arange(0, ids.size, 25)
     return {
-        "`Hasher`": lambda: hasher(ids),
+        "`Hasher`": lambda: hasher(many),
         "`Hasher` on text": lambda: hasher(text),
         "`unique`": lambda: lt.unique(ids),
         "`inspect_ids`": lambda: lt.inspect_ids(ids, hasher),

@@ -139,6 +139,7 @@ X = np.ones((3, 20), np.float32)
         ({"edge_weights": [1.0]}, ValueError, r"shape \(2,\)"),
         ({"edge_weights": ["a", "b"]}, TypeError, "real numbers"),
         ({"out": X}, ValueError, "out overlaps x"),
+        ({"x": X[::-1], "out": X}, ValueError, "out overlaps x"),
         ({"out": X[:2].copy()}, ValueError, "shape"),
         ({"out": X.astype(float)}, TypeError, "out must be float32"),
         ({"out": np.asfortranarray(X)}, ValueError, "contiguous"),

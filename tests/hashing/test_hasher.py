@@ -89,6 +89,7 @@ def test_an_unsafe_out_is_refused_and_left_alone():
     unsigned = np.full(2, 77, np.uint32)
     for given, out, error, message in [
         (ids, ids, ValueError, "overlaps"),
+        (ids[::-1], ids, ValueError, "overlaps"),
         (ids, np.empty(3, np.int32), ValueError, "shape"),
         (ids, np.empty(4, np.int16), TypeError, "int32 or uint32"),
         (["a", None], unsigned, ValueError, r"ids\[1\] is missing"),

@@ -20,3 +20,12 @@ def test_profile_gives_time_bytes_and_each_workers_share(set_threads):
     assert 0 < max(large.busy_seconds) <= large.seconds
     assert large.gb_per_second == large.bytes / large.seconds / 1e9
     assert str(profile).count("aggregate") == 2
+
+
+def test_sampling_counts_bytes_for_each_edge_that_it_takes():
+    graph = lt.Graph.from_edges(*random_edges(50, 50, 4000), num_nodes=50)
+    with lt.profile() as profile:
+        for fanout in (1, 2, 3):
+            lt.NeighborSampler(graph, [fanout]).sample(np.arange(10))
+    one, two, three = (call.bytes for call in profile.calls)
+    assert three - two == two - one >= 10 * 4

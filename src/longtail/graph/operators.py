@@ -82,10 +82,11 @@ def run_aggregate(
 
         named = dict(zip(AGGREGATE_INPUTS, (x, own, edge_weights), strict=True))
         return forward.run_aggregate(parts, named, reduce, out)
+    inputs = {"x": x, "destinations": own, "edge_weights": edge_weights}
     x, own = checked_features(parts, x, own, reduce, False)
     given = checked_edge_weights(parts, edge_weights)
     shape = (parts.segments.num_rows, x.shape[1])
-    result = _output(out, shape, x.dtype, x=x, destinations=own, edge_weights=given)
+    result = _output(out, shape, x.dtype, inputs)
     with record("aggregate", gathered_bytes(parts, x) + result.nbytes):
         weights = parts.stored_weights(given, x.dtype)
         return reduce_segments(parts.segments, x, reduce, result, weights, own)
@@ -110,14 +111,12 @@ def run_sage(
         inputs = (x, own, weight, self_weight, bias, edge_weights)
         named = dict(zip(SAGE_INPUTS, inputs, strict=True))
         return forward.run_sage(parts, named, reduce, normalize, relu, out)
+    named = {"x": x, "destinations": own, "edge_weights": edge_weights}
+    named |= {"weight": weight, "self_weight": self_weight, "bias": bias}
     x, own = checked_features(parts, x, own, reduce, self_weight is not None)
     weight, self_weight, bias = checked_parameters(x, own, weight, self_weight, bias)
     given = checked_edge_weights(parts, edge_weights)
-    result = _output(
-        out, (parts.segments.num_rows, weight.shape[1]), x.dtype,
-        x=x, destinations=own, edge_weights=given,
-        weight=weight, self_weight=self_weight, bias=bias,
-    )  # fmt: skip
+    result = _output(out, (parts.segments.num_rows, weight.shape[1]), x.dtype, named)
     with record("sage", gathered_bytes(parts, x) + result.nbytes):
         layer = Layer(weight, self_weight, bias, normalize, relu)
         weights = parts.stored_weights(given, x.dtype)
@@ -255,7 +254,7 @@ def _check_type(values: np.ndarray, name: str, x: np.ndarray) -> None:
         )
 
 
-def _output(out: Any, shape: tuple[int, int], dtype: np.dtype, **inputs: Any) -> np.ndarray:
+def _output(out: Any, shape: tuple[int, int], dtype: np.dtype, inputs: dict[str, Any]) -> np.ndarray:
     return empty(shape, dtype) if out is None else as_output(out, shape, (dtype,), **inputs)
 
 

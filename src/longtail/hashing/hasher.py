@@ -170,15 +170,15 @@ class Hasher:
             from longtail.hashing.device.launch import hash_tensors
 
             return hash_tensors(self, given, out, extra)
-        columns = {name: self._read(ids, name) for name, ids in given.items()}
-        results = self._hash_on_cpu(columns, out, extra)
+        results = self._hash_on_cpu(given, out, extra)
         if out is not None:
             return [out]
         if any(map(arrays.is_tensor, given.values())):
             return [arrays.to_tensor(result) for result in results]
         return results
 
-    def _hash_on_cpu(self, named: dict[str, Column], out: Any, extra: str) -> list[np.ndarray]:
+    def _hash_on_cpu(self, given: dict[str, Any], out: Any, extra: str) -> list[np.ndarray]:
+        named = {name: self._read(ids, name) for name, ids in given.items()}
         columns = list(named.values())
         shape = columns[0].shape
         for name, column in named.items():
@@ -191,7 +191,7 @@ class Hasher:
         if out is None:
             slots = arrays.empty(shape, self._slot_type)
         else:
-            slots = self._as_output(out, columns[0], missing is not None)
+            slots = self._as_output(out, given["ids"], columns[0], missing is not None)
         extras = {extra: arrays.empty(shape, _EXTRA_TYPES[extra])} if extra else {}
         results = [slots, *extras.values()]
         read = sum(column.nbytes for column in columns)
@@ -208,9 +208,9 @@ class Hasher:
             )
         return results
 
-    def _as_output(self, out: Any, column: Column, needs_sign: bool) -> np.ndarray:
+    def _as_output(self, out: Any, ids: Any, column: Column, needs_sign: bool) -> np.ndarray:
         allowed = (self._slot_type, _UINT32) if self.num_slots <= 2**32 else (self._slot_type,)
-        slots = arrays.as_output(out, column.shape, allowed)
+        slots = arrays.as_output(out, column.shape, allowed, ids=ids)
         if column.overlaps(slots):
             raise ValueError("out overlaps ids; pass a separate array")
         if slots.dtype != _UINT32:

@@ -72,9 +72,12 @@ def as_floats(value: Any, name: str) -> np.ndarray:
 
 
 def as_output(
-    out: Any, shape: tuple[int, ...], dtypes: tuple[np.dtype, ...], **inputs: np.ndarray | None
+    out: Any, shape: tuple[int, ...], dtypes: tuple[np.dtype, ...], **inputs: Any
 ) -> np.ndarray:
-    """The memory of a caller's `out`, once it is known to be safe to write."""
+    """The memory of a caller's `out`, once it is known to be safe to write.
+
+    `inputs` are as the caller gave them: a strided one is read through a copy, but would be lost.
+    """
     if not (isinstance(out, np.ndarray) or is_tensor(out)):
         raise TypeError(f"out must be a NumPy array or a tensor, not {type(out).__name__}")
     if is_tensor(out) and out.requires_grad:
@@ -90,7 +93,8 @@ def as_output(
     if not (target.flags.c_contiguous and target.flags.aligned):
         raise ValueError("out must be contiguous, in C order and aligned; pass a fresh array")
     for name, values in inputs.items():
-        if values is not None and np.may_share_memory(target, values):
+        has_memory = isinstance(values, np.ndarray) or is_tensor(values)
+        if has_memory and np.may_share_memory(target, view(values, name)):
             raise ValueError(f"out overlaps {name}; pass a separate array")
     if is_tensor(out):
         # Autograd must notice, if it saved this tensor's old values.

@@ -72,6 +72,12 @@ def _record(call: Call) -> Iterator[None]:
         result.calls.append(call)
 
 
+def add_bytes(nbytes: int) -> None:
+    """For work whose size is known only once it is done."""
+    if call := _call.get():
+        call.bytes += nbytes
+
+
 def add_busy(nanoseconds: Sequence[int]) -> None:
     if call := _call.get():
         call.busy_seconds += [0.0] * (len(nanoseconds) - len(call.busy_seconds))

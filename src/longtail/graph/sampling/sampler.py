@@ -15,7 +15,7 @@ from longtail.graph.sampling.blocks import Block, EdgeSample, Relation
 from longtail.graph.sampling.keys import NEGATIVES, stream_key
 from longtail.graph.structure import Graph
 from longtail.runtime.arrays import is_tensor, to_tensor
-from longtail.runtime.profiling import record
+from longtail.runtime.profiling import add_bytes, record
 from longtail.segments.structure import Segments
 
 Numberings = dict[str, cpu.Numbering]
@@ -162,6 +162,7 @@ class NeighborSampler:
             ids = cpu.take(segments.columns, positions)
             weights = None if weights is None else cpu.take(weights, positions)
             sampled[relation] = indptr, ids, found[relation[0]].add(ids), weights
+            add_bytes(2 * indptr.nbytes + 2 * positions.nbytes + 4 * ids.nbytes)
 
         sources = {kind: numbering.nodes for kind, numbering in found.items()}
         plain, by_id, rooted = {}, {}, {}
