@@ -1,7 +1,7 @@
 PYTHON ?= python3
 DEVICE ?= cpu
 
-.PHONY: demo test test-ascend bench check-gpu clean
+.PHONY: demo test test-kernels test-ascend bench check-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
@@ -11,6 +11,13 @@ test: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --device $(DEVICE)
+
+# The CPU kernels' tests again: between guard pages, and compiled for a baseline processor.
+KERNEL_TESTS = tests/hashing tests/embedding tests/optim tests/graph tests/special tests/simt \
+	tests/io/test_plain_rows.py tests/io/test_text_rows.py tests/nn/test_dropout.py
+test-kernels: .venv/installed
+	PYTHONPATH=tests .venv/bin/pytest -n auto --maxprocesses 4 -p guard_pages $(KERNEL_TESTS)
+	NUMBA_CPU_NAME=generic .venv/bin/pytest -n auto --maxprocesses 4 $(KERNEL_TESTS)
 
 # Huawei's interpreter and compiler, for x86-64. No NPU is needed.
 test-ascend: .venv-ascend/installed
