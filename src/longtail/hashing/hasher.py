@@ -170,15 +170,17 @@ class Hasher:
             from longtail.hashing.device.launch import hash_tensors
 
             return hash_tensors(self, given, out, extra)
-        results = self._hash_on_cpu(given, out, extra)
+        columns = {name: self._read(ids, name) for name, ids in given.items()}
         if out is not None:
+            slots = self._as_output(out, given["ids"], columns["ids"])
+            self._hash_on_cpu(columns, slots, extra)
             return [out]
+        results = self._hash_on_cpu(columns, None, extra)
         if any(map(arrays.is_tensor, given.values())):
             return [arrays.to_tensor(result) for result in results]
         return results
 
-    def _hash_on_cpu(self, given: dict[str, Any], out: Any, extra: str) -> list[np.ndarray]:
-        named = {name: self._read(ids, name) for name, ids in given.items()}
+    def _hash_on_cpu(self, named: dict[str, Column], out: Any, extra: str) -> list[np.ndarray]:
         columns = list(named.values())
         shape = columns[0].shape
         for name, column in named.items():
@@ -188,10 +190,7 @@ class Hasher:
         missing = None
         if masks and not RECIPES[self.recipe].skips_missing:
             missing = functools.reduce(np.logical_or, masks)
-        if out is None:
-            slots = arrays.empty(shape, self._slot_type)
-        else:
-            slots = self._as_output(out, given["ids"], columns[0], missing is not None)
+        slots = arrays.empty(shape, self._slot_type) if out is None else out
         extras = {extra: arrays.empty(shape, _EXTRA_TYPES[extra])} if extra else {}
         results = [slots, *extras.values()]
         read = sum(column.nbytes for column in columns)
@@ -208,14 +207,14 @@ class Hasher:
             )
         return results
 
-    def _as_output(self, out: Any, ids: Any, column: Column, needs_sign: bool) -> np.ndarray:
+    def _as_output(self, out: Any, ids: Any, column: Column) -> np.ndarray:
         allowed = (self._slot_type, _UINT32) if self.num_slots <= 2**32 else (self._slot_type,)
         slots = arrays.as_output(out, column.shape, allowed, ids=ids)
         if column.overlaps(slots):
             raise ValueError("out overlaps ids; pass a separate array")
         if slots.dtype != _UINT32:
             return slots
-        if needs_sign:
+        if column.missing is not None and not RECIPES[self.recipe].skips_missing:
             advice = f"a uint32 out cannot hold its slot of -1, so pass an {self._slot_type} one"
             refuse_missing(column, "ids", advice)
         return slots.view(_INT32)
