@@ -43,7 +43,6 @@ def run() -> Iterator[Result]:
 
 
 def on_a_rank(rank: int, folder: str, results) -> None:
-
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, [cores[rank % len(cores)]])  # A core each, as a launcher would give.
     dist.init_process_group("gloo", f"file://{folder}/meeting", timedelta(minutes=3), RANKS, rank)

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 
 import longtail as lt
+from benchmarks import limits
 from benchmarks.harness import Result, race
 from longtail.embedding.cpu import grouping
 from longtail.hashing.distinct import distinct
@@ -124,16 +125,20 @@ def lookups() -> Iterator[Result]:
         slots = slots_of(ids)
         torch.testing.assert_close(layer(ids[0], BOUNDS), peer(slots[0], BOUNDS))
         assert np.array_equal(layer(ids[0], BOUNDS), distinct_first(ids[0]))
+        gathers = [limits.row_gather(batch.int().numpy(), table) for batch in slots]
+        gathers[0]()
         times = race(
             {
                 "ours": in_turn(lambda batch: layer(batch, BOUNDS), ids),
                 "torch": in_turn(lambda batch: peer(batch, BOUNDS), slots),
                 "unique": in_turn(distinct_first, ids),
+                "limit": in_turn(lambda gather: gather(), gathers),
             }
         )
         work, ours = f"clicks, forward with hashing, {kind}", times["ours"]
         yield Result(work, ours, "nn.EmbeddingBag on ready slots", times["torch"], 1)
         yield Result(work, ours, "gathering unique's rows first", times["unique"], is_peer=False)
+        yield Result(work, ours, "the gather alone", times["limit"], is_peer=False)
 
 
 def race_steps(

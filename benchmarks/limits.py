@@ -14,6 +14,7 @@ from longtail.runtime.vector import fma, full, load, total
 
 LANES = host.VECTOR_BYTES // 4
 _LINE = host.LINE_BYTES // 4
+_ROWS_AHEAD = 32 if host.PREFETCHES_DEEPLY else 14
 
 
 @kernel
@@ -28,7 +29,7 @@ def _read(start, stop, worker, values, sink):
 def _touch_rows(start, stop, worker, columns, x, width, sink):
     sums = 0.0
     for edge in range(start, stop):
-        coming = x + columns[min(edge + 32, stop - 1)] * width
+        coming = x + columns[min(edge + _ROWS_AHEAD, stop - 1)] * width
         for at in range(0, width, _LINE):
             keep_loop_rolled()
             prefetch(coming + at)
@@ -57,7 +58,7 @@ def streaming_read(values: np.ndarray) -> Callable[[], None]:
 
 def row_gather(columns: np.ndarray, x: np.ndarray) -> Callable[[], None]:
     """A call that brings these rows of a float32 matrix into the cache, and does nothing more."""
-    tiles = _spread(columns.size, 1 << 16)
+    tiles = _spread(columns.size, 1 << 13)
     return lambda: _touch_rows.run(tiles, columns, x, x.shape[1], np.zeros(1))
 
 
