@@ -254,7 +254,9 @@ def _check_type(values: np.ndarray, name: str, x: np.ndarray) -> None:
         )
 
 
-def _output(out: Any, shape: tuple[int, int], dtype: np.dtype, inputs: dict[str, Any]) -> np.ndarray:
+def _output(
+    out: Any, shape: tuple[int, int], dtype: np.dtype, inputs: dict[str, Any]
+) -> np.ndarray:
     return empty(shape, dtype) if out is None else as_output(out, shape, (dtype,), **inputs)
 
 
