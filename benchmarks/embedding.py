@@ -18,7 +18,6 @@ import numpy as np
 import torch
 
 import longtail as lt
-from benchmarks import limits
 from benchmarks.harness import Result, race
 from longtail.embedding.cpu import grouping
 from longtail.hashing.distinct import distinct
@@ -125,20 +124,18 @@ def lookups() -> Iterator[Result]:
         slots = slots_of(ids)
         torch.testing.assert_close(layer(ids[0], BOUNDS), peer(slots[0], BOUNDS))
         assert np.array_equal(layer(ids[0], BOUNDS), distinct_first(ids[0]))
-        gathers = [limits.row_gather(batch.int().numpy(), table) for batch in slots]
-        gathers[0]()
         times = race(
             {
                 "ours": in_turn(lambda batch: layer(batch, BOUNDS), ids),
                 "torch": in_turn(lambda batch: peer(batch, BOUNDS), slots),
                 "unique": in_turn(distinct_first, ids),
-                "limit": in_turn(lambda gather: gather(), gathers),
+                "limit": row_traffic(table, slots, rewrites=False),
             }
         )
         work, ours = f"clicks, forward with hashing, {kind}", times["ours"]
         yield Result(work, ours, "nn.EmbeddingBag on ready slots", times["torch"], 1)
         yield Result(work, ours, "gathering unique's rows first", times["unique"], is_peer=False)
-        yield Result(work, ours, "the gather alone", times["limit"], is_peer=False)
+        yield Result(work, ours, "reading the distinct rows", times["limit"], is_peer=False)
 
 
 def race_steps(
@@ -204,15 +201,18 @@ def visit(
         store(sink, sums)
 
 
-def row_traffic(table: np.ndarray, slots: list[torch.Tensor]) -> Callable[[], object]:
+def row_traffic(
+    table: np.ndarray, slots: list[torch.Tensor], rewrites: bool = True
+) -> Callable[[], object]:
     """The limit: to read a batch's distinct rows, and then to rewrite them."""
 
-    def visit_twice(rows: np.ndarray) -> None:
+    def visit_rows(rows: np.ndarray) -> None:
         tiles = plan(rows.size, item_ns=20, align=2048)
-        for sink in (np.empty(DIM, np.float32), None):
-            visit.run(tiles, table, rows, rows.size - 1, sink)
+        visit.run(tiles, table, rows, rows.size - 1, np.empty(DIM, np.float32))
+        if rewrites:
+            visit.run(tiles, table, rows, rows.size - 1, None)
 
-    call = in_turn(visit_twice, [batch.unique().numpy() for batch in slots])
+    call = in_turn(visit_rows, [batch.unique().numpy() for batch in slots])
     call()
     return call
 

@@ -127,7 +127,9 @@ def small_graphs() -> Iterator[Result]:
                 others["its multiply-adds alone"] = layer.arithmetic()
             if (name, width) == ("star", 100):
                 others["one thread"] = on_one_thread(layer)
-            times = race({"ours": layer, **calls, **others}, rounds=3 if name == "star" else 5)
+            # Turns of several calls: the first pays for pages that the last contender gave back.
+            rounds, turn = (3, 0.4) if name == "star" else (7, 0.05)
+            times = race({"ours": layer, **calls, **others}, rounds=rounds, turn=turn)
             fastest = min(calls, key=times.__getitem__)
             result = Result(work, times["ours"], fastest, times[fastest], 1.5 if width == 16 else 1)
             real += [result] * (name != "star")

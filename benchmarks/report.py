@@ -61,18 +61,19 @@ def _plot(page: str) -> None:
     pattern = r"^\| (.+?) \| [\d.]+ \w?s \| ([^*].*?) \| .+? \| ([\d.]+)× \| (.*?) ?\|$"
     for work, peer, ratio, bar in re.findall(pattern, page.replace("`", ""), re.MULTILINE):
         ratios[work] = min(ratios.get(work, (float("inf"), "")), (float(ratio), peer))
-        if bar:
+        if bar and "→" not in work:  # Their geometric mean stands for the small graphs.
             with_bar.add(work)
     ratios = {work: best for work, best in ratios.items() if work in with_bar}
 
-    figure = Figure(figsize=(10, 1 + 0.22 * len(ratios)), layout="constrained")
+    figure = Figure(figsize=(11, 1 + 0.22 * len(ratios)), layout="constrained")
     axes = figure.subplots()
     values = [ratio for ratio, _ in ratios.values()]
-    bars = axes.barh(list(ratios), [value - 1 for value in values], left=1, color="#2b6cb0")
-    labels = [f"{ratio:.1f}× {peer}" for ratio, peer in ratios.values()]
-    axes.bar_label(bars, labels, padding=3, fontsize=8)
+    colors = ["#2b6cb0" if value >= 1 else "#c05621" for value in values]
+    axes.barh(list(ratios), [value - 1 for value in values], left=1, color=colors)
+    for place, (ratio, peer) in enumerate(ratios.values()):
+        axes.text(1.05 * max(ratio, 1), place, f"{ratio:.3g}× {peer}", va="center", fontsize=8)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.7, 8 * max(values, default=1)), ylim=(len(values), -1))
+    axes.set(xscale="log", xlim=(0.7, 40 * max(values, default=1)), ylim=(len(values), -1))
     axes.set_xlabel("longtail's speed as a multiple of the fastest peer's")
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.tick_params(axis="y", labelsize=8, length=0)

@@ -75,7 +75,8 @@ def _run(
     )
     if layer.self_weight is None:
         own = own._replace(width=0)
-    kernel = layer_kernel(fold, has_addend, registers, native_lanes(dtype), layer.normalize)
+    lanes, overlaps = native_lanes(dtype), looks_ahead(source)
+    kernel = layer_kernel(fold, has_addend, registers, lanes, layer.normalize, overlaps)
     kernel.run(tasks, source, row_cost, own, product, out)
 
 

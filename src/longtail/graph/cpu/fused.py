@@ -32,9 +32,10 @@ class Product(NamedTuple):
     streams: bool
 
 
-def _tile_multiplier(fold: Fold | None, registers: Registers, has_addend: bool) -> Any:
+def _tile_multiplier(fetched: Fold | None, registers: Registers, has_addend: bool) -> Any:
     lanes, count = registers
-    multiply, (_, fetch) = block_multiplier(registers), lookahead(fold)
+    multiply, (_, fetch) = block_multiplier(registers), lookahead(fetched)
+    overlaps = fetched is not None
 
     @helper
     def multiply_tile(
@@ -42,7 +43,6 @@ def _tile_multiplier(fold: Fold | None, registers: Registers, has_addend: bool) 
     ) -> None:
         source, edge, last_edge = coming  # The next tile's edges, to prefetch along the way.
         nominal, b, burst = 0, p.packed, (last_edge - edge + p.bursts - 1) // max(p.bursts, 1)
-        steps = BURST_STEPS if burst else max(p.depth, 1)
         while nominal < p.width:
             at = panel_start(nominal, p.panel, p.width)
             for row in range(0, rows, BLOCK_ROWS):
@@ -58,12 +58,16 @@ def _tile_multiplier(fold: Fold | None, registers: Registers, has_addend: bool) 
                         bias + load_row(c + 4 * p.stride, p.panel, lanes, count),
                         bias + load_row(c + 5 * p.stride, p.panel, lanes, count),
                     )
-                k = 0
-                while k < p.depth:
-                    fetch(source, edge, min(edge + burst, last_edge))
-                    weights = b + (k + 1) * lanes * count
-                    sums = multiply(sums, a + k, p.stride, 1, weights, min(steps, p.depth - k))
-                    k, edge = k + steps, edge + burst
+                if overlaps:
+                    for k in range(0, p.depth, BURST_STEPS):
+                        fetch(source, edge, min(edge + burst, last_edge))
+                        weights, steps = b + (k + 1) * lanes * count, min(BURST_STEPS, p.depth - k)
+                        sums, edge = (
+                            multiply(sums, a + k, p.stride, 1, weights, steps),
+                            edge + burst,
+                        )
+                else:
+                    sums = multiply(sums, a, p.stride, 1, b + lanes * count, p.depth)
                 target, left = out + (row * stride + at), rows - row
                 _put(target, p, floor, sums[0], left > 0)
                 _put(target + stride, p, floor, sums[1], left > 1)
@@ -88,11 +92,13 @@ def _put(target: Pointer, p: Product, floor: float, values: Any, wanted: bool) -
 
 @kernel_family
 def layer_kernel(
-    fold: Fold | None, has_addend: bool, registers: Registers, lanes: int, normalizes: bool
-) -> Body:
+    fold: Fold | None, has_addend: bool, registers: Registers, lanes: int, normalizes: bool,
+    overlaps: bool,
+) -> Body:  # fmt: skip
     """With `has_addend` the source is multiplied already, and is added to the own rows' product."""
-    (find_rows, read_rows), (open_edges, _) = tile_reader(fold, lanes), lookahead(fold)
-    multiply_tile = _tile_multiplier(fold, registers, has_addend)
+    ahead = fold if overlaps else None
+    (find_rows, read_rows), (open_edges, _) = tile_reader(fold, lanes), lookahead(ahead)
+    multiply_tile = _tile_multiplier(ahead, registers, has_addend)
     copy_rows, normalize = row_copier(lanes), row_normalizer(registers.lanes)
 
     def body(
