@@ -14,6 +14,7 @@ import longtail as lt
 from benchmarks import limits, workloads
 from benchmarks.graph_peers import BAG, Peers
 from benchmarks.harness import DATA, Result, race
+from longtail._torch.embedding import new_table
 
 OUTPUTS = 256
 WIDTHS = (16, 47, 100, 256, 602)
@@ -22,7 +23,9 @@ BARS = {BAG: 2.6, "PyG on torch CSR": 4.5, "DGL": 4.5}
 
 class Layer:
     def __init__(self, graph: lt.Graph, width: int, dtype: torch.dtype = torch.float32) -> None:
-        self.graph, self.x = graph, workloads.features(graph.num_nodes, width).to(dtype)
+        self.graph, self.x = graph, workloads.features(graph.num_nodes, width)
+        if dtype != self.x.dtype:  # `.to` would take it off huge pages.
+            self.x = new_table(self.x.shape, dtype, self.x.device).copy_(self.x)
         self.weight = (workloads.features(width, OUTPUTS, 1) / width**0.5).to(dtype)
         self.bias = workloads.features(1, OUTPUTS, 2)[0].to(dtype)
 
