@@ -97,13 +97,13 @@ def products() -> Iterator[Result]:
 
 
 @torch.no_grad()
-def products_variant(work: str, both_ways: bool) -> list[Result]:
+def products_variant(work: str, *, both_ways: bool = False, peer_form: str = "") -> list[Result]:
     graph = workloads.products()
     if both_ways:
         graph = lt.Graph.from_edges(*workloads.edges_of(graph), undirected=True)
     layer = Layer(graph, 100)
     times = race({"ours": layer, **layer.checked(Peers(graph))}, rounds=1 if both_ways else 3)
-    return [Result(work, times["ours"], name, times[name]) for name in BARS]
+    return [Result(work, times["ours"], name + peer_form, times[name]) for name in BARS]
 
 
 def with_huge_pages() -> list[Result]:
@@ -112,7 +112,8 @@ def with_huge_pages() -> list[Result]:
         mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1"),
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
     ):
-        return process.submit(products_variant, "products, peers on huge pages", False).result()
+        form = ", huge pages"
+        return process.submit(products_variant, "products, one layer", peer_form=form).result()
 
 
 def small_graphs() -> Iterator[Result]:
@@ -152,5 +153,5 @@ def run() -> Iterator[Result]:
     with torch.no_grad():
         yield from products()
         yield from with_huge_pages()
-        yield from products_variant("products, edges both ways", True)
+        yield from products_variant("products, edges both ways", both_ways=True)
         yield from small_graphs()
