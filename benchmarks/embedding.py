@@ -22,7 +22,7 @@ from benchmarks.harness import Result, race
 from longtail.embedding.cpu import grouping
 from longtail.hashing.distinct import distinct
 from longtail.runtime.kernel import kernel
-from longtail.runtime.memory import Pointer, prefetch
+from longtail.runtime.memory import Pointer, prefetch_far
 from longtail.runtime.tiling import plan
 from longtail.runtime.vector import load, store
 from longtail.segments.build import group_edges
@@ -191,7 +191,7 @@ def visit(
     sums = load(table, 16, REGISTERS)
     for i in range(start, stop):
         for at in range(0, DIM, 16):
-            prefetch(table + (rows[min(i + 32, last)] * DIM + at))
+            prefetch_far(table + (rows[min(i + 32, last)] * DIM + at))
         row = table + rows[i] * DIM
         if sink is None:
             store(row, load(row, 16, REGISTERS) * -1.0)

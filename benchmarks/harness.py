@@ -66,12 +66,17 @@ def race(
 
     They take turns, because a machine's speed drifts. A turn repeats the call for `turn` seconds
     and keeps its median, so that threads still spinning from the last turn do not count.
+    It starts with a call that is not timed: a virtual machine may give idle memory back to its
+    host, and then the first write to it takes 15 times as long.
     `wait` blocks until a device has done what a call has queued.
     """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     gc.collect()
     for _ in range(rounds):
         for name, call in contenders.items():
+            call()
+            if wait:
+                wait()
             times: list[float] = []
             end = time.perf_counter() + turn
             while not times or time.perf_counter() < end:

@@ -8,13 +8,13 @@ import longtail as lt
 from longtail.runtime import host
 from longtail.runtime.arrays import FLOAT32, empty
 from longtail.runtime.kernel import kernel
-from longtail.runtime.memory import keep_loop_rolled, prefetch
+from longtail.runtime.memory import keep_loop_rolled, prefetch_far
 from longtail.runtime.tiling import Plan
 from longtail.runtime.vector import fma, full, load, total
 
 LANES = host.VECTOR_BYTES // 4
 _LINE = host.LINE_BYTES // 4
-_ROWS_AHEAD = 32 if host.PREFETCHES_DEEPLY else 14
+_ROWS_AHEAD = 32 if host.PREFETCHES_DEEPLY or host.HAS_FAR_PREFETCH else 14
 
 
 @kernel
@@ -32,8 +32,8 @@ def _touch_rows(start, stop, worker, columns, x, width, sink):
         coming = x + columns[min(edge + _ROWS_AHEAD, stop - 1)] * width
         for at in range(0, width, _LINE):
             keep_loop_rolled()
-            prefetch(coming + at)
-        prefetch(coming + (width - 1))
+            prefetch_far(coming + at)
+        prefetch_far(coming + (width - 1))
         row = x + columns[edge] * width
         sums += row[0] + row[width // 2] + row[width - 1]
     sink[0] = sums

@@ -17,6 +17,7 @@ RETARGETED = """
 import llvmlite.binding as llvm
 from longtail.runtime import host
 host.VECTOR_BYTES, host.VECTOR_REGISTERS, host.has = {vector_bytes}, 32, lambda feature: False
+host.IS_INTEL_AVX512 = False
 from longtail.runtime import native
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -48,3 +49,16 @@ def test_checks_pass_on_a_baseline_processor():
 def test_kernels_compile_for_neon_and_avx512(triple, cpu, vector_bytes, instruction):
     retargeted = RETARGETED.format(triple=triple, cpu=cpu, vector_bytes=vector_bytes)
     assert instruction in run_python(retargeted + DOCTOR, timeout=600).stdout
+
+
+def test_loops_fill_the_registers_on_intel():
+    script = """
+import numpy as np
+from longtail.hashing import kernels
+state, slots = np.zeros(1, np.uint64), np.zeros(1, np.int32)
+print(kernels.finish(64, "unsigned").assembly(state, slots, np.uint64(8), None, None, None))
+"""
+    if platform.machine() != "x86_64":
+        pytest.skip("Numba compiles for this machine's architecture only")
+    intel = {"NUMBA_CPU_NAME": "icelake-server", "NUMBA_CPU_FEATURES": "+avx512f"}
+    assert "%zmm" in run_python(script, env=intel).stdout

@@ -150,6 +150,8 @@ def test_max_keeps_nan_and_gives_a_tie_to_the_first():
 @pytest.mark.parametrize("deeply", [False, True])
 def test_a_table_too_large_for_the_cache_pools_the_same(deeply, monkeypatch):
     monkeypatch.setattr(forward.host, "PREFETCHES_DEEPLY", deeply)
+    monkeypatch.setattr(forward.host, "HAS_FAR_PREFETCH", not deeply)
+    monkeypatch.setattr(forward.host, "L3_BYTES", 0)
     weight = table(400_000)
     slots, bounds, _ = batch([0, 1000, 128, 129, *range(200)], len(weight))
     wanted = reference.embedding_bag(weight, slots, bounds, "sum", np.ones(slots.size))

@@ -38,6 +38,7 @@ def has(feature: str) -> bool:
 VECTOR_BYTES = 64 if has("avx512f") else 32 if has("avx") else 16
 VECTOR_REGISTERS = 32 if has("avx512f") or IS_ARM else 16
 IS_AVX2 = has("avx2") and not has("avx512f")  # Wide vectors, but no 64-bit product in them.
+IS_INTEL_AVX512 = has("avx512f") and not CPU.startswith("znver")
 LINE_BYTES = 64
 L2_BYTES = _cache_bytes(2, 512 << 10)
 L3_BYTES = _cache_bytes(3, 16 << 20)
@@ -45,3 +46,5 @@ L3_BYTES = _cache_bytes(3, 16 << 20)
 # On Zen 4 a prefetch into L2 needs none of L1's few miss buffers, so hundreds can be under way.
 # On Zen 3 it holds one, and too many stall the loads around them. Others are taken to be like it.
 PREFETCHES_DEEPLY = CPU in ("znver4", "znver5")
+# On Ice Lake a prefetch into L2 gains a fifth on rows in memory, and loses as much on rows in L3.
+HAS_FAR_PREFETCH = IS_INTEL_AVX512

@@ -23,7 +23,7 @@ import numba
 import numpy as np
 from numba import types
 
-from longtail.runtime import native
+from longtail.runtime import native, tuning
 from longtail.runtime.entry import Entry
 from longtail.runtime.memory import PointerType
 from longtail.runtime.tiling import Plan
@@ -37,6 +37,7 @@ _OPTIONS = {
     "error_model": "numpy",
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+    "pipeline_class": tuning.Compiler,
 }
 _SCALARS = {
     bool: types.int64,

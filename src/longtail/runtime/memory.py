@@ -16,8 +16,6 @@ from longtail.runtime.arrays import HALF_TYPES
 Pointer: TypeAlias = Any  # For annotations: only Numba knows a pointer's element type.
 
 I32 = ir.IntType(32)
-# Into L2 where that doubles the speed of a random gather, and otherwise into L1.
-_LOCALITY = 2 if host.PREFETCHES_DEEPLY else 3
 
 
 class PointerType(types.CPointer):
@@ -55,15 +53,22 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
-@intrinsic
-def prefetch(typing: Any, pointer: Any) -> Any:
-    """Start to fetch the cache line at `pointer`. Any address is safe."""
+def _prefetcher(into_l2: bool) -> Any:
+    @intrinsic
+    def fetch(typing: Any, pointer: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+            line, level = builder.bitcast(values[0], cgutils.voidptr_t), I32(2 if into_l2 else 3)
+            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), level, I32(1))
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        line = builder.bitcast(values[0], cgutils.voidptr_t)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(_LOCALITY), I32(1))
+        return types.none(pointer), build
 
-    return types.none(pointer), build
+    return fetch
+
+
+# Both start to fetch the cache line at a pointer, and any address is safe. The second is for lines
+# that no cache is likely to hold.
+prefetch = _prefetcher(host.PREFETCHES_DEEPLY)
+prefetch_far = _prefetcher(host.PREFETCHES_DEEPLY or host.HAS_FAR_PREFETCH)
 
 
 @intrinsic

@@ -4,6 +4,7 @@ import numpy as np
 
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator, empty
+from longtail.runtime.entry import address
 from longtail.runtime.kernel import Body, kernel_family
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import Plan, plan
@@ -79,7 +80,12 @@ def prepare(
     """What `row_reducer` needs, with the hubs' pieces already reduced."""
     width = x.shape[1]
     registers, panel = split_row(width, x.dtype, MOST_REGISTERS)
-    fold = Fold(reduce if reduce in ("max", "min") else "sum", registers, x.itemsize)
+    panel_bytes, prefetches = panel * x.itemsize, x.nbytes > _PREFETCH_FROM_BYTES
+    is_far = prefetches and host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES
+    is_aligned = prefetches and (address(x) | x.strides[0] | panel_bytes) % host.LINE_BYTES == 0
+    combine = reduce if reduce in ("max", "min") else "sum"
+    fold = Fold(combine, registers, x.itemsize, is_far, is_aligned)
+    lines_ahead, most_ahead = (400, 128) if is_far else (_LINES_AHEAD, 64)
     num_pieces = segments.num_edges // PIECE if segments.max_degree >= PIECE else 0
     gather = Gather(
         indptr=segments.indptr,
@@ -93,8 +99,8 @@ def prepare(
         width=width,
         panel=panel,
         finish=_FINISHES.get(reduce, KEEP),
-        ahead=min(64, max(4, _LINES_AHEAD * host.LINE_BYTES // (panel * x.itemsize))),
-        prefetch_end=segments.num_edges if x.nbytes > _PREFETCH_FROM_BYTES else 0,
+        ahead=min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // panel_bytes)),
+        prefetch_end=segments.num_edges if prefetches else 0,
     )
     if num_pieces:
         piece_ns = PIECE * edge_ns(width * x.itemsize)

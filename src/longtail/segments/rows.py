@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from longtail.runtime import host
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch
+from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch, prefetch_far
 from longtail.runtime.vector import (
     Vector,
     beats_max,
@@ -42,6 +42,8 @@ class Fold(NamedTuple):
     combine: str  # "sum", "max" or "min"
     registers: Registers
     item_bytes: int
+    is_far: bool  # Rows need `prefetch_far`.
+    is_aligned: bool  # Rows are prefetched, and every panel starts on a cache line.
 
 
 class Gather(NamedTuple):
@@ -115,12 +117,14 @@ def panel_prefetcher(fold: Fold) -> Callable[[Pointer, int], None]:
     """`fetch(pointer, panel)`: prefetch every cache line of one panel."""
     per_line = host.LINE_BYTES // fold.item_bytes
     lines = -(-fold.registers.lanes * fold.registers.count // per_line)
+    fetch_line, may_straddle = prefetch_far if fold.is_far else prefetch, not fold.is_aligned
 
     @helper
     def fetch(values: Pointer, panel: int) -> None:
         for line in range(lines):
-            prefetch(values + line * per_line)
-        prefetch(values + (panel - 1))  # A row that is not aligned ends on one line more.
+            fetch_line(values + line * per_line)
+        if may_straddle:
+            fetch_line(values + (panel - 1))
 
     return fetch
 

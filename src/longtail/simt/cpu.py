@@ -21,6 +21,7 @@ CYCLE_COUNTER = (
 
 _WORD, _BYTE, _POINTER = ir.IntType(64), ir.IntType(8), ir.PointerType()
 _ENTRY = ir.FunctionType(ir.VoidType(), [_POINTER, _WORD, _WORD, _WORD])
+_BYTES_AHEAD = 2048
 _OPERATION_NS = 0.01  # a rough cost for one lane, to decide whether threads are worth waking
 
 
@@ -106,6 +107,13 @@ def _memory_type(stored: Type) -> Any:
     return vectors.vector(U16 if stored in arrays.HALF_TYPES else stored)
 
 
+def _prefetch_warp(b: Builder, pointer: Any, stored: Type) -> None:
+    read_into_l1 = [ir.IntType(32)(value) for value in (0, 3, 1)]
+    for offset in range(0, WARP * stored.itemsize, host.LINE_BYTES):
+        line = _advance(b, pointer, _WORD(_BYTES_AHEAD + offset), _WORD(1))
+        b.intrinsic("llvm.prefetch.p0", ir.VoidType(), line, *read_into_l1)
+
+
 def _define_warps(
     module: Any, routine: Any, types: list[Type], in_memory: list[Type], rows: Any
 ) -> Any:
@@ -117,6 +125,9 @@ def _define_warps(
     with b.counting(size, WARP) as first:
         pairs = zip(operands[::2], operands[1::2], strict=True)
         target, *sources = (_advance(b, pointer, first, stride) for pointer, stride in pairs)
+        if host.IS_INTEL_AVX512:  # Its own prefetcher falls behind, which costs an eighth.
+            for pointer, stored in zip([target, *sources], in_memory, strict=True):
+                _prefetch_warp(b, pointer, stored)
         arguments = []
         for source, type, stored in zip(sources, types[1:], in_memory[1:], strict=True):
             value = b.load(source, typ=_memory_type(stored), align=1)

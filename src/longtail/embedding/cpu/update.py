@@ -11,14 +11,14 @@ from longtail.embedding.cpu.backward import RowGradient, Unsummed
 from longtail.embedding.rules import Rates
 from longtail.runtime import host
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, prefetch, stack_array
+from longtail.runtime.memory import Pointer, prefetch_far, stack_array
 from longtail.runtime.tiling import plan
 from longtail.runtime.vector import Vector, fma, full, load, sqrt, store, total
 from longtail.segments.cpu import balance, edge_ns, prepare
 from longtail.segments.rows import KEEP, Fold, Gather, row_reducer, rows_before
 from longtail.segments.shape import split_row
 
-_LINES_AHEAD = 128 if host.PREFETCHES_DEEPLY else 64
+_LINES_AHEAD = 240 if host.HAS_FAR_PREFETCH else 128 if host.PREFETCHES_DEEPLY else 64
 _WIDEST_UNROLLED = 512
 
 
@@ -93,9 +93,9 @@ def _steps(rule: str, lanes: int) -> tuple[Callable[..., Vector], Callable[..., 
 @helper
 def _fetch(values: Pointer, dim: int, per_line: int) -> None:
     for line in range((dim + per_line - 1) // per_line):
-        prefetch(values + line * per_line)
+        prefetch_far(values + line * per_line)
     if dim % per_line:  # Such rows are not aligned, and may end on one line more.
-        prefetch(values + (dim - 1))
+        prefetch_far(values + (dim - 1))
 
 
 def _row_updater(shape: _Shape) -> Callable[..., None]:
@@ -115,7 +115,7 @@ def _row_updater(shape: _Shape) -> Callable[..., None]:
         coming = job.rows[min(i + job.ahead, job.last)]
         _fetch(job.weight + coming * dim, dim, per_line)
         if is_rowwise:
-            prefetch(job.first + coming)
+            prefetch_far(job.first + coming)
         elif has_first:
             _fetch(job.first + coming * dim, dim, state_per_line)
         if has_second:
