@@ -10,7 +10,7 @@ test: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist loadfile --device $(DEVICE)
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal --device $(DEVICE)
 
 # The CPU kernels' tests again: between guard pages, and compiled for a baseline processor.
 KERNEL_TESTS = tests/hashing tests/embedding tests/optim tests/graph tests/special tests/simt \

@@ -5,6 +5,10 @@ import pytest
 
 from support import ROOT, SHARED, unavailable
 
+# Test workers share the cores, so an OpenMP thread that spins keeps another worker's waiting.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
 if find_spec("hypothesis"):  # tests/devices runs without it.
     from hypothesis import HealthCheck, settings
 
