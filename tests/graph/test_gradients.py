@@ -174,3 +174,17 @@ def test_out_is_refused_where_a_gradient_is_needed():
     graph, (x, _, _) = step_inputs()
     with pytest.raises(ValueError, match="out cannot carry a gradient"):
         lt.aggregate(graph, x, out=torch.empty_like(x))
+
+
+@pytest.mark.parametrize(("outputs", "dtype"), [(41, torch.float32), (200, torch.bfloat16)])
+def test_a_first_layer_passes_its_gradient_through_relu(outputs, dtype):
+    torch.manual_seed(0)
+    graph = lt.Graph.from_edges(*torch.randint(700, (2, 3000)), num_nodes=700)
+    x, gradient = torch.randn(700, 3, dtype=dtype), torch.randn(700, outputs, dtype=dtype)
+    shapes = {"weight": (3, outputs), "self_weight": (3, outputs), "bias": (outputs,)}
+    given = {
+        name: torch.randn(shape, dtype=dtype).requires_grad_() for name, shape in shapes.items()
+    }
+    fused, apart = lt.sage(graph, x, **given, activation="relu"), lt.sage(graph, x, **given).relu()
+    found, wanted = (torch.autograd.grad(z, [*given.values()], gradient) for z in (fused, apart))
+    assert all(map(torch.equal, found, wanted))

@@ -108,7 +108,7 @@ def _arithmetic(instruction: str) -> Callable[..., Any]:
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define_operator(getattr(operator, _name), _arithmetic(_instruction))
     _define_operator(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
-for _name, _symbol in {"lt": "<", "gt": ">", "eq": "=="}.items():
+for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "eq": "=="}.items():
     _define_operator(getattr(operator, _name), _comparison(_symbol), compares=True)
 
 

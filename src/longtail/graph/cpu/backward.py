@@ -62,7 +62,13 @@ def sage_gradients(
     wanted: Collection[str],
 ) -> Gradients:
     """As `aggregate_gradients`, and "weight", "self_weight" and "bias". Relu needs its `out`."""
-    gradient = _before_finishing(a, layer, out, convert(gradient, accumulator(a.x.dtype)))
+    gradient, gate = convert(gradient, accumulator(a.x.dtype)), None
+    scatters_first = _scatters_first(a, gradient.shape[1], wanted)
+    is_read_once = not scatters_first and {"weight", "self_weight", "bias"}.issuperset(wanted)
+    if is_read_once and out is not None and layer.relu and not layer.normalize:
+        gate = convert(out, gradient.dtype)  # A first layer: relu needs no pass of its own.
+    else:
+        gradient = _before_finishing(a, layer, out, gradient)
     own = Rows(a.own, a.segments.own_rows, a.own.shape[1] if "self_weight" in wanted else 0)
     back = Layer(layer.weight.T)
     self_back = (
@@ -71,7 +77,7 @@ def sage_gradients(
     nothing = Rows(a.x, None, 0)
     fold, source, found = None, cast(Gather | Rows, nothing), {}
 
-    if _scatters_first(a, gradient.shape[1], wanted):
+    if scatters_first:
         scattered = aggregate_gradients(a, gradient, ["x"])["x"]
         if "weight" in wanted:
             x = Rows(a.x, None, a.x.shape[1])
@@ -91,7 +97,8 @@ def sage_gradients(
     if self_back is not None:
         _add_own(a, found, multiply(gradient, Layer(self_back)), None)
     if fold or own.width or "bias" in wanted:
-        found["bias"], weight, found["self_weight"] = outer_products(fold, source, own, gradient)
+        products = outer_products(fold, source, own, gradient, gate)
+        found["bias"], weight, found["self_weight"] = products
         found.setdefault("weight", weight)
     return {name: found[name] for name in wanted if name in found}
 

@@ -16,10 +16,10 @@ from longtail.graph.cpu.product import (
 )
 from longtail.graph.cpu.tiles import Rows, row_copier, tile_reader, tile_stride
 from longtail.runtime.arrays import empty
-from longtail.runtime.kernel import Body, kernel_family
-from longtail.runtime.memory import Pointer, prefetch
+from longtail.runtime.kernel import Body, helper, kernel_family
+from longtail.runtime.memory import Pointer, prefetch_far
 from longtail.runtime.tiling import plan
-from longtail.runtime.vector import full, load, load_row, store
+from longtail.runtime.vector import Vector, full, load, load_row, store, where
 from longtail.segments.cpu import edge_ns
 from longtail.segments.rows import Fold, Gather
 from longtail.segments.shape import Registers, native_lanes, panel_start
@@ -31,6 +31,7 @@ _MOST_CHUNKS, _LEAST_CHUNK_ROWS = 64, 512
 
 class Outer(NamedTuple):
     gradient: Pointer  # [rows, width]
+    gate: Pointer  # The same shape, or None: where it is 0 or less, the gradient counts as 0.
     width: int
     panel: int
     tiles: Pointer  # [workers, _TILE_ROWS, stride]; a row is [1 | source | own | 0 ...].
@@ -48,6 +49,17 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
     span = lanes * count
     find_rows, read_rows = tile_reader(fold, native)
     copy_rows, multiply = row_copier(native), block_multiplier(registers)
+
+    @helper
+    def read_panel(o: Outer, gate: Pointer, at: int) -> Vector:
+        values, coming = load_row(o.gradient + at, o.panel, lanes, count), _TILE_ROWS * o.width
+        for part in range(count):
+            prefetch_far(o.gradient + (at + coming + part * lanes))
+        if gate is None:
+            return values
+        for part in range(count):
+            prefetch_far(gate + (at + coming + part * lanes))
+        return where(load_row(gate + at, o.panel, lanes, count) <= 0.0, 0.0, values)
 
     def body(
         start: int, stop: int, worker: int, source: Any, row_cost: int, own: Rows, o: Outer
@@ -67,10 +79,7 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
             while nominal < o.width:
                 at = first * o.width + panel_start(nominal, o.panel, o.width)
                 for row in range(rows):
-                    values = o.gradient + (at + row * o.width)
-                    store(b + row * span, load_row(values, o.panel, lanes, count))
-                    for part in range(count):
-                        prefetch(values + (_TILE_ROWS * o.width + part * lanes))
+                    store(b + row * span, read_panel(o, o.gate, at + row * o.width))
                 for k in range(0, o.depth, BLOCK_ROWS):
                     zero = full(b, 0.0, lanes, count)
                     block = (zero, zero, zero, zero, zero, zero)
@@ -84,9 +93,13 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
 
 
 def outer_products(
-    fold: Fold | None, source: Gather | Rows, own: Rows, gradient: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`(gradient.sum(0), source.T @ gradient, own.T @ gradient)`. A width of 0 leaves one out."""
+    fold: Fold | None, source: Gather | Rows, own: Rows, gradient: np.ndarray,
+    gate: np.ndarray | None = None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+    """`(gradient.sum(0), source.T @ gradient, own.T @ gradient)`. A width of 0 leaves one out.
+
+    `gate` is the output of a relu that the gradient has yet to pass.
+    """
     (rows, width), dtype = gradient.shape, gradient.dtype
     used = 1 + source.width + own.width
     result = np.zeros((used, width), dtype)
@@ -108,6 +121,7 @@ def outer_products(
         sums = empty((tasks.tiles, len(columns), depth, columns.shape[1]), dtype)
         outer = Outer(
             gradient=gradient,
+            gate=gate,
             width=width,
             panel=panel,
             tiles=tiles,
