@@ -147,10 +147,10 @@ def test_max_keeps_nan_and_gives_a_tie_to_the_first():
     assert weight.grad.to_dense().sum(1).tolist() == [0, DIM - 1, 1]
 
 
-@pytest.mark.parametrize("deeply", [False, True])
-def test_a_table_too_large_for_the_cache_pools_the_same(deeply, monkeypatch):
+@pytest.mark.parametrize(("deeply", "far"), [(False, False), (True, False), (False, True)])
+def test_a_table_too_large_for_the_cache_pools_the_same(deeply, far, monkeypatch):
     monkeypatch.setattr(forward.host, "PREFETCHES_DEEPLY", deeply)
-    monkeypatch.setattr(forward.host, "HAS_FAR_PREFETCH", not deeply)
+    monkeypatch.setattr(forward.host, "HAS_FAR_PREFETCH", far)
     monkeypatch.setattr(forward.host, "L3_BYTES", 0)
     weight = table(400_000)
     slots, bounds, _ = batch([0, 1000, 128, 129, *range(200)], len(weight))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.runtime import native, profiling, scheduler
+from longtail.runtime import host, native, profiling, scheduler
 from longtail.runtime.tiling import Plan
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, *[ctypes.c_int64] * 3)
@@ -20,6 +20,11 @@ def address(values: np.ndarray) -> int:
     """Where an array's data starts."""
     # The first field of NumPy's array struct, fixed by its ABI. `.ctypes.data` takes 5× as long.
     return _word_at(id(values) + _DATA_FIELD).value
+
+
+def fills_lines(matrix: np.ndarray, panel: int) -> bool:
+    """Whether each row's panels of `panel` columns start and end on cache lines."""
+    return (address(matrix) | matrix.strides[0] | panel * matrix.itemsize) % host.LINE_BYTES == 0
 
 
 def _words(arguments: tuple[Any, ...]) -> list[int]:

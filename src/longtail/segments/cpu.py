@@ -4,7 +4,7 @@ import numpy as np
 
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator, empty
-from longtail.runtime.entry import address
+from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Body, kernel_family
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import Plan, plan
@@ -80,9 +80,9 @@ def prepare(
     """What `row_reducer` needs, with the hubs' pieces already reduced."""
     width = x.shape[1]
     registers, panel = split_row(width, x.dtype, MOST_REGISTERS)
-    panel_bytes, prefetches = panel * x.itemsize, x.nbytes > _PREFETCH_FROM_BYTES
+    prefetches = x.nbytes > _PREFETCH_FROM_BYTES
     is_far = prefetches and host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES
-    is_aligned = prefetches and (address(x) | x.strides[0] | panel_bytes) % host.LINE_BYTES == 0
+    is_aligned = prefetches and fills_lines(x, panel)
     combine = reduce if reduce in ("max", "min") else "sum"
     fold = Fold(combine, registers, x.itemsize, is_far, is_aligned)
     lines_ahead, most_ahead = (400, 128) if is_far else (_LINES_AHEAD, 64)
@@ -99,7 +99,7 @@ def prepare(
         width=width,
         panel=panel,
         finish=_FINISHES.get(reduce, KEEP),
-        ahead=min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // panel_bytes)),
+        ahead=min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // (panel * x.itemsize))),
         prefetch_end=segments.num_edges if prefetches else 0,
     )
     if num_pieces:

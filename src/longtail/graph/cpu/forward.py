@@ -11,7 +11,7 @@ from longtail.graph.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, output_panel
 from longtail.graph.cpu.tiles import Rows, tile_stride
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator, convert, empty
-from longtail.runtime.entry import address
+from longtail.runtime.entry import fills_lines
 from longtail.runtime.tiling import Plan, plan
 from longtail.segments.cpu import balance, edge_ns, prepare
 from longtail.segments.rows import Fold, Gather
@@ -57,7 +57,7 @@ def _run(
     registers, panel = output_panels(width, dtype)
     bursts = tile_rows // BLOCK_ROWS * -(-depth // BURST_STEPS) * -(-width // panel)
     # A line that is streamed in parts goes to memory once for each.
-    whole_lines = (address(out) | out.strides[0] | panel * out.itemsize) % host.LINE_BYTES == 0
+    whole_lines = fills_lines(out, panel)
     product = Product(
         packed=pack(stacked),
         depth=depth,
