@@ -271,7 +271,7 @@ def test_ogb_folder(write, tmp_path):
         "split/time/test": "0\n",
     }
     for name, text in files.items():
-        write(gzip.compress(text.encode()), f"{name}.csv.gz")
+        write(gzip.compress(text.encode(), mtime=0), f"{name}.csv.gz")
     data = read_graph(tmp_path, directed=False)
     assert edges_of(data) == [(0, 1), (1, 0), (1, 2), (2, 1)]
     assert data.features.tolist() == [[0, 1], [1, 0], [2, 0], [0, 0]]

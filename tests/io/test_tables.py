@@ -28,7 +28,7 @@ def zipped(*names):
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name in names:
-            archive.writestr(name, CLEAN)
+            archive.writestr(zipfile.ZipInfo(name), CLEAN)
     return buffer.getvalue()
 
 
@@ -55,7 +55,7 @@ SAVED_AS = {
     "excel separator": "sep=;\n" + CLEAN.replace(",", ";"),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "trailing delimiter below the header": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
-    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "gzip": gzip.compress(CLEAN.encode("utf-16"), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -177,32 +177,32 @@ def test_flags_settle_encoding_and_quotes(write):
     assert rows_of(write('1,"a\n2,b"\n'), quotes=False) == [["1", '"a'], ["2", 'b"']]
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ('# c\na,b\n1,"x\ny"\n\n3\n4,5\n', r"line 6: 1 cell\(s\) where the table has 2"),
-        ("a,b\n1,2\n3,4,5\n", "line 3: 3 cell"),
-        ("1,2\n3,4,5\n6,7,8\n9,10,11\n", "line 2: 3 cell"),
-        ("a,b\n1,2,3\n4,5,6\n", "line 2: 3 cell"),
-        ("1 2\n3 4\n5", "line 3: 1 cell"),
-        ("id\n1\n2,3\n", "line 3: 2 cell"),
-        ('a,b\n1,2\n3,"x\n4,5\n', "line 3: a quote opens .* --no-quotes"),
-        ('a,b\n1,"x\n2,"y"\n', "line 2: a quote opens"),
-        (b"a,b\n1,2\n3,\xe9\n", "line 3 is not UTF-8.*--encoding"),
-        (b"\xe9,b\n1,2\n", "line 1 is not UTF-8"),
-        (gzip.compress(CLEAN.encode())[:-9], "truncated"),
-        (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-5], "truncated"),
-        (CLEAN.encode("utf-16")[:-1], "truncated"),
-        ("", "is empty"),
-        ("#a\n#b\n", "no rows.*--skip-rows 0"),
-        (bytes(range(256)), "is not text"),
-        (zipped("[Content_Types].xml", "xl/workbook.xml"), "workbook"),
-        ('{"a": 1}', "is JSON"),
-        (b"PAR1\x15\x04 cut short", "truncated"),
-    ],
-    ids=lambda value: repr(value)[:24],
-)
-def test_bad_files_are_refused_with_their_line(write, any_blocks, content, message):
+REFUSED = {
+    "short row": ('# c\na,b\n1,"x\ny"\n\n3\n4,5\n', r"line 6: 1 cell\(s\) where the table has 2"),
+    "long row": ("a,b\n1,2\n3,4,5\n", "line 3: 3 cell"),
+    "short first row": ("1,2\n3,4,5\n6,7,8\n9,10,11\n", "line 2: 3 cell"),
+    "short header": ("a,b\n1,2,3\n4,5,6\n", "line 2: 3 cell"),
+    "cut last row": ("1 2\n3 4\n5", "line 3: 1 cell"),
+    "two cells in one column": ("id\n1\n2,3\n", "line 3: 2 cell"),
+    "open quote": ('a,b\n1,2\n3,"x\n4,5\n', "line 3: a quote opens .* --no-quotes"),
+    "quote closed by a later cell": ('a,b\n1,"x\n2,"y"\n', "line 2: a quote opens"),
+    "latin-1 cell": (b"a,b\n1,2\n3,\xe9\n", "line 3 is not UTF-8.*--encoding"),
+    "latin-1 header": (b"\xe9,b\n1,2\n", "line 1 is not UTF-8"),
+    "cut gzip": (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "truncated"),
+    "cut zstd": (pa.compress(CLEAN.encode(), "zstd", asbytes=True)[:-5], "truncated"),
+    "cut utf-16": (CLEAN.encode("utf-16")[:-1], "truncated"),
+    "empty": ("", "is empty"),
+    "only comments": ("#a\n#b\n", "no rows.*--skip-rows 0"),
+    "binary": (bytes(range(256)), "is not text"),
+    "workbook": (zipped("[Content_Types].xml", "xl/workbook.xml"), "workbook"),
+    "json": ('{"a": 1}', "is JSON"),
+    "cut parquet": (b"PAR1\x15\x04 cut short", "truncated"),
+}
+
+
+@pytest.mark.parametrize("fault", REFUSED)
+def test_bad_files_are_refused_with_their_line(write, any_blocks, fault):
+    content, message = REFUSED[fault]
     with pytest.raises(ValueError, match=message):
         read_table(write(content))
 
