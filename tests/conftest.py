@@ -1,4 +1,5 @@
 import os
+import sys
 from importlib.util import find_spec
 
 import pytest
@@ -38,6 +39,13 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     """tests/ascend needs the environment of `make test-ascend`, which names it."""
     return collection_path == ROOT / "tests" / "ascend" or None
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """Layers draw their weights from torch's generator, whichever test ran before."""
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
