@@ -55,6 +55,14 @@ class Result:
         return self.theirs / self.ours if self.ours else float("inf")
 
 
+def _seconds(call: Callable[[], object], wait: Callable[[], object] | None) -> float:
+    began = time.perf_counter()
+    call()
+    if wait:
+        wait()
+    return time.perf_counter() - began
+
+
 def race(
     contenders: Mapping[str, Callable[[], object]],
     *,
@@ -74,17 +82,11 @@ def race(
     gc.collect()
     for _ in range(rounds):
         for name, call in contenders.items():
-            call()
-            if wait:
-                wait()
+            _seconds(call, wait)
             times: list[float] = []
             end = time.perf_counter() + turn
             while not times or time.perf_counter() < end:
-                began = time.perf_counter()
-                call()
-                if wait:
-                    wait()
-                times.append(time.perf_counter() - began)
+                times.append(_seconds(call, wait))
             samples[name].append(statistics.median(times))
     return {name: statistics.median(times) for name, times in samples.items()}
 
