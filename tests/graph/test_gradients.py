@@ -178,7 +178,6 @@ def test_out_is_refused_where_a_gradient_is_needed():
 
 @pytest.mark.parametrize(("outputs", "dtype"), [(41, torch.float32), (200, torch.bfloat16)])
 def test_a_first_layer_passes_its_gradient_through_relu(outputs, dtype):
-    torch.manual_seed(0)
     graph = lt.Graph.from_edges(*torch.randint(700, (2, 3000)), num_nodes=700)
     x, gradient = torch.randn(700, 3, dtype=dtype), torch.randn(700, outputs, dtype=dtype)
     shapes = {"weight": (3, outputs), "self_weight": (3, outputs), "bias": (outputs,)}

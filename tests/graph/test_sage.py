@@ -84,7 +84,6 @@ def test_threads_lookahead_and_streaming_change_no_bit(monkeypatch, set_threads)
 
 @pytest.mark.parametrize("normalize", [False, True])
 def test_equals_pyg(normalize):
-    torch.manual_seed(0)
     edges, x = torch.tensor(np.stack(random_edges(80, 80, 700))), torch.tensor(values(80, 20))
     x[7, 0] = torch.nan
     conv = SAGEConv(20, 24, normalize=normalize).requires_grad_(False)

@@ -47,7 +47,6 @@ def dgl_layer(kind, state, x, edges):
     ],
 )
 def test_a_converted_checkpoint_gives_dgls_output(kind, options, names):
-    torch.manual_seed(0)
     state = {name: torch.randn(SHAPES[name]) / 3 for name in ["fc_neigh.weight", *names.split()]}
     x, edges = random_features(), edge_index()
     conv, model = lt.nn.SAGEConv(IN, OUT, **options), lt.nn.GraphSAGE(IN, OUT, 1, **options)

@@ -162,7 +162,6 @@ def sequential(library):
 
 
 def test_twenty_training_steps_inside_pygs_sequential_equal_pygs():
-    torch.manual_seed(0)
     x, edges, labels = random_features(), edge_index(), torch.arange(NODES) % OUT
     runs = []
     for model in twins(sequential(lt), sequential(pyg)):
