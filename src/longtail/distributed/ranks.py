@@ -1,5 +1,8 @@
 """The processes of a run, and the few ways in which they talk."""
 
+import atexit
+import functools
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,6 +13,18 @@ from torch import Tensor
 from longtail._torch.embedding import new_table
 
 Value = TypeVar("Value")
+
+_PAUSE_AT_EXIT = 0.1  # Seconds.
+
+
+@functools.cache
+def _pause_at_exit() -> None:
+    """Let gloo's threads have the GIL before Python shuts down.
+
+    They need it to free a finished exchange's tensors, and one that is still waiting aborts the
+    process. torch gives no way to wait for them while anything refers to their group.
+    """
+    atexit.register(time.sleep, _PAUSE_AT_EXIT)
 
 
 class Ranks(NamedTuple):
@@ -27,6 +42,7 @@ class Ranks(NamedTuple):
             raise TypeError(
                 f"process_group must be a group that this process is in, not {group!r:.60}"
             )
+        _pause_at_exit()
         return cls(dist.get_rank(group), dist.get_world_size(group), group)
 
     def gather(self, value: Value) -> list[Value]:

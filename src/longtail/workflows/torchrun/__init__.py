@@ -31,6 +31,10 @@ def joined() -> Iterator[None]:
         return
     import torch.distributed as dist
 
+    # Imported any later, as torch's optimizers would, this keeps the group in default arguments.
+    # The group's threads would then outlive `destroy_process_group`, and can abort the exit.
+    import torch.distributed.nn.functional  # noqa: F401
+
     logger, is_ours = logging.getLogger("longtail"), not dist.is_initialized()
     level = logger.level
     try:
