@@ -118,7 +118,11 @@ def count(start, stop, worker, done):
 done = np.zeros(32, np.int64)
 count.run(Plan(2, 1, 2, True), done)
 signal.signal(signal.SIGINT, signal.default_int_handler)
-threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+def interrupt_once_running():
+    while done.sum() <= 2:
+        threading.Event().wait(0.01)
+    os.kill(os.getpid(), signal.SIGINT)
+threading.Thread(target=interrupt_once_running, daemon=True).start()
 try:
     count.run(Plan(10**15, 1, 2, True), done)
 except KeyboardInterrupt:
