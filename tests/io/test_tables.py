@@ -10,7 +10,7 @@ import zipfile
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -97,12 +97,23 @@ def rows_of(path, **options):
         ("id,n\n\ufeffa,1\n\ufeffb,2\n", [["\ufeffa", "1"], ["\ufeffb", "2"]]),
         ("Clicks\n1,a\n2,b\n", [["1", "a"], ["2", "b"]]),
         ("Clicks,,\n,,\n1,,a\n2,b,c\n", [["1", None, "a"], ["2", "b", "c"]]),
+        ('id,note\n5" disk,"a\nb",\ntape,c,\n', [['5" disk', "a\nb"], ["tape", "c"]]),
         ("id,n\n", []),
         ("id,n", []),
     ],
 )
 def test_cells(write, any_blocks, text, rows):
     assert rows_of(write(text, "table.txt")) == rows
+
+
+@pytest.mark.parametrize("lines", [300, 2 * delimited._SAMPLE_LINES])
+@pytest.mark.parametrize(
+    ("above", "line", "ending"), [("", "b,c,\n", ""), ("0,c,\n", "b\n", ",")], ids=["bare", "spare"]
+)
+def test_lines_inside_a_cell_say_nothing_of_how_rows_end(write, lines, above, line, ending):
+    note = f"a,\n{line * lines}d"
+    rows = rows_of(write(f'id,note\n{above}1,"{note}"{ending}\n'), columns="id,note")
+    assert rows[-1] == ["1", note]
 
 
 CELL = st.text('ab1 ,;"\n\t#é', max_size=5)
@@ -116,6 +127,8 @@ CELL = st.text('ab1 ,;"\n\t#é', max_size=5)
     ending=st.sampled_from(["\n", "\r\n"]),
     block=st.integers(4, 40),
 )
+# The sample ends inside the second cell, just after a delimiter.
+@example(rows=[("\n\n", ",\n\n")], delimiter=",", quoting=csv.QUOTE_MINIMAL, ending="\n", block=4)
 def test_no_cell_depends_on_its_block(write, monkeypatch, rows, delimiter, quoting, ending, block):
     monkeypatch.setattr(source, "BLOCK_BYTES", block)
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)

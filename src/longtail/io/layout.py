@@ -5,13 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from longtail.io.columns import listing, loosely
 from longtail.io.header import NUMBER, Verdict, judge
 from longtail.io.options import TextOptions, delimiter_name
-from longtail.io.quoting import first_cells
+from longtail.io.quoting import first_row
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +41,7 @@ class _Row(NamedTuple):
     next_line: int
     cells: list[str]
     padded: bool
+    is_whole: bool
 
 
 class _Reading(NamedTuple):
@@ -109,11 +110,11 @@ def _split(lines: Sequence[str], top: int, delimiter: str, quotes: bool) -> list
     while line < len(lines) and len(rows) < _SAMPLE_ROWS:
         if characters > _SAMPLE_CHARACTERS and len(rows) > 4:
             break
-        raw, used = first_cells(lines, line, delimiter, quotes)
+        raw, used, is_whole = first_row(lines, line, delimiter, quotes)
         cells = [cell.strip(" \t") for cell in raw]
         if any(cells):
             padded = len(raw) > 1 and raw != cells and _all_padded(raw)
-            rows.append(_Row(line, line + used, cells, padded))
+            rows.append(_Row(line, line + used, cells, padded, is_whole))
         characters += len(lines[line])
         line += used
     return rows
@@ -146,7 +147,8 @@ def _read(
     rows = rows[start:]
     width = len(rows[0].cells)
     # Some programs end every row but the header with a delimiter.
-    spare = rows[1:] and all(len(row.cells) == width + 1 and not row.cells[-1] for row in rows[1:])
+    body = list(takewhile(lambda row: row.is_whole, rows[1:]))
+    spare = body and all(len(row.cells) == width + 1 and not row.cells[-1] for row in body)
     if spare and verdict in (None, Verdict.HEADER) and options.header is not False:
         width += 1
     return _Reading(delimiter, rows, verdict, width)
@@ -258,7 +260,7 @@ def _report_skipped(
     if start > top:
         logger.info(f"{file}: the table is taken to start on line {start + 1}, below a title")
     elif start and re.match(r'"?[#%]\w', last := lines[start - 1]):
-        cells, _ = first_cells([last], 0, reading.delimiter, options.quotes)
+        cells = first_row([last], 0, reading.delimiter, options.quotes).cells
         if len(cells) == reading.width:
             logger.warning(
                 f"{file}: line {start} ({last[:40]!r}) is taken as a comment; "

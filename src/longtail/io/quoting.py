@@ -7,16 +7,22 @@ Any other quote is ordinary text, except one that opens a cell and is not closed
 import re
 from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
 _QUOTE, _NEWLINE, _SPACE, _TAB = b'"\n \t'
-_LINES_IN_A_SAMPLED_CELL = 200
 
 
 class UnclosedQuoteError(Exception):
     def __init__(self, lines_before: int) -> None:
         self.lines_before = lines_before
+
+
+class SampledRow(NamedTuple):
+    cells: list[str]
+    lines: int
+    is_whole: bool  # Otherwise the lines ran out inside a quoted cell, which is read as text.
 
 
 def _syntax(delimiter: str) -> tuple[str, str]:
@@ -29,7 +35,10 @@ def _syntax(delimiter: str) -> tuple[str, str]:
 @cache
 def _cell_pattern(delimiter: str) -> re.Pattern[str]:
     ends, pad = _syntax(delimiter)
-    return re.compile(rf'({pad})"((?:[^"]++|"")*+)"({pad})(?=[{ends}]|\Z)|[^{ends}]*')
+    return re.compile(
+        rf'({pad})"((?:[^"]++|"")*+)"({pad})(?=[{ends}]|\Z)'
+        rf'|(?P<open>(?={pad}"(?:[^"]++|"")*+\Z))?[^{ends}]*'
+    )
 
 
 @cache
@@ -44,26 +53,31 @@ def _opening_quote_pattern(delimiter: str) -> re.Pattern[bytes]:
     )
 
 
-def first_cells(
-    lines: Sequence[str], start: int, delimiter: str, quotes: bool
-) -> tuple[list[str], int]:
-    """The row that starts on this line, and how many lines it takes. For samples: it is slow."""
-    line = lines[start]
+def first_row(lines: Sequence[str], start: int, delimiter: str, quotes: bool) -> SampledRow:
+    """The row that starts on this line. For samples: it is slow."""
+    count = 1
+    while True:
+        row = _row_of("\n".join(lines[start : start + count]), delimiter, quotes)
+        if row.is_whole or start + count >= len(lines):
+            return row
+        count *= 4
+
+
+def _row_of(text: str, delimiter: str, quotes: bool) -> SampledRow:
     gap = re.compile(r" *\t *| +" if delimiter == " " else re.escape(delimiter))
-    if not quotes or '"' not in line:
-        return gap.split(line.strip(" ") if delimiter == " " else line), 1
-    following = _LINES_IN_A_SAMPLED_CELL if line.count('"') % 2 else 1
-    text = "\n".join(lines[start : start + following])
     text = text.strip(" ") if delimiter == " " else text
-    cells, position = [], 0
+    if not quotes or '"' not in text:
+        return SampledRow(gap.split(text), 1, is_whole=True)
+    cells, position, is_whole = [], 0, True
     while cell := _cell_pattern(delimiter).match(text, position):
         quoted = cell[2] is not None
         cells.append(cell[1] + cell[2].replace('""', '"') + cell[3] if quoted else cell[0])
+        is_whole &= cell["open"] is None
         position = cell.end()
         if not (separator := gap.match(text, position)):
             break
         position = separator.end()
-    return cells, 1 + text.count("\n", 0, position)
+    return SampledRow(cells, 1 + text.count("\n", 0, position), is_whole)
 
 
 def strict_rows(data: bytes, delimiter: str) -> tuple[bytes, bytes, np.ndarray]:
