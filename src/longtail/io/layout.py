@@ -166,16 +166,18 @@ def _below_title(rows: Sequence[_Row], header: bool | None) -> int:
     """The table's first row. Without good evidence of a title, a short row is ragged data."""
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     used = {i for row in rows if len(row.cells) == width for i, c in enumerate(row.cells) if c}
+    # A header may lack the delimiter that ends every other row.
+    widths = {width, width - 1} if width > 2 and width - 1 not in used else {width}
     full = [
         index
         for index, row in enumerate(rows[:_TITLE_ROWS])
-        if len(row.cells) == width and all(row.cells[i] for i in used if i)
+        if len(row.cells) in widths and all(row.cells[i] for i in used if i)
     ]
     after_blank = [i for i in full if i and rows[i].line > rows[i - 1].next_line]
     # With no header, the first row of data may have gaps; only a blank row sets it off.
     gapped = [1] if len(rows) > 2 and rows[1].line > rows[0].next_line else []
     for index in [*gapped, *after_blank[:1], *full[:1]]:
-        if index == 0 or len(rows) == index + 1 or len(rows[index].cells) != width:
+        if index == 0 or len(rows) == index + 1 or len(rows[index].cells) not in widths:
             continue
         above = rows[:index]
         # One table has one header: rows of data above this one mean that it is no title.
