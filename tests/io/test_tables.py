@@ -130,7 +130,14 @@ CELL = st.text('ab1 ,;"\n\t#é', max_size=5)
     ending=st.sampled_from(["\n", "\r\n"]),
     block=st.integers(4, 40),
 )
-# The sample ends inside the second cell, just after a delimiter.
+# The sample ends inside a cell, whose start would pass for a row of another layout.
+@example(
+    rows=[("", "\n\n"), (" 1\n", "1 1")],
+    delimiter="\t",
+    quoting=csv.QUOTE_MINIMAL,
+    ending="\n",
+    block=4,
+)
 @example(rows=[("\n\n", ",\n\n")], delimiter=",", quoting=csv.QUOTE_MINIMAL, ending="\n", block=4)
 def test_no_cell_depends_on_its_block(write, monkeypatch, rows, delimiter, quoting, ending, block):
     monkeypatch.setattr(source, "BLOCK_BYTES", block)

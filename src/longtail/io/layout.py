@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import NamedTuple
 
 from longtail.io.columns import listing, loosely
@@ -41,7 +41,6 @@ class _Row(NamedTuple):
     next_line: int
     cells: list[str]
     padded: bool
-    is_whole: bool
 
 
 class _Reading(NamedTuple):
@@ -111,10 +110,12 @@ def _split(lines: Sequence[str], top: int, delimiter: str, quotes: bool) -> list
         if characters > _SAMPLE_CHARACTERS and len(rows) > 4:
             break
         raw, used, is_whole = first_row(lines, line, delimiter, quotes)
+        if rows and not is_whole:
+            break  # The lines that are left are inside one cell: they say nothing of the layout.
         cells = [cell.strip(" \t") for cell in raw]
         if any(cells):
             padded = len(raw) > 1 and raw != cells and _all_padded(raw)
-            rows.append(_Row(line, line + used, cells, padded, is_whole))
+            rows.append(_Row(line, line + used, cells, padded))
         characters += len(lines[line])
         line += used
     return rows
@@ -147,8 +148,7 @@ def _read(
     rows = rows[start:]
     width = len(rows[0].cells)
     # Some programs end every row but the header with a delimiter.
-    body = list(takewhile(lambda row: row.is_whole, rows[1:]))
-    spare = body and all(len(row.cells) == width + 1 and not row.cells[-1] for row in body)
+    spare = rows[1:] and all(len(row.cells) == width + 1 and not row.cells[-1] for row in rows[1:])
     if spare and verdict in (None, Verdict.HEADER) and options.header is not False:
         width += 1
     return _Reading(delimiter, rows, verdict, width)
