@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from longtail.io.columns import listing, loosely
@@ -41,6 +41,7 @@ class _Row(NamedTuple):
     next_line: int
     cells: list[str]
     padded: bool
+    is_whole: bool
 
 
 class _Reading(NamedTuple):
@@ -110,12 +111,10 @@ def _split(lines: Sequence[str], top: int, delimiter: str, quotes: bool) -> list
         if characters > _SAMPLE_CHARACTERS and len(rows) > 4:
             break
         raw, used, is_whole = first_row(lines, line, delimiter, quotes)
-        if rows and not is_whole:
-            break  # The lines that are left are inside one cell: they say nothing of the layout.
         cells = [cell.strip(" \t") for cell in raw]
         if any(cells):
             padded = len(raw) > 1 and raw != cells and _all_padded(raw)
-            rows.append(_Row(line, line + used, cells, padded))
+            rows.append(_Row(line, line + used, cells, padded, is_whole))
         characters += len(lines[line])
         line += used
     return rows
@@ -141,11 +140,12 @@ def _read(
             rows, start = [comment[0]._replace(line=top - 1, next_line=top), *rows], 0
     if not rows:
         return None
-    verdict = None
+    is_named = start is not None
     if start is None:
         start = _below_title(rows, options.header) if guessing else 0
-        verdict = _judge(rows, start)
-    rows = rows[start:]
+    # The lines of a cell that outruns the sample say nothing of the layout.
+    rows = [rows[start], *takewhile(lambda row: row.is_whole, rows[start + 1 :])]
+    verdict = None if is_named else _judge(rows, 0)
     width = len(rows[0].cells)
     # Some programs end every row but the header with a delimiter.
     spare = rows[1:] and all(len(row.cells) == width + 1 and not row.cells[-1] for row in rows[1:])
@@ -166,18 +166,19 @@ def _below_title(rows: Sequence[_Row], header: bool | None) -> int:
     """The table's first row. Without good evidence of a title, a short row is ragged data."""
     width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
     used = {i for row in rows if len(row.cells) == width for i, c in enumerate(row.cells) if c}
-    # A header may lack the delimiter that ends every other row.
-    widths = {width, width - 1} if width > 2 and width - 1 not in used else {width}
+    spare = width > 2 and width - 1 not in used
     full = [
         index
         for index, row in enumerate(rows[:_TITLE_ROWS])
-        if len(row.cells) in widths and all(row.cells[i] for i in used if i)
+        if len(row.cells) == width or (spare and _is_short_header(rows, index, width))
+        if all(row.cells[i] for i in used if i)
     ]
     after_blank = [i for i in full if i and rows[i].line > rows[i - 1].next_line]
     # With no header, the first row of data may have gaps; only a blank row sets it off.
-    gapped = [1] if len(rows) > 2 and rows[1].line > rows[0].next_line else []
+    is_set_off = len(rows) > 2 and rows[1].line > rows[0].next_line
+    gapped = [1] if is_set_off and len(rows[1].cells) == width else []
     for index in [*gapped, *after_blank[:1], *full[:1]]:
-        if index == 0 or len(rows) == index + 1 or len(rows[index].cells) not in widths:
+        if index == 0 or len(rows) == index + 1:
             continue
         above = rows[:index]
         # One table has one header: rows of data above this one mean that it is no title.
@@ -195,6 +196,15 @@ def _below_title(rows: Sequence[_Row], header: bool | None) -> int:
             ):
                 return index
     return 0
+
+
+def _is_short_header(rows: Sequence[_Row], index: int, width: int) -> bool:
+    """A header may lack the delimiter that ends every other row. So may a title above a header."""
+    pair = rows[index : index + 2]
+    if [len(row.cells) for row in pair] != [width - 1, width]:
+        return False
+    upper, lower = (judge(row.cells, []) is Verdict.HEADER for row in pair)
+    return (upper and not lower) or _judge(rows, index + 1) is not Verdict.HEADER
 
 
 def _could_be_title(row: _Row) -> bool:
