@@ -6,11 +6,13 @@ DEVICE ?= cpu
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
 
+# DATA names the folder of real data sets. Without it, the tests that need them are skipped.
 test: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal --device $(DEVICE)
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal --device $(DEVICE) \
+		$(if $(DATA),--data="$(DATA)")
 
 # The CPU kernels' tests again: between guard pages, and compiled for a baseline processor.
 KERNEL_TESTS = tests/hashing tests/embedding tests/optim tests/graph tests/special tests/simt \

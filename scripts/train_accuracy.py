@@ -10,7 +10,6 @@ from pathlib import Path
 
 from longtail.cli.main import main
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 PLANETOID = "{0}/edges.csv --features {0}/features.npz --labels {0}/nodes.csv"
 GRAPHS = {
     "cora": PLANETOID,
@@ -21,8 +20,8 @@ GRAPHS = {
 }
 
 
-def train(name: str, seed: int) -> dict:
-    words = [word.format(DATA / name) for word in GRAPHS[name].split()]
+def train(data: Path, name: str, seed: int) -> dict:
+    words = [word.format(data / name) for word in GRAPHS[name].split()]
     out, err = io.StringIO(), io.StringIO()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -38,8 +37,12 @@ def train(name: str, seed: int) -> dict:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("graphs", nargs="*", help=f"any of {', '.join(GRAPHS)}; default: all")
-    for name in parser.parse_args().graphs or GRAPHS:
-        runs = [train(name, seed) for seed in range(5)]
+    parser.add_argument(
+        "--data", type=Path, required=True, metavar="DIR", help="holds a folder for each graph"
+    )
+    arguments = parser.parse_args()
+    for name in arguments.graphs or GRAPHS:
+        runs = [train(arguments.data, name, seed) for seed in range(5)]
         for measure in ("accuracy", "roc_auc"):
             for split in ("val", "test"):
                 if None not in (values := [run[split][measure] for run in runs]):

@@ -1,10 +1,11 @@
 import os
 import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
-from support import ROOT, SHARED, unavailable
+from support import ROOT
 
 # Test workers share the cores, so an OpenMP thread that spins keeps another worker's waiting.
 if "PYTEST_XDIST_WORKER" in os.environ:
@@ -28,9 +29,13 @@ if find_spec("hypothesis"):  # tests/devices runs without it.
 def pytest_addoption(parser):
     help = "where tests/devices runs: cuda, npu, or cpu for Triton's interpreter"
     parser.addoption("--device", default="cpu", help=help)
+    help = "the folder of real data sets; without it, the tests that need them are skipped"
+    parser.addoption("--data", metavar="DIR", help=help)
 
 
 def pytest_configure(config):
+    if (folder := config.getoption("data")) and not Path(folder).is_dir():
+        raise pytest.UsageError(f"--data is {folder}, which is no folder")
     # Triton reads this once, when it is imported, which torch's compiler may do in any test.
     if config.getoption("device") == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
@@ -49,11 +54,11 @@ def seeded():
 
 
 @pytest.fixture(scope="session")
-def shared():
-    """The folder of real data and hash vectors, which lies beside the checkout."""
-    if not (SHARED / "data").is_dir():
-        unavailable(f"no real data at {SHARED}")
-    return SHARED
+def real_data(pytestconfig):
+    """The folder that `--data` names. A clone has none, so its lack is a skip even in CI."""
+    if not (folder := pytestconfig.getoption("data")):
+        pytest.skip("needs real data: pass --data=DIR, or run make test DATA=DIR")
+    return pytestconfig.invocation_params.dir / folder  # Some tests change directory.
 
 
 @pytest.fixture

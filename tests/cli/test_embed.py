@@ -23,8 +23,8 @@ def plain_sage(src, dst, x, dims):
     return x
 
 
-def test_cora(longtail, shared, tmp_path):
-    edges, features = shared / "data/cora/edges.csv", shared / "data/cora/features.npz"
+def test_cora(longtail, real_data, tmp_path):
+    edges, features = real_data / "cora/edges.csv", real_data / "cora/features.npz"
     done = longtail("embed", edges, "--features", features, "--dims 256 -o z.npy")
     src, dst = np.loadtxt(edges, int, delimiter=",", skiprows=1).T
     expected = plain_sage(src, dst, sparse.load_npz(features).toarray(), [256])
@@ -33,8 +33,8 @@ def test_cora(longtail, shared, tmp_path):
     assert "the weights are random" in done.err
 
 
-def test_astroph_has_no_features(longtail, shared):
-    edges = shared / "data/snap_astroph/ca-AstroPh.txt"
+def test_astroph_has_no_features(longtail, real_data):
+    edges = real_data / "snap_astroph/ca-AstroPh.txt"
     longtail("embed", edges, "--dims 128,64 -o z.parquet")
     ids, numbers = np.unique(np.loadtxt(edges, int), return_inverse=True)
     table = parquet.read_table("z.parquet")

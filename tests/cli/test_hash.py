@@ -32,8 +32,8 @@ def as_text(slots):
     return [str(slot) for slot in slots]
 
 
-def test_avazu(longtail, shared):
-    path = shared / "data/avazu/train.csv"
+def test_avazu(longtail, real_data):
+    path = real_data / "avazu/train.csv"
     longtail("hash", path, "--columns id,device_ip --slots 1048576 -o slots.parquet")
     expected, hasher = columns_of(path.read_text()), lt.Hasher(2**20)
     expected["id"] = hasher(np.array(list(map(int, expected["id"])), np.uint64)).tolist()
@@ -41,9 +41,9 @@ def test_avazu(longtail, shared):
     assert parquet.read_table("slots.parquet").to_pydict() == expected
 
 
-def test_criteo_has_no_header_and_keeps_its_tabs(longtail, shared, monkeypatch):
+def test_criteo_has_no_header_and_keeps_its_tabs(longtail, real_data, monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 300_000)
-    path = shared / "data/criteo/train_10k.tsv"
+    path = real_data / "criteo/train_10k.tsv"
     done = longtail("hash", path, "--columns", "15-40", "--slots", 1000)
     given, got = (
         np.array([line.split("\t") for line in text.splitlines()], object)

@@ -19,8 +19,8 @@ def clicks(tmp_path, monkeypatch):
     return tmp_path / "in.csv"
 
 
-def test_json_of_avazu_agrees_with_counting_by_hand(longtail, shared):
-    path = shared / "data/avazu/train.csv"
+def test_json_of_avazu_agrees_with_counting_by_hand(longtail, real_data):
+    path = real_data / "avazu/train.csv"
     done = longtail("inspect", path, "--columns id,device_ip,C20 --slots 4096 --json")
     identifier, address, c20 = json.loads(done.out)["columns"]
     table = lt.io.read_table(path).to_pydict()

@@ -47,15 +47,15 @@ def weights(path):
     return {**model["encoder"]._saved().tensors, "head": model["head.weight"]}
 
 
-def planetoid(shared, name):
-    files = (shared / "data" / name / file for file in ("edges.csv", "features.npz", "nodes.csv"))
+def planetoid(real_data, name):
+    files = (real_data / name / file for file in ("edges.csv", "features.npz", "nodes.csv"))
     return [
         word for pair in zip(("", "--features", "--labels"), files, strict=True) for word in pair
     ]
 
 
-def test_cora_reaches_its_accuracy_with_the_defaults(longtail, shared):
-    files, accuracies = planetoid(shared, "cora"), []
+def test_cora_reaches_its_accuracy_with_the_defaults(longtail, real_data):
+    files, accuracies = planetoid(real_data, "cora"), []
     for seed in range(5):
         done = json.loads(longtail("train", *files, "-o m --json --seed", seed).out)
         accuracies.append(done["metrics"]["test"]["accuracy"])
@@ -86,10 +86,10 @@ def test_cora_reaches_its_accuracy_with_the_defaults(longtail, shared):
         ("mtx_caltech36", ["socfb-Caltech36.mtx"], "--labels few.csv", 769),
     ],
 )
-def test_real_graphs_as_they_lie(longtail, shared, folder, files, flags, nodes):
+def test_real_graphs_as_they_lie(longtail, real_data, folder, files, flags, nodes):
     Path("few.csv").write_text("id,label\n" + "".join(f"{i},{i % 2}\n" for i in range(1, 700)))
     named = zip(("", "--features", "--labels"), files, strict=False)
-    words = [word for flag, file in named for word in (flag, shared / "data" / folder / file)]
+    words = [word for flag, file in named for word in (flag, real_data / folder / file)]
     longtail("train", *words, flags, "--epochs 1 -o m")
     longtail("embed", *words[:4], "--model m -o z.npy")
     assert np.load("z.npy").shape == (nodes, 64)

@@ -20,10 +20,10 @@ runpy.run_path(sys.argv[0], run_name="__main__")
     [("clicks", "criteo/train_10k.tsv", 0.69), ("ratings", "ml-latest-small/ratings.csv", 0.78)],
 )
 def test_an_example_trains_and_then_serves_without_torch(
-    name, data, least_auc, shared, tmp_path, monkeypatch, capsys
+    name, data, least_auc, real_data, tmp_path, monkeypatch, capsys
 ):
     def argv(job):
-        paths = shared / "data" / data, tmp_path / "model", "--scores", tmp_path / f"{job}.npy"
+        paths = real_data / data, tmp_path / "model", "--scores", tmp_path / f"{job}.npy"
         return [str(ROOT / "examples" / f"{name}.py"), job, *map(str, paths)]
 
     monkeypatch.syspath_prepend(ROOT / "examples")

@@ -80,8 +80,8 @@ def test_every_report_is_strict_json(ids):
     assert json.loads(json.dumps(report, allow_nan=False))["rows"] == len(ids)
 
 
-def test_real_ids_above_2_to_the_63(shared):
-    with open(shared / "data" / "avazu" / "train.csv", newline="") as file:
+def test_real_ids_above_2_to_the_63(real_data):
+    with open(real_data / "avazu" / "train.csv", newline="") as file:
         texts = [row["id"] for row in csv.DictReader(file)]
     report, numbers = lt.inspect_ids(texts), [int(text) for text in texts]
     assert (report.minimum, report.maximum) == (min(numbers), max(numbers))

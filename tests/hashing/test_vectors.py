@@ -1,6 +1,7 @@
 """The recipes against what the real systems gave."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +10,8 @@ import longtail as lt
 
 
 @pytest.fixture(scope="module")
-def vectors(shared):
-    return json.loads((shared / "vectors" / "hash_recipes.json").read_text(encoding="utf-8"))
+def vectors():
+    return json.loads(Path(__file__).with_name("hash_recipes.json").read_text(encoding="utf-8"))
 
 
 @pytest.mark.parametrize("recipe", ["tensorflow", "sklearn", "spark", "spark-xxhash64", "spark-ml"])

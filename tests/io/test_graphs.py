@@ -307,9 +307,9 @@ REAL = {
 
 
 @pytest.mark.parametrize("name", REAL)
-def test_real_graphs_as_they_lie(shared, name):
+def test_real_graphs_as_they_lie(real_data, name):
     files, options, expected = REAL[name]
-    paths = (shared / "data" / name / file for file in files)
+    paths = (real_data / name / file for file in files)
     data = read_graph(**dict(zip(("edges", "features", "labels"), paths, strict=False)), **options)
     width = 0 if data.features is None else data.features.shape[1]
     sizes = (data.graph.num_edges, width, len(data.classes), len(data.splits.get("train", ())))

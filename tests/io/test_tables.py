@@ -307,8 +307,8 @@ def test_typed_formats_keep_their_types_and_text(tmp_path):
         ("musae_facebook/facebook_target.csv", ",", True),
     ],
 )
-def test_real_tables_match_the_standard_library(shared, name, delimiter, header):
-    with open(shared / "data" / name, newline="", encoding="utf-8") as file:
+def test_real_tables_match_the_standard_library(real_data, name, delimiter, header):
+    with open(real_data / name, newline="", encoding="utf-8") as file:
         rows = list(csv.reader(file, delimiter=delimiter))[header:]
     expected = [[cell.strip(" \t") or None for cell in row] for row in rows]
-    assert rows_of(shared / "data" / name) == expected
+    assert rows_of(real_data / name) == expected
