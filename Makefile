@@ -27,10 +27,10 @@ test-ascend: .venv-ascend/installed
 		tests/ascend/test_lowering.py tests/devices/test_hashing.py \
 		tests/devices/test_graph.py tests/devices/test_embedding.py
 
-# SUITES picks some of the benchmarks: make bench SUITES="hashing graph"
+# SUITES picks some of the benchmarks: make bench SUITES="hashing graph" DATA=folder
 ifeq ($(DEVICE),cpu)
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks $(SUITES)
+	.venv-bench/bin/python -m benchmarks $(SUITES) $(if $(DATA),--data="$(DATA)")
 else
 # A device is measured in your own environment, which has its torch. Nothing is installed.
 bench:
