@@ -1,14 +1,17 @@
 """Run the suites, each in a process of its own, and write their figures into the docs."""
 
 import argparse
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
+import sys
+import time
+import traceback
 
-from benchmarks import harness, report
+from benchmarks import harness, plot, real_data, report
+from benchmarks.processes import apart
 from longtail.runtime import devices
 
 SUITES = (
+    "latency",
     "graph",
     "training",
     "hashing",
@@ -21,11 +24,23 @@ SUITES = (
 )
 
 
+def measure(suite: str, *, writes: bool) -> None:
+    began = time.perf_counter()
+    with harness.optional(f"the rest of {suite}, whose table stays as it was"):
+        table = apart(report.run_suite, suite, threads=1 if suite == "latency" else None)
+        if writes:
+            report.write(suite, table)
+            with harness.optional("the plot"):
+                plot.draw()
+    print(f"{suite} took {time.perf_counter() - began:.0f} s", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
     parser.add_argument("--no-write", action="store_true", help="leave the docs as they are")
     parser.add_argument("--device", default="cpu", help="cuda or npu runs the devices' suite")
+    real_data.add_option(parser)
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite is called {', '.join(sorted(unknown))}")
@@ -36,12 +51,16 @@ def main() -> None:
     except (ValueError, ImportError) as error:
         parser.error(str(error))
     os.environ[harness.DEVICE_VARIABLE] = options.device
-    for name in (options.suites or SUITES) if options.device == "cpu" else ["devices"]:
-        with harness.optional(f"the rest of {name}"):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results = process.submit(report.run_suite, name).result()
-            if not options.no_write:
-                report.write(name, results)
+    real_data.use(options.data)
+    failed = []
+    for suite in (options.suites or SUITES) if options.device == "cpu" else ["devices"]:
+        try:
+            measure(suite, writes=not options.no_write)
+        except Exception:  # The other suites are still worth their time.
+            traceback.print_exc()
+            failed.append(suite)
+    if failed:
+        sys.exit(f"Failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

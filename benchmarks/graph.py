@@ -13,10 +13,11 @@ import torch
 import longtail as lt
 from benchmarks import limits, workloads
 from benchmarks.graph_peers import BAG, Peers
-from benchmarks.harness import DATA, Result, race
+from benchmarks.harness import Result, optional, race
 from longtail._torch.embedding import new_table
 
 OUTPUTS = 256
+REAL_GRAPHS = ("tolokers", "musae_facebook", "pubmed")
 WIDTHS = (16, 47, 100, 256, 602)
 BARS = {BAG: 2.6, "PyG on torch CSR": 4.5, "DGL": 4.5}
 
@@ -117,12 +118,11 @@ def with_huge_pages() -> list[Result]:
 
 
 def small_graphs() -> Iterator[Result]:
-    names = ["tolokers", "musae_facebook", "pubmed"] if DATA.is_dir() else []
-    if not names:
-        print(f"Skipping the real graphs: there is no {DATA}")
+    graphs = {}
+    with optional("the real graphs"):
+        graphs = {name: workloads.real_graph(name) for name in REAL_GRAPHS}
     real: list[Result] = []
-    for name in [*names, "star"]:
-        graph = workloads.star() if name == "star" else workloads.real_graph(name)
+    for name, graph in (graphs | {"star": workloads.star()}).items():
         peers = Peers(graph)
         for width in WIDTHS:
             layer, work = Layer(graph, width), f"{name}, {width} → {OUTPUTS}"

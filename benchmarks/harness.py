@@ -9,11 +9,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import longtail as lt
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 DEVICE_VARIABLE = "LONGTAIL_BENCHMARK_DEVICE"  # Carries `--device` into a suite's process.
 
 # A child's peak memory starts at its parent's, so a small parent does the measuring.
@@ -47,8 +45,9 @@ class Result:
     against: str  # A peer, or a limit of the hardware.
     theirs: float
     bar: float | None = None  # The least `theirs / ours` that we aim for.
-    unit: str = "s"  # Or "B".
+    unit: str = "s"  # Or "B", or "µs" for seconds that are always shown so.
     is_peer: bool = True  # False for a limit, or for another form of our own code.
+    tails: tuple[float, float] | None = None  # Our 99th percentile, and theirs.
 
     @property
     def ratio(self) -> float:

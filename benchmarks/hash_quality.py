@@ -1,26 +1,26 @@
 """The recipes side by side, with BKDR and plain modulo as controls that the checks must catch.
 
-`python -m benchmarks.hash_quality` rewrites the table in docs/hashing.md, which is the same on
-every machine. The hashing suite reports `speeds`.
+`python -m benchmarks.hash_quality --data DIR` rewrites the table in docs/hashing.md, which is the
+same on every machine. The hashing suite reports `speeds`.
 """
 
+import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 import longtail as lt
-from benchmarks.harness import DATA, Result, race
+from benchmarks import real_data, report
+from benchmarks.harness import Result, race
 from longtail.hashing import collisions
 from longtail.hashing.recipes import RECIPES
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "hashing.md"
-BEGIN, END = "<!-- quality -->", "<!-- end of quality -->"
+PAGE = report.PAGE.with_name("hashing.md")
 SLOT_BITS = 12
 SLOTS = 2**SLOT_BITS
 SAMPLES = 2**14
@@ -92,9 +92,9 @@ def uniformity(slots: np.ndarray) -> tuple[str, bool]:
 
 def id_sets() -> dict[str, tuple[np.ndarray, pa.Array | None]]:
     """Distinct ids as integers, and as text where they are text at their source."""
-    ratings = DATA / "ml-latest-small" / "ratings.csv"
+    ratings = real_data.find("ml-latest-small/ratings.csv")
     films = np.unique(np.loadtxt(ratings, np.int64, delimiter=",", skiprows=1, usecols=1))
-    lines = (DATA / "criteo" / "train_10k.tsv").read_text().splitlines()
+    lines = real_data.find("criteo/train_10k.tsv").read_text().splitlines()
     codes = sorted({cell for line in lines for cell in line.split("\t")[14:] if cell})
     return {
         "0, 1, 2, ...": (np.arange(2**18), None),
@@ -139,5 +139,7 @@ def speeds() -> Iterator[Result]:
 
 
 if __name__ == "__main__":
-    before, _, rest = PAGE.read_text().partition(BEGIN)
-    PAGE.write_text("\n".join([before + BEGIN, table(), END]) + rest.partition(END)[2])
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.hash_quality", description=__doc__)
+    real_data.add_option(parser, required=True)
+    real_data.use(parser.parse_args().data)
+    report.write("quality", table(), PAGE)

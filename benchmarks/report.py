@@ -1,4 +1,4 @@
-"""The tables and the plot in docs/benchmarks.md."""
+"""The tables in docs/benchmarks.md."""
 
 import datetime
 import importlib
@@ -11,15 +11,25 @@ from longtail.runtime import host
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "benchmarks.md"
 HEADER = "| Work | longtail | Against | Theirs | Ratio | Bar |\n|---|--:|---|--:|--:|---|"
+HEADER_WITH_TAILS = (
+    "| Work | longtail | Against | Theirs | Ratio | Bar | Our p99 | Their p99 |\n"
+    "|---|--:|---|--:|--:|---|--:|--:|"
+)
 UNITS = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
+    "µs": [(1e-6, "µs")],
     "B": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
 }
+# A row's work, peer and ratio. Italics mark what is no peer.
+_PEER_ROW = re.compile(
+    r"^\| ([^|]+) \| [^|]+ \| ([^*|][^|]*) \| [^|]+ \| ([\d.]+)× \|", re.MULTILINE
+)
 
 
 def _figure(value: float, unit: str) -> str:
     scale, name = next((s for s in UNITS[unit] if value >= s[0] * 0.9995), UNITS[unit][-1])
-    return f"{value / scale:.3g} {name}"
+    three_digits = float(f"{value / scale:.3g}")
+    return f"{three_digits:,g} {name}"
 
 
 def row(result: Result) -> str:
@@ -27,55 +37,41 @@ def row(result: Result) -> str:
     if result.bar is not None:
         bar = f"{result.bar:.3g}× {'met' if result.ratio >= result.bar else '**missed**'}"
     against = result.against if result.is_peer else f"*{result.against}*"
-    ours, theirs = _figure(result.ours, result.unit), _figure(result.theirs, result.unit)
-    return f"| {result.work} | {ours} | {against} | {theirs} | {result.ratio:.2f}× | {bar} |"
+    figures = result.ours, result.theirs, *(result.tails or ())
+    ours, theirs, *tails = (_figure(value, result.unit) for value in figures)
+    cells = result.work, ours, against, theirs, f"{result.ratio:.2f}×", bar, *tails
+    return f"| {' | '.join(cells)} |"
 
 
-def run_suite(name: str) -> list[Result]:
+def run_suite(name: str) -> str:
+    """Print each row as it is measured, and give the whole table with its caption."""
     results = []
     for result in importlib.import_module(f"benchmarks.{name}").run():
         print(row(result), flush=True)
         results.append(result)
-    return results
-
-
-def write(suite: str, results: list[Result]) -> None:
-    """Replace one suite's table, and draw the plot again from the whole page."""
-    machine = (
-        f"Measured on {datetime.date.today()}: {lt.get_num_threads()} threads, "
+    threads = lt.get_num_threads()
+    caption = (
+        f"Measured on {datetime.date.today()}: {threads} thread{'s' * (threads > 1)}, "
         f"{host.CPU}, {host.VECTOR_BYTES * 8}-bit vectors."
     )
-    begin, end = f"<!-- {suite} -->", f"<!-- end of {suite} -->"
-    before, _, rest = PAGE.read_text().partition(begin)
-    table = "\n".join([begin, machine, "", HEADER, *map(row, results), end])
-    PAGE.write_text(before + table + rest.partition(end)[2])
-    _plot(PAGE.read_text())
+    header = HEADER_WITH_TAILS if any(result.tails for result in results) else HEADER
+    return "\n".join([caption, "", header, *map(row, results)])
 
 
-def _plot(page: str) -> None:
-    from matplotlib.figure import Figure
+def write(section: str, table: str, page: Path = PAGE) -> None:
+    """Replace what lies between a section's markers. A missing section is added at the end."""
+    begin, end = f"<!-- {section} -->", f"<!-- end of {section} -->"
+    text = page.read_text()
+    if begin not in text:
+        text += f"\n## {section.capitalize()}\n\n{begin}\n{end}\n"
+    before, _, rest = text.partition(begin)
+    after = rest[rest.index(end) :]
+    page.write_text(f"{before}{begin}\n{table}\n{after}")
 
-    # For each work with a bar, the time ratio to its fastest peer. Italics mark what is no peer.
-    ratios: dict[str, tuple[float, str]] = {}
-    with_bar = set()
-    pattern = r"^\| (.+?) \| [\d.]+ \w?s \| ([^*].*?) \| .+? \| ([\d.]+)× \| (.*?) ?\|$"
-    for work, peer, ratio, bar in re.findall(pattern, page.replace("`", ""), re.MULTILINE):
-        ratios[work] = min(ratios.get(work, (float("inf"), "")), (float(ratio), peer))
-        if bar and "→" not in work:  # Their geometric mean stands for the small graphs.
-            with_bar.add(work)
-    ratios = {work: best for work, best in ratios.items() if work in with_bar}
 
-    figure = Figure(figsize=(11, 1 + 0.22 * len(ratios)), layout="constrained")
-    axes = figure.subplots()
-    values = [ratio for ratio, _ in ratios.values()]
-    colors = ["#2b6cb0" if value >= 1 else "#c05621" for value in values]
-    axes.barh(list(ratios), [value - 1 for value in values], left=1, color=colors)
-    for place, (ratio, peer) in enumerate(ratios.values()):
-        axes.text(1.05 * max(ratio, 1), place, f"{ratio:.3g}× {peer}", va="center", fontsize=8)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.7, 40 * max(values, default=1)), ylim=(len(values), -1))
-    axes.set_xlabel("longtail's speed as a multiple of the fastest peer's")
-    axes.xaxis.set_major_formatter("{x:g}×")
-    axes.tick_params(axis="y", labelsize=8, length=0)
-    axes.spines[["top", "right", "left"]].set_visible(False)
-    figure.savefig(PAGE.with_suffix(".png"), dpi=100)
+def fastest_peers(page: Path = PAGE) -> dict[str, tuple[float, str]]:
+    """For each work on the page, our ratio to its fastest peer, and that peer."""
+    fastest: dict[str, tuple[float, str]] = {}
+    for work, peer, ratio in _PEER_ROW.findall(page.read_text()):
+        fastest[work] = min(fastest.get(work, (float("inf"), "")), (float(ratio), peer))
+    return fastest

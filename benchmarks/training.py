@@ -21,8 +21,8 @@ import torch
 from torch.nn import functional
 
 import longtail as lt
-from benchmarks import workloads
-from benchmarks.harness import DATA, Result, race
+from benchmarks import real_data, workloads
+from benchmarks.harness import Result, optional, race
 
 WIDTHS = (100, 256, 256, 47)  # ogbn-products has 100 features and 47 classes.
 FANOUTS, SEEDS = [15, 10, 5], 1024
@@ -233,12 +233,13 @@ def sampled(folder: Path, scale: float = 1.0) -> Iterator[Result]:
 
 
 def cora() -> Iterator[Result]:
-    graph = lt.Graph.from_edges(
-        *np.loadtxt(DATA / "cora" / "edges.csv", np.int64, delimiter=",", skiprows=1).T
+    edges, nodes, features = (
+        real_data.find(f"cora/{name}") for name in ("edges.csv", "nodes.csv", "features.npz")
     )
-    _, labels, splits = np.loadtxt(DATA / "cora" / "nodes.csv", str, delimiter=",", skiprows=1).T
+    graph = lt.Graph.from_edges(*np.loadtxt(edges, np.int64, delimiter=",", skiprows=1).T)
+    _, labels, splits = np.loadtxt(nodes, str, delimiter=",", skiprows=1).T
     labels, rows = torch.tensor(labels.astype(int)), torch.tensor(np.flatnonzero(splits == "train"))
-    dense = torch.tensor(scipy.sparse.load_npz(DATA / "cora" / "features.npz").toarray()).float()
+    dense = torch.tensor(scipy.sparse.load_npz(features).toarray()).float()
     sparse, adjacency = dense.to_sparse_csr(), workloads.torch_csr(graph)
     model = lt.nn.GraphSAGE(dense.shape[1], 64, 2, int(labels.max()) + 1, dropout=0.5)
     twin = pyg_twin(model)
@@ -255,7 +256,8 @@ def cora() -> Iterator[Result]:
 
 
 def run() -> Iterator[Result]:
-    yield from cora()
+    with optional("Cora"):
+        yield from cora()
     with tempfile.TemporaryDirectory() as folder:
         yield from sampled(Path(folder))
         yield from full_batch(Path(folder))

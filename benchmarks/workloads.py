@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import longtail as lt
-from benchmarks.harness import DATA
+from benchmarks import real_data
 
 warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
 
@@ -41,10 +41,10 @@ def star(leaves: int = 200_000) -> lt.Graph:
 def real_graph(name: str) -> lt.Graph:
     """tolokers, musae_facebook or pubmed, with every edge once in each direction."""
     if name == "tolokers":
-        edges = np.load(DATA / "tolokers" / "tolokers.npz")["edges"]
+        edges = np.load(real_data.find("tolokers/tolokers.npz"))["edges"]
     else:
         file = "facebook_edges.csv" if name == "musae_facebook" else "edges.csv"
-        edges = np.loadtxt(DATA / name / file, np.int64, delimiter=",", skiprows=1)
+        edges = np.loadtxt(real_data.find(f"{name}/{file}"), np.int64, delimiter=",", skiprows=1)
     return lt.Graph.from_edges(*edges.T, undirected=True, coalesce=True)
 
 
