@@ -8,7 +8,6 @@ import traceback
 
 from benchmarks import harness, plot, real_data, report
 from benchmarks.processes import apart
-from longtail.runtime import devices
 
 SUITES = (
     "latency",
@@ -44,12 +43,15 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"no suite is called {', '.join(sorted(unknown))}")
-    if options.device != "cpu" and options.suites:
-        parser.error("those suites measure the CPU; omit them, or omit --device")
-    try:
-        devices.named(options.device)
-    except (ValueError, ImportError) as error:
-        parser.error(str(error))
+    if options.device != "cpu":
+        if options.suites:
+            parser.error("those suites measure the CPU; omit them, or omit --device")
+        from longtail.runtime import devices
+
+        try:
+            devices.named(options.device)
+        except (ValueError, ImportError) as error:
+            parser.error(str(error))
     os.environ[harness.DEVICE_VARIABLE] = options.device
     real_data.use(options.data)
     failed = []

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import longtail as lt
 
@@ -33,6 +34,8 @@ def optional(what: str, *errors: type[Exception]) -> Iterator[None]:
     try:
         yield
     except (ModuleNotFoundError, FileNotFoundError, *errors) as error:
+        if isinstance(error, ModuleNotFoundError) and str(error.name).startswith("longtail"):
+            raise  # A module of ours that has moved is a fault here, not a missing peer.
         print(f"Skipped {what}: {error}", flush=True)
 
 
@@ -68,20 +71,25 @@ def race(
     rounds: int = 7,
     turn: float = 0.03,
     wait: Callable[[], object] | None = None,
+    check: Callable[[str, Any], None] | None = None,
 ) -> dict[str, float]:
-    """Each contender's median seconds for one call. Call each once first, to check its output.
+    """Each contender's median seconds for one call.
 
     They take turns, because a machine's speed drifts. A turn repeats the call for `turn` seconds
     and keeps its median, so that threads still spinning from the last turn do not count.
     It starts with a call that is not timed: a virtual machine may give idle memory back to its
     host, and then the first write to it takes 15 times as long.
     `wait` blocks until a device has done what a call has queued.
+    `check` gets each name with the output of its first call, which saves a long call's repeat.
     """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     gc.collect()
     for _ in range(rounds):
         for name, call in contenders.items():
-            _seconds(call, wait)
+            if check and not samples[name]:
+                check(name, call())
+            else:
+                _seconds(call, wait)
             times: list[float] = []
             end = time.perf_counter() + turn
             while not times or time.perf_counter() < end:
