@@ -1,32 +1,32 @@
 """Aggregation and the fused layer, forward: "gcn" with bias and relu, to 256 outputs."""
 
-import multiprocessing
-import os
 import statistics
 import tracemalloc
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
-from unittest import mock
 
+import numpy as np
 import torch
 
 import longtail as lt
-from benchmarks import limits, workloads
-from benchmarks.graph_peers import BAG, Peers
+from benchmarks import limits, matmul, workloads
+from benchmarks.graph_peers import BAG, DGL, PYG, Peers
 from benchmarks.harness import Result, optional, race
-from longtail._torch.embedding import new_table
+from benchmarks.processes import apart
 
 OUTPUTS = 256
 REAL_GRAPHS = ("tolokers", "musae_facebook", "pubmed")
 WIDTHS = (16, 47, 100, 256, 602)
-BARS = {BAG: 2.6, "PyG on torch CSR": 4.5, "DGL": 4.5}
+BARS = {BAG: 2.6, PYG: 4.5, DGL: 4.5}
+
+Times = dict[str, float]
 
 
 class Layer:
     def __init__(self, graph: lt.Graph, width: int, dtype: torch.dtype = torch.float32) -> None:
         self.graph, self.x = graph, workloads.features(graph.num_nodes, width)
         if dtype != self.x.dtype:  # `.to` would take it off huge pages.
-            self.x = new_table(self.x.shape, dtype, self.x.device).copy_(self.x)
+            space = np.empty((graph.num_nodes, width * dtype.itemsize), np.uint8)
+            self.x = torch.from_numpy(space).view(dtype).copy_(self.x)
         self.weight = (workloads.features(width, OUTPUTS, 1) / width**0.5).to(dtype)
         self.bias = workloads.features(1, OUTPUTS, 2)[0].to(dtype)
 
@@ -34,11 +34,29 @@ class Layer:
         options = {"reduce": "gcn", "bias": self.bias, "activation": "relu"}
         return lt.sage(self.graph, self.x, self.weight, **options)
 
-    def checked(self, peers: Peers) -> dict[str, Callable[[], torch.Tensor]]:
-        calls, ours = peers.layers(self.x, self.weight, self.bias), self()
-        for name, call in calls.items():
-            assert call().sub_(ours).abs_().max() < 1e-4, f"{name} disagrees"
-        return calls
+    def race(
+        self, peers: Peers, others: dict[str, Callable[[], object]], **options: float
+    ) -> tuple[Times, dict[str, str]]:
+        """The times of "ours", `others` and the peers' forms, and each peer's fastest form."""
+        weight, expected = self.weight.T.contiguous(), self()
+
+        def libraries(peer: str) -> tuple[str, ...]:
+            if self.graph.num_nodes <= matmul.TRIAL_ROWS:
+                return matmul.LIBRARIES
+            operands = self.x[: matmul.TRIAL_ROWS], weight, self.bias
+            return (matmul.fastest(lambda by: matmul.product(by, *operands, relu=peer == BAG)),)
+
+        def check(name: str, out: torch.Tensor) -> None:
+            assert name not in calls or out.sub_(expected).abs_().max() < 1e-4, f"{name} disagrees"
+
+        forms = {peer: {matmul.named(peer, by): by for by in libraries(peer)} for peer in BARS}
+        calls = {
+            name: peers.layer(peer, library, self.x, weight, self.bias)
+            for peer in forms
+            for name, library in forms[peer].items()
+        }
+        times = race({"ours": self, **others, **calls}, check=check, **options)
+        return times, {peer: min(forms[peer], key=times.__getitem__) for peer in forms}
 
     def arithmetic(self) -> Callable[[], None]:
         return limits.multiply_adds(self.graph.num_nodes * self.weight.numel())
@@ -65,12 +83,9 @@ def products() -> Iterator[Result]:
         "one thread": on_one_thread(layer),
     }
     stream = limits.streaming_read(x.numpy())
-    for call in (*others.values(), stream):
-        call()
-    contenders = {"ours": layer, "half": half, "stream": stream, **others, **layer.checked(peers)}
-    times = race(contenders, rounds=3)
+    times, best = layer.race(peers, {"half": half, "stream": stream, **others}, rounds=2)
     ours = times["ours"]
-    yield from (Result(work, ours, name, times[name], bar) for name, bar in BARS.items())
+    yield from (Result(work, ours, name, times[name], BARS[peer]) for peer, name in best.items())
     for name in others:
         bar = 1.6 if name == "one thread" else None
         yield Result(work, ours, name, times[name], bar, is_peer=False)
@@ -98,23 +113,13 @@ def products() -> Iterator[Result]:
 
 
 @torch.no_grad()
-def products_variant(work: str, *, both_ways: bool = False, peer_form: str = "") -> list[Result]:
+def products_variant(work: str, peer_form: str = "", *, both_ways: bool = False) -> list[Result]:
+    """Rows without a bar, which get one turn each."""
     graph = workloads.products()
     if both_ways:
         graph = lt.Graph.from_edges(*workloads.edges_of(graph), undirected=True)
-    layer = Layer(graph, 100)
-    times = race({"ours": layer, **layer.checked(Peers(graph))}, rounds=1 if both_ways else 3)
-    return [Result(work, times["ours"], name + peer_form, times[name]) for name in BARS]
-
-
-def with_huge_pages() -> list[Result]:
-    # torch reads this once, at its first allocation, so it takes a new process.
-    with (
-        mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1"),
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-    ):
-        form = ", huge pages"
-        return process.submit(products_variant, "products, one layer", peer_form=form).result()
+    times, best = Layer(graph, 100).race(Peers(graph), {}, rounds=1)
+    return [Result(work, times["ours"], name + peer_form, times[name]) for name in best.values()]
 
 
 def small_graphs() -> Iterator[Result]:
@@ -126,15 +131,15 @@ def small_graphs() -> Iterator[Result]:
         peers = Peers(graph)
         for width in WIDTHS:
             layer, work = Layer(graph, width), f"{name}, {width} → {OUTPUTS}"
-            calls, others = layer.checked(peers), {}
+            others = {}
             if width == WIDTHS[-1]:
                 others["its multiply-adds alone"] = layer.arithmetic()
             if (name, width) == ("star", 100):
                 others["one thread"] = on_one_thread(layer)
             # Turns of several calls: the first pays for pages that the last contender gave back.
-            rounds, turn = (3, 0.4) if name == "star" else (7, 0.05)
-            times = race({"ours": layer, **calls, **others}, rounds=rounds, turn=turn)
-            fastest = min(calls, key=times.__getitem__)
+            rounds, turn = (2, 0.3) if name == "star" else (5, 0.04)
+            times, best = layer.race(peers, others, rounds=rounds, turn=turn)
+            fastest = min(best.values(), key=times.__getitem__)
             result = Result(work, times["ours"], fastest, times[fastest], 1.5 if width == 16 else 1)
             real += [result] * (name != "star")
             yield result
@@ -149,9 +154,8 @@ def small_graphs() -> Iterator[Result]:
 
 
 def run() -> Iterator[Result]:
-    torch.set_num_threads(lt.get_num_threads())
     with torch.no_grad():
         yield from products()
-        yield from with_huge_pages()
+        yield from apart(products_variant, "products, one layer", ", huge pages", huge_pages=True)
         yield from products_variant("products, edges both ways", both_ways=True)
         yield from small_graphs()

@@ -1,16 +1,18 @@
 """One `gcn` layer with bias and relu, as each peer runs it fastest."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
 from torch.nn import functional
 
 import longtail as lt
+from benchmarks import matmul
 from benchmarks.workloads import dgl_graph, import_dgl, torch_csr
 
 Call = Callable[[], torch.Tensor]
-BAG = "`F.embedding_bag` and matmul"
+BAG, PYG, DGL = "`F.embedding_bag` and matmul", "PyG on torch CSR", "DGL"
 
 
 class Peers:
@@ -30,21 +32,23 @@ class Peers:
         sums = functional.embedding_bag(indices, x, offsets, mode="sum", include_last_offset=True)
         return sums.div_(self.counts)
 
-    def layers(self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> dict[str, Call]:
-        import torch_geometric
+    def layer(
+        self, peer: str, library: str, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+    ) -> Call:
+        """A peer's layer on one library's matrix product. `weight` is outputs by inputs."""
+        outputs, inputs = weight.shape
+        if peer == BAG:
+            product = partial(matmul.product, library)
+            if inputs > outputs:
+                return lambda: self.bag(product(x, weight)).add_(bias).relu_()
+            return lambda: product(self.bag(x), weight, bias, relu=True)
+        if peer == PYG:
+            from torch_geometric.nn import SAGEConv
 
-        pyg = torch_geometric.nn.SAGEConv(*weight.shape, root_weight=False)
-        pyg.load_state_dict({"lin_l.weight": weight.T, "lin_l.bias": bias})
-        dgl = import_dgl().nn.SAGEConv(*weight.shape, "gcn")
-        dgl.load_state_dict({"fc_neigh.weight": weight.T, "bias": bias})
-
-        def bag() -> torch.Tensor:
-            if weight.shape[0] > weight.shape[1]:
-                return self.bag(x @ weight).add_(bias).relu_()
-            return torch.addmm(bias, self.bag(x), weight).relu_()
-
-        return {
-            BAG: bag,
-            "PyG on torch CSR": lambda: pyg(x, self.csr).relu_(),
-            "DGL": lambda: dgl(self.dgl, x).relu_(),
-        }
+            conv, arguments = SAGEConv(inputs, outputs, root_weight=False), (x, self.csr)
+            conv.load_state_dict({"lin_l.weight": weight, "lin_l.bias": bias})
+        else:
+            conv, arguments = import_dgl().nn.SAGEConv(inputs, outputs, "gcn"), (self.dgl, x)
+            conv.load_state_dict({"fc_neigh.weight": weight, "bias": bias})
+        matmul.using(library, conv)
+        return lambda: conv(*arguments).relu_()

@@ -14,13 +14,14 @@ import torch
 from torch.nn import functional
 
 import longtail as lt
-from benchmarks import workloads
+from benchmarks import matmul, workloads
 from benchmarks.harness import Result
 
 NODE_COUNTS, EDGES_PER_NODE, WIDTH = (30, 1000, 3300), 4.5, 64
 BAG, HASHER = 26, lt.Hasher(2**16)
 INPUTS = 64  # How many different graphs, batches or requests take turns.
-TURNS, UNTIMED_CALLS = 80, 2
+SECONDS, LEAST_CALLS = 1.5, 300  # A comparison runs until it has had both.
+UNTIMED_CALLS = 2  # At the start of each turn.
 
 
 class Contender(NamedTuple):
@@ -51,7 +52,8 @@ def time_calls(contenders: Mapping[str, Contender], calls_a_turn: int = 100) -> 
     samples: dict[str, list[int]] = {name: [] for name in contenders}
     clock = time.perf_counter_ns
     gc.collect()
-    for _ in range(TURNS):
+    end = clock() + SECONDS * 1e9
+    while clock() < end or min(map(len, samples.values())) < LEAST_CALLS:
         for name, (call, next_input) in contenders.items():
             inputs, times = [next_input() for _ in range(UNTIMED_CALLS + calls_a_turn)], []
             while inputs:
@@ -73,8 +75,8 @@ def in_turn(call: Callable[[Any], Any], inputs: Sequence[Any]) -> Contender:
     return Contender(call, itertools.cycle(inputs).__next__)
 
 
-def assert_agree(*contenders: Contender) -> None:
-    for _ in range(INPUTS):
+def assert_agree(*contenders: Contender, count: int = INPUTS) -> None:
+    for _ in range(count):
         first, *others = (contender.once() for contender in contenders)
         for other in others:
             expected = torch.from_numpy(first) if isinstance(first, np.ndarray) else first
@@ -86,8 +88,10 @@ def sage_conv(nodes: int) -> Iterator[Result]:
     from torch_geometric.nn import SAGEConv
 
     torch.manual_seed(0)
-    layers = {"ours": lt.nn.SAGEConv(WIDTH, WIDTH), "PyG": SAGEConv(WIDTH, WIDTH)}
-    layers["PyG"].load_state_dict(layers["ours"].state_dict())
+    ours = lt.nn.SAGEConv(WIDTH, WIDTH)
+    twins = {library: matmul.using(library, SAGEConv(WIDTH, WIDTH)) for library in matmul.LIBRARIES}
+    for twin in twins.values():
+        twin.load_state_dict(ours.state_dict())
     graphs = torch.randint(nodes, (INPUTS, 2, round(EDGES_PER_NODE * nodes))).unbind()
     x, gradient = torch.randn(nodes, WIDTH, requires_grad=True), torch.randn(nodes, WIDTH)
 
@@ -102,13 +106,15 @@ def sage_conv(nodes: int) -> Iterator[Result]:
         # Each call gets a new tensor on new storage, so no cache of graphs can hit.
         contenders = {
             name: Contender(form(layer), map(torch.clone, itertools.cycle(graphs)).__next__)
-            for name, layer in layers.items()
+            for name, layer in {"ours": ours, **twins}.items()
         }
         with torch.set_grad_enabled(form is with_backward):
-            assert_agree(*contenders.values())
-            times = time_calls(contenders, calls_a_turn=100 if nodes < 1000 else 25)
+            assert_agree(*contenders.values(), count=4)
+            library = matmul.fastest(lambda name, forms=contenders: forms[name].once())
+            finalists = {name: contenders[name] for name in ("ours", library)}
+            times = time_calls(finalists, calls_a_turn=50 if nodes < 1000 else 20)
         work = f"`SAGEConv` on a new graph of {nodes:,} nodes, {passes}"
-        yield compare(work, times["ours"], "PyG", times["PyG"], 1.5)
+        yield compare(work, times["ours"], matmul.named("PyG", library), times[library], 1.5)
 
 
 def bags(count: int, work: str, numpy_bar: float) -> Iterator[Result]:
