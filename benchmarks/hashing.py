@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 import torch
 
 import longtail as lt
 from benchmarks import hash_quality
 from benchmarks.harness import Result, race
-from longtail.hashing import distinct, reference
-from longtail.runtime import arrays
+from longtail.hashing import distinct
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer, stack_array
 from longtail.runtime.streaming import end_streaming, stream_line
@@ -29,7 +29,6 @@ SHIFT, MASK, FIRST, SECOND = (
 
 
 def run() -> Iterator[Result]:
-    torch.set_num_threads(lt.get_num_threads())
     yield from many_integers()
     yield from few_integers()
     yield from unique_ids()
@@ -54,7 +53,7 @@ def narrow_streaming(start: int, stop: int, worker: int, ids: Pointer, out: Poin
     end_streaming()
 
 
-def numpy_slots(ids: np.ndarray) -> np.ndarray:
+def numpy_hashes(ids: np.ndarray) -> np.ndarray:
     """fmix64 as a careful NumPy user would write it: in place, with one temporary."""
     h = ids.view(np.uint64)
     spare = h >> SHIFT
@@ -63,20 +62,24 @@ def numpy_slots(ids: np.ndarray) -> np.ndarray:
     h ^= np.right_shift(h, SHIFT, spare)
     h *= SECOND
     h ^= np.right_shift(h, SHIFT, spare)
+    return h
+
+
+def numpy_slots(ids: np.ndarray) -> np.ndarray:
+    h = numpy_hashes(ids)
     h &= MASK
     return h.astype(np.int32)
 
 
 def many_integers() -> Iterator[Result]:
     ids = np.random.default_rng(0).integers(-(2**63), 2**63, 2**24)
-    out, tiles = (
-        arrays.empty(ids.shape, np.dtype(np.int32)),
-        plan(ids.size, item_ns=1, item_bytes=4),
-    )
     hasher, odd_hasher = lt.Hasher(SLOTS), lt.Hasher(PRIME_SLOTS)
+    out = hasher(ids)  # It starts on a cache line, which streaming stores need.
+    tiles = plan(ids.size, item_ns=1, item_bytes=4)
     assert np.array_equal(hasher(ids), numpy_slots(ids))
+    out.fill(0)
     assert np.array_equal(hasher(ids, out=out), hasher(ids))
-    assert np.array_equal(odd_hasher(ids, out=out), reference.slots(ids, PRIME_SLOTS))
+    assert np.array_equal(odd_hasher(ids, out=out), numpy_hashes(ids) % PRIME_SLOTS)
     copies = {
         "our copy": partial(narrow.run, tiles, ids, out),
         "our streaming copy": partial(narrow_streaming.run, tiles, ids, out),
@@ -150,14 +153,24 @@ def table_lookups() -> Iterator[Result]:
         ids = ids + random.integers(0, 2, ids.size)
 
 
-def short_strings() -> Iterator[Result]:
+def hashed_matrix(hasher: lt.Hasher, rows: list[list[str]]) -> scipy.sparse.csr_matrix:
+    """What `FeatureHasher` gives, from what it takes."""
+    slots, signs = hasher.with_signs(rows)
+    bounds = np.arange(0, slots.size + 1, ROW)
+    parts = signs.ravel().astype(np.float64), slots.ravel(), bounds
+    matrix = scipy.sparse.csr_matrix(parts, (len(rows), hasher.num_slots))
+    matrix.sum_duplicates()
+    return matrix
+
+
+def short_strings(size: int = 10**7) -> Iterator[Result]:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     import tensorflow as tf
     from sklearn.feature_extraction import FeatureHasher
 
     tf.config.threading.set_intra_op_parallelism_threads(lt.get_num_threads())
     # "field=value" features of 4 to 13 bytes, whose lengths no branch predictor can learn.
-    random, size = np.random.default_rng(0), 10**7
+    random = np.random.default_rng(0)
     fields = pa.array([f"C{field}" for field in range(ROW)]).take(np.arange(size) % ROW)
     values = pa.array((10 ** random.uniform(0, 9, size)).astype(np.int64)).cast(pa.string())
     texts = pc.binary_join_element_wise(fields, values, "=")
@@ -169,23 +182,31 @@ def short_strings() -> Iterator[Result]:
     assert np.array_equal(found, tf.strings.to_hash_bucket_fast(every_length, 2**63 - 1))
 
     hashers = {name: lt.Hasher(SLOTS, recipe=name) for name in ("fmix64", "tensorflow", "sklearn")}
-    features = FeatureHasher(SLOTS, input_type="string")
     contenders = {
         "fmix64": partial(hashers["fmix64"], texts),
         "tensorflow": partial(hashers["tensorflow"], texts),
-        "sklearn": partial(hashers["sklearn"].with_signs, texts),
         "TensorFlow": partial(tf.strings.to_hash_bucket_fast, tensor, SLOTS),
-        "FeatureHasher": partial(features.transform, rows),
     }
     assert np.array_equal(contenders["tensorflow"](), contenders["TensorFlow"]())
-    theirs = np.asarray(contenders["FeatureHasher"]().sum(axis=0)).ravel()
-    assert np.array_equal(np.bincount(*contenders["sklearn"](), minlength=SLOTS), theirs)
-    assert np.array_equal(contenders["fmix64"](), reference.slots(lt.as_ids(texts), SLOTS))
-    times = race(contenders, rounds=3, turn=0.2)
-    tensorflow = "TensorFlow's `to_hash_bucket_fast`", times["TensorFlow"], 3
-    sklearn = "scikit-learn's `FeatureHasher`, on rows of 25", times["FeatureHasher"], 30
-    work = "10 million short strings in Arrow"
-    yield Result(f"{work}, `tensorflow` recipe", times["tensorflow"], *tensorflow)
-    yield Result(f"{work}, `sklearn` recipe with signs", times["sklearn"], *sklearn)
-    yield Result(f"{work}, default recipe", times["fmix64"], *tensorflow)
-    yield Result(f"{work}, default recipe", times["fmix64"], *sklearn)
+    assert np.array_equal(contenders["fmix64"](), numpy_slots(lt.as_ids(texts)))
+    times, work = race(contenders, rounds=3, turn=0.2), "10 million short strings in Arrow"
+    peer = "TensorFlow's `to_hash_bucket_fast`", times["TensorFlow"], 3
+    yield Result(f"{work}, `tensorflow` recipe", times["tensorflow"], *peer)
+    yield Result(f"{work}, default recipe", times["fmix64"], *peer)
+
+    # scikit-learn reads Python strings, so here we do too, and we build its matrix.
+    contenders = {
+        "sklearn": partial(hashed_matrix, hashers["sklearn"], rows),
+        "fmix64": partial(hashed_matrix, hashers["fmix64"], rows),
+        "FeatureHasher": partial(FeatureHasher(SLOTS, input_type="string").transform, rows),
+    }
+    expected = contenders["sklearn"]()
+
+    def check(name: str, matrix: scipy.sparse.csr_matrix) -> None:
+        assert name == "fmix64" or (matrix != expected).nnz == 0, f"{name} disagrees"
+
+    times = race(contenders, rounds=2, check=check)
+    work = f"10 million short strings in Python lists of {ROW}, to a sparse matrix"
+    peer = "scikit-learn's `FeatureHasher`", times["FeatureHasher"], 30
+    yield Result(f"{work}, `sklearn` recipe", times["sklearn"], *peer)
+    yield Result(f"{work}, default recipe", times["fmix64"], *peer)
