@@ -6,11 +6,8 @@ the last call's rows in the cache.
 
 import copy
 import itertools
-import multiprocessing
-import os
 import warnings
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from unittest import mock
 
@@ -19,6 +16,7 @@ import torch
 
 import longtail as lt
 from benchmarks.harness import Result, race
+from benchmarks.processes import apart
 from longtail.embedding.cpu import grouping
 from longtail.hashing.distinct import distinct
 from longtail.runtime.kernel import kernel
@@ -43,17 +41,11 @@ warnings.filterwarnings("ignore", "Sparse invariant checks")
 
 
 def run() -> Iterator[Result]:
-    torch.set_num_threads(lt.get_num_threads())
     yield from lookups()
     yield from steps_against_fbgemm()
     yield from steps_against_torch()
     yield from ways_to_group()
-    # torch reads this once, so it takes a process of its own.
-    with (
-        mock.patch.dict(os.environ, THP_MEM_ALLOC_ENABLE="1"),
-        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process,
-    ):
-        yield from process.submit(with_huge_pages).result()
+    yield from apart(with_huge_pages, huge_pages=True)
 
 
 def batches(kind: str) -> list[torch.Tensor]:
@@ -218,7 +210,6 @@ def row_traffic(
 
 
 def with_huge_pages() -> list[Result]:
-    torch.set_num_threads(lt.get_num_threads())
     return list(steps_against_fbgemm(has_huge_pages=True))
 
 

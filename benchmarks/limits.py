@@ -6,7 +6,6 @@ import numpy as np
 
 import longtail as lt
 from longtail.runtime import host
-from longtail.runtime.arrays import FLOAT32, empty
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import keep_loop_rolled, prefetch_far
 from longtail.runtime.tiling import Plan
@@ -64,6 +63,5 @@ def row_gather(columns: np.ndarray, x: np.ndarray) -> Callable[[], None]:
 
 def multiply_adds(count: int) -> Callable[[], None]:
     """A call that does `count` float32 multiply-adds, all in registers."""
-    sink = empty((12 * LANES,), FLOAT32)
-    sink.fill(0)
+    sink = np.zeros(12 * LANES, np.float32)
     return lambda: _multiply_add.run(_spread(count // (12 * LANES), 1 << 13), sink)

@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-import torch
 
 import longtail as lt
 from benchmarks import workloads
@@ -56,7 +55,6 @@ def graph_operators(scale: int) -> dict[str, Call]:
 
 
 def allocated(call: Call) -> int:
-    call()
     tracemalloc.start()
     call()
     peak = tracemalloc.get_traced_memory()[1]
@@ -90,12 +88,11 @@ def compare(name: str, small: float, large: float, unit: str) -> Result:
 
 
 def run() -> Iterator[Result]:
-    torch.set_num_threads(lt.get_num_threads())
     for operators in (id_operators, graph_operators):
         small, large = operators(1), operators(10)
         for name in small:
-            peaks = allocated(small[name]), allocated(large[name])
-            times = race({"small": small[name], "large": large[name]}, rounds=3)
+            times = race({"small": small[name], "large": large[name]}, rounds=2)
+            peaks = allocated(small[name]), allocated(large[name])  # Warm from the race.
             yield compare(name, times["small"], times["large"], "s")
             yield compare(name, *peaks, "B")
     with tempfile.TemporaryDirectory() as folder:

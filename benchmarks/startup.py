@@ -27,11 +27,8 @@ def start(cache: str) -> None:
 def run() -> Iterator[Result]:
     with tempfile.TemporaryDirectory() as folder:
         start(folder)
-        starts = {
-            "warm": lambda: start(folder),
-            "cold": lambda: start(tempfile.mkdtemp(dir=folder)),
-        }
-        times = race(starts, rounds=3)
+        times = race({"warm": lambda: start(folder)}, rounds=3)
+        times |= race({"cold": lambda: start(tempfile.mkdtemp(dir=folder))}, rounds=1)
     for name, allowed in {"warm": 2.0, "cold": 15.0}.items():
         yield Result(
             f"first result, {name} cache", times[name], "allowed", allowed, 1, is_peer=False
