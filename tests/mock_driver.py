@@ -6,7 +6,7 @@ import hashlib
 import subprocess
 from unittest import mock
 
-from longtail.runtime import cuda
+from longtail.backends.triton import cuda
 from longtail.simt.cuda import program
 from support import require_tool
 

@@ -15,8 +15,8 @@ from unittest import mock
 import numpy as np
 import torch
 
+from longtail.backends.triton.accelerator import Accelerator
 from longtail.runtime import devices
-from longtail.runtime.accelerator import Accelerator
 
 
 @dataclass(frozen=True, eq=False)

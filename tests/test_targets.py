@@ -54,7 +54,7 @@ def test_kernels_compile_for_neon_and_avx512(triple, cpu, vector_bytes, instruct
 def test_loops_fill_the_registers_on_intel():
     script = """
 import numpy as np
-from longtail.hashing import kernels
+from longtail.backends.cpu import hash_kernels as kernels
 state, slots = np.zeros(1, np.uint64), np.zeros(1, np.int32)
 print(kernels.finish(64, "unsigned").assembly(state, slots, np.uint64(8), None, None, None))
 """

@@ -7,7 +7,8 @@ import pytest
 import torch
 
 import longtail as lt
-from longtail.runtime import arrays, cuda
+from longtail.backends.triton import cuda
+from longtail.runtime import arrays
 from longtail.runtime.chips import CHIPS
 from longtail.simt.cuda import source_of
 from longtail.special import cpu

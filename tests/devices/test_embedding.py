@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import longtail as lt
+from longtail.backends.triton import schedule as structure
 from longtail.embedding import reference, rules
-from longtail.segments.device import structure
 
 RNG = np.random.default_rng(0)
 BOUNDS = np.array([0, 0, 5, 6, 6, 17, 20, 20])

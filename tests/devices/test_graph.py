@@ -7,8 +7,8 @@ from torch.nn import functional
 
 import longtail as lt
 from graphs import REDUCTIONS, random_edges, with_own_rows
+from longtail.backends.triton import schedule as structure
 from longtail.graph import reference
-from longtail.segments.device import structure
 
 NODES, EDGES = 21, 150
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.float16: 1e-3, torch.bfloat16: 8e-3}

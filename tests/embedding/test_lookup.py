@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import longtail as lt
+from longtail.backends.cpu import pool as forward
+from longtail.backends.cpu.grouping import group_by_slot
+from longtail.backends.cpu.rows import PIECE
 from longtail.embedding import reference
-from longtail.embedding.cpu import forward
-from longtail.embedding.cpu.grouping import group_by_slot
-from longtail.segments.rows import PIECE
 
 ROWS, DIM = 101, 7
 HASHER = lt.Hasher(ROWS, seed=3)
@@ -18,8 +18,8 @@ HASHER = lt.Hasher(ROWS, seed=3)
 
 @pytest.fixture(autouse=True)
 def poisoned_outputs(monkeypatch):
+    from longtail.embedding import gradients as backward
     from longtail.embedding import operators
-    from longtail.embedding.cpu import backward
 
     def poisoned(shape, dtype):
         return np.full((*shape, dtype.itemsize), 0xFF, np.uint8).view(dtype)[..., 0]

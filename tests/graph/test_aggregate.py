@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 import longtail as lt
 from graphs import REDUCTIONS, random_edges
+from longtail.backends.cpu import reduce as cpu
+from longtail.backends.cpu.rows import PIECE
 from longtail.graph import reference
-from longtail.segments import cpu
-from longtail.segments.rows import PIECE
 
 
 def features(rows, width, dtype=np.float32):

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import longtail as lt
 from graphs import REDUCTIONS, random_edges, with_own_rows
-from longtail._torch.graph import describe
+from longtail.frontends.torch.graph import describe
 
 
 def torch_sage(src, dst, rows, x, own, weight, self_weight, bias, edge_weights, reduce, **finish):

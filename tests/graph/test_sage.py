@@ -9,8 +9,8 @@ from torch_geometric.nn import SAGEConv
 
 import longtail as lt
 from graphs import random_edges
+from longtail.backends.cpu import layer as forward
 from longtail.graph import reference
-from longtail.graph.cpu import forward
 from longtail.runtime import arrays, host
 
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import longtail as lt
-from longtail.hashing import cpu, reference
+from longtail.backends.cpu import hashing as cpu
+from longtail.hashing import reference
 from support import run_python
 
 PRIME = 1_000_003

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from longtail._torch.dropout import dropout
+from longtail.frontends.torch.dropout import dropout
 
 
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])

@@ -10,7 +10,7 @@ import scipy.stats
 import torch
 
 import longtail as lt
-from longtail.embedding.cpu.initial import initial_rows
+from longtail.embedding.initial import initial_rows
 
 DIM = 7
 HASHER = lt.Hasher(101, seed=3)

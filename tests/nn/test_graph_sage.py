@@ -15,7 +15,7 @@ from layers import (
     sparse_features,
     twins,
 )
-from longtail._torch.dropout import dropout
+from longtail.frontends.torch.dropout import dropout
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|invariant)")
 SEEDS = [7, NODES - 1, 0, 12]

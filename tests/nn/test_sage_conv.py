@@ -19,7 +19,7 @@ from layers import (
     sparse_features,
     twins,
 )
-from longtail._torch.conversions import graph_of_edges, graph_of_matrix
+from longtail.frontends.torch.conversions import graph_of_edges, graph_of_matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|CSC|invariant)")
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import longtail as lt
+from longtail.backends.cpu.update import update_rows
 from longtail.embedding import reference, rules
-from longtail.embedding.cpu.backward import RowGradient
-from longtail.embedding.cpu.update import update_rows
+from longtail.embedding.gradients import RowGradient
 
 ROWS, DIM = 40, 37
 OPTIONS = {

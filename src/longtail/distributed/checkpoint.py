@@ -9,11 +9,11 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
-from longtail._torch.embedding import new_table
 from longtail.distributed import folder
 from longtail.distributed.embedding import layer_of
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.shard import Shard
+from longtail.frontends.torch.embedding import new_table
 from longtail.nn.embedding_table import EmbeddingTable
 from longtail.runtime.saving import PathLike
 

@@ -9,13 +9,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.parallel import DistributedDataParallel
 
-from longtail._torch.embedding import new_table
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import Route, even_bounds, route, route_on_device
 from longtail.distributed.shard import Shard
 from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Lookup, bounds_of, look_up
+from longtail.frontends.torch.embedding import new_table
 from longtail.hashing import SlotTable
 from longtail.nn import HashedEmbeddingBag
 from longtail.runtime import devices
@@ -138,7 +138,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
         if not devices.off_host(self.weight, ids, offsets, sample_weights):
             return self._route_on_host(lookup, *map(_as_array, (ids, offsets, sample_weights)))
-        from longtail.embedding.device.forward import checked_slots
+        from longtail.backends.triton.pool import checked_slots
 
         inputs = (self.weight, ids, offsets, sample_weights)
         on, slots = checked_slots(lookup, *inputs, self.num_embeddings)

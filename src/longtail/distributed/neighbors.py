@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from longtail.backends.cpu.build import index_type
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import route
 from longtail.graph import Graph, aggregate
-from longtail.segments.build import index_type
 
 VALUES_IN_A_CHUNK = 1 << 24
 

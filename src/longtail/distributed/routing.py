@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longtail.embedding.cpu.grouping import group_by_slot
-from longtail.runtime import tensors
-from longtail.runtime.accelerator import Accelerator
+from longtail.backends.cpu.build import index_type
+from longtail.backends.cpu.grouping import group_by_slot
+from longtail.backends.triton import tensors
+from longtail.backends.triton.accelerator import Accelerator
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan
-from longtail.segments.build import index_type
 
 
 class Route(NamedTuple):

@@ -11,9 +11,9 @@ from longtail.embedding.checks import refuse_stray_slots
 from longtail.hashing import Hasher, SlotTable, as_ids
 from longtail.hashing.columns import as_column
 from longtail.hashing.ids import flat_ids, whole_number
-from longtail.hashing.pieces import Column
 from longtail.hashing.recipes import hashes_four_bytes
 from longtail.runtime.arrays import view
+from longtail.runtime.pieces import Column
 
 # Hashing runs over this many ids at a time, so that the loop is vector code for any field count.
 KEY_RUN = 512

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from longtail.hashing.pieces import position
 from longtail.runtime.arrays import HALF_TYPES, accumulator, as_floats, as_input, convert
+from longtail.runtime.pieces import position
 
 MODES = ("sum", "mean", "max")
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longtail.backends.cpu.pool import pool_bags
 from longtail.embedding import checks
 from longtail.embedding.addressing import Addressing
 from longtail.embedding.bags import Bags
-from longtail.embedding.cpu.forward import pool_bags
 from longtail.hashing import Hasher
 from longtail.runtime import devices
 from longtail.runtime.arrays import empty, is_tensor, like
@@ -55,11 +55,11 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
     inputs = (weight, ids, offsets, sample_weights)
     tensors = [value for value in inputs if is_tensor(value)]
     if tensors and _needs_torch(tensors):
-        from longtail._torch import embedding as differentiable
+        from longtail.frontends.torch import embedding as differentiable
 
         return differentiable.look_up(lookup, *inputs)
     if tensors and devices.off_host(*tensors):
-        from longtail.embedding.device import forward
+        from longtail.backends.triton import pool as forward
 
         return forward.look_up(lookup, *inputs)[0]
     return like(run_on_cpu(lookup, *inputs)[0], next(iter(tensors), None))

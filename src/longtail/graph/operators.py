@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from longtail.backends.cpu.layer import Layer, apply_layer
+from longtail.backends.cpu.reduce import reduce_segments
 from longtail.graph import checks
-from longtail.graph.cpu.forward import Layer, apply_layer
 from longtail.graph.parts import Handled, Parts
 from longtail.graph.structure import Graph
 from longtail.runtime import devices
 from longtail.runtime.arrays import as_floats, as_output, empty, is_tensor, like, type_name
 from longtail.runtime.profiling import record
-from longtail.segments.cpu import reduce_segments
 
 REDUCTIONS = ("sum", "mean", "max", "min", "gcn")
 AGGREGATE_INPUTS = ("x", "own", "edge_weights")
@@ -34,7 +34,7 @@ def aggregate(
     _check_options(graph, reduce, None)
     x, own = _split_pair(x)
     if _needs_torch(out, x, own, edge_weights):
-        from longtail._torch import graph as differentiable
+        from longtail.frontends.torch import graph as differentiable
 
         return differentiable.aggregate(
             *differentiable.describe(graph), x, own, reduce, edge_weights
@@ -66,7 +66,7 @@ def sage(
     inputs = (x, own, weight, self_weight, bias, edge_weights)
     options = (reduce, bool(normalize), activation == "relu")
     if _needs_torch(out, *inputs):
-        from longtail._torch import graph as differentiable
+        from longtail.frontends.torch import graph as differentiable
 
         handle, rows = differentiable.describe(graph)
         return differentiable.sage(handle, rows, *inputs, *options)
@@ -78,7 +78,7 @@ def run_aggregate(
 ) -> Any:
     """An array from a graph on the host, and a tensor from one on a device."""
     if type(parts) is not Parts:
-        from longtail.graph.device import forward
+        from longtail.backends.triton import layer as forward
 
         named = dict(zip(AGGREGATE_INPUTS, (x, own, edge_weights), strict=True))
         return forward.run_aggregate(parts, named, reduce, out)
@@ -106,7 +106,7 @@ def run_sage(
     out: Any = None,
 ) -> Any:
     if type(parts) is not Parts:
-        from longtail.graph.device import forward
+        from longtail.backends.triton import layer as forward
 
         inputs = (x, own, weight, self_weight, bias, edge_weights)
         named = dict(zip(SAGE_INPUTS, inputs, strict=True))

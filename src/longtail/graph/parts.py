@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from longtail.backends.cpu.build import group_edges
 from longtail.graph.order import EdgeOrder
 from longtail.runtime.arrays import accumulator, convert
-from longtail.segments.build import group_edges
 from longtail.segments.structure import Segments
 
 _numbers = itertools.count(1)

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from longtail.backends.cpu.build import group_edges, index_type, merge_duplicates
 from longtail.graph import checks
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
@@ -11,7 +12,6 @@ from longtail.runtime import devices
 from longtail.runtime.arrays import is_tensor
 from longtail.runtime.profiling import record
 from longtail.runtime.saving import PathLike
-from longtail.segments.build import group_edges, index_type, merge_duplicates
 from longtail.segments.structure import Segments
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Graph:
         `coalesce` merges equal edges into the first, and adds up their weights.
         """
         if devices.off_host(src, dst, weights):
-            from longtail.graph.device import build
+            from longtail.backends.triton import build
 
             return cls._of(build.from_edges(src, dst, num_nodes, weights, undirected, coalesce))
         counts = checks.node_counts(num_nodes)
@@ -104,7 +104,7 @@ class Graph:
         `num_sources` is by default the number of rows. The arrays are copied.
         """
         if devices.off_host(indptr, indices, weights):
-            from longtail.graph.device import build
+            from longtail.backends.triton import build
 
             return cls._of(build.from_csr(indptr, indices, num_sources, weights))
         indices = checks.integers(indices, "indices")
@@ -154,7 +154,7 @@ class Graph:
             return self
         if on is None:
             return Graph._of(held.download(), self._hasher)
-        from longtail.graph.device.parts import DeviceParts
+        from longtail.backends.triton.parts import DeviceParts
 
         moved = DeviceParts.upload(held, on) if isinstance(held, Parts) else held.moved(on)
         return Graph._of(moved, self._hasher)
@@ -249,7 +249,7 @@ def _entries(matrix: Any) -> tuple[Any, Any, Any]:
 def _expand(pointers: Any, matrix: Any) -> Any:
     # torch builds sparse tensors without checking them.
     if devices.off_host(pointers):
-        from longtail.graph.device import build
+        from longtail.backends.triton import build
 
         return build.expand(pointers, len(matrix.values()))
     indptr = checks.row_pointers(pointers, len(matrix.values()))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.hashing.pieces import FLOAT_ADVICE, Coded, Column, Piece, Text, Views, empty_text
 from longtail.runtime.arrays import as_input
+from longtail.runtime.pieces import FLOAT_ADVICE, Coded, Column, Piece, Text, Views, empty_text
 
 _OFFSET_TYPES = {
     pa.string(): np.int32,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from longtail.hashing.pieces import FLOAT_ADVICE, Column, Text, empty_text, position
 from longtail.runtime import arrays
+from longtail.runtime.pieces import FLOAT_ADVICE, Column, Text, empty_text, position
 
 _INT64 = np.dtype(np.int64)
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from longtail.hashing import cpu
+from longtail.backends.cpu import hashing as cpu
 from longtail.hashing.columns import as_column
 from longtail.hashing.ids import refuse_missing, whole_number
-from longtail.hashing.pieces import Column
 from longtail.hashing.recipes import RECIPES
 from longtail.hashing.reduction import Constants, constants_of
 from longtail.runtime import arrays, devices, profiling
+from longtail.runtime.pieces import Column
 
 _FORMAT, _VERSION = "longtail.Hasher", 1
 _INT32, _INT64, _UINT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint32)
@@ -167,7 +167,7 @@ class Hasher:
     def _dispatch(self, given: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
         """The slots, then the `extra` output. Every tensor comes through here to its back end."""
         if devices.off_host(*given.values()):
-            from longtail.hashing.device.launch import hash_tensors
+            from longtail.backends.triton.hashing import hash_tensors
 
             return hash_tensors(self, given, out, extra)
         columns = {name: self._read(ids, name) for name, ids in given.items()}

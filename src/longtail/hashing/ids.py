@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from longtail.hashing import cpu
+from longtail.backends.cpu import hashing as cpu
+from longtail.backends.cpu.hash_kernels import AS_IDS
 from longtail.hashing.columns import as_column
-from longtail.hashing.kernels import AS_IDS
-from longtail.hashing.pieces import Column, position
 from longtail.runtime import arrays
+from longtail.runtime.pieces import Column, position
 from longtail.runtime.profiling import record
 
 _INT64 = np.dtype(np.int64)

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from longtail.hashing import collisions, cpu
+from longtail.backends.cpu import hashing as cpu
+from longtail.backends.cpu.hash_kernels import KINDS
+from longtail.hashing import collisions
 from longtail.hashing.algorithms.decimal import NEGATIVE, OTHER_TEXT
 from longtail.hashing.collisions import Collisions
 from longtail.hashing.columns import as_column
 from longtail.hashing.distinct import distinct
 from longtail.hashing.hasher import Hasher
 from longtail.hashing.ids import flat_ids, whole_number
-from longtail.hashing.kernels import KINDS
-from longtail.hashing.pieces import Column
+from longtail.runtime.pieces import Column
 from longtail.runtime.profiling import record
 
 _CURVE_POINTS = 64

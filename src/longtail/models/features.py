@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from longtail.backends.cpu.layer import Layer, multiply
 from longtail.graph import Graph
-from longtail.graph.cpu.forward import Layer, multiply
 from longtail.models.layer import Saved
 from longtail.runtime.arrays import FLOAT32, FLOAT64, as_input, convert, view
 

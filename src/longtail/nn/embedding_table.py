@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longtail._torch.embedding import disown_rows, new_table
 from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
-from longtail.embedding.cpu.initial import initial_rows
+from longtail.embedding.initial import initial_rows
 from longtail.embedding.operators import Lookup, bounds_of, look_up
+from longtail.frontends.torch.embedding import disown_rows, new_table
 from longtail.hashing.ids import whole_number
 from longtail.models.layer import Saved
 from longtail.optim import forgetting

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longtail._torch.conversions import graph_of_matrix
-from longtail._torch.dropout import dropout
+from longtail.frontends.torch.conversions import graph_of_matrix
+from longtail.frontends.torch.dropout import dropout
 from longtail.graph import Graph, aggregate
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
 from longtail.graph.sampling import arguments
-from longtail.graph.sampling.cpu import choose_edges
+from longtail.graph.sampling.kernels import choose_edges
 from longtail.runtime.arrays import as_floats
 from longtail.segments.structure import Segments
 

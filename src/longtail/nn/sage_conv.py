@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longtail._torch.conversions import graph_of_edges, graph_of_matrix
-from longtail._torch.relu import relu_
+from longtail.frontends.torch.conversions import graph_of_edges, graph_of_matrix
+from longtail.frontends.torch.relu import relu_
 from longtail.graph import Block, Graph, aggregate, sage
 from longtail.graph.operators import REDUCTIONS, checked_activation
 from longtail.models.features import check_rows

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from longtail._torch.embedding import Inbox, as_gradient, inboxes, is_rising, new_table
-from longtail.embedding.cpu.backward import RowGradient, Unsummed, merge_rows
-from longtail.embedding.cpu.update import update_rows
+from longtail.backends.cpu.update import update_rows
+from longtail.embedding.gradients import RowGradient, Unsummed, merge_rows
 from longtail.embedding.rules import Rates
+from longtail.frontends.torch.embedding import Inbox, as_gradient, inboxes, is_rising, new_table
 from longtail.optim import forgetting
 from longtail.runtime import devices
 from longtail.runtime.arrays import as_floats, as_input, to_tensor
@@ -179,7 +179,7 @@ def _update_on_cpu(step: Step, parameter: Tensor, state: list[Tensor]) -> None:
 
 
 def _update_on_device(step: Step, parameter: Tensor, state: list[Tensor]) -> None:
-    from longtail.embedding.device.update import update_parameter
+    from longtail.backends.triton.update import update_parameter
 
     update_parameter(step.rule, step.rates, parameter, _checked_gradient(parameter), state)
     torch.autograd.graph.increment_version(parameter)

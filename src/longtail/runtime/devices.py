@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from longtail.runtime.arrays import is_tensor
 
 if TYPE_CHECKING:
-    from longtail.runtime.accelerator import Accelerator
+    from longtail.backends.triton.accelerator import Accelerator
 
 KINDS = ("cuda", "npu")
 
@@ -103,6 +103,6 @@ def _count(kind: str) -> int:
 
 @functools.cache
 def _open(device: Any) -> "Accelerator":
-    from longtail.runtime.accelerator import Accelerator
+    from longtail.backends.triton.accelerator import Accelerator
 
     return Accelerator.open(device)

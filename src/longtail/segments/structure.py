@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.segments.build import group_edges, index_type
+from longtail.backends.cpu.build import group_edges, index_type
 
 
 @dataclass(frozen=True, eq=False)

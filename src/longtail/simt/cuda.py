@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longtail.runtime import arrays, devices, tensors
-from longtail.runtime.accelerator import Accelerator
-from longtail.runtime.cuda import Program
+from longtail.backends.triton import tensors
+from longtail.backends.triton.accelerator import Accelerator
+from longtail.backends.triton.cuda import Program
+from longtail.runtime import arrays, devices
 from longtail.simt.c_source import Writer
 from longtail.simt.c_targets import type_name
 from longtail.simt.tree import F32, Routine, Type

@@ -4,7 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from longtail.runtime import devices, tensors
+from longtail.backends.triton import tensors
+from longtail.runtime import devices
 from longtail.simt import cuda
 from longtail.special.cpu import function_for
 

@@ -32,7 +32,7 @@ def _apply(name: str, x: Any, out: Any) -> Any:
     if out is not None and arrays.is_tensor(x) and x.requires_grad:
         raise ValueError("x requires a gradient, which writing into out would lose; omit out")
     if arrays.is_tensor(x) and (out is None or devices.off_host(x)):
-        from longtail._torch import special
+        from longtail.frontends.torch import special
 
         if x.dtype not in special.TYPES:
             raise _wrong_type(name, str(x.dtype).removeprefix("torch."), "x.float()")

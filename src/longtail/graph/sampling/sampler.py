@@ -9,7 +9,8 @@ import numpy as np
 
 from longtail.graph.order import EdgeOrder
 from longtail.graph.parts import Parts
-from longtail.graph.sampling import arguments, cpu
+from longtail.graph.sampling import arguments
+from longtail.graph.sampling import kernels as cpu
 from longtail.graph.sampling.arguments import PLAIN
 from longtail.graph.sampling.blocks import Block, EdgeSample, Relation
 from longtail.graph.sampling.keys import NEGATIVES, stream_key

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from longtail.runtime import tensors
-from longtail.runtime.accelerator import Accelerator
+from longtail.backends.triton import tensors
+from longtail.backends.triton.accelerator import Accelerator
 from longtail.simt import cuda
 from longtail.simt.tree import Routine
 from longtail.workflows.branches.batches import BLOCKS, THREADS

@@ -1,1 +1,0 @@
-"""Operator registration and autograd. Imported when a tensor first arrives."""

@@ -1,0 +1,1 @@
+"""How each kind of hardware runs the primitives of `runtime.backend.Backend`."""

@@ -1,0 +1,166 @@
+"""Hashing columns on the CPU: which kernels run, on which rows."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from longtail.backends.cpu import hash_kernels as kernels
+from longtail.hashing.recipes import RECIPES, cross_start, hashes_four_bytes
+from longtail.hashing.reduction import Constants
+from longtail.runtime import arrays, direct, host
+from longtail.runtime.entry import address
+from longtail.runtime.pieces import Coded, Column, Piece, Text, Views
+from longtail.runtime.tiling import plan
+
+SMALL_IDS = 1 << 13  # Up to here a second thread never pays.
+_BATCH_ROWS = 1 << 20  # Their hashes stay in the last cache between the two steps.
+_STREAM_FROM_IDS = 1 << 23  # With their ids, so many slots outgrow the last cache.
+_NO_BYTES = np.empty(0, np.uint8)
+_UINT64 = np.dtype(np.uint64)
+
+
+def hash_columns(
+    recipe: str,
+    constants: Constants,
+    columns: Sequence[Column],
+    missing: np.ndarray | None,
+    slots: np.ndarray,
+    fingerprints: np.ndarray | None = None,
+    signs: np.ndarray | None = None,
+    *,
+    is_reused: bool = False,
+) -> None:
+    """Fill the flat outputs from one column, or the cross of several. `missing` rows get -1.
+
+    `is_reused` says that `slots` is the caller's memory and the only output.
+    """
+    column, rules = columns[0], RECIPES[recipe]
+    if len(columns) == 1 and column.dtype is not None and column.missing is None:
+        for first, ids in column.between(0, slots.size):
+            assert isinstance(ids, np.ndarray)
+            rows = slice(first, first + ids.size)
+            extras = _part(fingerprints, rows), _part(signs, rows)
+            _hash_integers(recipe, constants, _signed(ids), slots[rows], extras, is_reused)
+        return
+    space = arrays.empty((min(slots.size, _BATCH_ROWS),), _UINT64)
+    for start in range(0, slots.size, _BATCH_ROWS):
+        rows = slice(start, start + _BATCH_ROWS)
+        state = space[: slots.size - start]
+        absorb(recipe, int(constants.key), columns, start, state)
+        kernels.finish(rules.bits, rules.reads_hash_as).run(
+            plan(state.size, item_ns=0.4, item_bytes=8, align=64),
+            state,
+            slots[rows],
+            constants.num_slots,
+            constants.reciprocal,
+            _part(missing, rows, np.uint8),
+            _part(signs, rows),
+        )
+        if fingerprints is not None:
+            if rules.bits < 64:
+                absorb("fmix64", 0, columns, start, state)
+            fingerprints[rows] = state.view(np.uint16)[3::4]
+            if column.missing is not None:
+                fingerprints[rows] *= ~column.missing[rows]
+
+
+def _hash_integers(
+    recipe: str,
+    constants: Constants,
+    ids: np.ndarray,
+    slots: np.ndarray,
+    extras: tuple[np.ndarray | None, np.ndarray | None],
+    is_reused: bool,
+) -> None:
+    variant = recipe, hashes_four_bytes(recipe, ids.dtype)
+    tiling = partial(plan, item_ns=_integer_ns(recipe), item_bytes=4, align=kernels.STREAM_BLOCK)
+    plainly = [slice(None)]
+    # Not into fresh memory: clearing a new page has just brought it into the cache.
+    if is_reused and slots.itemsize == 4 and slots.size >= _STREAM_FROM_IDS:
+        head = -address(slots) % host.LINE_BYTES // 4
+        lines = slice(head, slots.size - (slots.size - head) % kernels.STREAM_BLOCK)
+        code = kernels.stream_integers(*variant)
+        code.run(tiling(lines.stop - head), ids[lines], slots[lines], *constants)
+        plainly = [slice(head), slice(lines.stop, None)]
+    for rows in plainly:
+        code = kernels.hash_integers(*variant)
+        code.run(tiling(ids[rows].size), ids[rows], slots[rows], *constants, *extras)
+
+
+def small_hasher(
+    recipe: str, constants: Constants, id_type: np.dtype, slot_type: np.dtype
+) -> Callable[[np.ndarray, np.ndarray, int], None]:
+    """`call(ids, slots, size)` for a few ids, with all that does not depend on them done once."""
+    code = kernels.hash_integers(recipe, hashes_four_bytes(recipe, id_type))
+    id_type = _signed(np.empty(0, id_type)).dtype
+    return direct.bind(code, id_type, slot_type, *constants, None, None)
+
+
+def hashes(recipe: str, key: int, column: Column) -> np.ndarray:
+    """A column's whole hashes, as flat uint64."""
+    state = arrays.empty((column.size,), _UINT64)
+    absorb(recipe, key, [column], 0, state)
+    return state
+
+
+def absorb(recipe: str, key: int, columns: Sequence[Column], start: int, state: np.ndarray) -> None:
+    """Fill `state` with the uint64 hashes of the rows from `start` on."""
+    crossed, stop = len(columns) > 1, start + state.size
+    initial = cross_start(recipe, key, len(columns)) if crossed else key
+    skips_missing = recipe in RECIPES and RECIPES[recipe].skips_missing
+    for index, column in enumerate(columns):
+        skipped = None
+        if skips_missing and column.missing is not None:
+            skipped = np.flatnonzero(column.missing[start:stop])
+            kept = state[skipped] if index else np.uint64(initial)
+        for first, piece in column.between(start, stop):
+            words = index == 0, np.uint64(initial), np.uint64(key)
+            _absorb_piece(recipe, crossed, piece, state[first : first + len(piece)], words)
+        if skipped is not None:
+            state[skipped] = kept
+
+
+def _absorb_piece(
+    recipe: str, crossed: bool, piece: Piece, state: np.ndarray, words: tuple[object, ...]
+) -> None:
+    if isinstance(piece, np.ndarray):
+        code = kernels.absorb_integers(recipe, hashes_four_bytes(recipe, piece.dtype), crossed)
+        tiles = plan(piece.size, item_ns=_integer_ns(recipe), item_bytes=8, align=64)
+        code.run(tiles, state, *words, _signed(piece))
+    elif not isinstance(piece, Coded):
+        _absorb_text(recipe, crossed, piece, state, words)
+    elif crossed or len(piece.dictionary) > len(piece):
+        _absorb_text(recipe, crossed, piece.dictionary[piece.codes], state, words)
+    else:
+        hashes = np.empty(len(piece.dictionary), _UINT64)
+        _absorb_text(recipe, crossed, piece.dictionary, hashes, words)
+        hashes.take(piece.codes.astype(np.intp, copy=False), out=state, mode="clip")
+
+
+def _absorb_text(
+    recipe: str, crossed: bool, text: Text | Views, state: np.ndarray, words: tuple[object, ...]
+) -> None:
+    if isinstance(text, Views):
+        layout = text.views, text.buffers, _NO_BYTES, len(text.buffers)
+    else:
+        layout = text.starts, text.ends, text.data, text.data.size
+    damaged = np.zeros(1, np.uint8)
+    joins = crossed and RECIPES[recipe].join is not None
+    code = kernels.absorb_text(recipe, isinstance(text, Views), joins)
+    code.run(plan(len(text), item_ns=4, item_bytes=16, align=128), state, *words, *layout, damaged)
+    if damaged[0] and not (isinstance(text, Views) and text.are_sound()):
+        raise ValueError("the ids are a damaged Arrow array: an offset lies outside its text")
+
+
+def _integer_ns(recipe: str) -> float:
+    return 20 if recipe == "tensorflow" else 0.5
+
+
+def _signed(ids: np.ndarray) -> np.ndarray:
+    """Both 64-bit types hash alike, so they share their code."""
+    return ids.view(np.int64) if ids.itemsize == 8 else ids
+
+
+def _part(values: np.ndarray | None, rows: slice, dtype: type | None = None) -> np.ndarray | None:
+    return None if values is None else values[rows].view(dtype or values.dtype)

@@ -1,0 +1,1 @@
+"""NVIDIA GPUs and Ascend NPUs, through Triton."""

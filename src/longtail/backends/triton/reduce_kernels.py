@@ -1,0 +1,144 @@
+"""The kernels that gather and reduce.
+
+Each output has one writer, which takes its edges in order: there are no atomics, and the bits do
+not depend on the launch shape. Widths are compile-time constants, so that rows are read as vectors.
+"""
+
+import triton
+import triton.language as tl
+from triton.language import constexpr, tensor
+
+from longtail.backends.triton.lanes import (
+    cells,
+    combine,
+    each,
+    filled,
+    first_item,
+    item_step,
+    items_from,
+    longest,
+    put_each,
+    row_sums,
+    start_of,
+    widened,
+)
+
+
+@triton.jit
+def fold(
+    x: tensor, columns: tensor, weights: tensor, best: tensor, winners: tensor, positions: tensor,
+    start: tensor, count: tensor, steps: tensor, at: tensor, total: tensor,
+    REDUCE: constexpr, WIDTH: constexpr, ROWS: constexpr, UNROLL: constexpr,
+) -> tensor:  # fmt: skip
+    """Combine `count` edges from `start` on into `total`, in the columns `at`.
+
+    Without `columns`, edge i reads row i. With `best`, an edge gives its own position where its
+    value is that. With `winners`, it gives its value only where they hold its position.
+    """
+    nothing = total
+    for step in range(0, steps, UNROLL):
+        for ahead in tl.static_range(UNROLL):  # Independent loads, in flight together.
+            edge, live = start + step + ahead, step + ahead < count
+            source = edge if columns is None else each(columns + edge, live, ROWS).to(tl.int64)
+            mask = cells(live, at < WIDTH, ROWS)
+            values = widened(tl.load(x + source * WIDTH + at, mask, 0))
+            if weights is not None:
+                values *= each(weights + edge, live, ROWS)
+            if best is not None:
+                values = tl.where(
+                    (values == best) | (values != values), edge.to(total.dtype), nothing
+                )
+            if winners is not None:
+                winner = tl.load(winners + source * WIDTH + at, mask, 0)
+                values = tl.where(winner == each(positions + edge, live, ROWS), values, nothing)
+            if ROWS > 1 and (REDUCE == "first" or (REDUCE == "max" or REDUCE == "min")):
+                values = tl.where(live, values, nothing)
+            total = combine(total, values, REDUCE)
+    return total
+
+
+@triton.jit
+def own_row(own_rows: tensor, row: tensor, live: tensor, ROWS: constexpr) -> tensor:
+    return row if own_rows is None else each(own_rows + row, live, ROWS).to(tl.int64)
+
+
+@triton.jit
+def finish(
+    total: tensor, indptr: tensor, own: tensor, own_rows: tensor, row: tensor, live: tensor,
+    at: tensor, REDUCE: constexpr, WIDTH: constexpr, ROWS: constexpr,
+) -> tensor:  # fmt: skip
+    """From the total of all of a row's edges to its result."""
+    if REDUCE != "sum" and REDUCE != "first":
+        edges = each(indptr + row + 1, live, ROWS) - each(indptr + row, live, ROWS)
+        degree = edges.to(total.dtype)
+        if REDUCE == "mean":
+            total = total / tl.maximum(degree, 1.0)
+        elif REDUCE == "gcn":
+            place = own + own_row(own_rows, row, live, ROWS) * WIDTH + at
+            total = (total + widened(tl.load(place, cells(live, at < WIDTH, ROWS), 0))) / (
+                degree + 1
+            )
+        else:
+            total = tl.where(degree > 0, total, 0.0)
+    return total
+
+
+@triton.jit(do_not_specialize=["size"])
+def reduce_runs(
+    x: tensor, columns: tensor, weights: tensor, best: tensor, winners: tensor, positions: tensor,
+    starts: tensor, counts: tensor, rows: tensor, size: tensor,
+    indptr: tensor, own: tensor, own_rows: tensor, out: tensor,
+    REDUCE: constexpr, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr, UNROLL: constexpr,
+) -> None:  # fmt: skip
+    """Reduce `size` runs of edges, each of which belongs to one of `rows`.
+
+    With `indptr` each run is all of its row. Without, run i leaves its bare total in `out[i]`.
+    """
+    for first in range(first_item(ROWS), size, item_step(ROWS)):
+        item = items_from(first, ROWS)
+        live = item < size
+        start, count = each(starts + item, live, ROWS), each(counts + item, live, ROWS)
+        row, steps = each(rows + item, live, ROWS).to(tl.int64), longest(count, ROWS)
+        for left in range(0, WIDTH, PANEL):
+            at = left + tl.arange(0, PANEL)
+            mask = cells(live, at < WIDTH, ROWS)
+            total = start_of(REDUCE, out, ROWS, PANEL)
+            if best is None:
+                total = fold(
+                    x, columns, weights, None, winners, positions, start, count, steps, at, total,
+                    REDUCE, WIDTH, ROWS, UNROLL,
+                )  # fmt: skip
+            else:
+                total = fold(
+                    x, columns, weights, tl.load(best + row * WIDTH + at, mask, 0), None, None,
+                    start, count, steps, at, total, REDUCE, WIDTH, ROWS, UNROLL,
+                )  # fmt: skip
+            if indptr is None:
+                tl.store(out + item * WIDTH + at, total, mask)
+            else:
+                total = finish(total, indptr, own, own_rows, row, live, at, REDUCE, WIDTH, ROWS)
+                tl.store(out + row * WIDTH + at, total.to(out.dtype.element_ty), mask)
+
+
+@triton.jit(do_not_specialize=["size"])
+def edge_products(
+    x: tensor, columns: tensor, gradient: tensor, rows: tensor, winners: tensor, out: tensor,
+    size: tensor, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr,
+) -> None:  # fmt: skip
+    """For each edge, its row of `x` times its row of `gradient`, where it is among `winners`."""
+    for first in range(first_item(ROWS), size, item_step(ROWS)):
+        edge = items_from(first, ROWS)
+        live = edge < size
+        source = each(columns + edge, live, ROWS).to(tl.int64)
+        row = each(rows + edge, live, ROWS).to(tl.int64)
+        total = filled(0, out.dtype.element_ty, ROWS, PANEL)
+        for left in range(0, WIDTH, PANEL):
+            at = left + tl.arange(0, PANEL)
+            mask = cells(live, at < WIDTH, ROWS)
+            values = widened(tl.load(x + source * WIDTH + at, mask, 0))
+            values *= tl.load(gradient + row * WIDTH + at, mask, 0)
+            if winners is not None:
+                winner = tl.load(winners + row * WIDTH + at, mask, 0)
+                values = tl.where(winner == edge.to(winner.dtype), values, 0.0)
+            total += values
+        put_each(out + edge, row_sums(total, ROWS), live, ROWS)

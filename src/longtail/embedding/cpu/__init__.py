@@ -1,1 +1,0 @@
-"""The embedding kernels for the CPU."""

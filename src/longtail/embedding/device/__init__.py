@@ -1,1 +1,0 @@
-"""Lookups and row updates on NVIDIA GPUs and Ascend NPUs."""

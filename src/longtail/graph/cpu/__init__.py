@@ -1,1 +1,0 @@
-"""The graph operators on the CPU."""

@@ -1,1 +1,0 @@
-"""Graphs and their operators on NVIDIA GPUs and Ascend NPUs."""

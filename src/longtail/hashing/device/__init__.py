@@ -1,1 +1,0 @@
-"""Hashing on NVIDIA GPUs and Ascend NPUs."""

@@ -1,1 +1,0 @@
-"""Gathering and reducing on NVIDIA GPUs and Ascend NPUs."""
