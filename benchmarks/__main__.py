@@ -46,10 +46,10 @@ def main() -> None:
     if options.device != "cpu":
         if options.suites:
             parser.error("those suites measure the CPU; omit them, or omit --device")
-        from longtail.runtime import devices
+        from longtail.runtime import dispatch
 
         try:
-            devices.named(options.device)
+            dispatch.named(options.device)
         except (ValueError, ImportError) as error:
             parser.error(str(error))
     os.environ[harness.DEVICE_VARIABLE] = options.device

@@ -5,12 +5,12 @@ import torch
 import longtail as lt
 from benchmarks import harness, workloads
 from benchmarks.harness import Result, optional, race
-from longtail.runtime import devices
+from longtail.runtime import dispatch
 from longtail.workflows.doctor.examination import FAILED, examine
 
 
 def run(scale: float = 1.0):
-    on = devices.named(harness.device())
+    on = dispatch.named(harness.device())
     for verdict in examine(on.name):
         print(f"{verdict.operator}: {verdict.status}", flush=True)
         assert verdict.status != FAILED, verdict.detail

@@ -20,6 +20,7 @@ from benchmarks import workloads
 from benchmarks.harness import Result
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import even_bounds, route
+from longtail.runtime.dispatch import host
 from longtail.workflows.node_features import NodeFeatures, Scaling
 from longtail.workflows.torchrun.training import RankBatches, RankLearner
 from longtail.workflows.train.batches import Batches
@@ -107,7 +108,7 @@ def routed_for_64_ranks(size: int = 64, dim: int = 128) -> Iterator[Result]:
     served, merged, unmerged = np.zeros(size), 0, 0
     for rank in range(size):
         slots = hasher(clicks(rank))
-        counts = route(slots, bounds).counts
+        counts = route(host(), slots, bounds).counts
         served += counts
         merged += sum(counts) - counts[rank]
         unmerged += np.count_nonzero((slots < bounds[rank]) | (slots >= bounds[rank + 1]))

@@ -17,15 +17,14 @@ import torch
 import longtail as lt
 from benchmarks.harness import Result, race
 from benchmarks.processes import apart
-from longtail.embedding.cpu import grouping
+from longtail.backends.cpu import grouping
 from longtail.hashing.distinct import distinct
+from longtail.runtime.backend import Aggregation, Segments
+from longtail.runtime.dispatch import host
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer, prefetch_far
 from longtail.runtime.tiling import plan
 from longtail.runtime.vector import load, store
-from longtail.segments.build import group_edges
-from longtail.segments.cpu import reduce_segments
-from longtail.segments.structure import Segments
 
 BAGS, BAG, ROWS, DIM, BATCHES = 16_384, 26, 2**22, 64, 6
 REGISTERS = DIM // 16
@@ -235,9 +234,12 @@ def ways_to_group() -> Iterator[Result]:
     bounds, space = BOUNDS.numpy(), np.empty((BAGS * BAG, DIM), np.float32)
     owners = np.repeat(np.arange(BAGS, dtype=np.int32), BAG)
 
+    def summed(rows: np.ndarray, groups: Segments) -> tuple[np.ndarray, np.ndarray]:
+        host().reduce(Aggregation(groups, gradient), space[: rows.size])
+        return rows, space[: rows.size]
+
     def partitioned(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows, groups = grouping.group_by_slot(slots, ROWS, bounds)
-        return rows, reduce_segments(groups, gradient, "sum", space[: rows.size])
+        return summed(*grouping.group_by_slot(slots, ROWS, bounds))
 
     def in_one_part(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         with mock.patch.object(grouping, "_MOST_PARTS_BITS", 0):
@@ -245,8 +247,7 @@ def ways_to_group() -> Iterator[Result]:
 
     def by_unique(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows, inverse, _ = distinct(slots, num_slots=ROWS)
-        groups = Segments(*group_edges(owners, inverse, BAGS, rows.size)[:2], BAGS)
-        return rows, reduce_segments(groups, gradient, "sum", space[: rows.size])
+        return summed(rows, host().group_edges(owners, inverse, BAGS, rows.size, False)[0])
 
     ways = {
         "ours": partitioned,

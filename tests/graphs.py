@@ -1,7 +1,5 @@
 """Graphs for tests."""
 
-import dataclasses
-
 import numpy as np
 
 import longtail as lt
@@ -20,5 +18,5 @@ def random_edges(sources, destinations, edges, *, hub=0, seed=0):
 
 def with_own_rows(graph, own_rows):
     """The graph whose destination v has its own features in row `own_rows[v]` of the sources'."""
-    segments = dataclasses.replace(graph._parts.segments, own_rows=np.array(own_rows))
-    return lt.Graph._of(dataclasses.replace(graph._parts, segments=segments))
+    arrays = graph._adjacency.arrays() | {"own_rows": np.array(own_rows)}
+    return lt.Graph._restore(arrays, graph._sizes[::2], None)

@@ -10,7 +10,9 @@ import mmap
 import numpy as np
 import pytest
 
-from longtail.runtime.entry import Entry, address
+from longtail.runtime import arguments as packing
+from longtail.runtime import entry
+from longtail.runtime.arguments import address
 
 PAGE = mmap.PAGESIZE
 _protect = ctypes.CDLL(None).mprotect
@@ -56,18 +58,17 @@ def moved(argument, copies):
     return address(copies[start][0]) + address(argument) - start
 
 
-def run_guarded(run, entry, plan, arguments):
+def run_guarded(launch, code, work, arguments):
     for at_end in (False, True):
         copies = {a: guarded_copy(a, b - a, at_end) for a, b in spans_of(arguments)}
-        run(entry, plan, *moved(arguments, copies))
+        launch(code, work, (), packing.pack(moved(arguments, copies))[1])
     for array in arrays_in(arguments):
-        if array.flags.writeable:
+        # Only if it changed: a tensor's alias of a mapped file looks writable.
+        if ctypes.string_at(moved(array, copies), array.nbytes) != array.tobytes():
             ctypes.memmove(address(array), moved(array, copies), array.nbytes)
 
 
 @pytest.fixture(autouse=True)
 def guard_pages(monkeypatch):
-    run = Entry.run
-    monkeypatch.setattr(
-        Entry, "run", lambda self, plan, *given: run_guarded(run, self, plan, given)
-    )
+    launch = entry.launch
+    monkeypatch.setattr(entry, "launch", lambda *call: run_guarded(launch, *call[:3]))

@@ -7,7 +7,6 @@ import subprocess
 from unittest import mock
 
 from longtail.backends.triton import cuda
-from longtail.simt.cuda import program
 from support import require_tool
 
 _PRELUDE = """
@@ -99,6 +98,5 @@ def mock_driver(on, folder):
 
     with mock.patch.multiple(cuda, _driver=lambda: driver, compile_cubin=remembering):
         yield
-    program.cache_clear()
     cuda._primary_context.cache_clear()
     assert driver.depth == 0

@@ -15,8 +15,10 @@ from unittest import mock
 import numpy as np
 import torch
 
+from longtail.backends.triton import opening
 from longtail.backends.triton.accelerator import Accelerator
-from longtail.runtime import devices
+from longtail.frontends.torch import tensors
+from longtail.runtime import dispatch
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +27,21 @@ class _StandIn(Accelerator):
 
     @classmethod
     def like(cls, chip=None):
-        name = "npu:0" if chip else "cuda:0"
-        return cls(torch.device("cpu"), name, f"a stand-in for {name}", chip)
+        from longtail.backends.triton.backend import Triton  # Only once Triton's mode is set.
+
+        name, whole = "npu:0" if chip else "cuda:0", type(cls.__name__, (cls, Triton), {})
+        return whole(torch.device("cpu"), name, f"a stand-in for {name}", chip)
 
     @contextlib.contextmanager
     def installed(self):
-        with mock.patch.object(devices, "_stand_in", self):
+        """It is then the one accelerator, and CPU tensors count as lying on it."""
+        with (
+            mock.patch.object(
+                tensors, "device_of", lambda t: self.name if t.is_cpu else str(t.device)
+            ),
+            mock.patch.object(dispatch, "open_device", return_value=self),
+            mock.patch.object(opening, "count_devices", lambda kind: (kind in self.name, int)),
+        ):
             yield self
 
     def current(self):
@@ -58,7 +69,7 @@ class _StandIn(Accelerator):
 
 
 class Recording(_StandIn):
-    def empty(self, shape, dtype):
+    def allocate(self, shape, dtype):
         return torch.zeros(shape, dtype=dtype)  # No kernel will fill it.
 
     def _run(self, kernel, blocks, args, named):
@@ -66,9 +77,9 @@ class Recording(_StandIn):
 
 
 class Interpreted(_StandIn):
-    def empty(self, shape, dtype):
+    def allocate(self, shape, dtype):
         """Poisoned, so that an unwritten value shows."""
-        values = super().empty(shape, dtype)
+        values = super().allocate(shape, dtype)
         values.view(-1).view(torch.uint8).fill_(0xFF if dtype.is_floating_point else 0x55)
         return values
 

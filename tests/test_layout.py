@@ -1,4 +1,5 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import longtail
@@ -10,35 +11,77 @@ PACKAGE = Path(longtail.__file__).parent
 LEVELS = [
     {"runtime"},
     {"segments", "hashing", "simt"},
-    {"graph", "embedding", "special", "_torch"},
-    {"io", "models", "nn", "optim", "distributed"},
+    {"graph", "embedding", "special"},
+    {"backends", "layers"},
+    {"frontends", "io", "models"},
+    {"nn", "optim"},
+    {"distributed"},
     {"workflows"},
     {"cli"},
 ]
+SOURCES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.glob("*/**/*.py")
+}
 
 
-def imported_folders(source):
+def imported(source):
+    """Every module that a file names, inside functions and for annotations too."""
     for node in ast.walk(ast.parse(source.read_text())):
         if isinstance(node, ast.Import):
-            names = [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{source} has a relative import"
-            names = [f"{node.module}.{alias.name}" for alias in node.names]
-        else:
-            continue
-        yield from (name.split(".")[1] for name in names if name.startswith("longtail."))
+            members = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in SOURCES else node.module for name in members)
+
+
+IMPORTS = {module: set(imported(source)) for module, source in SOURCES.items()}
+
+
+def folder_of(module):
+    return module.split(".")[1]
+
+
+def importers(*names):
+    """The folders that import any of these modules or packages."""
+    prefixes = tuple(f"{name}." for name in names)
+    found = (
+        m for m, others in IMPORTS.items() if any(f"{o}.".startswith(prefixes) for o in others)
+    )
+    return set(map(folder_of, found))
 
 
 def test_imports_point_one_way():
     level = {folder: i for i, folders in enumerate(LEVELS) for folder in folders}
     backwards = [
-        f"{source.relative_to(PACKAGE)} imports {folder}"
-        for source in PACKAGE.glob("*/**/*.py")
-        for folder in imported_folders(source)
-        # Any operator may hand a tensor to its registration.
-        if folder != "_torch" and level.get(folder, 0) > level[source.relative_to(PACKAGE).parts[0]]
+        f"{module} imports {other}"
+        for module, others in IMPORTS.items()
+        for other in others & SOURCES.keys()
+        if level[folder_of(other)] > level[folder_of(module)]
     ]
     assert backwards == []
+
+
+def test_imports_make_no_circle():
+    order = list(graphlib.TopologicalSorter(IMPORTS).static_order())  # Raises with the circle.
+    assert order.index("longtail.graph.operators") < order.index("longtail.frontends.torch.graph")
+
+
+def test_each_part_keeps_to_its_side_of_the_seam():
+    assert importers("longtail.backends") == {"backends", "workflows"}  # The branch study's timer.
+    assert importers("triton") == {"backends"}
+    assert importers("llvmlite") == {"runtime", "simt"}
+    assert importers("torch") == {
+        "backends",
+        "frontends",
+        "nn",
+        "optim",
+        "distributed",
+        "workflows",
+    }
+    operators = "longtail.graph", "longtail.embedding.operators", "longtail.hashing.hasher"
+    assert "backends" not in importers(*operators, "longtail.special", "torch.autograd")
 
 
 def test_numpy_users_load_neither_torch_nor_arrow():

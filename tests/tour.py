@@ -14,8 +14,8 @@ from simulation import Recording
 
 def kernel_names():
     """The package's kernels: those of its Triton functions that no other one calls."""
-    sources = [path.read_text() for path in Path(lt.__file__).parent.glob("*/device/*.py")]
-    everything = "".join(sources)
+    sources = [path.read_text() for path in Path(lt.__file__).parent.glob("backends/triton/*.py")]
+    everything = "".join(source for source in sources if "@triton.jit" in source)
     names = re.findall(r"@triton\.jit.*\ndef (\w+)", everything)
     return {name for name in names if len(re.findall(rf"\b{name}\(", everything)) == 1}
 

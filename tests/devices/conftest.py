@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from longtail.runtime import devices
+from longtail.runtime import dispatch
 from longtail.runtime.chips import CHIPS
 from simulation import Interpreted, NoHostCopies, has_huaweis_triton
 from support import unavailable
@@ -48,6 +48,6 @@ def device(request):
             stand_in = Interpreted.like(CHIPS[0] if request.param == "like npu" else None)
             on = stack.enter_context(stand_in.installed())
         else:
-            on = devices.named(request.param)
+            on = dispatch.named(request.param)
         stack.enter_context(NoHostCopies())
         yield Device(on)

@@ -4,7 +4,7 @@ import torch
 
 import longtail as lt
 from graphs import random_edges
-from longtail.runtime import devices
+from longtail.runtime import dispatch
 
 
 @pytest.mark.parametrize(
@@ -23,8 +23,10 @@ def test_bad_names(name, error, words):
 
 
 def test_the_cpu_is_no_accelerator():
-    assert devices.named(torch.device("cpu")) is None
-    assert not devices.off_host(None, [1], np.ones(1), torch.ones(1))
+    assert dispatch.named(torch.device("cpu")) is dispatch.host()
+    assert (
+        dispatch.holding(dict(enumerate([None, [1], np.ones(1), torch.ones(1)]))) is dispatch.host()
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from longtail.backends.triton import cuda
 from longtail.runtime import arrays
 from longtail.runtime.chips import CHIPS
 from longtail.simt.cuda import source_of
-from longtail.special import cpu
+from longtail.special import functions
 from longtail.workflows.branches.batches import standard_batches
 from longtail.workflows.branches.study import run_study
 from mock_driver import mock_driver
@@ -53,7 +53,7 @@ def scaled(x: np.float32, steps: np.int32, flip: np.bool_) -> np.float32:
 def test_special_functions_give_the_cpus_bits(gpu, name, dtype):
     x = gpu.put(X, dtype)
     with torch._C.DisableTorchFunction():
-        expected = cpu.evaluate(name, arrays.view(x.cpu(), "x"))
+        expected = getattr(lt.special, name)(arrays.view(x.cpu(), "x"))
     expected = arrays.convert(expected, arrays.FLOAT32)
     found, out = getattr(lt.special, name)(x), torch.empty_like(x)
     assert getattr(lt.special, name)(x, out=out) is out
@@ -99,7 +99,7 @@ def test_an_npu_says_that_it_lacks_them():
 
 
 def test_nvrtc_compiles_for_sm_80_and_reports_errors():
-    routine = cpu.function_for("j0", np.dtype(np.float32))._signature
+    routine = functions.function_for("j0", np.dtype(np.float32))._signature
     assert cuda.compile_cubin(source_of(routine, is_timed=True), 80).startswith(b"\x7fELF")
     with pytest.raises(RuntimeError, match="nonsense"):
         cuda.compile_cubin("int x = nonsense;", 80)

@@ -154,7 +154,7 @@ def test_refusals(device):
         (lambda: bag(weight, ids, ids[:0]), ValueError, "offsets is empty"),
         (lambda: bag(weight, ids, ids.float()), TypeError, "must hold integers"),
         (lambda: bag(weight, ids), ValueError, "offsets is None"),
-        (lambda: bag(weight, ids[None], per_sample_weights=ids), ValueError, r"shape \(1, 3\)"),
+        (lambda: bag(weight, ids[None], per_sample_weights=ids), ValueError, r"of ids, \(1, 3\)"),
         (lambda: bag(weight, [["a"]], hasher=lt.Hasher(6)), ValueError, "a list on the host"),
         (lambda: bag(weight, ids[None], hasher=lt.Hasher(7)), ValueError, "has 7 slots"),
         (lambda: bag(weight, ids[None], hasher=lt.SlotTable(6)), ValueError, "SlotTable does not"),

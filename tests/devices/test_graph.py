@@ -36,14 +36,14 @@ def assert_close(device, found, expected, tolerance=2e-5):
 
 
 def arrays(graph):
-    parts = graph.to("cpu")._parts
+    parts = graph.to("cpu")._adjacency
     return {name: (values.dtype, values.tolist()) for name, values in parts.arrays().items()}
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_aggregate(device, reduce):
     src, dst, graph = example(device)
-    schedule = graph._held.segments.schedule
+    schedule = structure.schedule_of(device.on, graph._adjacency.segments)
     assert all(len(runs.rows) for runs in schedule)
     x, weights = normal(NODES, 37), normal(len(src))
     x[3, :3] = np.nan, np.inf, -np.inf

@@ -72,7 +72,7 @@ def test_out(device):
 def test_refusals(device):
     hasher, ids = lt.Hasher(2**40), device.put(IDS[:8])
     for call, error, words in [
-        (lambda: hasher(ids.float()), TypeError, "must be integers, not float32"),
+        (lambda: hasher(ids.float()), TypeError, "must be integers or text, not float32"),
         (lambda: hasher(ids, out=ids), ValueError, "overlaps ids"),
         (lambda: hasher(ids, out=ids.int()), TypeError, "out must be int64"),
         (lambda: hasher(ids, out=ids[1:].clone()), ValueError, r"shape \(8,\)"),

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 import longtail as lt
 from distributed.ranks import launch
 from longtail.distributed import ShardedEmbeddingBag
-from longtail.distributed.routing import even_bounds, route, route_on_device
+from longtail.distributed.routing import even_bounds, route
 from longtail.nn import HashedEmbeddingBag
+from longtail.runtime.dispatch import host
 from simulation import Interpreted, NoHostCopies
 from support import unavailable
 
@@ -94,7 +95,7 @@ def make_mistakes(rank, size):
             ("per_sample_weights is a ndarray", layer, [IDS, None, np.ones((6, 3))], False),
             ("must be integers", layer, [IDS / 2], False),
             ("must not decrease", layer, [IDS[0], torch.tensor([0, 2, 1])], False),
-            (r"the shape \(6, 3\)", layer, [IDS, None, torch.ones(2)], False),
+            (r"of ids, \(6, 3\)", layer, [IDS, None, torch.ones(2)], False),
             ("below 23", layer, [IDS * 0 + 23], True),
             ("3 fields", by_field, [IDS[:, :2]], False),
             ("must be a matrix", by_field, [IDS[0], torch.tensor([0])], False),
@@ -115,9 +116,9 @@ def test_a_device_finds_the_hosts_route(num_rows, size, data):
     listed = data.draw(st.lists(st.integers(-1, num_rows - 1)))
     slots = np.array([listed, listed], np.int32 if num_rows <= 2**31 else np.int64)
     bounds = even_bounds(num_rows, size)
-    expected = route(slots, bounds)
+    expected = route(host(), slots, bounds)
     with on_a_device() as on:
-        found = route_on_device(on, torch.from_numpy(slots), bounds)
+        found = route(on, torch.from_numpy(slots), bounds)
     assert found.counts == expected.counts
-    np.testing.assert_array_equal(found.wanted.numpy(), expected.wanted, strict=True)
-    np.testing.assert_array_equal(found.places.numpy(), expected.places, strict=True)
+    np.testing.assert_array_equal(found.wanted.numpy(), expected.wanted.numpy(), strict=True)
+    np.testing.assert_array_equal(found.places.numpy(), expected.places.numpy(), strict=True)

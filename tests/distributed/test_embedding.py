@@ -13,6 +13,7 @@ from distributed.ranks import launch
 from longtail.distributed import ShardedEmbeddingBag
 from longtail.distributed.routing import even_bounds, route
 from longtail.nn import HashedEmbeddingBag
+from longtail.runtime.dispatch import host
 
 HASHER = lt.Hasher(SLOTS)
 IDS = np.random.default_rng(0).zipf(1.3, (24, 3))
@@ -220,7 +221,7 @@ def test_what_cannot_be_sharded_is_refused():
 def test_a_route_leads_every_slot_to_its_row(num_rows, size, data):
     slots = np.array(data.draw(st.lists(st.integers(-1, num_rows - 1))) * 2, np.int64)
     bounds = even_bounds(num_rows, size)
-    wanted, counts, places = route(slots, bounds)
+    wanted, counts, places = map(np.asarray, route(host(), slots, bounds))
     owners = np.repeat(np.arange(size), counts)
     assert ((wanted >= 0) & (wanted < np.diff(bounds)[owners])).all()
     assert wanted.size == np.unique(slots[slots >= 0]).size

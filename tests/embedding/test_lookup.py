@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import longtail as lt
 from longtail.backends.cpu import pool as forward
+from longtail.backends.cpu.backend import Cpu
 from longtail.backends.cpu.grouping import group_by_slot
 from longtail.backends.cpu.rows import PIECE
-from longtail.embedding import reference
+from longtail.embedding import operators, reference
 
 ROWS, DIM = 101, 7
 HASHER = lt.Hasher(ROWS, seed=3)
@@ -18,15 +19,11 @@ HASHER = lt.Hasher(ROWS, seed=3)
 
 @pytest.fixture(autouse=True)
 def poisoned_outputs(monkeypatch):
-    from longtail.embedding import gradients as backward
-    from longtail.embedding import operators
-
     def poisoned(shape, dtype):
-        return np.full((*shape, dtype.itemsize), 0xFF, np.uint8).view(dtype)[..., 0]
+        byte = 0x7F if dtype.kind == "i" else 0xFF
+        return np.full((*shape, dtype.itemsize), byte, np.uint8).view(dtype)[..., 0]
 
-    for module in (operators, backward):
-        monkeypatch.setattr(module, "empty", poisoned)
-    monkeypatch.setattr(forward, "empty", lambda shape, dtype: np.full(shape, 2**31 - 1, dtype))
+    monkeypatch.setattr(Cpu, "empty", staticmethod(poisoned))
 
 
 def table(rows=ROWS, dim=DIM, dtype=np.float32):
@@ -152,6 +149,7 @@ def test_a_table_too_large_for_the_cache_pools_the_same(deeply, far, monkeypatch
     monkeypatch.setattr(forward.host, "PREFETCHES_DEEPLY", deeply)
     monkeypatch.setattr(forward.host, "HAS_FAR_PREFETCH", far)
     monkeypatch.setattr(forward.host, "L3_BYTES", 0)
+    operators._kept_lookup.cache_clear()
     weight = table(400_000)
     slots, bounds, _ = batch([0, 1000, 128, 129, *range(200)], len(weight))
     wanted = reference.embedding_bag(weight, slots, bounds, "sum", np.ones(slots.size))
@@ -196,7 +194,7 @@ def test_grouping_is_a_stable_sort(num_rows, size, distinct):
     rows, groups = group_by_slot(slots, num_rows)
     wanted, counts = np.unique(slots[slots >= 0], return_counts=True)
     np.testing.assert_array_equal(rows, wanted)
-    np.testing.assert_array_equal(groups.degrees(), counts)
+    np.testing.assert_array_equal(np.diff(groups.indptr), counts)
     np.testing.assert_array_equal(groups.columns, slots.argsort(kind="stable")[sum(slots < 0) :])
 
 

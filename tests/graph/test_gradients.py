@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import longtail as lt
 from graphs import REDUCTIONS, random_edges, with_own_rows
-from longtail.frontends.torch.graph import describe
+from longtail.frontends.torch import graph_operators  # noqa: F401  It registers them.
 
 
 def torch_sage(src, dst, rows, x, own, weight, self_weight, bias, edge_weights, reduce, **finish):
@@ -151,11 +151,27 @@ def test_autocast_runs_in_bfloat16_and_gives_float32_gradients():
 def test_opcheck():
     graph = lt.Graph.from_edges(*random_edges(7, 7, 16), num_nodes=7)
     x, weight, self_weight, bias, edge_weights = leaves((7, 3), (3, 3), (3, 3), (3,), (16,))
-    torch.library.opcheck(
-        torch.ops.longtail.aggregate, (*describe(graph), x, None, edge_weights, "max")
-    )
-    arguments = (x, None, weight, self_weight, bias, edge_weights, "mean", False, True)
-    torch.library.opcheck(torch.ops.longtail.sage, (*describe(graph), *arguments))
+    inputs = graph._arrays, list(graph._sizes), x, None, edge_weights
+    torch.library.opcheck(torch.ops.longtail.aggregate, (*inputs, "max"))
+    rest = weight, self_weight, bias, "mean", False, True, True
+    torch.library.opcheck(torch.ops.longtail.sage, (*inputs, *rest))
+
+
+def test_a_registered_operator_needs_only_the_graphs_arrays():
+    indptr, columns, x = torch.tensor([0, 2, 2]), torch.tensor([1, 2]), torch.arange(3.0)[:, None]
+
+    def call(graph, sizes):
+        return torch.ops.longtail.aggregate(graph, sizes, x, None, None, "sum").flatten().tolist()
+
+    assert call([indptr, columns, *[None] * 4], [3, 2, 2]) == [3, 0]
+    assert call([torch.tensor([[1, 2], [0, 0]])], [3, 2, 0]) == [3, 0]
+    with pytest.raises(ValueError, match=r"indices\[1\] is 3, but there are only 3"):
+        call([indptr, columns + 1, *[None] * 4], [3, 2, 2])
+    with pytest.raises(ValueError, match=r"sizes\[1\] is 5"):
+        call([indptr, columns, *[None] * 4], [3, 5, 2])
+    checked = lt.Graph.from_csr(indptr, columns, num_sources=3)._arrays
+    with pytest.raises(ValueError, match=r"indices\[1\] is 3"):
+        call([checked[0], columns + 1, *checked[2:]], [3, 2, 2])
 
 
 @pytest.mark.parametrize(

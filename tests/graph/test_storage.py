@@ -34,7 +34,7 @@ def test_a_loaded_graph_is_mapped_and_survives_being_saved_over(tmp_path):
     path = tmp_path / "graph"
     small_graph().save(path)
     graph = lt.Graph.load(path)
-    assert not graph._parts.segments.columns.flags.owndata
+    assert not graph._adjacency.segments.columns.flags.owndata
     assert graph.hasher is None
     (tmp_path / "plain").touch()
     assert path.stat().st_mode == (tmp_path / "plain").stat().st_mode

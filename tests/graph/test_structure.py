@@ -44,7 +44,7 @@ def test_rows_and_weights_keep_input_order_both_ways(edges, undirected, coalesce
     for built, listed in ((graph, edges), (graph.reverse(), [edge[::-1] for edge in edges])):
         expected = plain_rows(listed, weights, 7, **options)
         assert rows_of(built) == expected
-        assert rows_of(built, built._parts.stored_weights(weights, weights.dtype)) == expected
+        assert rows_of(built, built._adjacency.stored_weights(weights, weights.dtype)) == expected
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -67,7 +67,7 @@ def test_any_integer_type(dtype):
 
 
 def test_columns_widen_when_sources_pass_2_to_the_31(monkeypatch):
-    monkeypatch.setattr("longtail.graph.checks._check_memory", lambda *_: None)
+    monkeypatch.setattr("longtail.graph.checks.fits_memory", lambda count: True)
     graph = lt.Graph.from_edges([2**31, 5], [0, 0], num_nodes=(2**31 + 1, 1))
     assert graph.indices.tolist() == [2**31, 5]
 

@@ -19,7 +19,8 @@ from layers import (
     sparse_features,
     twins,
 )
-from longtail.frontends.torch.conversions import graph_of_edges, graph_of_matrix
+from longtail.frontends.torch import conversions
+from longtail.frontends.torch.conversions import adjacency_of, graph_of_matrix
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|CSC|invariant)")
 
@@ -106,10 +107,11 @@ def test_edge_weights_and_sparse_values_equal_pygs_weighted_layer():
     torch.testing.assert_close([ours(x, constant), theirs(x, constant)], [expected()] * 2)
 
 
-def test_a_conversion_is_reused_only_while_the_tensor_is_unchanged():
+def test_a_conversion_is_reused_only_while_the_tensor_is_unchanged(monkeypatch):
+    monkeypatch.setattr(conversions, "_FEW_EDGES", 0)
     conv, x, edges = lt.nn.SAGEConv(IN, OUT), random_features(), edge_index()
     matrix = adjacency(edges, torch.ones(edges.shape[1])).to_sparse_csr()
-    assert graph_of_edges(edges, NODES, NODES) is graph_of_edges(edges, NODES, NODES)
+    assert adjacency_of(edges, (NODES, NODES)) is adjacency_of(edges, (NODES, NODES))
     assert graph_of_matrix(matrix, "m")[0] is graph_of_matrix(matrix, "m")[0]
     # Writes through NumPy leave torch's version counter as it was.
     for given, part in (
@@ -124,8 +126,8 @@ def test_a_conversion_is_reused_only_while_the_tensor_is_unchanged():
 
 
 def test_a_conversion_goes_with_its_tensor():
-    edges = edge_index()
-    graph = weakref.ref(graph_of_edges(edges, NODES, NODES))
+    edges = edge_index().repeat(1, 9)
+    graph = weakref.ref(adjacency_of(edges, (NODES, NODES)).segments.columns)
     assert graph() is not None
     del edges
     gc.collect()

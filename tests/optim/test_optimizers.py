@@ -8,7 +8,7 @@ import torch
 import longtail as lt
 from longtail.backends.cpu.update import update_rows
 from longtail.embedding import reference, rules
-from longtail.embedding.gradients import RowGradient
+from longtail.runtime.backend import Rates
 
 ROWS, DIM = 40, 37
 OPTIONS = {
@@ -44,12 +44,12 @@ def test_kernels_match_the_reference_and_leave_other_rows(rule, shapes, share):
     arrays = [rng.random((9000, dim)[:ndim], np.float32) for ndim in (2, *shapes)]
     rows = np.flatnonzero(rng.random(9000) < share)
     gradient = rng.standard_normal((rows.size, dim), np.float32)
-    rates = rules.Rates(0.1, 0.01, 1e-3, 0.9, 0.99, 1.5)
+    rates = Rates(0.1, 0.01, 1e-3, 0.9, 0.99, 1.5)
     wanted = [values.astype(np.float64) for values in arrays]
     touched = reference.update(
         rule, rates, wanted[0][rows], gradient, *(w[rows] for w in wanted[1:])
     )
-    update_rows(rule, rates, arrays[0], RowGradient(rows, gradient), *arrays[1:])
+    update_rows(rule, rates, arrays[0], rows, gradient, arrays[1:])
     for values, whole, part in zip(arrays, wanted, touched, strict=True):
         whole[rows] = part
         np.testing.assert_allclose(values, whole, atol=1e-5)

@@ -53,7 +53,7 @@ def test_cold_warm_damaged_and_upgraded(install, tmp_path):
     assert run(install, 16) == ([116], True)
     assert run(install, 8, 16) == ([108, 116], False)
 
-    first, second = (tmp_path / "cache").rglob("*.o")
+    first, second, *_ = (tmp_path / "cache").rglob("*.o")
     second.write_bytes(first.read_bytes())
     first.write_bytes(first.read_bytes()[:-9])
     assert run(install, 8, 16) == ([108, 116], True)

@@ -3,6 +3,7 @@ import pytest
 
 from longtail import simt
 from longtail.runtime import native
+from longtail.simt.cpu import Kernel
 
 
 @simt.function
@@ -73,7 +74,7 @@ def test_the_optimiser_keeps_the_authors_structure():
         return x * x if x < 0 else x
 
     def block_of_the_multiply(function):
-        text = str(native.parse(function._kernel(function._signature).ir))
+        text = str(native.parse(Kernel(function._signature).ir))
         (block,) = [block for block in text.split("\n\n") if "fmul <32 x float>" in block]
         return block
 

@@ -11,16 +11,16 @@ def command(
     ] = None,
 ) -> None:
     """Describe this machine, and check every operator on each device."""
-    from longtail.runtime import devices
+    from longtail.runtime import dispatch
     from longtail.workflows.doctor.examination import FAILED, OK, examine
     from longtail.workflows.doctor.facts import facts
 
     if device is not None:
-        devices.named(device)
+        dispatch.named(device)
     for name, fact in facts().items():
         out.print(plain(f"{name + ':':<14}{fact}"), soft_wrap=True)
     failures = 0
-    for name in [device] if device else ["cpu", *devices.found()]:
+    for name in [device] if device else ["cpu", *dispatch.accelerators()]:
         out.print(plain(f"\n{name}", "bold"))
         for verdict in examine(name):
             style = {OK: "green", FAILED: "bold red"}.get(verdict.status, "dim")

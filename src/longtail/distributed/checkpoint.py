@@ -13,7 +13,7 @@ from longtail.distributed import folder
 from longtail.distributed.embedding import layer_of
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.shard import Shard
-from longtail.frontends.torch.embedding import new_table
+from longtail.frontends.torch.tensors import new_table
 from longtail.nn.embedding_table import EmbeddingTable
 from longtail.runtime.saving import PathLike
 

@@ -10,22 +10,22 @@ from torch.autograd.function import once_differentiable
 from torch.nn.parallel import DistributedDataParallel
 
 from longtail.distributed.ranks import Ranks
-from longtail.distributed.routing import Route, even_bounds, route, route_on_device
+from longtail.distributed.routing import Route, even_bounds, route
 from longtail.distributed.shard import Shard
 from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Lookup, bounds_of, look_up
-from longtail.frontends.torch.embedding import new_table
+from longtail.frontends.torch.embedding import ARGUMENTS
+from longtail.frontends.torch.table_state import known_state, state_of
+from longtail.frontends.torch.tensors import new_table, to_buffers
 from longtail.hashing import SlotTable
 from longtail.nn import HashedEmbeddingBag
-from longtail.runtime import devices
-from longtail.runtime.arrays import FLOAT32, as_input, is_tensor, view
+from longtail.runtime.arrays import FLOAT32, is_tensor
+from longtail.runtime.buffers import as_floats
 from longtail.runtime.profiling import record
 
 _VALUES_AT_ONCE = 1 << 20
 _REFUSED = -1  # In place of a count of rows.
-
-_layers: weakref.WeakSet["ShardedEmbeddingBag"] = weakref.WeakSet()
 
 
 class ShardedEmbeddingBag(HashedEmbeddingBag):
@@ -60,11 +60,23 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         self._check_agreement()
         self.weight = ranks.together(lambda: self._allocate(torch.empty(0, device=device).device))
         self._draw_rows()
-        _layers.add(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        _layers.add(self)
+        self._claim_weight()
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        self._claim_weight()
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # Which may replace the weight.
+        self._claim_weight()
+        return self
+
+    def _claim_weight(self) -> None:
+        if (weight := self._parameters.get("weight")) is not None:
+            state_of(weight).sharded_by = weakref.ref(self)
 
     @property
     def local_slots(self) -> range:
@@ -136,28 +148,15 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
     def _route(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Route:
         """Also makes every check, since nobody may leave once the exchange has begun."""
         lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
-        if not devices.off_host(self.weight, ids, offsets, sample_weights):
-            return self._route_on_host(lookup, *map(_as_array, (ids, offsets, sample_weights)))
-        from longtail.backends.triton.pool import checked_slots
-
-        inputs = (self.weight, ids, offsets, sample_weights)
-        on, slots = checked_slots(lookup, *inputs, self.num_embeddings)
+        on, buffers = to_buffers(ARGUMENTS, (self.weight, ids, offsets, sample_weights))
+        weight, ids, offsets, sample_weights = buffers
+        as_floats(on, weight, "weight")
+        slots = lookup.addressing.slots(on, ids, self.num_embeddings)
+        bounds_of(on, lookup, slots.shape, offsets)
+        if sample_weights is not None:
+            checks.sample_weights(on, sample_weights, slots.shape, FLOAT32)
         with on.record("route ids", 4 * slots.nbytes):
-            return route_on_device(on, slots, self._bounds)
-
-    def _route_on_host(self, lookup: Lookup, ids: Any, offsets: Any, sample_weights: Any) -> Route:
-        if lookup.addressing.hasher is None:
-            slots = READY_SLOTS.read(ids, self.num_embeddings).values
-            checks.refuse_stray_slots(slots, self.num_embeddings)
-        else:
-            rule = lookup.addressing
-            columns = zip(rule.field_hashers, rule._split(ids), strict=True)
-            slots = rule._join([rule._hash(hasher, column) for hasher, column in columns])
-        bounds_of(lookup, slots.shape, offsets)
-        checks.sample_weights(sample_weights, slots.shape, FLOAT32)
-        with record("route ids", 4 * slots.nbytes):
-            wanted, counts, places = route(as_input(slots, "ids"), self._bounds)
-        return Route(torch.from_numpy(wanted), counts, torch.from_numpy(places))
+            return route(on, slots, self._bounds)
 
     def _announce(self, counts: list[int]) -> list[int]:
         """Tell each rank how many of its rows we want, and learn how many it wants of ours."""
@@ -220,11 +219,9 @@ def data_parallel(model: torch.nn.Module, **options: Any) -> DistributedDataPara
 
 def layer_of(parameter: Tensor) -> ShardedEmbeddingBag | None:
     """The layer whose shard this is, if it is one."""
-    return next((layer for layer in _layers if layer.weight is parameter), None)
-
-
-def _as_array(value: Any) -> Any:
-    return view(value, "ids") if is_tensor(value) else value
+    state = known_state(parameter)
+    layer = state.sharded_by() if state and state.sharded_by else None
+    return layer if layer is not None and layer.weight is parameter else None
 
 
 class _Deliver(torch.autograd.Function):

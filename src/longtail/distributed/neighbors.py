@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from longtail.backends.cpu.build import index_type
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import route
 from longtail.graph import Graph, aggregate
+from longtail.runtime.arrays import index_type
+from longtail.runtime.dispatch import host
 
 VALUES_IN_A_CHUNK = 1 << 24
 
@@ -63,11 +64,11 @@ class Neighbors:
         self._local = edges(is_local, sources[is_local] - first, stop - first)
 
         remote = np.flatnonzero(~is_local)
-        wanted, counts, places = route(sources[remote], self.bounds)
+        wanted, counts, places = route(host(), sources[remote], self.bounds)
         busiest = max(ranks.gather(max(sum(counts), sum(ranks.tell(counts, _HOST)))))
         num_rounds = -(-busiest * width // VALUES_IN_A_CHUNK)
         # Wanted row i comes in round i mod num_rounds, so every round asks all owners evenly.
-        positions, turns = np.divmod(places, max(num_rounds, 1))
+        positions, turns = np.divmod(places.numpy(), max(num_rounds, 1))
         order = np.argsort(turns.astype(np.min_scalar_type(num_rounds)), kind="stable")
         cuts = np.searchsorted(turns[order], np.arange(num_rounds + 1))
         owners = np.repeat(np.arange(ranks.size), counts)
@@ -75,19 +76,24 @@ class Neighbors:
         for turn, (begin, end) in enumerate(pairwise(cuts)):
             received = np.bincount(owners[turn::num_rounds], minlength=ranks.size).tolist()
             sent = ranks.tell(received, _HOST)
-            served = ranks.swap(torch.from_numpy(wanted[turn::num_rounds]), received, sent)
+            served = ranks.swap(wanted[turn::num_rounds], received, sent)
             chosen = order[begin:end]
             part = edges(remote[chosen], positions[chosen], sum(received))
             self._rounds.append(_Round(served.numpy(), sent, received, part))
 
     def reduce(self, rows: np.ndarray, reduce: str) -> np.ndarray:
-        """The sum, max or min for each of `nodes`, given their `rows`. 0 without neighbours."""
-        join, start = _JOINS[reduce]
+        """`aggregate` for each of `nodes`, given their `rows`."""
+        combine = reduce if reduce in _JOINS else "sum"
+        join, start = _JOINS[combine]
         out = np.full(rows.shape, start, rows.dtype)
-        out[self._local.targets] = aggregate(self._local.graph, rows, reduce=reduce)
+        out[self._local.targets] = aggregate(self._local.graph, rows, reduce=combine)
         for served, sent, received, (graph, targets) in self._rounds:
             chunk = self._ranks.swap(torch.from_numpy(rows.take(served, axis=0)), sent, received)
-            part = aggregate(graph, chunk.numpy(), reduce=reduce)
+            part = aggregate(graph, chunk.numpy(), reduce=combine)
             out[targets] = join(part, out[targets], out=part)
         out[self.degrees == 0] = 0
+        if reduce == "gcn":
+            out += rows
+        if reduce != combine:
+            out /= np.maximum(self.degrees + (reduce == "gcn"), 1).astype(out.dtype)[:, None]
         return out

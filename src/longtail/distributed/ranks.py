@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from longtail.frontends.torch.embedding import new_table
+from longtail.frontends.torch.tensors import new_table
 
 Value = TypeVar("Value")
 

@@ -3,31 +3,19 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from longtail.embedding.checks import refuse_stray_slots
+from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher, SlotTable, as_ids
-from longtail.hashing.columns import as_column
-from longtail.hashing.ids import flat_ids, whole_number
-from longtail.hashing.recipes import hashes_four_bytes
-from longtail.runtime.arrays import view
+from longtail.hashing.columns import as_column, column_on
+from longtail.hashing.ids import flat_ids, flat_integers, whole_number
+from longtail.runtime.arrays import INT32, INT64, UINT64, as_input, view
+from longtail.runtime.backend import Backend, Buffer, Hashing, lacks
+from longtail.runtime.dispatch import HOST
 from longtail.runtime.pieces import Column
-
-# Hashing runs over this many ids at a time, so that the loop is vector code for any field count.
-KEY_RUN = 512
-
-
-class Ids(NamedTuple):
-    """Integers that a kernel turns into slots."""
-
-    values: np.ndarray  # int32 or int64, in the caller's shape
-    recipe: str | None = None  # None for ready slots, which the kernel checks.
-    four_bytes: bool = False
-    keys: np.ndarray | None = None  # uint64 [KEY_RUN + fields]: the fields' keys, over and over
-    reciprocal: np.uint64 | None = None
-    padding: int | None = None
 
 
 @dataclass(frozen=True)
@@ -68,27 +56,59 @@ class Addressing:
             return [self.hasher]
         return [self.hasher.for_field(name) for name in self.fields]
 
-    def read(self, ids: Any, num_rows: int) -> Ids:
-        """Plain integers as they are, for the lookup to hash. Anything else as ready slots."""
-        if self.hasher is None:
-            return _ready_slots(ids, num_rows)
-        if self.has_table:
-            keys, present = self.table_keys(ids)
-            return Ids(_spread(self.hasher.lookup(keys[present]), present))
+    @functools.cached_property
+    def hashing(self) -> Hashing | None:
+        if self.hasher is None or self.has_table:
+            return None
+        keys = tuple(hasher._hashing.keys[0] for hasher in self.field_hashers)
+        return self.hasher._hashing._replace(keys=keys, padding=self._padding)
+
+    @functools.cached_property
+    def plans(self) -> dict[Any, Any]:
+        """For the lookup to keep what it has worked out for each signature."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"hasher": self.hasher, "fields": self.fields, "padding_id": self.padding_id}
+
+    def read(self, on: Backend, ids: Any, num_rows: int) -> tuple[Buffer, Hashing | None]:
+        """int32 or int64: plain integers with the way to hash them, or else ready slots."""
+        hashing, kind = self.hashing, type(ids)
+        if hashing is None and self.hasher is not None:
+            keys, present = self.table_keys(on, ids)
+            return _spread(self.hasher.lookup(keys[present]), present), None
+        if kind is np.ndarray and (ids.dtype is INT64 or ids.dtype is INT32):
+            if self.fields is not None:
+                self._check_columns(ids.shape)
+            return as_input(ids, "ids"), hashing
+        if hashing is None:
+            return _ready_slots(on, ids, num_rows), None
+        is_request = self.fields and kind in (list, dict)
+        if is_request and (found := read_request(ids, self.fields, hashing)):
+            return found
         if not _is_table(ids):
-            column = self.hasher._read(ids, "ids")
+            column = self.hasher._read(on, ids, "ids")
             if column.dtype is not None and column.missing is None:
                 self._check_columns(column.shape)
-                return Ids(
-                    _integers(column),
-                    self.hasher.recipe,
-                    hashes_four_bytes(self.hasher.recipe, column.dtype),
-                    self._keys,
-                    self.hasher._constants.reciprocal,
-                    self._padding,
-                )
+                return _integers(on, column), hashing
         columns = zip(self.field_hashers, self._split(ids), strict=True)
-        return Ids(self._join([self._hash(hasher, column) for hasher, column in columns]))
+        return self._join([self._hash(hasher, column) for hasher, column in columns]), None
+
+    def slots(self, on: Backend, ids: Any, num_rows: int) -> Buffer:
+        """Each id's row, or -1, without a lookup."""
+        values, hashing = self.read(on, ids, num_rows)
+        if hashing is None:
+            lowest, highest, _ = on.survey(values.reshape(-1)) if values.nbytes else (0, 0, 0)
+            if lowest < -1 or highest >= num_rows:
+                refuse_stray_slots(on.download(values), num_rows)
+            return values
+        slots = on.empty(values.shape, self.hasher._slot_type)
+        for index, hasher in enumerate(self.field_hashers):
+            column = (..., index) if self.fields else ...
+            slots[column] = hasher(values[column])
+        if hashing.padding is not None:
+            slots[on.convert(values, INT64) == hashing.padding] = -1
+        return slots
 
     def admit(self, keys: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Look up or insert what `table_keys` gave: the slots, and the rows that were evicted."""
@@ -100,11 +120,6 @@ class Addressing:
     def _padding(self) -> int | None:
         """The padding id as the int64 that has its bits."""
         return None if self.padding_id is None else (self.padding_id + 2**63) % 2**64 - 2**63
-
-    @functools.cached_property
-    def _keys(self) -> np.ndarray:
-        keys = np.array([hasher._constants.key for hasher in self.field_hashers], np.uint64)
-        return np.resize(keys, KEY_RUN + keys.size)
 
     @functools.cached_property
     def _field_masks(self) -> np.ndarray:
@@ -126,8 +141,11 @@ class Addressing:
             present = ~column.missing.reshape(column.shape)
         return values, present
 
-    def table_keys(self, ids: Any) -> tuple[np.ndarray, np.ndarray]:
+    def table_keys(self, on: Backend, ids: Any) -> tuple[np.ndarray, np.ndarray]:
         """The ids as keys of the SlotTable, and which of them are not missing."""
+        if on.name != HOST:
+            advice = "find the rows on the CPU, and pass them as ready slots (hashed=True)"
+            raise lacks(on, "A SlotTable", advice)
         if _is_table(ids):
             keys, present = map(self._join, zip(*map(self._as_ids, self._split(ids)), strict=True))
         else:
@@ -140,7 +158,7 @@ class Addressing:
     def _check_columns(self, shape: tuple[int, ...]) -> None:
         if self.fields is not None and shape[-1:] != (len(self.fields),):
             raise ValueError(
-                f"ids has the shape {shape}, but there are {len(self.fields)} fields; "
+                f"ids has the shape {tuple(shape)}, but there are {len(self.fields)} fields; "
                 "the last dimension must have one column for each"
             )
 
@@ -187,23 +205,27 @@ def _field_names(fields: Any) -> tuple[str | int, ...]:
     return names
 
 
-def _integers(column: Column) -> np.ndarray:
-    is_int32 = column.dtype == np.int32 and len(column.pieces) == 1
-    return np.asarray(column.pieces[0] if is_int32 else flat_ids(column)).reshape(column.shape)
+def _integers(on: Backend, column: Column) -> Buffer:
+    """As int32 if that holds their type, which is also when Spark's recipes hash four bytes."""
+    if column.dtype is None:
+        return flat_ids(column).reshape(column.shape)
+    values = column.pieces[0] if len(column.pieces) == 1 else flat_integers(column)
+    dtype = INT32 if np.can_cast(column.dtype, INT32) else INT64
+    return on.convert(values, dtype).reshape(column.shape)
 
 
-def _ready_slots(slots: Any, num_rows: int) -> Ids:
-    column = as_column(slots, "ids")
-    if column.dtype is None and (
-        column.size and (column.missing is None or not column.missing.all())
-    ):
+def _ready_slots(on: Backend, slots: Any, num_rows: int) -> Buffer:
+    column = column_on(on, slots, "ids")
+    has_ids = column.size and (column.missing is None or not column.missing.all())
+    if column.dtype is None and has_ids:
         raise TypeError("ids is text, but ready slots are integers; text needs a hasher")
-    values = _integers(column)
+    values = _integers(on, column)
     if column.missing is not None:
-        values = np.where(column.missing.reshape(column.shape), -1, values)
-    elif column.dtype == np.uint64:  # As int64, the largest would pass for a missing id.
-        refuse_stray_slots(values.view(np.uint64), num_rows)
-    return Ids(values)
+        return np.where(column.missing.reshape(column.shape), -1, values)
+    # As int64, the largest would pass for a missing id.
+    if column.dtype == UINT64 and column.size and on.survey(values.reshape(-1))[0] < 0:
+        refuse_stray_slots(on.download(values).view(UINT64), num_rows)
+    return values
 
 
 def _spread(rows: np.ndarray, present: np.ndarray) -> np.ndarray:

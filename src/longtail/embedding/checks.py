@@ -1,14 +1,17 @@
 """Checks of a lookup's arguments."""
 
-import math
+import functools
 from typing import Any
 
 import numpy as np
 
-from longtail.runtime.arrays import HALF_TYPES, accumulator, as_floats, as_input, convert
+from longtail.runtime.arrays import INT64, accumulator, type_name
+from longtail.runtime.backend import Backend, Buffer
+from longtail.runtime.buffers import as_floats, as_reals, filled, widened
 from longtail.runtime.pieces import position
 
 MODES = ("sum", "mean", "max")
+_FEW_BAGS = 4096
 
 
 def mode(value: Any) -> str:
@@ -17,11 +20,8 @@ def mode(value: Any) -> str:
     return value
 
 
-def table(weight: Any, num_slots: int | None) -> np.ndarray:
-    return table_shape(as_floats(weight, "weight"), num_slots)
-
-
-def table_shape(values: Any, num_slots: int | None) -> Any:
+def table(on: Backend, weight: Any, num_slots: int | None) -> Buffer:
+    values = as_floats(on, weight, "weight")
     if values.ndim != 2 or values.shape[1] == 0:
         shape = tuple(values.shape)
         raise ValueError(f"weight must have the shape (rows, dim), dim > 0, not {shape}")
@@ -33,58 +33,59 @@ def table_shape(values: Any, num_slots: int | None) -> Any:
     return values
 
 
-def bag_bounds(shape: tuple[int, ...], offsets: Any, include_last_offset: bool) -> np.ndarray:
+def bag_bounds(
+    on: Backend, shape: tuple[int, ...], offsets: Any, include_last_offset: bool
+) -> Buffer:
     """int64 [bags + 1], on memory of its own: bag b is the flat ids from [b] to [b + 1]."""
-    if len(shape) == 2 and offsets is None:
-        return np.arange(shape[0] + 1, dtype=np.int64) * shape[1]
     if len(shape) != 1 or offsets is None:
+        state = "None" if offsets is None else "given"
         raise ValueError(
-            f"ids has the shape {shape} and offsets is {'None' if offsets is None else 'given'}; "
+            f"ids has the shape {tuple(shape)} and offsets is {state}; "
             "pass flat ids with offsets, or a matrix with one bag in each row and no offsets"
         )
-    starts, size = as_input(offsets, "offsets"), shape[0]
+    starts, size = on.read(offsets, "offsets"), shape[0]
     if starts.ndim != 1:
-        raise ValueError(f"offsets must have one dimension, not the shape {starts.shape}")
-    if starts.size == 0:
+        raise ValueError(f"offsets must have one dimension, not the shape {tuple(starts.shape)}")
+    if not len(starts):
         if size or include_last_offset:
             raise ValueError("offsets is empty, but must start with 0, where the first bag does")
-        return np.zeros(1, np.int64)
-    if starts.dtype.kind not in "iu":
-        raise TypeError(f"offsets must hold integers, not {starts.dtype}; convert them first")
-    if starts[0] != 0:
-        raise ValueError(f"offsets[0] is {starts[0]}, but the first bag starts at 0")
-    if (falls := starts[1:] < starts[:-1]).any():
+        return even_bounds(on, 0, 0)
+    if (dtype := on.dtype(starts)).kind not in "iu":
+        raise TypeError(f"offsets must hold integers, not {type_name(dtype)}; convert them first")
+    bounds = filled(on, (len(starts) + (not include_last_offset),), INT64, size)
+    bounds[: len(starts)] = widened(on, starts)
+    lowest, highest, least_step = on.survey(bounds)
+    if lowest == 0 and highest == size and least_step >= 0:
+        return bounds
+    found = on.download(starts)  # Only bad input goes to the host.
+    if found[0] != 0:
+        raise ValueError(f"offsets[0] is {found[0]}, but the first bag starts at 0")
+    if (falls := found[1:] < found[:-1]).any():
         at = int(falls.argmax()) + 1
         raise ValueError(
-            f"offsets[{at}] is {starts[at]} after {starts[at - 1]}, but offsets must not decrease; "
+            f"offsets[{at}] is {found[at]} after {found[at - 1]}, but offsets must not decrease; "
             "they are where the bags start, not their lengths"
         )
-    last = int(starts[-1])
-    if last > size or (include_last_offset and last != size):
-        rule = "with include_last_offset it must be" if include_last_offset else "it cannot exceed"
-        raise ValueError(f"offsets[{starts.size - 1}] is {last}, but {rule} len(ids), {size}")
-    bounds = np.full(starts.size + (not include_last_offset), size, np.int64)
-    bounds[: starts.size] = starts
+    rule = "with include_last_offset it must be" if include_last_offset else "it cannot exceed"
+    raise ValueError(f"offsets[{found.size - 1}] is {found[-1]}, but {rule} len(ids), {size}")
+
+
+def even_bounds(on: Backend, bags: int, size: int) -> Buffer:
+    """The bounds of bags of one size. Nobody may write to them."""
+    return _kept_bounds(on, bags, size) if bags <= _FEW_BAGS else on.arange(bags + 1, INT64) * size
+
+
+@functools.lru_cache(maxsize=256)
+def _kept_bounds(on: Backend, bags: int, size: int) -> Buffer:
+    bounds = on.arange(bags + 1, INT64) * size
+    on.synchronize()
     return bounds
 
 
-def single_bounds(shape: tuple[int, ...]) -> np.ndarray:
-    """Each id in a bag of its own."""
-    return np.arange(math.prod(shape) + 1, dtype=np.int64)
-
-
-def sample_weights(value: Any, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
+def sample_weights(on: Backend, value: Any, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
     """One flat weight for each id, in the type that a table of `dtype` is summed in."""
-    if value is None:
-        return None
-    values = as_input(value, "per_sample_weights")
-    if values.dtype not in HALF_TYPES and values.dtype.kind not in "fiub":
-        raise TypeError(f"per_sample_weights must hold real numbers, not {values.dtype}")
-    if values.shape != shape:
-        raise ValueError(
-            f"per_sample_weights must have the shape of ids, {shape}, not {values.shape}"
-        )
-    return convert(values, accumulator(dtype)).reshape(-1)
+    values = as_reals(on, value, "per_sample_weights", shape, f"of ids, {tuple(shape)}")
+    return on.convert(values, accumulator(dtype)).reshape(-1)
 
 
 def refuse_stray_slots(slots: np.ndarray, num_rows: int) -> None:

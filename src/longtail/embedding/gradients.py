@@ -1,56 +1,31 @@
 """The gradients of a lookup. Each row is summed by one writer in a fixed order, so bits repeat."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu.build import index_type
-from longtail.backends.cpu.gradients import find_winners, scatter_winners, weight_gradient
-from longtail.backends.cpu.grouping import group_by_slot
-from longtail.backends.cpu.reduce import reduce_segments
-from longtail.embedding.bags import Bags
-from longtail.runtime.arrays import accumulator, convert, empty
-from longtail.runtime.kernel import kernel
-from longtail.runtime.memory import Pointer
-from longtail.runtime.tiling import plan
-from longtail.segments.structure import Segments
+from longtail.embedding import checks
+from longtail.embedding.operators import Bags
+from longtail.runtime.arrays import INT64, accumulator, index_type
+from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
+from longtail.runtime.buffers import as_floats, filled
+from longtail.segments.gradients import of_rows_and_weights
 
 
 class RowGradient(NamedTuple):
-    rows: np.ndarray  # int64, rising and distinct
-    values: np.ndarray  # [rows, dim]
-
-
-class Batch(NamedTuple):
-    """Bags over a table of just the rows that they touch."""
-
-    segments: Segments
-    kept: np.ndarray | slice  # The ids that are not missing.
-    rows: np.ndarray
-    table: np.ndarray  # In the accumulator's type.
+    rows: Buffer | None  # int64, rising and distinct; None for all
+    values: Buffer  # [rows, dim]
 
 
 class Unsummed(NamedTuple):
     """A table's gradient before any sum: each id of bag b adds `gradient[b]` to its row."""
 
-    bounds: np.ndarray
-    slots: np.ndarray
-    factors: np.ndarray | None
-    gradient: np.ndarray  # [bags, dim], in the accumulator's type
+    bounds: Buffer
+    slots: Buffer
+    factors: Buffer | None
+    gradient: Buffer  # [bags, dim], in the accumulator's type
     num_rows: int
-
-    @classmethod
-    def of(
-        cls, bags: Bags, gradient: np.ndarray, mode: str, factors: np.ndarray | None
-    ) -> "Unsummed":
-        """For "sum" or "mean". The gradient is copied, since its owner may change it."""
-        gradient = convert(gradient, accumulator(gradient.dtype))
-        shares = empty(gradient.shape, gradient.dtype)
-        sizes = np.maximum(bags.sizes, 1).astype(gradient.dtype) if mode == "mean" else None
-        tiles = plan(len(shares), item_ns=shares.shape[1] / 8, item_bytes=shares[:1].nbytes + 1)
-        _share_out.run(tiles, gradient, shares.shape[1], sizes, shares)
-        return cls(bags.bounds, bags.slots, factors, shares, bags.num_rows)
 
     @classmethod
     def join(cls, parts: Sequence["Unsummed"]) -> "Unsummed":
@@ -59,7 +34,7 @@ class Unsummed(NamedTuple):
         bounds, slots, factors, gradients, num_rows = zip(*parts, strict=True)
         ends = np.concatenate([[0], *map(np.diff, bounds)]).cumsum()
         joined = None
-        if any(given is not None for given in factors):
+        if any(part is not None for part in factors):
             pairs = zip(factors, slots, strict=True)
             ones = gradients[0].dtype
             joined = np.concatenate([np.ones(s.size, ones) if f is None else f for f, s in pairs])
@@ -72,71 +47,78 @@ class Unsummed(NamedTuple):
     def without(self, rows: np.ndarray) -> "Unsummed":
         return self._replace(slots=np.where(np.isin(self.slots, rows), -1, self.slots))
 
-    def by_row(self) -> tuple[np.ndarray, Segments, np.ndarray | None]:
-        """The touched rows, the bags that each sums, and the factors in that order."""
+    def by_row(self, on: Backend) -> tuple[Buffer, Aggregation]:
+        """The touched rows, and the sum that gives their gradients."""
         if self.factors is None:
-            return *group_by_slot(self.slots, self.num_rows, self.bounds), None
-        rows, groups = group_by_slot(self.slots, self.num_rows)
-        bags = Segments(self.bounds, self.slots, self.num_rows).edge_rows().take(groups.columns)
-        factors = self.factors.take(groups.columns)
-        return rows, Segments(groups.indptr, bags, len(self.gradient)), factors
+            rows, groups = on.group_by_slot(self.slots, self.num_rows, self.bounds)
+            return rows, Aggregation(groups, self.gradient)
+        rows, groups = on.group_by_slot(self.slots, self.num_rows, None)
+        bags = on.edge_rows(Segments(self.bounds, self.slots, self.num_rows))[groups.columns]
+        segments = Segments(groups.indptr, bags, len(self.gradient))
+        return rows, Aggregation(segments, self.gradient, "sum", self.factors[groups.columns])
 
-    def summed(self, dtype: np.dtype) -> RowGradient:
-        rows, groups, factors = self.by_row()
-        values = empty((rows.size, self.gradient.shape[1]), dtype)
-        return RowGradient(rows, reduce_segments(groups, self.gradient, "sum", values, factors))
-
-
-@kernel
-def _share_out(
-    start: int, stop: int, worker: int,
-    gradient: Pointer, dim: int, sizes: Pointer, out: Pointer,
-) -> None:  # fmt: skip
-    for bag in range(start, stop):
-        for at in range(bag * dim, (bag + 1) * dim):
-            out[at] = gradient[at] if sizes is None else gradient[at] / sizes[bag]
+    def summed(self, on: Backend, dtype: np.dtype) -> RowGradient:
+        return add_up(on, *self.by_row(on), dtype)
 
 
-def merge_rows(rows: np.ndarray, values: np.ndarray, num_rows: int) -> RowGradient:
-    """Coalesce a sparse gradient."""
-    distinct, groups = group_by_slot(rows, num_rows)
-    merged = empty((distinct.size, values.shape[1]), values.dtype)
-    return RowGradient(distinct, reduce_segments(groups, values, "sum", merged))
+def add_up(on: Backend, rows: Buffer, a: Aggregation, dtype: np.dtype) -> RowGradient:
+    on.reduce(a, values := on.empty((len(rows), a.x.shape[1]), dtype))
+    return RowGradient(rows, values)
 
 
-def localize(bags: Bags, table: np.ndarray) -> Batch:
-    segments, kept = bags.without_missing()
-    rows, groups = group_by_slot(segments.columns, bags.num_rows)
-    local = np.empty(segments.num_edges, index_type(rows.size))
-    local[groups.columns] = groups.edge_rows()
-    touched = convert(table.take(rows, axis=0), accumulator(table.dtype))
-    return Batch(Segments(segments.indptr, local, rows.size), kept, rows, touched)
+def backward(
+    bags: Bags, weight: Any, sample_weights: Any, gradient: Any,
+    of_table: bool, of_factors: bool, defers: bool,
+) -> tuple[RowGradient | Unsummed | None, Buffer | None]:  # fmt: skip
+    """The gradients that are asked for. Only "max" and `of_factors` need the `weight`.
 
-
-def lookup_gradients(
-    bags: Bags, table: np.ndarray | None, gradient: np.ndarray, mode: str,
-    factors: np.ndarray | None, of_table: bool, of_factors: bool,
-) -> tuple[RowGradient | None, np.ndarray | None]:  # fmt: skip
-    """The gradients that are asked for. Only "max" and `of_factors` need the table."""
-    rows = shares = None
-    if mode == "sum" and of_table and gradient.dtype == accumulator(gradient.dtype):
-        unsummed = Unsummed(bags.bounds, bags.slots, factors, gradient, bags.num_rows)
-        rows = unsummed.summed(gradient.dtype)  # At once, so the gradient needs no copy.
-    elif mode != "max" and of_table:
-        rows = Unsummed.of(bags, gradient, mode, factors).summed(gradient.dtype)
-    if mode == "max" or of_factors:
-        assert table is not None
-        batch, winners = localize(bags, table), None
-        gradient = convert(gradient, batch.table.dtype)
-        if mode == "max":
-            factors = None if factors is None else factors[batch.kept]
-            winners = find_winners(batch.segments, batch.table, mode, factors)
-            if of_table:
-                values = scatter_winners(batch.segments, gradient, winners, factors)
-                rows = RowGradient(batch.rows, convert(values, table.dtype))
-        if of_factors:
-            shares = np.zeros(bags.slots.size, gradient.dtype)
-            shares[batch.kept] = weight_gradient(
-                batch.segments, batch.table, gradient, mode, winners
-            )
+    With `defers`, the table's may be left unsummed, on memory of its own.
+    """
+    on, bounds, slots, sizes, num_rows, mode = bags
+    gradient = as_floats(on, gradient, "gradient")
+    dtype, dim = on.dtype(gradient), gradient.shape[-1]
+    gradient = on.convert(gradient, accumulator(dtype)).reshape(len(sizes), dim)
+    factors, shares = None, None
+    rows: RowGradient | Unsummed | None = None
+    if sample_weights is not None:
+        flat = on.read(sample_weights, "per_sample_weights").reshape(-1)
+        factors = checks.sample_weights(on, flat, (len(slots),), dtype)
+    with on.record("embedding backward", len(slots) * dim * dtype.itemsize):
+        if of_table and mode != "max":
+            rows = Unsummed(bounds, slots, factors, gradient, num_rows)
+            defers = defers and on.defers_gradients
+            if mode == "mean" or defers:
+                counts = on.convert(sizes + (sizes == 0), accumulator(dtype))
+                divided = on.divide_rows(gradient, counts if mode == "mean" else None)
+                rows = rows._replace(gradient=divided)
+            if not defers:
+                rows = rows.summed(on, dtype)
+            elif factors is not None:
+                rows = rows._replace(factors=factors.copy())
+        if (of_winners := of_table and mode == "max") or of_factors:
+            table = as_floats(on, weight, "weight")
+            if table.shape != (num_rows, dim) or on.dtype(table) != dtype:
+                raise ValueError("weight has changed its shape or type since the lookup; repeat it")
+            touched, a, kept = _on_touched_rows(bags, table, factors)
+            values, dots = of_rows_and_weights(on, a, gradient, of_winners, of_factors)
+            if values is not None:
+                rows = RowGradient(touched, on.convert(values, dtype))
+            if dots is not None:
+                shares = filled(on, (len(slots),), accumulator(dtype), 0)
+                shares[kept] = dots
     return rows, shares
+
+
+def _on_touched_rows(
+    bags: Bags, table: Buffer, factors: Buffer | None
+) -> tuple[Buffer, Aggregation, Any]:
+    """The touched rows, the lookup in a table of just those, and the ids that are not missing."""
+    on, indptr = bags.on, filled(bags.on, (len(bags.bounds),), INT64, 0)
+    indptr[1:] = bags.sizes.cumsum(0)
+    kept = ... if indptr[-1] == len(bags.slots) else bags.slots >= 0
+    rows, groups = on.group_by_slot(bags.slots[kept], bags.num_rows, None)
+    places = on.empty((groups.num_edges,), index_type(len(rows)))
+    places[groups.columns] = on.edge_rows(groups)
+    segments = Segments(indptr, places, len(rows))
+    factors = None if factors is None else factors[kept]
+    return rows, Aggregation(segments, table[rows], bags.mode, factors), kept

@@ -1,19 +1,29 @@
-"""`embedding_bag`: its checks, and the choice of who runs it."""
+"""`embedding_bag`: its checks and its forward pass."""
 
 import functools
-import sys
+import math
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from longtail.backends.cpu.pool import pool_bags
 from longtail.embedding import checks
 from longtail.embedding.addressing import Addressing
-from longtail.embedding.bags import Bags
 from longtail.hashing import Hasher
-from longtail.runtime import devices
-from longtail.runtime.arrays import empty, is_tensor, like
-from longtail.runtime.profiling import record
+from longtail.runtime import profiling
+from longtail.runtime.arrays import INT64, index_type
+from longtail.runtime.backend import Backend, Buffer, Hashing, Pool
+from longtail.runtime.dispatch import front_end, host
+
+_MOST_PLANS = 256
+
+
+class Bags(NamedTuple):
+    """What the backward pass needs. Bag b pools the rows `slots[bounds[b]:bounds[b + 1]]`."""
+
+    on: Backend
+    bounds: Buffer  # int64 [bags + 1]
+    slots: Buffer  # [ids], each below num_rows, or -1 for a missing id
+    sizes: Buffer  # int64 [bags]: the ids that are not missing
+    num_rows: int
+    mode: str
 
 
 class Lookup(NamedTuple):
@@ -26,15 +36,9 @@ class Lookup(NamedTuple):
 
 
 def embedding_bag(
-    weight: Any,
-    ids: Any,
-    offsets: Any = None,
-    *,
-    hasher: Any = None,
-    mode: str = "mean",
-    per_sample_weights: Any = None,
-    include_last_offset: bool = False,
-) -> Any:
+    weight: Any, ids: Any, offsets: Any = None, *, hasher: Any = None, mode: str = "mean",
+    per_sample_weights: Any = None, include_last_offset: bool = False,
+) -> Any:  # fmt: skip
     """Hash the ids, gather their rows of `weight` and pool each bag, in one pass.
 
     Bag b is the flat ids from `offsets[b]` on, or row b of a matrix of ids. `hasher` is a Hasher
@@ -42,57 +46,81 @@ def embedding_bag(
     "mean" or "max". A missing id, or slot -1, is left out, and an empty bag gives zeros. The
     gradient of `weight` is sparse.
     """
-    addressing = _addressing_of(hasher) if isinstance(hasher, Hasher) else Addressing(hasher)
-    lookup = Lookup(addressing, checks.mode(mode), bool(include_last_offset))
+    is_constant = type(mode) is str and (hasher is None or type(hasher) is Hasher)
+    lookup = (_kept_lookup if is_constant else _lookup)(hasher, mode, bool(include_last_offset))
     return look_up(lookup, weight, ids, offsets, per_sample_weights)
 
 
-_addressing_of = functools.lru_cache(maxsize=256)(Addressing)
+def _lookup(hasher: Any, mode: Any, include_last_offset: bool) -> Lookup:
+    return Lookup(Addressing(hasher), checks.mode(mode), include_last_offset)
+
+
+_kept_lookup = functools.lru_cache(maxsize=_MOST_PLANS)(_lookup)
 
 
 def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Any:
-    """Every lookup, by a function or by a layer, comes through here to its back end."""
-    inputs = (weight, ids, offsets, sample_weights)
-    tensors = [value for value in inputs if is_tensor(value)]
-    if tensors and _needs_torch(tensors):
-        from longtail.frontends.torch import embedding as differentiable
-
-        return differentiable.look_up(lookup, *inputs)
-    if tensors and devices.off_host(*tensors):
-        from longtail.backends.triton import pool as forward
-
-        return forward.look_up(lookup, *inputs)[0]
-    return like(run_on_cpu(lookup, *inputs)[0], next(iter(tensors), None))
+    """Every lookup, by a function or by a layer, starts here."""
+    if front := front_end("embedding", weight, ids, offsets, sample_weights):
+        return front.look_up(lookup, weight, ids, offsets, sample_weights)
+    return forward(host(), lookup, weight, ids, offsets, sample_weights, False)[0]
 
 
-def run_on_cpu(
-    lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any
-) -> tuple[np.ndarray, Bags]:
-    table = checks.table(weight, lookup.addressing.num_slots)
-    given = lookup.addressing.read(ids, len(table))
-    shape, dim = given.values.shape, table.shape[1]
-    bounds = bounds_of(lookup, shape, offsets)
-    factors = checks.sample_weights(sample_weights, shape, table.dtype)
-    out = empty((bounds.size - 1, dim), table.dtype)
-    gathered = given.values.size * dim * table.itemsize
-    with record("embedding_bag", given.values.nbytes + gathered + out.nbytes):
-        bags = pool_bags(table, given, bounds, lookup.mode or "sum", factors, out)
-    return (out if lookup.mode else out.reshape(*shape, dim)), bags
+def forward(
+    on: Backend, lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any,
+    remembers: bool,
+) -> tuple[Buffer, Bags | None]:  # fmt: skip
+    addressing, mode = lookup.addressing, lookup.mode
+    table = on.read(weight, "weight")
+    ids, hashing = addressing.read(on, ids, len(table) if table.ndim else 0)
+    signature = on, mode, table.shape, table.dtype, ids.dtype, hashing is None
+    plan = addressing.plans.get(signature) or _plan(signature, lookup, weight, ids, hashing)
+    pool, dtype, dim = plan
+    bounds, longest = bounds_of(on, lookup, shape := ids.shape, offsets)
+    factors = slots = sizes = bags = None
+    if sample_weights is not None:
+        factors = checks.sample_weights(on, sample_weights, shape, dtype)
+    out = on.empty((len(bounds) - 1, dim) if mode else (*shape, dim), dtype)
+    if remembers:
+        slots = on.empty((math.prod(shape),), index_type(len(table)))
+        sizes = on.empty((len(bounds) - 1,), INT64)
+        bags = Bags(on, bounds, slots, sizes, len(table), mode or "sum")
+    if profiling.active():  # Even an empty `with` shows beside so short a call.
+        gathered = math.prod(shape) * dim * dtype.itemsize
+        with on.record("embedding_bag", ids.nbytes + gathered + out.nbytes):
+            are_rows = pool(table, ids, bounds, longest, factors, out, slots, sizes)
+    else:
+        are_rows = pool(table, ids, bounds, longest, factors, out, slots, sizes)
+    if not are_rows:
+        checks.refuse_stray_slots(on.download(ids), len(table))
+    return out, bags
 
 
-def bounds_of(lookup: Lookup, shape: tuple[int, ...], offsets: Any) -> np.ndarray:
+def _plan(
+    signature: tuple[Any, ...], lookup: Lookup, weight: Any, ids: Buffer, hashing: Hashing | None
+) -> tuple[Pool, Any, int]:
+    """The checks and choices that depend on nothing but the signature."""
+    on, addressing = signature[0], lookup.addressing
+    table = checks.table(on, weight, addressing.num_slots)
+    if hashing is not None:
+        addressing.hasher._check_integers(on.dtype(ids), "ids")
+    if len(addressing.plans) >= _MOST_PLANS:
+        addressing.plans.clear()
+    pool = on.plan_pool(table, hashing, on.dtype(ids), lookup.mode or "sum")
+    on.synchronize()
+    return addressing.plans.setdefault(signature, (pool, on.dtype(table), table.shape[1]))
+
+
+def bounds_of(
+    on: Backend, lookup: Lookup, shape: tuple[int, ...], offsets: Any
+) -> tuple[Buffer, int]:
+    """The bags' bounds, and a number of ids that none exceeds."""
     if lookup.mode is None:
-        return checks.single_bounds(shape)
-    if lookup.addressing.fields is not None and (offsets is not None or len(shape) != 2):
+        return checks.even_bounds(on, math.prod(shape), 1), 1
+    if offsets is None and len(shape) == 2:
+        return checks.even_bounds(on, *shape), shape[1]
+    if lookup.addressing.fields is not None:
         raise ValueError(
             "with fields, ids must be a matrix (bags, fields) and offsets None, "
-            f"but ids has the shape {shape}"
+            f"but ids has the shape {tuple(shape)}"
         )
-    return checks.bag_bounds(shape, offsets, lookup.include_last_offset)
-
-
-def _needs_torch(tensors: list[Any]) -> bool:
-    """Whether autograd or a compiler must see the call."""
-    torch = sys.modules["torch"]
-    needs_gradient = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
-    return bool(needs_gradient or torch.compiler.is_compiling())
+    return checks.bag_bounds(on, shape, offsets, lookup.include_last_offset), shape[0]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from longtail.embedding import rules
+from longtail.runtime.backend import Rates
 
 
 def _bags(slots: np.ndarray, bounds: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
@@ -45,7 +46,7 @@ def gradients(
 
 
 def update(
-    rule: str, rates: rules.Rates, weight: np.ndarray, gradient: np.ndarray, *state: np.ndarray
+    rule: str, rates: Rates, weight: np.ndarray, gradient: np.ndarray, *state: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """The touched rows' new weights, then their new state."""
     if rule == rules.ADAMW:

@@ -6,42 +6,45 @@ from typing import Any
 
 import numpy as np
 
-from longtail.runtime.arrays import FLOAT32, FLOAT64, HALF_TYPES, as_input, convert, is_tensor
+from longtail.runtime.arrays import FLOAT32, FLOAT64, HALF_TYPES, INT64, type_name
+from longtail.runtime.backend import Backend, Buffer
+from longtail.runtime.buffers import as_reals, widened
 
 
-def _one_dimensional(values: np.ndarray, name: str) -> None:
+def integers(on: Backend, value: Any, name: str) -> Buffer:
+    """As int32 or int64."""
+    values = on.read(value, name)
     if values.ndim != 1:
-        raise ValueError(f"{name} must have one dimension, not the shape {values.shape}")
-
-
-def integers(value: Any, name: str) -> np.ndarray:
-    values = as_input(value, name)
-    _one_dimensional(values, name)
-    if values.size == 0:
-        return np.empty(0, np.int64)  # An empty list has no type of its own.
-    if values.dtype.kind not in "iu":
+        raise ValueError(f"{name} must have one dimension, not the shape {tuple(values.shape)}")
+    if not len(values):
+        return on.empty((0,), INT64)  # An empty list has no type of its own.
+    if (dtype := on.dtype(values)).kind not in "iu":
         raise TypeError(
-            f"{name} must hold integers, not {values.dtype}; number the nodes from 0, "
+            f"{name} must hold integers, not {type_name(dtype)}; number the nodes from 0, "
             "for example with the inverse that lt.unique gives"
         )
-    return values
+    return widened(on, values)
 
 
-def node_ids(value: Any, name: str, count: int | None, bound: str) -> tuple[np.ndarray, int]:
-    """Ids as int32 or int64, and `count`, which is one more than the largest id if None."""
-    ids = integers(value, name)
-    lowest, highest = (int(ids.min()), int(ids.max())) if ids.size else (0, -1)
-    if lowest < 0:
-        raise ValueError(f"{name}[{ids.argmin()}] is {lowest}, but nodes are numbered from 0")
-    if count is None:
-        count = highest + 1
-        _check_memory(count, f"{name}[{ids.argmax() if ids.size else 0}] is {highest}")
-    elif highest >= count:
+def node_ids(
+    on: Backend, value: Any, name: str, count: int | None, bound: str
+) -> tuple[Buffer, int]:
+    """The ids, and `count`, which is one more than the largest id if None."""
+    ids = integers(on, value, name)
+    lowest, highest, _ = on.survey(ids) if len(ids) else (0, -1, 0)
+    if lowest >= 0 and (fits_memory(highest + 1) if count is None else highest < count):
+        return ids, highest + 1 if count is None else count
+    found = on.download(on.read(value, name))  # Only bad input goes to the host.
+    if found.min() < 0:
         raise ValueError(
-            f"{name}[{ids.argmax()}] is {highest}, but there are only {count} such nodes; "
-            f"correct the id or raise {bound}"
+            f"{name}[{found.argmin()}] is {found.min()}, but nodes are numbered from 0"
         )
-    return (ids if ids.dtype == np.int32 else ids.astype(np.int64, copy=False)), count
+    cause = f"{name}[{found.argmax()}] is {found.max()}"
+    if count is None:
+        raise _too_many(int(found.max()) + 1, cause)
+    raise ValueError(
+        f"{cause}, but there are only {count} such nodes; correct the id or raise {bound}"
+    )
 
 
 def node_count(value: Any, name: str) -> int:
@@ -50,7 +53,8 @@ def node_count(value: Any, name: str) -> int:
     count = operator.index(value)
     if count < 0:
         raise ValueError(f"{name} must not be negative, but is {count}")
-    _check_memory(count, f"{name} is {count}")
+    if not fits_memory(count):
+        raise _too_many(count, f"{name} is {count}")
     return count
 
 
@@ -84,50 +88,40 @@ def fits_memory(count: int) -> bool:
     return 8 * count <= _memory()
 
 
-def _check_memory(count: int, cause: str) -> None:
-    if not fits_memory(count):
-        raise ValueError(
-            f"{cause}: {count:,} nodes need {8 * count / 1e9:,.0f} GB of row pointers, and this "
-            f"machine has {_memory() / 1e9:.0f} GB; "
-            "renumber sparse ids with lt.unique, or hash them"
-        )
+def _too_many(count: int, cause: str) -> ValueError:
+    return ValueError(
+        f"{cause}: {count:,} nodes need {8 * count / 1e9:,.0f} GB of row pointers, and this "
+        f"machine has {_memory() / 1e9:.0f} GB; renumber sparse ids with lt.unique, or hash them"
+    )
 
 
-def row_pointers(value: Any, num_edges: int) -> np.ndarray:
-    indptr = integers(value, "indptr")
-    if indptr.size == 0 or indptr[0] != 0 or indptr[-1] != num_edges:
-        found = f"runs from {indptr[0]} to {indptr[-1]}" if indptr.size else "is empty"
-        raise ValueError(f"indptr must run from 0 to len(indices), {num_edges}, but {found}")
-    if (falls := indptr[1:] < indptr[:-1]).any():
-        at = int(falls.argmax()) + 1
-        raise ValueError(
-            f"indptr must not decrease, but indptr[{at}] is {indptr[at]} after {indptr[at - 1]}"
-        )
-    return indptr.astype(np.int64, copy=False)
+def row_pointers(on: Backend, value: Any, num_edges: int) -> Buffer:
+    indptr = on.convert(integers(on, value, "indptr"), INT64)
+    lowest, highest, least_step = on.survey(indptr) if len(indptr) else (-1, -1, 0)
+    if (lowest, highest) == (0, num_edges) and least_step >= 0:
+        return indptr
+    found = on.download(on.read(value, "indptr"))
+    if found.size == 0 or found[0] != 0 or found[-1] != num_edges:
+        span = f"runs from {found[0]} to {found[-1]}" if found.size else "is empty"
+        raise ValueError(f"indptr must run from 0 to len(indices), {num_edges}, but {span}")
+    at = int((found[1:] < found[:-1]).argmax()) + 1
+    raise ValueError(
+        f"indptr must not decrease, but indptr[{at}] is {found[at]} after {found[at - 1]}"
+    )
 
 
-def edge_values(value: Any, name: str, num_edges: int) -> np.ndarray:
-    """One weight for each edge: float32 if that holds the given type exactly, else float64."""
-    values = as_input(value, name)
-    if values.dtype not in HALF_TYPES and values.dtype.kind not in "fiub":
-        raise TypeError(f"{name} must hold real numbers, not {values.dtype}")
-    if values.shape != (num_edges,):
-        raise ValueError(
-            f"{name} must have the shape ({num_edges},), one for each edge as given, "
-            f"not {values.shape}"
-        )
-    is_narrow = values.dtype in HALF_TYPES or np.can_cast(values.dtype, FLOAT32)
-    return convert(values, FLOAT32 if is_narrow else FLOAT64)
+def edge_values(on: Backend, value: Any, name: str, num_edges: int) -> Buffer:
+    """One weight for each edge: float32 if that holds its type exactly, or is all there is."""
+    meaning = f"({num_edges},), one for each edge as given"
+    dtype = on.dtype(values := as_reals(on, value, name, (num_edges,), meaning))
+    is_narrow = dtype in HALF_TYPES or np.can_cast(dtype, FLOAT32) or FLOAT64 not in on.float_types
+    return on.convert(values, FLOAT32 if is_narrow else FLOAT64)
 
 
-def refuse_gradient(value: Any) -> None:
-    if is_tensor(value) and value.requires_grad:
+def constant_weights(on: Backend, value: Any, num_edges: int) -> Buffer | None:
+    if getattr(value, "requires_grad", False):
         raise ValueError(
             "weights requires a gradient, but a Graph is a constant; "
             "pass them to each call as edge_weights, or detach them"
         )
-
-
-def constant_weights(value: Any, num_edges: int) -> np.ndarray | None:
-    refuse_gradient(value)
-    return None if value is None else edge_values(value, "weights", num_edges)
+    return None if value is None else edge_values(on, value, "weights", num_edges)

@@ -1,169 +1,118 @@
-"""The gradients of `aggregate` and `sage`, in the accumulator's type."""
+"""The gradients of `aggregate` and `sage`, as more primitives, in the accumulator's type."""
 
-import math
 from collections.abc import Collection
-from typing import NamedTuple, cast
+from typing import Any
 
-import numpy as np
+from longtail.graph.adjacency import Adjacency
+from longtail.graph.operators import Inputs, Options, checked, gathered_bytes
+from longtail.runtime import dispatch
+from longtail.runtime.arrays import accumulator
+from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense
+from longtail.runtime.buffers import as_floats
+from longtail.segments.gradients import of_rows_and_weights, row_scales
 
-from longtail.backends.cpu import gradients
-from longtail.backends.cpu.layer import Layer, apply_layer, multiply
-from longtail.backends.cpu.outer import outer_products
-from longtail.backends.cpu.product import MULTIPLY_ADD_NS
-from longtail.backends.cpu.reduce import edge_ns, prepare
-from longtail.backends.cpu.rows import Gather
-from longtail.backends.cpu.tiles import Rows
-from longtail.runtime.arrays import accumulator, convert, empty
-from longtail.runtime.kernel import kernel
-from longtail.runtime.memory import Pointer
-from longtail.runtime.tiling import plan
-from longtail.segments.structure import Segments
+Gradients = dict[str, Any]  # By the names of `Inputs`.
 
-Gradients = dict[str, np.ndarray]
+_PARAMETERS = frozenset(("weight", "self_weight", "bias"))
 
 
-class Aggregation(NamedTuple):
-    """The arguments of a forward call. `own` is `x` itself unless the caller gave a pair."""
+def backward(
+    adjacency: Adjacency, inputs: Inputs, options: Options, out: Any, gradient: Any,
+    wanted: Collection[str],
+) -> Gradients:  # fmt: skip
+    """It lacks an input that had no effect. Only relu without `normalize` needs its `out`."""
+    on, (a, dense) = adjacency.on, checked(adjacency, inputs, options)
+    shape = a.segments.num_rows, (a.x if dense is None else dense.weight).shape[1]
+    dtype = accumulator(on.dtype(a.x))
 
-    segments: Segments
-    x: np.ndarray
-    own: np.ndarray
-    reduce: str
-    weights: np.ndarray | None
+    def read(value: Any, name: str) -> Buffer:
+        dispatch.require(on.name, "the graph", {name: value})
+        if (values := as_floats(on, value, name)).shape != shape:
+            raise ValueError(f"{name}, of the shape {tuple(values.shape)}, does not fit the output")
+        return on.convert(values, dtype)
 
-    @property
-    def own_name(self) -> str:
-        return "x" if self.own is self.x else "own"
-
-
-def aggregate_gradients(a: Aggregation, gradient: np.ndarray, wanted: Collection[str]) -> Gradients:
-    """Those of "x", "own" and "edge_weights" that are wanted; the last in stored order."""
-    segments, dtype = a.segments, accumulator(a.x.dtype)
-    gradient, found, winners = convert(gradient, dtype), {}, None
-    if a.reduce in ("max", "min") and ("x" in wanted or "edge_weights" in wanted):
-        winners = gradients.find_winners(segments, convert(a.x, dtype), a.reduce, a.weights)
-    if "x" in wanted and winners is not None:
-        found["x"] = gradients.scatter_winners(segments, gradient, winners, a.weights)
-    elif "x" in wanted:
-        found["x"] = gradients.scatter_linear(segments, gradient, a.reduce, a.weights)
-    if a.reduce == "gcn" and a.own_name in wanted:
-        _add_own(a, found, gradient, gradients.row_scales(segments, "gcn", dtype))
+    gradient, name = read(gradient, "the gradient"), "aggregate" if dense is None else "sage"
+    with on.record(f"{name} backward", gathered_bytes(a, gradient) + gradient.nbytes):
+        if dense is None:
+            found = _of_aggregation(on, a, gradient, wanted)
+        else:
+            gate = read(out, "out") if dense.relu and not dense.normalize else None
+            found = _of_layer(on, a, dense, gate, gradient, wanted)
     if "edge_weights" in wanted:
-        x = convert(a.x, dtype)
-        found["edge_weights"] = gradients.weight_gradient(segments, x, gradient, a.reduce, winners)
+        found["edge_weights"] = adjacency.to_inputs(found["edge_weights"])
+    for name in ("weight", "self_weight") if options.transposed else ():
+        if name in wanted:
+            found[name] = found[name].T
     return found
 
 
-def sage_gradients(
-    a: Aggregation,
-    layer: Layer,
-    out: np.ndarray | None,
-    gradient: np.ndarray,
-    wanted: Collection[str],
-) -> Gradients:
-    """As `aggregate_gradients`, and "weight", "self_weight" and "bias". Relu needs its `out`."""
-    gradient, gate = convert(gradient, accumulator(a.x.dtype)), None
-    scatters_first = _scatters_first(a, gradient.shape[1], wanted)
-    is_read_once = not scatters_first and {"weight", "self_weight", "bias"}.issuperset(wanted)
-    if is_read_once and out is not None and layer.relu and not layer.normalize:
-        gate = convert(out, gradient.dtype)  # A first layer: relu needs no pass of its own.
-    else:
-        gradient = _before_finishing(a, layer, out, gradient)
-    own = Rows(a.own, a.segments.own_rows, a.own.shape[1] if "self_weight" in wanted else 0)
-    back = Layer(layer.weight.T)
-    self_back = (
-        None if layer.self_weight is None or a.own_name not in wanted else layer.self_weight.T
-    )
-    nothing = Rows(a.x, None, 0)
-    fold, source, found = None, cast(Gather | Rows, nothing), {}
+def _root_name(a: Aggregation) -> str:
+    return "x" if a.roots is a.x else "destinations"
 
+
+def _of_aggregation(
+    on: Backend, a: Aggregation, gradient: Buffer, wanted: Collection[str]
+) -> Gradients:
+    rows, weights = of_rows_and_weights(on, a, gradient, "x" in wanted, "edge_weights" in wanted)
+    found = {"x": rows, "edge_weights": weights}
+    if a.reduce == "gcn" and _root_name(a) in wanted:
+        _add_roots(on, a, found, gradient, row_scales(on, a.segments, "gcn", on.dtype(gradient)))
+    return found
+
+
+def _of_layer(
+    on: Backend, a: Aggregation, dense: Dense, gate: Buffer | None, gradient: Buffer,
+    wanted: Collection[str],
+) -> Gradients:  # fmt: skip
+    scatters_first = _scatters_first(on, a, gradient.shape[1], wanted)
+    if dense.normalize:
+        rows = on.empty(gradient.shape, on.dtype(gradient))
+        on.layer(a, dense._replace(normalize=False, relu=False), rows)
+        gradient = on.through_normalize(rows, gradient, dense.relu)
+    elif gate is not None and (scatters_first or not _PARAMETERS.issuperset(wanted)):
+        gradient, gate = on.through_relu(gate, gradient), None  # Else it is read once, by `outer`.
+
+    back, root_back, gathered, found = dense.weight.T, None, None, Gradients()
+    if dense.self_weight is not None and _root_name(a) in wanted:
+        root_back = dense.self_weight.T
     if scatters_first:
-        scattered = aggregate_gradients(a, gradient, ["x"])["x"]
+        scattered = _of_aggregation(on, a, gradient, ["x"])["x"]
         if "weight" in wanted:
-            x = Rows(a.x, None, a.x.shape[1])
-            found["weight"] = outer_products(None, x, nothing, scattered)[1]
-        if "x" in wanted and a.own is a.x and a.segments.own_rows is None:
-            found["x"] = multiply(scattered, back._replace(self_weight=self_back), gradient)
-            self_back = None
+            found["weight"] = on.outer(a.x, None, None, scattered, None)[1]
+        if "x" in wanted and a.roots is a.x and a.segments.root_rows is None:
+            found["x"], root_back = on.product(scattered, Dense(back, root_back), gradient), None
         elif "x" in wanted:
-            found["x"] = multiply(scattered, back)
+            found["x"] = on.product(scattered, Dense(back), None)
         del scattered
     else:
-        if "x" in wanted or "edge_weights" in wanted or ("own" in wanted and a.reduce == "gcn"):
-            found = aggregate_gradients(a, multiply(gradient, back), wanted)
-        if "weight" in wanted and a.x.shape[1]:
-            fold, source = prepare(a.segments, a.x, a.reduce, a.weights, a.own)
+        gathers_roots = a.reduce == "gcn" and "destinations" in wanted
+        if "x" in wanted or "edge_weights" in wanted or gathers_roots:
+            found = _of_aggregation(on, a, on.product(gradient, Dense(back), None), wanted)
+        gathered = a if "weight" in wanted else None
 
-    if self_back is not None:
-        _add_own(a, found, multiply(gradient, Layer(self_back)), None)
-    if fold or own.width or "bias" in wanted:
-        products = outer_products(fold, source, own, gradient, gate)
+    if root_back is not None:
+        _add_roots(on, a, found, on.product(gradient, Dense(root_back), None), None)
+    if gathered or "self_weight" in wanted or "bias" in wanted:
+        roots = a.roots if "self_weight" in wanted else None
+        products = on.outer(gathered, roots, a.segments.root_rows, gradient, gate)
         found["bias"], weight, found["self_weight"] = products
         found.setdefault("weight", weight)
-    return {name: found[name] for name in wanted if name in found}
+    return found
 
 
-def _scatters_first(a: Aggregation, outputs: int, wanted: Collection[str]) -> bool:
+def _scatters_first(on: Backend, a: Aggregation, outputs: int, wanted: Collection[str]) -> bool:
     """Whether one scatter of the output's gradient is the cheaper way to both "x" and "weight"."""
-    if a.reduce in ("max", "min") or "edge_weights" in wanted:
+    uses = ("x" in wanted) + ("weight" in wanted)
+    if a.reduce in ("max", "min") or "edge_weights" in wanted or not uses:
         return False
-    if a.reduce == "gcn" and a.own is not a.x:
-        return False
-    segments, inputs = a.segments, a.x.shape[1]
-    uses, product_ns = ("x" in wanted) + ("weight" in wanted), inputs * outputs * MULTIPLY_ADD_NS
-    scatter = segments.num_edges * edge_ns(4 * outputs) + uses * segments.num_sources * product_ns
-    gather = uses * (segments.num_edges * edge_ns(4 * inputs) + segments.num_rows * product_ns)
-    return scatter < gather
+    has_pair = a.reduce == "gcn" and a.roots is not a.x
+    return not has_pair and on.scatters_first(a.segments, a.x.shape[1], outputs, uses)
 
 
-def _add_own(
-    a: Aggregation, found: Gradients, values: np.ndarray, scales: np.ndarray | None
+def _add_roots(
+    on: Backend, a: Aggregation, found: Gradients, values: Buffer, scales: Buffer | None
 ) -> None:
-    if a.own_name in found:
-        gradients.add_rows(found[a.own_name], a.segments.own_rows, values, scales)
+    if (so_far := found.get(_root_name(a))) is not None:
+        on.add_rows(so_far, a.segments.root_rows, values, scales)
     else:
-        found[a.own_name] = values if scales is None else values * scales[:, None]
-
-
-@kernel
-def _through_relu(
-    start: int, stop: int, worker: int, out: Pointer, gradient: Pointer, result: Pointer
-) -> None:
-    for i in range(start, stop):
-        passed = gradient[i]
-        result[i] = 0 if out[i] <= 0 else passed
-
-
-@kernel
-def _through_normalize(
-    start: int, stop: int, worker: int, rows: Pointer, gradient: Pointer, width: int, relu: bool
-) -> None:
-    """Replace each unnormalised row by its gradient."""
-    for row in range(start, stop):
-        y, g = rows + row * width, gradient + row * width
-        squares = along = 0.0
-        for at in range(width):
-            squares += y[at] * y[at]
-            along += 0.0 if relu and y[at] <= 0 else y[at] * g[at]
-        length = math.sqrt(squares)
-        scale, along = (1e12, 0.0) if length < 1e-12 else (1 / length, along / squares)
-        for at in range(width):
-            y[at] = ((0.0 if relu and y[at] <= 0 else g[at]) - y[at] * along) * scale
-
-
-def _before_finishing(
-    a: Aggregation, layer: Layer, out: np.ndarray | None, gradient: np.ndarray
-) -> np.ndarray:
-    """The gradient of the linear part of the layer."""
-    if not (layer.normalize or layer.relu):
-        return gradient
-    result, width = empty(gradient.shape, gradient.dtype), gradient.shape[1]
-    if layer.normalize:
-        apply_layer(*a, layer._replace(normalize=False, relu=False), result)
-        tiles = plan(len(result), item_ns=width, item_bytes=8 * width + 1)
-        _through_normalize.run(tiles, result, gradient, width, layer.relu)
-    else:
-        assert out is not None
-        tiles = plan(result.size, item_ns=0.5, item_bytes=12, align=16)
-        _through_relu.run(tiles, convert(out, gradient.dtype), gradient, result)
-    return result
+        found[_root_name(a)] = values if scales is None else values * scales[:, None]

@@ -4,96 +4,94 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from longtail.backends.cpu.build import group_edges, index_type, merge_duplicates
 from longtail.graph import checks
+from longtail.graph.adjacency import ARRAYS, Adjacency
 from longtail.graph.order import EdgeOrder
-from longtail.graph.parts import Parts
-from longtail.runtime import devices
-from longtail.runtime.arrays import is_tensor
-from longtail.runtime.profiling import record
+from longtail.runtime import dispatch
+from longtail.runtime.arrays import INT64, index_type, writable_alias
+from longtail.runtime.backend import Backend, Buffer, Segments
+from longtail.runtime.buffers import filled
 from longtail.runtime.saving import PathLike
-from longtail.segments.structure import Segments
 
 if TYPE_CHECKING:
     from longtail.hashing import Hasher
+
+_ROWS = "the number of rows of x"
 
 
 class Graph:
     """A directed graph, possibly bipartite. Row v lists the sources of the edges into v."""
 
-    __slots__ = ("__weakref__", "_handle", "_hasher", "_held", "_size")
-    _held: Any  # `Parts`, or `DeviceParts`.
-    _handle: np.ndarray
-    _size: tuple[int, int]
+    __slots__ = ("__weakref__", "_adjacency", "_arrays", "_hasher", "_sizes")
+    _adjacency: Adjacency
     _hasher: "Hasher | None"
+    # All that a framework's compiler sees of a graph: `ARRAYS`, and the numbers of sources,
+    # destinations and input edges.
+    _arrays: list[Any]
+    _sizes: tuple[int, int, int]
 
     def __init__(self) -> None:
         raise TypeError("build a Graph with from_edges, from_csr, from_sparse or load")
 
     @classmethod
-    def _of(cls, parts: Any, hasher: "Hasher | None" = None) -> "Graph":
-        """Take ownership of parts that are known to be valid."""
-        graph = object.__new__(cls)
-        graph._held, graph._handle, graph._hasher = parts, parts.handle(), hasher
-        graph._size = parts.segments.num_sources, parts.segments.num_rows
-        if isinstance(parts, Parts):
-            for values in parts.arrays().values():
-                values.flags.writeable = False
-        else:
-            parts.on.synchronize()  # So that any stream may use it.
+    def _holding(cls, adjacency: Adjacency, hasher: "Hasher | None" = None) -> "Graph":
+        """Take ownership of arrays that are known to be valid."""
+        graph, segments = object.__new__(cls), adjacency.segments
+        graph._adjacency, graph._hasher = adjacency, hasher
+        graph._sizes = segments.num_sources, segments.num_rows, adjacency.order.num_inputs
+        graph._arrays = list(map(_frozen, map(adjacency.arrays().get, ARRAYS)))
+        if tensors := dispatch.loaded_front_end("tensors"):
+            graph._arrays = tensors.vouch_for(graph._arrays, graph._sizes, segments.derived)
+        adjacency.on.synchronize()
         return graph
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.device != "cpu":
-            return Graph.to, (self.to("cpu"), self.device)
-        return Graph._of, (self._held, self._hasher)
+        if self.device != dispatch.HOST:
+            return Graph.to, (self.to(dispatch.HOST), self.device)
+        return Graph._restore, (self._adjacency.arrays(), self._sizes[::2], self._hasher)
+
+    @classmethod
+    def _restore(cls, arrays: dict[str, Any], counts: tuple[int, int], hasher: Any) -> "Graph":
+        return cls._holding(Adjacency.of_arrays(dispatch.host(), arrays, *counts), hasher)
+
+    @classmethod
+    def _of(cls, parts: Any, hasher: Any = None) -> "Graph":
+        """What release 1's pickles call."""
+        old = parts.segments
+        segments = Segments(old.indptr, old.columns, old.num_sources, old.own_rows)
+        adjacency = Adjacency(dispatch.host(), segments, parts.order, parts.weights)
+        return cls._holding(adjacency, hasher)
 
     @property
-    def _parts(self) -> Parts:
+    def _on_host(self) -> Adjacency:
         """For whatever runs on the CPU only."""
-        if not isinstance(self._held, Parts):
+        if self.device != dispatch.HOST:
             raise ValueError(
                 f"the graph is on {self.device}, and this runs on the CPU only; "
                 "give it graph.to('cpu')"
             )
-        return self._held
+        return self._adjacency
 
     @classmethod
     def from_edges(
-        cls,
-        src: Any,
-        dst: Any,
-        *,
-        num_nodes: int | tuple[int, int] | None = None,
-        weights: Any = None,
-        undirected: bool = False,
-        coalesce: bool = False,
-    ) -> "Graph":
+        cls, src: Any, dst: Any, *, num_nodes: int | tuple[int, int] | None = None,
+        weights: Any = None, undirected: bool = False, coalesce: bool = False,
+    ) -> "Graph":  # fmt: skip
         """The graph with an edge from `src[i]` to `dst[i]`.
 
         `num_nodes` is a pair (sources, destinations) for a bipartite graph, and by default one more
         than the largest id. `undirected` adds each edge's reverse, except a self loop's.
         `coalesce` merges equal edges into the first, and adds up their weights.
         """
-        if devices.off_host(src, dst, weights):
-            from longtail.backends.triton import build
-
-            return cls._of(build.from_edges(src, dst, num_nodes, weights, undirected, coalesce))
+        on = dispatch.holding({"src": src, "dst": dst, "weights": weights})
         counts = checks.node_counts(num_nodes)
-        src, num_sources = checks.node_ids(src, "src", counts[0], "num_nodes")
-        dst, num_rows = checks.node_ids(dst, "dst", counts[1], "num_nodes")
-        if num_nodes is None:
-            num_sources = num_rows = max(num_sources, num_rows)
-        checks.edge_lists(src.size, dst.size, (num_sources, num_rows), undirected)
-        weights = checks.constant_weights(weights, src.size)
-        with record("Graph.from_edges", 2 * (src.nbytes + dst.nbytes)):
-            indptr, columns, given = group_edges(src, dst, num_sources, num_rows, bool(undirected))
-            stored = None
-            if coalesce:
-                indptr, columns, stored = merge_duplicates(indptr, columns, num_sources)
-            order = EdgeOrder(src.size, given, stored)
-            weights = None if weights is None else order.to_stored(weights)
-        return cls._of(Parts(Segments(indptr, columns, num_sources), order, weights))
+        src, num_sources = checks.node_ids(on, src, "src", counts[0], "num_nodes")
+        dst, num_rows = checks.node_ids(on, dst, "dst", counts[1], "num_nodes")
+        size = (max(num_sources, num_rows),) * 2 if num_nodes is None else (num_sources, num_rows)
+        checks.edge_lists(len(src), len(dst), size, undirected)
+        weights = checks.constant_weights(on, weights, len(src))
+        adjacency = Adjacency.of_edges(on, src, dst, size, weights, bool(undirected), coalesce)
+        return cls._holding(adjacency)
 
     @classmethod
     def from_csr(
@@ -103,19 +101,16 @@ class Graph:
 
         `num_sources` is by default the number of rows. The arrays are copied.
         """
-        if devices.off_host(indptr, indices, weights):
-            from longtail.backends.triton import build
-
-            return cls._of(build.from_csr(indptr, indices, num_sources, weights))
-        indices = checks.integers(indices, "indices")
-        indptr = checks.row_pointers(indptr, indices.size).copy()
-        count = indptr.size - 1 if num_sources is None else num_sources
+        on = dispatch.holding({"indptr": indptr, "indices": indices, "weights": weights})
+        size = len(checks.integers(on, indices, "indices"))
+        indptr = _copy(on, checks.row_pointers(on, indptr, size), INT64)
+        count = len(indptr) - 1 if num_sources is None else num_sources
         count = checks.node_count(count, "num_sources")
-        columns = checks.node_ids(indices, "indices", count, "num_sources")[0]
-        weights = checks.constant_weights(weights, columns.size)
-        segments = Segments(indptr, columns.astype(index_type(count)), count)
-        owned = None if weights is None else weights.copy()
-        return cls._of(Parts(segments, EdgeOrder(columns.size), owned))
+        columns = checks.node_ids(on, indices, "indices", count, "num_sources")[0]
+        if (weights := checks.constant_weights(on, weights, size)) is not None:
+            weights = _copy(on, weights, on.dtype(weights))
+        segments = Segments(indptr, _copy(on, columns, index_type(count)), count)
+        return cls._holding(Adjacency(on, segments, EdgeOrder(size), weights))
 
     @classmethod
     def from_sparse(cls, matrix: Any, *, rows: Literal["sources", "destinations"]) -> "Graph":
@@ -126,9 +121,9 @@ class Graph:
         if rows not in ("sources", "destinations"):
             raise ValueError(f"rows must be 'sources' or 'destinations', not {rows!r}")
         row, column, values = _entries(matrix)
-        weights = values if devices.off_host(values) else checks.constant_weights(values, len(row))
-        if weights is not None and (weights == 1).all():
-            weights = None  # The same results, without reading them.
+        on = dispatch.holding({"matrix": values})
+        are_ones = (checks.edge_values(on, values, "weights", len(row)) == 1).all()
+        weights = None if are_ones else values  # The same results, without reading them.
         height, width = matrix.shape
         if rows == "sources":
             return cls.from_edges(row, column, num_nodes=(height, width), weights=weights)
@@ -139,42 +134,36 @@ class Graph:
         """Map a saved graph read-only, after checking it. Its pages load as they are used."""
         from longtail.graph import storage
 
-        return cls._of(*storage.load(path))
+        return cls._holding(*storage.load(path))
 
     def save(self, path: PathLike, *, hasher: "Hasher | None" = None) -> None:
         """Write the graph as safetensors, with the hasher that numbered its nodes, if any."""
         from longtail.graph import storage
 
-        storage.save(path, self.to("cpu")._parts, self._hasher if hasher is None else hasher)
+        storage.save(path, self.to("cpu")._adjacency, self._hasher if hasher is None else hasher)
 
     def to(self, device: Any) -> "Graph":
         """The graph on `device`, such as "cuda", "npu:1" or "cpu": itself if it is there."""
-        on, held = devices.named(device), self._held
-        if on is (None if isinstance(held, Parts) else held.on):
+        if (on := dispatch.named(device)) is self._adjacency.on:
             return self
-        if on is None:
-            return Graph._of(held.download(), self._hasher)
-        from longtail.backends.triton.parts import DeviceParts
-
-        moved = DeviceParts.upload(held, on) if isinstance(held, Parts) else held.moved(on)
-        return Graph._of(moved, self._hasher)
+        return Graph._holding(self._adjacency.to(on), self._hasher)
 
     def reverse(self) -> "Graph":
         """The graph with every edge turned round. Edge weights keep their order."""
-        return Graph._of(self._held.reverse(), self._hasher)
+        return Graph._holding(self._adjacency.reverse(), self._hasher)
 
     @property
     def device(self) -> str:
         """Where the graph lies, as torch names it: "cpu", or one like "cuda:0"."""
-        return "cpu" if isinstance(self._held, Parts) else str(self._held.on.name)
+        return self._adjacency.on.name
 
     @property
     def num_sources(self) -> int:
-        return self._size[0]
+        return self._sizes[0]
 
     @property
     def num_destinations(self) -> int:
-        return self._size[1]
+        return self._sizes[1]
 
     @property
     def num_nodes(self) -> int:
@@ -185,20 +174,20 @@ class Graph:
     @property
     def num_edges(self) -> int:
         """The stored edges: with added reverses, and without merged duplicates."""
-        return int(self._held.segments.num_edges)
+        return self._adjacency.segments.num_edges
 
     @property
     def indptr(self) -> Any:
-        return _lend(self._held.segments.indptr)
+        return _lend(self._adjacency.segments.indptr)
 
     @property
     def indices(self) -> Any:
-        return _lend(self._held.segments.columns)
+        return _lend(self._adjacency.segments.columns)
 
     @property
     def weights(self) -> Any:
         """The weights that the graph was built with, in the order of `indices`."""
-        return None if self._held.weights is None else _lend(self._held.weights)
+        return None if self._adjacency.weights is None else _lend(self._adjacency.weights)
 
     @property
     def hasher(self) -> "Hasher | None":
@@ -206,51 +195,58 @@ class Graph:
         return self._hasher
 
     def __repr__(self) -> str:
-        sources, destinations = self._size
-        nodes = sources if sources == destinations else self._size
-        weighted = "" if self._held.weights is None else ", weighted"
+        sources, destinations, _ = self._sizes
+        nodes = sources if sources == destinations else (sources, destinations)
+        weighted = "" if self._adjacency.weights is None else ", weighted"
         place = "" if self.device == "cpu" else f", device={self.device!r}"
         return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{weighted}{place})"
 
 
-def _lend(values: Any) -> Any:
+class EdgeList(Graph):
+    """The graph of a layer's `edge_index`, for one call. While a compiler traces, it is unbuilt."""
+
+    __slots__ = ()
+
+    def __init__(self, edge_index: Any, size: tuple[int, int], adjacency: Any) -> None:
+        self._arrays, self._sizes, self._adjacency = [edge_index], (*size, 0), adjacency
+
+
+def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> Adjacency:
+    """`edge_index` is a [2, edges] array, for features of (sources, destinations) rows."""
+    pairs = on.read(edge_index, "edge_index")
+    src, _ = checks.node_ids(on, pairs[0], "edge_index[0]", size[0], _ROWS)
+    dst, _ = checks.node_ids(on, pairs[1], "edge_index[1]", size[1], f"{_ROWS}, or size")
+    return Adjacency.of_edges(on, src, dst, size)
+
+
+def _copy(on: Backend, values: Buffer, dtype: np.dtype) -> Buffer:
+    return filled(on, (len(values),), dtype, values)
+
+
+def _frozen(values: Buffer | None) -> Buffer | None:
+    """Make an array read-only, and give an alias that a tensor can be made of."""
+    if not isinstance(values, np.ndarray):
+        return values
+    alias, values.flags.writeable = writable_alias(values), False
+    return alias
+
+
+def _lend(values: Buffer) -> Any:
     """A read-only view of an array. Tensors cannot be read-only, so one is copied."""
-    return values.clone() if is_tensor(values) else values.view()
+    return values.view() if isinstance(values, np.ndarray) else values.clone()
 
 
 def _entries(matrix: Any) -> tuple[Any, Any, Any]:
     """The rows, columns and values of a sparse matrix, in its own order."""
-    is_sparse = "sparse" in str(matrix.layout) if is_tensor(matrix) else hasattr(matrix, "tocoo")
-    if not is_sparse:
+    front = dispatch.front_end("conversions", matrix)
+    if not (front.is_sparse(matrix) if front else hasattr(matrix, "tocoo")):
         raise TypeError(
             f"matrix must be a SciPy or torch sparse matrix, not a dense {type(matrix).__name__}; "
             "for lists of edges use Graph.from_edges"
         )
     if matrix.ndim != 2:
         raise ValueError(f"matrix must have two dimensions, not the shape {tuple(matrix.shape)}")
-    if not is_tensor(matrix):
-        entries = matrix.tocoo()
-        return entries.row, entries.col, entries.data
-    if matrix.requires_grad:
-        raise ValueError(
-            "matrix requires a gradient, but a Graph is a constant; "
-            "detach it, and pass its values to each call as edge_weights"
-        )
-    layout = str(matrix.layout)
-    if layout == "torch.sparse_coo":
-        return matrix._indices()[0], matrix._indices()[1], matrix._values()
-    if layout == "torch.sparse_csr":
-        return _expand(matrix.crow_indices(), matrix), matrix.col_indices(), matrix.values()
-    if layout == "torch.sparse_csc":
-        return matrix.row_indices(), _expand(matrix.ccol_indices(), matrix), matrix.values()
-    raise TypeError(f"matrix has the block layout {layout}; convert it with .to_sparse_coo()")
-
-
-def _expand(pointers: Any, matrix: Any) -> Any:
-    # torch builds sparse tensors without checking them.
-    if devices.off_host(pointers):
-        from longtail.backends.triton import build
-
-        return build.expand(pointers, len(matrix.values()))
-    indptr = checks.row_pointers(pointers, len(matrix.values()))
-    return np.repeat(np.arange(indptr.size - 1), np.diff(indptr))
+    if front:
+        return front.entries(matrix)
+    entries = matrix.tocoo()
+    return entries.row, entries.col, entries.data

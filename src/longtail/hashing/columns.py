@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from longtail.runtime import arrays
+from longtail.runtime.backend import Memory
 from longtail.runtime.pieces import FLOAT_ADVICE, Column, Text, empty_text, position
 
 _INT64 = np.dtype(np.int64)
@@ -38,6 +39,21 @@ def as_column(ids: Any, name: str, *, mixed: bool = False) -> Column:
     return _from_array(np.array(ids, dtype=object), name, mixed)
 
 
+def column_on(on: Memory, ids: Any, name: str, *, mixed: bool = False) -> Column:
+    """As `as_column`, but a tensor stays on its device."""
+    if not arrays.is_tensor(ids):
+        return as_column(ids, name, mixed=mixed)
+    values = on.read(ids, name)
+    if (dtype := on.dtype(values)).kind not in "iu":
+        raise _not_ids(name, dtype)
+    return Column(tuple(values.shape), [values.reshape(-1)], dtype)
+
+
+def _not_ids(name: str, dtype: np.dtype) -> TypeError:
+    advice = FLOAT_ADVICE if dtype.kind == "f" or dtype == arrays.BFLOAT16 else "convert them first"
+    return TypeError(f"{name} must be integers or text, not {arrays.type_name(dtype)}; {advice}")
+
+
 def _from_masked(ids: np.ma.MaskedArray, name: str, mixed: bool) -> Column:
     mask = np.ma.getmaskarray(ids)
     if ids.dtype.kind not in "iu":
@@ -56,11 +72,7 @@ def _from_array(values: np.ndarray, name: str, mixed: bool) -> Column:
         return Column(values.shape, [text], None)
     if kind in "OSUT":
         return _from_objects(values.ravel().tolist(), values.shape, name, mixed)
-    is_float = kind == "f" or values.dtype == arrays.BFLOAT16
-    raise TypeError(
-        f"{name} must be integers or text, not {arrays.type_name(values.dtype)}; "
-        + (FLOAT_ADVICE if is_float else "convert them first")
-    )
+    raise _not_ids(name, values.dtype)
 
 
 def _fixed_width(values: np.ndarray) -> Text | None:

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from longtail.backends.cpu import hashing as cpu
-from longtail.hashing.columns import as_column
+from longtail.hashing.columns import as_column, column_on
 from longtail.hashing.ids import refuse_missing, whole_number
-from longtail.hashing.recipes import RECIPES
-from longtail.hashing.reduction import Constants, constants_of
-from longtail.runtime import arrays, devices, profiling
+from longtail.hashing.recipes import RECIPES, key_of
+from longtail.runtime import arrays, buffers, dispatch, profiling
+from longtail.runtime.backend import Backend, Buffer, Hashing
 from longtail.runtime.pieces import Column
 
 _FORMAT, _VERSION = "longtail.Hasher", 1
-_INT32, _INT64, _UINT32 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint32)
+_FEW_IDS = 1 << 13  # Up to here a second thread never pays.
+_UINT32 = np.dtype(np.uint32)
 _EXTRA_TYPES: dict[str, np.dtype] = {
     "fingerprints": np.dtype(np.uint16),
     "signs": np.dtype(np.int8),
@@ -57,23 +57,23 @@ class Hasher:
 
     def __call__(self, ids: Any, *, out: Any = None) -> Any:
         """The slots, shaped like `ids`: int32, or int64 above 2^31 slots. -1 for a missing id."""
-        if type(ids) is np.ndarray and out is None and (size := ids.size) <= cpu.SMALL_IDS:
+        if type(ids) is np.ndarray and out is None and ids.size <= _FEW_IDS:
             hash_small = self._small_hashers.get(ids.dtype) or self._prepare_small(ids.dtype)
             flags = ids.flags
             if hash_small and flags.c_contiguous and flags.aligned and not profiling.active():
                 slots = np.empty(ids.shape, self._slot_type)
-                hash_small(ids, slots, size)
+                hash_small(ids, slots)
                 return slots
-        return self._dispatch({"ids": ids}, out=out)[0]
+        return self._hash({"ids": ids}, out=out)[0]
 
     def with_fingerprints(self, ids: Any) -> tuple[Any, Any]:
         """The slots, and uint16 fingerprints that tell apart most ids that share one."""
-        slots, fingerprints = self._dispatch({"ids": ids}, extra="fingerprints")
+        slots, fingerprints = self._hash({"ids": ids}, extra="fingerprints")
         return slots, fingerprints
 
     def with_signs(self, ids: Any) -> tuple[Any, Any]:
         """The slots, and int8 signs of 1 or -1, for signed feature hashing."""
-        slots, signs = self._dispatch({"ids": ids}, extra="signs")
+        slots, signs = self._hash({"ids": ids}, extra="signs")
         return slots, signs
 
     def cross(self, *columns: Any) -> Any:
@@ -85,7 +85,7 @@ class Hasher:
             )
         if len(columns) < 2:
             raise TypeError(f"cross takes two or more columns, as cross(a, b), not {len(columns)}")
-        return self._dispatch({f"columns[{i}]": ids for i, ids in enumerate(columns)})[0]
+        return self._hash({f"columns[{i}]": ids for i, ids in enumerate(columns)})[0]
 
     def for_field(self, name: str | int) -> "Hasher":
         """An independent Hasher for one field, so that equal ids of two fields do not collide."""
@@ -96,7 +96,7 @@ class Hasher:
             )
         if isinstance(name, bool) or not isinstance(name, str | int | np.integer):
             raise TypeError(f"name must be text or an integer, not {name!r:.60}")
-        (seed,) = cpu.hashes("xxh64", self.seed, as_column(str(name), "name"))
+        (seed,) = dispatch.host().digests("xxh64", self.seed, as_column(str(name), "name"))
         return replace(self, seed=int(seed) % 2 ** RECIPES[self.recipe].bits)
 
     def to_json(self) -> str:
@@ -126,13 +126,12 @@ class Hasher:
         return asdict(self)  # Without the cached properties, which hold this process's code.
 
     @functools.cached_property
-    def _constants(self) -> Constants:
-        """What a kernel needs in order to hash as this Hasher does."""
-        return constants_of(self.recipe, self.seed, self.num_slots)
+    def _hashing(self) -> Hashing:
+        return Hashing(self.recipe, (key_of(self.recipe, self.seed),), self.num_slots)
 
     @functools.cached_property
     def _slot_type(self) -> np.dtype:
-        return _INT32 if self.num_slots <= 2**31 else _INT64
+        return arrays.index_type(self.num_slots)
 
     @functools.cached_property
     def _small_hashers(self) -> dict[np.dtype, Callable[..., None]]:
@@ -142,7 +141,7 @@ class Hasher:
         if dtype.kind not in "iu" or not dtype.isnative:
             return None
         self._check_integers(dtype, "ids")
-        hash_small = cpu.small_hasher(self.recipe, self._constants, dtype, self._slot_type)
+        hash_small = dispatch.host().plan_hash(self._hashing, dtype)
         return self._small_hashers.setdefault(dtype, hash_small)
 
     def _check_integers(self, dtype: np.dtype, name: str) -> None:
@@ -158,66 +157,42 @@ class Hasher:
                 f"upstream may have changed the ids, so keep them {self.id_dtype} from their source"
             )
 
-    def _read(self, ids: Any, name: str) -> Column:
-        column = as_column(ids, name, mixed=self.recipe == "fmix64")
+    def _read(self, on: Backend, ids: Any, name: str) -> Column:
+        column = column_on(on, ids, name, mixed=self.recipe == "fmix64")
         if column.dtype is not None:
             self._check_integers(column.dtype, name)
         return column
 
-    def _dispatch(self, given: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
-        """The slots, then the `extra` output. Every tensor comes through here to its back end."""
-        if devices.off_host(*given.values()):
-            from longtail.backends.triton.hashing import hash_tensors
-
-            return hash_tensors(self, given, out, extra)
-        columns = {name: self._read(ids, name) for name, ids in given.items()}
-        if out is not None:
-            slots = self._as_output(out, given["ids"], columns["ids"])
-            self._hash_on_cpu(columns, slots, extra)
-            return [out]
-        results = self._hash_on_cpu(columns, None, extra)
-        if any(map(arrays.is_tensor, given.values())):
-            return [arrays.to_tensor(result) for result in results]
-        return results
-
-    def _hash_on_cpu(self, named: dict[str, Column], out: Any, extra: str) -> list[np.ndarray]:
-        columns = list(named.values())
+    def _hash(self, named: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
+        """The slots of one column or of the cross of several, then the `extra` output."""
+        on = dispatch.holding({**named, "out": out})
+        columns = [self._read(on, ids, name) for name, ids in named.items()]
         shape = columns[0].shape
-        for name, column in named.items():
+        for name, column in zip(named, columns, strict=True):
             if column.shape != shape:
                 raise ValueError(f"{name} has the shape {column.shape}, but columns[0] has {shape}")
-        masks = [column.missing for column in columns if column.missing is not None]
-        missing = None
-        if masks and not RECIPES[self.recipe].skips_missing:
-            missing = functools.reduce(np.logical_or, masks)
-        slots = arrays.empty(shape, self._slot_type) if out is None else out
-        extras = {extra: arrays.empty(shape, _EXTRA_TYPES[extra])} if extra else {}
+        if out is None:
+            slots = on.empty(shape, self._slot_type)
+        else:
+            slots = self._as_output(on, out, named["ids"], columns[0])
+        extras = {extra: on.empty(shape, _EXTRA_TYPES[extra])} if extra else {}
         results = [slots, *extras.values()]
-        read = sum(column.nbytes for column in columns)
-        with profiling.record("hash", read + sum(result.nbytes for result in results)):
-            flat = {name: values.reshape(-1) for name, values in extras.items()}
-            cpu.hash_columns(
-                self.recipe,
-                self._constants,
-                columns,
-                missing,
-                slots.reshape(-1),
-                **flat,
-                is_reused=out is not None,
-            )
-        return results
+        with on.record("hash", sum(values.nbytes for values in (*columns, *results))):
+            flat = [extras[name].reshape(-1) if name == extra else None for name in _EXTRA_TYPES]
+            on.hash(self._hashing, columns, slots.reshape(-1), flat[0], flat[1], out is not None)
+        passed = named.values()
+        return [arrays.like(result, *passed) for result in results] if out is None else [out]
 
-    def _as_output(self, out: Any, ids: Any, column: Column) -> np.ndarray:
+    def _as_output(self, on: Backend, out: Any, ids: Any, column: Column) -> Buffer:
         allowed = (self._slot_type, _UINT32) if self.num_slots <= 2**32 else (self._slot_type,)
-        slots = arrays.as_output(out, column.shape, allowed, ids=ids)
-        if column.overlaps(slots):
+        slots = buffers.as_output(on, out, column.shape, allowed, {"ids": ids})
+        if not arrays.is_tensor(ids) and column.overlaps(slots):
             raise ValueError("out overlaps ids; pass a separate array")
-        if slots.dtype != _UINT32:
-            return slots
-        if column.missing is not None and not RECIPES[self.recipe].skips_missing:
+        has_gaps = column.missing is not None and not RECIPES[self.recipe].skips_missing
+        if has_gaps and on.dtype(slots) == _UINT32:
             advice = f"a uint32 out cannot hold its slot of -1, so pass an {self._slot_type} one"
             refuse_missing(column, "ids", advice)
-        return slots.view(_INT32)
+        return slots
 
 
 def _integer_type_name(dtype: Any) -> str | None:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from longtail.backends.cpu import hashing as cpu
-from longtail.backends.cpu.hash_kernels import AS_IDS
 from longtail.hashing.columns import as_column
+from longtail.hashing.recipes import AS_IDS
 from longtail.runtime import arrays
+from longtail.runtime.dispatch import host
 from longtail.runtime.pieces import Column, position
 from longtail.runtime.profiling import record
 
@@ -37,7 +37,7 @@ def as_ids(values: Any, *, missing: int | None = None) -> Any:
 def flat_ids(column: Column) -> np.ndarray:
     """A column's int64 ids, perhaps on its own memory. A missing row's id means nothing."""
     if column.dtype is None:
-        return cpu.hashes(AS_IDS, 0, column).view(_INT64)
+        return host().digests(AS_IDS, 0, column).view(_INT64)
     ids = flat_integers(column)
     return ids.view(_INT64) if ids.itemsize == 8 else ids.astype(_INT64)
 

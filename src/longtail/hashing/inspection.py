@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from longtail.backends.cpu import hashing as cpu
-from longtail.backends.cpu.hash_kernels import KINDS
 from longtail.hashing import collisions
 from longtail.hashing.algorithms.decimal import NEGATIVE, OTHER_TEXT
 from longtail.hashing.collisions import Collisions
@@ -15,6 +13,8 @@ from longtail.hashing.columns import as_column
 from longtail.hashing.distinct import distinct
 from longtail.hashing.hasher import Hasher
 from longtail.hashing.ids import flat_ids, whole_number
+from longtail.hashing.recipes import KINDS
+from longtail.runtime.dispatch import host
 from longtail.runtime.pieces import Column
 from longtail.runtime.profiling import record
 
@@ -72,13 +72,14 @@ def inspect_ids(
     if not 0 < (budget := float(budget)) < 1:
         raise ValueError(f"budget must be a share above 0 and below 1, such as 0.01, not {budget}")
     dim, top = whole_number(dim, "dim", 1, 2**31), whole_number(top, "top", 0, 2**63)
-    column = as_column(ids, "ids", mixed=True) if hasher is None else hasher._read(ids, "ids")
+    column = hasher._read(host(), ids, "ids") if hasher else as_column(ids, "ids", mixed=True)
 
     with record("inspect_ids", column.nbytes):
         examples, counts = _one_row_of_each(column)
         measured = None
         if hasher is not None:
-            slots = hasher._hash_on_cpu({"ids": column}, None, "")[0].reshape(-1)
+            slots = np.empty(column.size, hasher._slot_type)
+            host().hash(hasher._hashing, [column], slots, None, None, False)
             measured = collisions.measure(slots[examples], counts, hasher.num_slots)
         numbers = _describe_integers(column, examples, counts)
         falling = np.sort(counts)[::-1]
@@ -104,7 +105,7 @@ def inspect_ids(
 
 def _one_row_of_each(column: Column) -> tuple[np.ndarray, np.ndarray]:
     """For each distinct id, in order of appearance: a row that holds it, and how many do."""
-    keys = cpu.hashes("xxh64", 0, column) if column.dtype is None else flat_ids(column)
+    keys = host().digests("xxh64", 0, column) if column.dtype is None else flat_ids(column)
     rows = np.arange(column.size)
     if column.missing is not None:
         keys, rows = keys[~column.missing], rows[~column.missing]
@@ -117,7 +118,7 @@ def _one_row_of_each(column: Column) -> tuple[np.ndarray, np.ndarray]:
 def _describe_integers(column: Column, examples: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
     bits = flat_ids(column)[examples]
     if column.dtype is None:
-        kinds = cpu.hashes(KINDS, 0, column)[examples]
+        kinds = host().digests(KINDS, 0, column)[examples]
         is_text, is_negative = kinds == OTHER_TEXT, kinds == NEGATIVE
     else:
         is_text, is_negative = np.zeros(bits.size, bool), (bits < 0) & (column.dtype.kind == "i")

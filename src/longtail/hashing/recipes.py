@@ -13,6 +13,9 @@ from longtail.runtime.memory import Pointer, stack_array, widen_loop
 
 Helper = Callable[..., Any]
 
+# These can stand in a recipe's place for text: its digests are then ids, or their `decimal.kind`.
+AS_IDS, KINDS = "as_ids", "kinds"
+
 
 class TextHash(NamedTuple):
     of_any: Helper  # (pointer, length, key)

@@ -3,7 +3,7 @@
     slot_of = slot_function(recipe, hashes_four_bytes(recipe, ids.dtype))  # in a kernel family
     slots[i] = slot_of(ids[i], key, num_slots, reciprocal)  # in its body
 
-The last three arguments are a Hasher's `_constants`. Such a loop compiles to vector code.
+The last three arguments come from `constants_of`. Such a loop compiles to vector code.
 """
 
 import functools
@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from numpy import int32, int64, uint64
 
-from longtail.hashing.recipes import RECIPES, Helper, integer_hash, key_of
+from longtail.hashing.recipes import RECIPES, Helper, integer_hash
+from longtail.runtime.backend import Hashing
 from longtail.runtime.kernel import helper
 
 _LOW = uint64(0xFFFFFFFF)
@@ -28,9 +29,14 @@ def reciprocal_of(num_slots: int) -> uint64:
     return uint64((2**64 - 1) // num_slots)
 
 
-def constants_of(recipe: str, seed: int | None, num_slots: int) -> Constants:
-    reciprocal = reciprocal_of(num_slots) if num_slots & (num_slots - 1) else None
-    return Constants(uint64(key_of(recipe, seed)), uint64(num_slots), reciprocal)
+def reciprocal_for(num_slots: int) -> uint64 | None:
+    return reciprocal_of(num_slots) if num_slots & (num_slots - 1) else None
+
+
+@functools.lru_cache(maxsize=256)
+def constants_of(hashing: Hashing) -> Constants:
+    num_slots = hashing.num_slots
+    return Constants(uint64(hashing.keys[0]), uint64(num_slots), reciprocal_for(num_slots))
 
 
 @helper

@@ -1,6 +1,8 @@
 """Ids to rows, without collisions."""
 
+import functools
 import threading
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +63,11 @@ class SlotTable:
     @property
     def evict(self) -> str | None:
         return self._evict
+
+    @functools.cached_property
+    def _layers(self) -> weakref.WeakSet[Any]:
+        """Those that share this table: the rows that one of them evicts, all must reset."""
+        return weakref.WeakSet()
 
     def __len__(self) -> int:
         """How many ids have a row."""

@@ -9,7 +9,8 @@ from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Lookup, look_up
 from longtail.embedding.state import restore_addressing
 from longtail.models.layer import Layer, Saved
-from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert, is_tensor
+from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
+from longtail.runtime.dispatch import host
 
 
 class _Embedding(Layer):
@@ -18,13 +19,14 @@ class _Embedding(Layer):
         weight = saved.floats("weight", None, None)
         addressing = restore_addressing(saved.config, saved.tensors, len(weight))
         self.hasher, self.fields = addressing.hasher, addressing.fields
-        self.weight = checks.table(weight, addressing.num_slots)
+        self.weight = checks.table(host(), weight, addressing.num_slots)
         self._lookup = Lookup(addressing, mode, include_last_offset)
 
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Any:
         lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
         out = look_up(lookup, self.weight, ids, offsets, sample_weights)
-        return convert(out, FLOAT32) if not is_tensor(out) and out.dtype == BFLOAT16 else out
+        is_bfloat16 = type(out) is np.ndarray and out.dtype.kind == BFLOAT16.kind
+        return convert(out, FLOAT32) if is_bfloat16 else out
 
 
 class HashedEmbedding(_Embedding):
@@ -41,11 +43,7 @@ class HashedEmbeddingBag(_Embedding):
         super().__init__(saved, checks.mode(config["mode"]), bool(config["include_last_offset"]))
 
     def __call__(
-        self,
-        input: Any,
-        offsets: Any = None,
-        per_sample_weights: Any = None,
-        *,
+        self, input: Any, offsets: Any = None, per_sample_weights: Any = None, *,
         hashed: bool = False,
-    ) -> np.ndarray:
+    ) -> np.ndarray:  # fmt: skip
         return self._look_up(input, offsets, per_sample_weights, hashed)

@@ -1,65 +1,80 @@
-"""Node features in a loaded graph layer: a NumPy array, or a SciPy matrix that stays sparse."""
+"""The layers' toolkit for loaded models: NumPy arrays, and SciPy matrices that stay sparse."""
 
 from typing import Any
 
 import numpy as np
 
-from longtail.backends.cpu.layer import Layer, multiply
-from longtail.graph import Graph
-from longtail.models.layer import Saved
-from longtail.runtime.arrays import FLOAT32, FLOAT64, as_input, convert, view
+from longtail.graph.structure import EdgeList, Graph, adjacency_of_edges
+from longtail.runtime.arrays import as_input, view
+from longtail.runtime.backend import Dense
+from longtail.runtime.dispatch import host
+
+TRANSPOSED = False
+maximum, minimum = np.maximum, np.minimum
 
 
-def parameter(saved: Saved, name: str, *shape: int | None) -> np.ndarray:
-    """16-bit weights are served in float32. A matrix is turned from torch's order to [in, out]."""
-    values = saved.floats(name, *shape)
-    return np.ascontiguousarray(convert(values, FLOAT64 if values.dtype == FLOAT64 else FLOAT32).T)
-
-
-def part(saved: Saved, prefix: str, config: dict[str, Any]) -> Saved:
-    """One SAGEConv of a larger layer."""
-    names = [name for name in saved.tensors if name.startswith(prefix)]
-    return Saved("SAGEConv", config, {name[len(prefix) :]: saved.tensors[name] for name in names})
-
-
-def as_matrix(x: Any, name: str) -> Any:
+def as_features(x: Any, name: str) -> Any:
     x = x.tocsr() if hasattr(x, "tocsr") else view(x, name)
     if x.ndim != 2:
         raise ValueError(f"{name} must have the shape (nodes, width), not {x.shape}")
     return x
 
 
-def for_weight(x: Any, weight: np.ndarray, name: str) -> Any:
-    """`x` in the weight's type; copied only if it has another."""
-    if x.shape[1] != len(weight):
+def is_dense(x: Any) -> bool:
+    return isinstance(x, np.ndarray)
+
+
+def as_graph(edges: Any, sources: int, destinations: int, edge_weight: Any) -> tuple[Graph, Any]:
+    if hasattr(edges, "tocoo"):
+        return Graph.from_sparse(edges, rows="destinations"), edge_weight
+    pairs, size = view(edges, "edge_index"), (sources, destinations)
+    if pairs.ndim != 2 or len(pairs) != 2:
         raise ValueError(
-            f"{name} has {x.shape[1]} columns, but the layer's in_channels is {len(weight)}"
+            "edge_index must be a Graph, a Block, a SciPy sparse matrix or an array of the "
+            f"shape (2, edges), not {type(edges).__name__} of the shape {pairs.shape}"
         )
+    return EdgeList(pairs, size, adjacency_of_edges(host(), pairs, size)), edge_weight
+
+
+def cast(x: Any, weight: np.ndarray, name: str) -> Any:
     if x.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {x.dtype}")
     x = x.astype(weight.dtype, copy=False)
-    return as_input(x, name) if isinstance(x, np.ndarray) else x
+    return as_input(x, name) if is_dense(x) else x
+
+
+def may_cast(x: Any) -> bool:
+    return True
+
+
+def take_rows(x: Any, ids: Any) -> Any:
+    return x[np.asarray(ids)]
+
+
+def first_rows(x: Any, count: int) -> Any:
+    return x[:count]
 
 
 def project(x: Any, weight: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
-    """`x @ weight + bias`, for an `x` that suits the weight."""
-    if isinstance(x, np.ndarray):
-        return multiply(as_input(x, "x"), Layer(weight, None, bias))
+    if is_dense(x):
+        return host().product(as_input(x, "x"), Dense(weight, None, bias), None)
     # SciPy does not check a matrix's indices before it follows them.
     Graph.from_csr(x.indptr, x.indices, num_sources=x.shape[1])
     out: np.ndarray = x @ weight
-    return out if bias is None else np.add(out, bias, out=out)
+    return out if bias is None else add(out, bias)
+
+
+def project_twice(x: Any, first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return project(x, first), project(x, second)
+
+
+def add(x: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.add(x, other, out=x)
+
+
+def normalize(x: np.ndarray) -> np.ndarray:
+    return np.divide(x, np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1e-12), out=x)
 
 
 def relu(x: np.ndarray) -> np.ndarray:
-    """In place."""
     return np.maximum(x, 0, out=x)
-
-
-def check_rows(x: Any, wanted: int, gathered: bool, name: str = "x") -> None:
-    if x.shape[0] != wanted:
-        rows = "the block's sources" if gathered else "the whole graph's nodes"
-        raise ValueError(
-            f"{name} has {x.shape[0]} rows, but with gathered={gathered} it needs {wanted}, one "
-            f"for each of {rows}; change the one or the other"
-        )

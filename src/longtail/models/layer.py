@@ -1,14 +1,14 @@
 """A layer as it is saved, and as it is served.
 
 To add a kind of layer: give the torch layer a `_saved()` method that returns a `Saved`, write a
-subclass of `Layer` that computes the same with NumPy, and name it in `storage.KINDS`.
+subclass of `Layer` that calls the same algebra in `layers/`, and name it in `storage.KINDS`.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.runtime.arrays import FLOAT_TYPES, type_name
+from longtail.runtime.arrays import FLOAT32, FLOAT64, FLOAT_TYPES, convert, type_name
 
 
 class Saved(NamedTuple):
@@ -27,6 +27,17 @@ class Saved(NamedTuple):
                 f"not floats of the shape {shape}"
             )
         return values
+
+    def parameter(self, name: str, *shape: int | None) -> np.ndarray:
+        """16-bit weights are served in float32. A matrix turns from torch's order to [in, out]."""
+        values = self.floats(name, *shape)
+        dtype = FLOAT64 if values.dtype == FLOAT64 else FLOAT32
+        return np.ascontiguousarray(convert(values, dtype).T)
+
+    def conv(self, prefix: str, config: dict[str, Any]) -> "Saved":
+        """One SAGEConv of a larger layer."""
+        tensors = {n[len(prefix) :]: v for n, v in self.tensors.items() if n.startswith(prefix)}
+        return Saved("SAGEConv", config, tensors)
 
 
 class Layer:

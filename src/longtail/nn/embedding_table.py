@@ -3,7 +3,6 @@
 import json
 import math
 import numbers
-import weakref
 from typing import Any
 
 import numpy as np
@@ -14,19 +13,16 @@ from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.initial import initial_rows
 from longtail.embedding.operators import Lookup, bounds_of, look_up
-from longtail.frontends.torch.embedding import disown_rows, new_table
+from longtail.frontends.torch.table_state import state_of, watch_optimizers
+from longtail.frontends.torch.tensors import new_table
 from longtail.hashing.ids import whole_number
 from longtail.models.layer import Saved
-from longtail.optim import forgetting
-from longtail.runtime import devices
+from longtail.runtime import dispatch
 from longtail.runtime.arrays import FLOAT64
 
 _VERSION = 1  # Of a state dict's "hasher".
 _FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _VALUES_AT_ONCE = 1 << 20
-
-# Layers may share a SlotTable, and what one of them evicts all must reset.
-_evicting: weakref.WeakSet["EmbeddingTable"] = weakref.WeakSet()
 
 
 class EmbeddingTable(torch.nn.Module):
@@ -102,30 +98,21 @@ class EmbeddingTable(torch.nn.Module):
         return look_up(lookup, self.weight, ids, offsets, sample_weights)
 
     def _admit(self, ids: Any, offsets: Any, sample_weights: Any) -> np.ndarray:
-        if devices.off_host(self.weight):
-            advice = "find the rows on the CPU, and pass them with hashed=True"
-            raise devices.holding({"weight": self.weight}).lacks("A SlotTable", advice)
-        keys, present = self._lookup.addressing.table_keys(ids)
-        bounds_of(self._lookup, keys.shape, offsets)  # A call that is refused evicts nobody.
-        checks.sample_weights(sample_weights, keys.shape, FLOAT64)
+        on = dispatch.holding({"weight": self.weight})
+        keys, present = self._lookup.addressing.table_keys(on, ids)
+        bounds_of(on, self._lookup, keys.shape, offsets)  # A call that is refused evicts nobody.
+        if sample_weights is not None:
+            checks.sample_weights(on, sample_weights, keys.shape, FLOAT64)
         slots, evicted = self._lookup.addressing.admit(keys, present)
-        if evicted.size:
-            for layer in list(_evicting):
-                if layer.hasher is self.hasher:
-                    layer._reset_rows(evicted)
+        for layer in list(self.hasher._layers) if evicted.size else ():
+            state_of(layer.weight).forget(layer.weight, evicted, layer._initial(evicted))
         return slots
 
     def _watch_evictions(self) -> None:
         if self._lookup.addressing.has_table and self.hasher.evict:
-            _evicting.add(self)
-            forgetting.watch_all()
-
-    def _reset_rows(self, rows: np.ndarray) -> None:
-        index = torch.from_numpy(rows).to(self.weight.device, torch.int64)
-        # Through `.data`: an earlier lookup that awaits its backward pass may hold the table.
-        self.weight.data[index] = self._initial(rows)
-        disown_rows(self.weight, rows)
-        forgetting.forget_rows(self.weight, index)
+            self.hasher._layers.add(self)
+            state_of(self.weight)  # So that optimizers' steps are noticed from now on.
+            watch_optimizers()
 
     def _saved_as(self, kind: str, **options: Any) -> Saved:
         addressing = self._lookup.addressing

@@ -1,4 +1,4 @@
-"""Node features in the graph layers: a dense tensor, or sparse rows that stay sparse."""
+"""The layers' toolkit for torch: dense tensors, and sparse rows that stay sparse."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -8,15 +8,20 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longtail.frontends.torch.conversions import graph_of_matrix
+from longtail.frontends.torch.conversions import graph_of_edges, graph_of_matrix
 from longtail.frontends.torch.dropout import dropout
 from longtail.graph import Graph, aggregate
+from longtail.graph.adjacency import Adjacency
 from longtail.graph.order import EdgeOrder
-from longtail.graph.parts import Parts
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.kernels import choose_edges
-from longtail.runtime.arrays import as_floats
-from longtail.segments.structure import Segments
+from longtail.runtime.backend import Segments
+from longtail.runtime.buffers import as_floats
+from longtail.runtime.dispatch import host
+
+TRANSPOSED = True
+add, maximum, minimum = torch.add, torch.maximum, torch.minimum
+normalize, relu = functional.normalize, torch.relu
 
 
 class SparseRows(NamedTuple):
@@ -42,12 +47,44 @@ def as_features(x: Any, name: str = "x") -> Features:
                 f"{name} must be a dense or sparse tensor or a NumPy array, not {type(x).__name__}"
             )
         with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only; we only read.
-            x = torch.from_numpy(as_floats(x, name))
+            x = torch.from_numpy(as_floats(host(), x, name))
     if x.layout != torch.strided:
         return SparseRows(*graph_of_matrix(x, name))
     if x.ndim != 2:
         raise ValueError(f"{name} must have the shape (nodes, width), not {tuple(x.shape)}")
     return x
+
+
+def is_dense(x: Features) -> bool:
+    return isinstance(x, Tensor)
+
+
+def as_graph(edges: Any, sources: int, destinations: int, edge_weight: Any) -> tuple[Graph, Any]:
+    if not isinstance(edges, Tensor):
+        raise TypeError(
+            "edge_index must be a Graph, a Block, a (2, edges) tensor or a torch sparse matrix, "
+            f"not {type(edges).__name__}; see Graph.from_edges and Graph.from_sparse"
+        )
+    if edges.layout == torch.strided:
+        return graph_of_edges(edges, sources, destinations), edge_weight
+    graph, values = graph_of_matrix(edges, "edge_index")
+    # Weights of 1 give the same results, without being read.
+    is_weighted = edge_weight is None and (values.requires_grad or bool((values != 1).any()))
+    return graph, values if is_weighted else edge_weight
+
+
+def cast(x: Features, weight: Tensor, name: str) -> Features:
+    return x  # As in torch's own layers, only autocast changes a type.
+
+
+def may_cast(x: Features) -> bool:
+    return isinstance(x, Tensor) and torch.is_autocast_enabled(x.device.type)
+
+
+def project_twice(x: Features, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """One pass over `x` serves both weights."""
+    products, others = project(x, torch.cat([first, second])).chunk(2, dim=1)
+    return products.contiguous(), others
 
 
 def project(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -62,12 +99,12 @@ def take_rows(x: Features, ids: np.ndarray | Tensor) -> Features:
     if isinstance(x, Tensor):
         index = ids if isinstance(ids, Tensor) else torch.tensor(ids)
         return x.index_select(0, index.to(x.device))
-    segments, given = x.pattern._parts.segments, x.pattern._parts.order.given
+    on, segments, (_, inputs, _), _ = x.pattern._on_host
     ids = arguments.ids(ids, "the block's sources", segments.num_rows)  # A caller may replace them.
     indptr, positions = choose_edges(segments, ids)
     taken = Segments(indptr, segments.columns[positions], segments.num_sources)
-    pattern = Graph._of(Parts(taken, EdgeOrder(positions.size)))
-    return SparseRows(pattern, x.values[positions if given is None else given[positions]])
+    pattern = Graph._holding(Adjacency(on, taken, EdgeOrder(positions.size)))
+    return SparseRows(pattern, x.values[positions if inputs is None else inputs[positions]])
 
 
 def first_rows(x: Features, count: int) -> Features:

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
 from longtail.graph.sampling.arguments import integer
-from longtail.models.features import check_rows
+from longtail.layers.sage import after_conv, blocks_in
+from longtail.layers.toolkit import check_rows
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.linear import linear, reset, weights_to_save
@@ -24,18 +25,11 @@ class GraphSAGE(nn.Module):
     """
 
     def __init__(
-        self,
-        in_channels: int,
-        hidden_channels: int,
-        num_layers: int,
-        out_channels: int | None = None,
-        dropout: float = 0.0,
-        act: str | Callable[[Tensor], Tensor] | None = "relu",
-        *,
-        update: str = "linear",
-        input_dropout: float = 0.0,
-        **conv_options: Any,
-    ) -> None:
+        self, in_channels: int, hidden_channels: int, num_layers: int,
+        out_channels: int | None = None, dropout: float = 0.0,
+        act: str | Callable[[Tensor], Tensor] | None = "relu", *, update: str = "linear",
+        input_dropout: float = 0.0, **conv_options: Any,
+    ) -> None:  # fmt: skip
         super().__init__()
         if update not in ("linear", "mlp"):
             raise ValueError(f"update must be 'linear' or 'mlp', not {update!r}")
@@ -65,13 +59,9 @@ class GraphSAGE(nn.Module):
         reset(self)
 
     def forward(
-        self,
-        x: Any,
-        edge_index: Graph | Tensor | Sequence[Block],
-        edge_weight: Tensor | None = None,
-        *,
-        gathered: bool = False,
-    ) -> Tensor:
+        self, x: Any, edge_index: Graph | Tensor | Sequence[Block],
+        edge_weight: Tensor | None = None, *, gathered: bool = False,
+    ) -> Tensor:  # fmt: skip
         """`edge_index` is what SAGEConv takes, or a sampler's blocks.
 
         With blocks, `x` is the whole graph's features, or with `gathered=True` only the rows of
@@ -118,27 +108,13 @@ class GraphSAGE(nn.Module):
         return Saved("GraphSAGE", config, weights)
 
     def _graph_of_each_layer(self, edge_index: Any, edge_weight: Tensor | None) -> list[Any]:
-        blocks = [edge_index] if isinstance(edge_index, Block) else edge_index
-        if not isinstance(blocks, list | tuple) or not all(isinstance(b, Block) for b in blocks):
-            return [edge_index] * self.num_layers
-        if len(blocks) != self.num_layers:
-            raise ValueError(
-                f"there are {len(blocks)} blocks for {self.num_layers} layers; "
-                "give the sampler one fan-out for each layer"
-            )
-        if edge_weight is not None:
-            raise ValueError("edge_weight does not fit blocks; build the Graph with its weights")
-        return list(blocks)
+        return blocks_in(edge_index, edge_weight, self.num_layers) or [edge_index] * self.num_layers
 
     def _layer(
         self, layer: int, x: Any, graph: Any, edge_weight: Tensor | None, gathered: bool
     ) -> Tensor:
         conv = self.convs[layer]
         x = conv(x, graph, edge_weight=edge_weight, gathered=gathered)
-        is_activated = conv.activation is not None
-        if len(self.updates):
-            x = self.updates[layer](x if is_activated or self.act is None else self.act(x))
-            is_activated = False
-        if is_activated or self.act is None or layer == self.num_layers - 1:
-            return x
-        return self.act(x)
+        update = self.updates[layer] if len(self.updates) else None
+        is_last = layer == self.num_layers - 1
+        return after_conv(x, conv.activation is not None, self.act, update, is_last)

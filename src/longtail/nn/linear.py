@@ -12,16 +12,13 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     return nn.LazyLinear(outputs, bias) if inputs == -1 else nn.Linear(inputs, outputs, bias)
 
 
-def weight_for(layer: nn.Linear, width: int, name: str = "x") -> torch.Tensor:
-    """The [out, in] weight for inputs of `width`."""
-    if isinstance(layer.weight, nn.UninitializedParameter):
-        # A call is how a lazy layer learns its width. Training must be able to use the weight.
-        with torch.inference_mode(False):
-            layer(torch.empty(0, width, dtype=layer.weight.dtype, device=layer.weight.device))
-    if layer.weight.shape[1] != width:
-        raise ValueError(
-            f"{name} has {width} columns, but the layer's in_channels is {layer.weight.shape[1]}"
-        )
+def weight_for(layer: nn.Linear, width: int) -> torch.Tensor:
+    """The [out, in] weight, which a lazy layer first makes for inputs of `width`."""
+    if not isinstance(weight := layer.weight, nn.UninitializedParameter):
+        return weight
+    # A call is how a lazy layer learns its width. Training must be able to use the weight.
+    with torch.inference_mode(False):
+        layer(torch.empty(0, width, dtype=weight.dtype, device=weight.device))
     return layer.weight
 
 

@@ -4,22 +4,17 @@ import math
 from typing import Any
 
 from longtail.embedding import rules
-from longtail.embedding.rules import Rates
 from longtail.optim.base import RowOptimizer, Step
+from longtail.runtime.backend import Rates
 
 
 class SGD(RowOptimizer):
     """Gradient descent. A row's momentum and decay act only on the steps that touch it."""
 
     def __init__(
-        self,
-        params: Any,
-        lr: float = 1e-3,
-        momentum: float = 0,
-        *,
-        weight_decay: float = 0,
+        self, params: Any, lr: float = 1e-3, momentum: float = 0, *, weight_decay: float = 0,
         store_grad: bool = True,
-    ) -> None:
+    ) -> None:  # fmt: skip
         super().__init__(
             params, lr=lr, momentum=momentum, weight_decay=weight_decay, store_grad=store_grad
         )
@@ -35,16 +30,9 @@ class Adagrad(RowOptimizer):
     """Adagrad, with a sum of squared gradients for each weight."""
 
     def __init__(
-        self,
-        params: Any,
-        lr: float = 1e-2,
-        lr_decay: float = 0,
-        weight_decay: float = 0,
-        initial_accumulator_value: float = 0,
-        eps: float = 1e-10,
-        *,
-        store_grad: bool = True,
-    ) -> None:
+        self, params: Any, lr: float = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
+        initial_accumulator_value: float = 0, eps: float = 1e-10, *, store_grad: bool = True,
+    ) -> None:  # fmt: skip
         super().__init__(
             params,
             lr=lr,
@@ -71,15 +59,9 @@ class AdamW(RowOptimizer):
     """AdamW. A row's moments and decay act only on the steps that touch it."""
 
     def __init__(
-        self,
-        params: Any,
-        lr: float = 1e-3,
-        betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8,
-        weight_decay: float = 1e-2,
-        *,
-        store_grad: bool = True,
-    ) -> None:
+        self, params: Any, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8, weight_decay: float = 1e-2, *, store_grad: bool = True,
+    ) -> None:  # fmt: skip
         super().__init__(
             params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, store_grad=store_grad
         )

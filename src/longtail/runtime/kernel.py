@@ -23,8 +23,7 @@ import numba
 import numpy as np
 from numba import types
 
-from longtail.runtime import native, tuning
-from longtail.runtime.entry import Entry
+from longtail.runtime import arguments, entry, native, tuning
 from longtail.runtime.memory import PointerType
 from longtail.runtime.tiling import Plan
 
@@ -66,7 +65,7 @@ class _Guarded:
     def _numba_type_(self) -> Any:
         return types.Dispatcher(self._dispatcher)
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *values: Any) -> None:
         raise TypeError(f"{self._dispatcher.__name__} can only be called from a kernel")
 
 
@@ -77,24 +76,23 @@ class Kernel:
         # Only the package's own source is part of the cache's key.
         self._keep = source.__module__.startswith("longtail.")
         self._make = make
-        self._entries: dict[tuple[Any, ...], Entry] = {}
+        self._entries: dict[bytes, int] = {}
 
-    def run(self, plan: Plan, *arguments: Any) -> None:
-        if plan.size:
-            self.entry(*arguments).run(plan, *arguments)
+    def run(self, work: Plan | int, *values: Any) -> None:
+        """Call the body on every tile of a plan; or, given a size, once and on this thread."""
+        kinds, words = arguments.pack(values)
+        if (code := self._entries.get(kinds)) is None:
+            if (work if isinstance(work, int) else work.size) == 0:
+                return
+            code = self._entries[kinds] = self._load(_kind(values)[1])
+        entry.launch(code, work, values, words)
 
-    def entry(self, *arguments: Any) -> Entry:
-        """The code for arguments of these types."""
-        kinds = _kinds(arguments)
-        entry = self._entries.get(kinds)
-        if entry is None:
-            key = f"{self._name}{kinds} numba {numba.__version__}"
-            find = native.load(key, lambda: self._module(kinds), keep=self._keep)
-            entry = self._entries[kinds] = Entry(find("entry"))
-        return entry
+    def _load(self, kinds: tuple[Any, ...]) -> int:
+        key = f"{self._name}{kinds} numba {numba.__version__}"
+        return native.load(key, lambda: self._module(kinds), keep=self._keep)("entry")
 
-    def assembly(self, *arguments: Any) -> str:
-        return str(native.target_machine().emit_assembly(self._module(_kinds(arguments))))
+    def assembly(self, *values: Any) -> str:
+        return str(native.target_machine().emit_assembly(self._module(_kind(values)[1])))
 
     def _module(self, kinds: tuple[Any, ...]) -> llvm.ModuleRef:
         parameters = [_numba_type(kind) for kind in kinds]
@@ -125,17 +123,10 @@ def kernel_family(make: Callable[Constants, Body]) -> Callable[Constants, Kernel
     return cast(Callable[Constants, Kernel], member)
 
 
-def _kinds(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(
-        [
-            a.dtype
-            if isinstance(a, np.ndarray)
-            else (type(a), _kinds(a))
-            if isinstance(a, tuple)
-            else type(a)
-            for a in arguments
-        ]
-    )
+def _kind(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return type(value), tuple(map(_kind, value))
+    return value.dtype if isinstance(value, np.ndarray) else type(value)
 
 
 def _numba_type(kind: Any) -> Any:

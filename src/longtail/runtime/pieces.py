@@ -75,7 +75,7 @@ class Column:
     """Ids of any shape, flat and in pieces. A missing row holds some harmless value."""
 
     shape: tuple[int, ...]
-    pieces: list[Piece]
+    pieces: list[Piece]  # On a device, one buffer of integers.
     dtype: np.dtype | None  # The integer type; None for text, or where no row shows a type.
     missing: np.ndarray | None = None  # Flat booleans; None unless a row is missing.
 

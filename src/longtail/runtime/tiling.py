@@ -36,15 +36,9 @@ class Plan(NamedTuple):
 
 
 def plan(
-    size: int,
-    *,
-    item_ns: float,
-    item_bytes: int = 0,
-    queued: bool = False,
-    align: int = 1,
-    buffer_bytes: int = host.L2_BYTES // 8,
-    cores: int | None = None,
-) -> Plan:
+    size: int, *, item_ns: float, item_bytes: int = 0, queued: bool = False, align: int = 1,
+    buffer_bytes: int = host.L2_BYTES // 8, cores: int | None = None,
+) -> Plan:  # fmt: skip
     """Plan `size` items that take roughly `item_ns` each on one core.
 
     A tile is a multiple of `align` items, and as many as fit `buffer_bytes` at `item_bytes` each.
@@ -54,3 +48,19 @@ def plan(
     useful = min(int(size * item_ns) // MIN_WORKER_NS, -(-size // tile))
     workers = 1 if useful < 2 else min(useful, cores or get_num_threads())
     return Plan(size, tile, workers, queued)
+
+
+def most_alone(item_ns: float) -> int:
+    """Up to this many items a second thread never pays, so a kernel needs no plan."""
+    return int(MIN_WORKER_NS / item_ns)
+
+
+def workers_of(work: Plan | int) -> int:
+    return 1 if isinstance(work, int) else work.workers
+
+
+def rows_of(matrix_bytes: int, rows: int, byte_ns: float) -> Plan | int:
+    """The work of going once through a matrix, row by row."""
+    if matrix_bytes * byte_ns <= MIN_WORKER_NS:
+        return rows
+    return plan(rows, item_ns=byte_ns * matrix_bytes / rows, item_bytes=2 * matrix_bytes // rows)

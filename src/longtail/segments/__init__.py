@@ -1,1 +1,1 @@
-"""The one gather-and-reduce core. A graph's rows and an embedding's bags are both segments."""
+"""What a graph's rows and an embedding's bags share, as both are segments."""

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from longtail.runtime import arrays, devices, profiling
+from longtail.runtime import arrays, buffers, dispatch
+from longtail.runtime.backend import Backend, Buffer, Elementwise
 from longtail.simt import c_source, rules
 from longtail.simt.analysis import Analysis, Analyzer
-from longtail.simt.cpu import Kernel
 from longtail.simt.library import LIBRARY
 from longtail.simt.statements import Template
 from longtail.simt.tree import BOOL, TYPES, Routine, Type
+
+_NUMBERS = (int, float, np.generic)  # These suit any device.
 
 
 class Function(Template):
@@ -21,7 +23,7 @@ class Function(Template):
     def __init__(self, scalar: Callable[..., Any]) -> None:
         super().__init__(scalar, LIBRARY)
         functools.update_wrapper(self, scalar, updated=())
-        self._kernels: dict[tuple[Routine, Type | None], Kernel] = {}
+        self._kernels: dict[tuple[Backend, Routine, Type | None], Elementwise] = {}
         self._analyzers: dict[Routine, Analyzer] = {}
 
     def __repr__(self) -> str:
@@ -32,29 +34,28 @@ class Function(Template):
 
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """Apply the function to each element. The arguments broadcast, as in NumPy."""
-        if devices.off_host(*args):
-            from longtail.simt import cuda
-
-            return cuda.call(self, args, out)
-        routine, inputs, shape = self._bind(args)
+        self._check_count(args)
+        pairs = zip(self._names, args, strict=True)
+        named = {name: arg for name, arg in pairs if not isinstance(arg, _NUMBERS)}
+        on = dispatch.holding({**named, "out": out})
+        routine, inputs, shape = self._bind(on, args)
         if out is None:
-            target = arrays.empty(shape, routine.type)
+            target = on.empty(shape, routine.type)
         else:
-            named = zip(self._names, args, strict=True)
-            given = {f"the argument {name}": arrays.view(arg, name) for name, arg in named}
-            target = arrays.as_output(out, shape, (routine.type,), **given)
-        kernel = self._kernel(routine)
-        with profiling.record(self._source.name, sum(a.nbytes for a in (*inputs, target))):
+            named = {f"the argument {name}": arg for name, arg in named.items()}
+            target = buffers.as_output(on, out, shape, (routine.type,), named)
+        kernel = self._kernel(on, routine)
+        with on.record(self._source.name, sum(a.nbytes for a in (*inputs, target))):
             kernel.run(inputs, target)
         if out is not None:
             return out
-        if any(map(arrays.is_tensor, args)):
-            return arrays.to_tensor(target)
-        return target if shape else target[()]
+        result = arrays.like(target, *args)
+        return result if shape or arrays.is_tensor(result) else result[()]
 
     def analyze(self, *args: Any) -> Analysis:
         """Run on these arguments, and count each line's warps, active lanes and divergence."""
-        routine, inputs, shape = self._bind(args)
+        self._check_count(args)
+        routine, inputs, shape = self._bind(dispatch.host(), args)
         if routine not in self._analyzers:
             self._analyzers[routine] = Analyzer(routine)
         return self._analyzers[routine].run(inputs, int(np.prod(shape)))
@@ -81,10 +82,10 @@ class Function(Template):
                 raise TypeError(f"{name} is declared {self._declared[name]}, not {type}")
         return self._specialise(chosen)
 
-    def _kernel(self, routine: Routine, stored: Type | None = None) -> Kernel:
-        if (routine, stored) not in self._kernels:
-            self._kernels[routine, stored] = Kernel(routine, stored)
-        return self._kernels[routine, stored]
+    def _kernel(self, on: Backend, routine: Routine, stored: Type | None = None) -> Elementwise:
+        if (on, routine, stored) not in self._kernels:
+            self._kernels[on, routine, stored] = on.compile(routine, stored)
+        return self._kernels[on, routine, stored]
 
     def _check_count(self, args: Sequence[Any]) -> None:
         if len(args) != len(self._names):
@@ -98,33 +99,35 @@ class Function(Template):
             listed = ", ".join(f"{n} {s}" for n, s in zip(self._names, shapes, strict=True))
             raise ValueError(f"the shapes of {listed} do not broadcast; reshape one") from None
 
-    def _bind(self, args: Sequence[Any]) -> tuple[Routine, list[np.ndarray], tuple[int, ...]]:
-        self._check_count(args)
-        inputs = [self._argument(*pair) for pair in zip(self._names, args, strict=True)]
-        shape = self._broadcast([values.shape for values in inputs])
-        inputs = [
-            v if v.size == 1 or v.shape == shape else np.broadcast_to(v, shape).copy()
-            for v in inputs
-        ]
-        return self._specialise([values.dtype for values in inputs]), inputs, shape
+    def _bind(
+        self, on: Backend, args: Sequence[Any]
+    ) -> tuple[Routine, list[Buffer], tuple[int, ...]]:
+        inputs = [self._argument(on, *pair) for pair in zip(self._names, args, strict=True)]
+        shape = self._broadcast([tuple(values.shape) for values in inputs])
+        for index, values in enumerate(inputs):
+            if values.shape != shape and values.nbytes != values.itemsize:
+                inputs[index] = buffers.filled(on, shape, on.dtype(values), values)
+        return self._specialise([on.dtype(values) for values in inputs]), inputs, shape
 
-    def _argument(self, name: str, given: Any) -> np.ndarray:
+    def _argument(self, on: Backend, name: str, given: Any) -> Buffer:
         declared = self._declared.get(name)
         if type(given) in (int, float):
             try:
                 number = rules.constant(given, declared or rules.default_type([given]))
             except (rules.Refusal, OverflowError):
                 raise ValueError(f"{name} is {given!r}, which its type cannot hold") from None
-            return np.array(number.value, number.type)
-        if arrays.is_tensor(given) and given.requires_grad:
+            return on.upload(np.array(number.value, number.type))
+        if getattr(given, "requires_grad", False):
             raise ValueError(f"{name} requires a gradient, which would be lost; pass .detach()")
-        values = arrays.as_input(given, name)
-        held = np.dtype(np.float32) if values.dtype == arrays.BFLOAT16 else values.dtype
+        is_number = isinstance(given, _NUMBERS)
+        values = on.upload(np.asarray(given)) if is_number else on.read(given, name)
+        dtype = on.dtype(values)
+        held = arrays.FLOAT32 if dtype == arrays.BFLOAT16 else dtype
         wanted = held if declared is None else declared
         if wanted in TYPES and np.can_cast(held, wanted) and (held == BOOL) == (wanted == BOOL):
-            return arrays.convert(values, wanted)
+            return on.convert(values, wanted)
         raise TypeError(
-            f"{name} must be {declared or rules.TYPE_NAMES}, not {arrays.type_name(values.dtype)}; "
+            f"{name} must be {declared or rules.TYPE_NAMES}, not {arrays.type_name(dtype)}; "
             f"if rounding is fine, convert it with .astype(np.{declared or 'float32'})"
         )
 

@@ -1,6 +1,5 @@
 """The CPU kernel round a routine: it loads a warp from each array, runs it, and stores it."""
 
-import ctypes
 import functools
 import time
 from collections.abc import Mapping, Sequence
@@ -9,8 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from longtail.runtime import arrays, halves, host, tiling
-from longtail.runtime.entry import Entry, address, load_ir
+from longtail.runtime import arguments, arrays, entry, halves, host, tiling
 from longtail.simt import lanes, tree, vectors
 from longtail.simt.tree import BOOL, F32, I32, U16, WARP, Routine, Statement, Type
 from longtail.simt.vectors import Builder
@@ -51,39 +49,42 @@ class Kernel:
         warps = _define_warps(module, lanes.define(module, routine, rows), types, in_memory, rows)
         _define_entry(module, warps, in_memory)
         self.ir = str(module)
-        self._entry = load_ir(self.ir)
+        self._entry, self._most_alone = entry.load_ir(self.ir), tiling.most_alone(self._item_ns)
 
     def run(self, inputs: Sequence[np.ndarray], out: np.ndarray) -> None:
         """Each input is contiguous, and has `out`'s size or one element."""
-        plan = tiling.plan(out.size, item_ns=self._item_ns, item_bytes=self._item_bytes, align=WARP)
-        # Branches make tiles uneven, on sorted input most of all.
-        self._entry.run(plan._replace(queued=True), *_arguments(inputs, out, None))
+        work: tiling.Plan | int = out.size
+        if out.size > self._most_alone:  # Queued: branches make tiles uneven, sorted input most.
+            costs: Any = {"item_ns": self._item_ns, "item_bytes": self._item_bytes}
+            work = tiling.plan(out.size, **costs, queued=True, align=WARP)
+        self.count(inputs, out, None, work)
 
-    def count(self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray) -> None:
-        self._entry.run(tiling.Plan(out.size, out.size, 1, False), *_arguments(inputs, out, counts))
+    def count(
+        self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray | None,
+        work: tiling.Plan | int,
+    ) -> None:  # fmt: skip
+        values = _arguments(inputs, out, counts)
+        entry.launch(self._entry, work, values, arguments.pack(values)[1])
 
     def time(
         self, inputs: Sequence[np.ndarray], out: np.ndarray, launches: int
     ) -> tuple[float, float]:
         """The mean counter ticks and seconds of a launch on this thread, with no Python between."""
-        arguments = _arguments(inputs, out, None)
-        words = [address(a) if isinstance(a, np.ndarray) else a or 0 for a in arguments]
-        packed = np.array(words, np.uint64)
-        function = ctypes.cast(self._entry.call, ctypes.c_void_p).value
-        block = np.array([function, address(packed), out.size, 0], np.uint64)
-        call, where = _stopwatch().call, address(block)
+        values, ticks = _arguments(inputs, out, None), np.zeros(1, np.uint64)
+        words = np.frombuffer(arguments.pack(values)[1], np.uint8)
+        stopwatch, block = _stopwatch(), arguments.pack((self._entry, words, out.size, ticks))[1]
         began = time.perf_counter()
-        call(where, 0, launches, 0)
+        arguments.call(stopwatch, block, launches)
         seconds = time.perf_counter() - began
-        return int(block[3]) / launches, seconds / launches
+        return int(ticks[0]) / launches, seconds / launches
 
 
-def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, counts: Any) -> list[Any]:
+def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, counts: Any) -> tuple[Any, ...]:
     """The counts, then an address and a stride in bytes for `out` and each input."""
-    words = [counts, out, out.itemsize]
+    words: tuple[Any, ...] = counts, out, out.itemsize
     for values in inputs:
         repeated = values.size != out.size
-        words += [values.ravel().repeat(WARP), 0] if repeated else [values, values.itemsize]
+        words += (values.ravel().repeat(WARP), 0) if repeated else (values, values.itemsize)
     return words
 
 
@@ -128,19 +129,19 @@ def _define_warps(
         if host.IS_INTEL_AVX512:  # Its own prefetcher falls behind, which costs an eighth.
             for pointer, stored in zip([target, *sources], in_memory, strict=True):
                 _prefetch_warp(b, pointer, stored)
-        arguments = []
+        loaded = []
         for source, type, stored in zip(sources, types[1:], in_memory[1:], strict=True):
             value = b.load(source, typ=_memory_type(stored), align=1)
             if type == BOOL:
                 value = b.icmp_unsigned("!=", value, value.type(None))
-            arguments.append(value if type == stored else halves.widen(b, value, stored))
+            loaded.append(value if type == stored else halves.widen(b, value, stored))
         # The spare lanes of a last warp copy its first lane, so only counting needs to mask them.
         mask = vectors.constant(BOOL, True)
         if rows:
             left = b.intrinsic("llvm.smin.i64", _WORD, b.sub(size, first), _WORD(WARP))
             lane = vectors.vector(I32)([*range(WARP)])
             mask = b.icmp_signed("<", lane, b.spread(b.trunc(left, ir.IntType(32))))
-        result = b.call(routine, [mask, counts, *arguments])
+        result = b.call(routine, [mask, counts, *loaded])
         if types[0] == BOOL:
             result = b.zext(result, _memory_type(BOOL))
         elif types[0] != in_memory[0]:
@@ -183,15 +184,16 @@ def _define_entry(module: Any, warps: Any, in_memory: list[Type]) -> None:
 
 
 @functools.cache
-def _stopwatch() -> Entry:
+def _stopwatch() -> int:
     """Takes (entry, its words, size, room for the ticks) and launches it `stop` times."""
     module = ir.Module()
     b, (block, _, launches, _) = _function(module, _ENTRY, "entry")
-    entry, words, size = _read_words(b, block, [_ENTRY.as_pointer(), _POINTER, _WORD])
+    types = [_ENTRY.as_pointer(), _POINTER, _WORD, _POINTER]
+    code, words, size, room = _read_words(b, block, types)
     began = b.intrinsic("llvm.readcyclecounter", _WORD)
     with b.counting(launches, 1):
-        b.call(entry, [words, _WORD(0), size, _WORD(0)])
+        b.call(code, [words, _WORD(0), size, _WORD(0)])
     ticks = b.sub(b.intrinsic("llvm.readcyclecounter", _WORD), began)
-    b.store(ticks, b.gep(block, [_WORD(3)], source_etype=_WORD))
+    b.store(ticks, room)
     b.ret_void()
-    return load_ir(str(module))
+    return entry.load_ir(str(module))

@@ -1,26 +1,11 @@
-"""Routines on an NVIDIA GPU, from their emitted C."""
+"""The CUDA kernel round a routine's emitted C."""
 
-import functools
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-import torch
-from torch import Tensor
-
-from longtail.backends.triton import tensors
-from longtail.backends.triton.accelerator import Accelerator
-from longtail.backends.triton.cuda import Program
-from longtail.runtime import arrays, devices
+from longtail.runtime import arrays
 from longtail.simt.c_source import Writer
 from longtail.simt.c_targets import type_name
 from longtail.simt.tree import F32, Routine, Type
 
-if TYPE_CHECKING:
-    from longtail.simt.compiled import Function
-
 CYCLE_COUNTER = "clock64() in the slowest block"
-_THREADS, _MOST_BLOCKS = 256, 1 << 16
 
 _BFLOAT16 = """\
 __device__ inline float widen_bfloat16(uint16_t bits) {
@@ -77,56 +62,3 @@ def source_of(routine: Routine, stored: Type | None = None, is_timed: bool = Fal
     return "\n".join(
         [writer.target.headers, writer.target.half_headers, _BFLOAT16, functions, kernel]
     )
-
-
-@functools.cache
-def program(
-    on: Accelerator, routine: Routine, stored: Type | None = None, is_timed: bool = False
-) -> Program:
-    if on.is_ascend:
-        raise on.lacks(routine.source.name)
-    return Program(on, source_of(routine, stored, is_timed), "run")
-
-
-def run(
-    on: Accelerator, routine: Routine, inputs: Sequence[Tensor], out: Tensor,
-    stored: Type | None = None,
-) -> Tensor:  # fmt: skip
-    """Each input is contiguous, and has `out`'s size or one element."""
-    code, size = program(on, routine, stored), out.numel()
-    operands = [word for values in inputs for word in (values, int(values.numel() == size))]
-    with on.record(routine.source.name, sum(values.nbytes for values in (*inputs, out))):
-        if size:
-            blocks = min(-(-size // _THREADS), _MOST_BLOCKS)
-            code.launch(blocks, _THREADS, [out, size, *operands])
-    return out
-
-
-def call(function: "Function", args: Sequence[Any], out: Any) -> Tensor:
-    """`function(*args)`, where the arguments are numbers and tensors on one device."""
-    function._check_count(args)
-    named = dict(zip(function._names, args, strict=True))
-    given = {n: arg for n, arg in named.items() if not isinstance(arg, int | float | np.generic)}
-    on = devices.holding({**given, "out": out})
-    read = [_argument(on, function, name, arg) for name, arg in named.items()]
-    routine = function._specialise([numpy_type(values.dtype) for values in read])
-    shape = function._broadcast([tuple(values.shape) for values in read])
-    inputs = [v if v.numel() == 1 else v.expand(shape).contiguous() for v in read]
-    dtype = getattr(torch, routine.type.name)
-    if out is None:
-        return run(on, routine, inputs, on.empty(shape, dtype))
-    overlaps = {f"the argument {name}": arg for name, arg in given.items()}
-    return run(on, routine, inputs, tensors.as_output(out, shape, (dtype,), **overlaps))
-
-
-def numpy_type(dtype: torch.dtype) -> np.dtype:
-    return arrays.BFLOAT16 if dtype == torch.bfloat16 else np.dtype(tensors.type_name(dtype))
-
-
-def _argument(on: Accelerator, function: "Function", name: str, given: Any) -> Tensor:
-    if not isinstance(given, Tensor):
-        return tensors.upload(on, function._argument(name, given))
-    if given.requires_grad:
-        raise ValueError(f"{name} requires a gradient, which would be lost; pass .detach()")
-    wanted = function._argument(name, np.empty(0, numpy_type(given.dtype))).dtype
-    return tensors.as_input(given, name).to(getattr(torch, wanted.name))

@@ -1,11 +1,22 @@
-"""The public functions: checks and dispatch."""
+"""The public functions, and their checks."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from longtail.runtime import arrays, devices
-from longtail.special import cpu
+import numpy as np
 
-_TYPES = (arrays.FLOAT32, *arrays.HALF_TYPES)
+from longtail.runtime import arrays, buffers, dispatch, profiling
+from longtail.runtime.backend import Backend, Buffer
+from longtail.simt.compiled import Function
+from longtail.special import bessel, logarithm
+
+# The 16-bit types are widened as they are loaded, and rounded once as they are stored.
+FUNCTIONS = {"j0": bessel.j0, "j1": bessel.j1, "log10": logarithm.log10}
+_SHORT = {
+    ("log10", arrays.FLOAT16): logarithm.log10_float16,
+    ("log10", arrays.BFLOAT16): logarithm.log10_bfloat16,
+}
 _IN_FLOAT64 = {"j0": "scipy.special.j0", "j1": "scipy.special.j1", "log10": "np.log10"}
 
 
@@ -29,31 +40,47 @@ def log10(x: Any, *, out: Any = None) -> Any:
 
 
 def _apply(name: str, x: Any, out: Any) -> Any:
-    if out is not None and arrays.is_tensor(x) and x.requires_grad:
-        raise ValueError("x requires a gradient, which writing into out would lose; omit out")
-    if arrays.is_tensor(x) and (out is None or devices.off_host(x)):
-        from longtail.frontends.torch import special
+    if out is not None:
+        if getattr(x, "requires_grad", False):
+            raise ValueError("x requires a gradient, which writing into out would lose; omit out")
+        evaluate(dispatch.holding({"x": x, "out": out}), name, x, out)
+        return out
+    if type(x) is not np.ndarray and (front := dispatch.front_end("special", x)):
+        return front.apply(name, x)
+    result = evaluate(dispatch.host(), name, x)
+    return result if result.ndim else result[()]
 
-        if x.dtype not in special.TYPES:
-            raise _wrong_type(name, str(x.dtype).removeprefix("torch."), "x.float()")
-        if out is None:
-            return special.apply(name, x)
-        from longtail.special import cuda
 
-        return cuda.evaluate(name, x, out)
-    given = arrays.view(x, "x")
-    values = arrays.as_input(given, "x")
-    if values.dtype not in _TYPES:
-        raise _wrong_type(name, str(values.dtype), "np.float32(x)")
+def evaluate(on: Backend, name: str, x: Any, out: Any = None) -> Buffer:
+    values = on.read(x, "x")
+    dtype = on.dtype(values)
+    run = _plan(on, name, dtype)
     if out is None:
-        result = cpu.evaluate(name, values)
-        return result if result.ndim else result[()]
-    cpu.evaluate(name, values, arrays.as_output(out, values.shape, (values.dtype,), x=given))
+        out = on.empty(values.shape, dtype)
+    else:
+        out = buffers.as_output(on, out, values.shape, (dtype,), {"x": x})
+    if not profiling.active():  # Even an empty `with` shows beside so short a call.
+        run((values,), out)
+        return out
+    with on.record(name, 2 * values.nbytes):
+        run((values,), out)
     return out
 
 
-def _wrong_type(name: str, found: str, conversion: str) -> TypeError:
+def function_for(name: str, stored: np.dtype) -> Function:
+    return _SHORT.get((name, stored), FUNCTIONS[name])
+
+
+@functools.cache
+def _plan(on: Backend, name: str, dtype: np.dtype) -> Callable[..., None]:
+    if dtype not in (arrays.FLOAT32, *arrays.HALF_TYPES):
+        raise wrong_type(name, str(dtype))
+    function = function_for(name, dtype)
+    return function._kernel(on, function._signature, dtype).run
+
+
+def wrong_type(name: str, found: str) -> TypeError:
     return TypeError(
         f"x must be float32, float16 or bfloat16, not {found}; if 7 digits of x are enough, pass "
-        f"{conversion}, and if not, use {_IN_FLOAT64[name]}"
+        f"np.float32(x) or x.float(), and if not, use {_IN_FLOAT64[name]}"
     )

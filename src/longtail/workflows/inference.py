@@ -1,12 +1,14 @@
 """A loaded GraphSAGE over a whole graph, layer by layer, in bounded memory and without torch."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from longtail.graph import Graph, aggregate
 from longtail.io.progress import Report, silent
-from longtail.models.features import project, relu
+from longtail.layers.sage import convolve_in_chunks
+from longtail.models import features as kit
 from longtail.models.sage import GraphSAGE, SAGEConv
 from longtail.workflows import torchrun
 from longtail.workflows.large_arrays import allocate, chunks, is_too_large
@@ -39,14 +41,7 @@ def _convolve(conv: SAGEConv, graph: Graph, x: NodeFeatures, folder: str) -> np.
     if not x.is_lazy and not is_too_large(rows, width):
         return conv(x.whole(folder), graph).astype("f", copy=False)
     # These reductions commute with the product, so the features are needed only a chunk at a time.
-    dtype, widest = conv.weight.dtype, max(x.shape[1], width)
     products, out = allocate(rows, width, folder), allocate(rows, width, folder)
-    for chunk in chunks(rows, widest):
-        sources = x[chunk].astype(dtype, copy=False)
-        sources = relu(project(sources, *conv.projection)) if conv.projection else sources
-        products[chunk] = project(sources, conv.weight)
-    aggregate(graph, products, reduce=conv.aggr, out=out)
-    for chunk in chunks(rows, widest):
-        own = None if conv.self_weight is None else x[chunk].astype(dtype, copy=False)
-        conv._finish(out[chunk], own)
-    return out
+    gather = functools.partial(aggregate, graph, reduce=conv.aggr, out=out)
+    parts = chunks(rows, max(x.shape[1], width))
+    return convolve_in_chunks(kit, conv, x.__getitem__, parts, products, gather, None)

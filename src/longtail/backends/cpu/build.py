@@ -4,19 +4,18 @@ One level would write all over the output and miss the cache on every edge. So e
 buckets of neighbouring rows, and then each bucket is sorted inside the cache.
 """
 
+from typing import Any
+
 import numpy as np
 
+from longtail.runtime.arrays import INT64, index_type
+from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer
-from longtail.runtime.tiling import plan
+from longtail.runtime.tiling import plan, rows_of
 
 _BUCKET_BITS = 8
 _CHUNK_EDGES = 1 << 16
-
-
-def index_type(count: int) -> np.dtype:
-    """The narrowest type that numbers `count` things."""
-    return np.dtype(np.int32 if count <= 1 << 31 else np.int64)
 
 
 @kernel
@@ -72,10 +71,31 @@ def _sort_bucket(
         columns[position], edges[position] = record[1], record[2]
 
 
+@kernel
+def _sort_few(
+    start: int, size: int, worker: int,
+    src: Pointer, dst: Pointer, num_rows: int, indptr: Pointer, columns: Pointer, edges: Pointer,
+) -> None:  # fmt: skip
+    """Edges that all fit the cache need one level."""
+    cursors, position = indptr + 1, 0
+    for edge in range(size):
+        cursors[dst[edge]] += 1
+    for row in range(num_rows):
+        position, cursors[row] = position + cursors[row], position
+    for edge in range(size):
+        position = cursors[dst[edge]]
+        cursors[dst[edge]] = position + 1
+        columns[position], edges[position] = src[edge], edge
+
+
 def group_edges(
     src: np.ndarray, dst: np.ndarray, num_sources: int, num_rows: int, both_ways: bool = False
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """`(indptr, columns, each edge's position in the input)`. Ids must be in range."""
+) -> tuple[Segments, np.ndarray]:
+    indptr, types = np.zeros(num_rows + 1, INT64), (index_type(num_sources), index_type(src.size))
+    if not both_ways and max(src.size, num_rows) <= _CHUNK_EDGES:
+        columns, edges = np.empty(src.size, types[0]), np.empty(src.size, types[1])
+        _sort_few.run(src.size, src, dst, num_rows, indptr, columns, edges)
+        return Segments(indptr, columns, num_sources), edges
     shift = max(0, num_rows.bit_length() - _BUCKET_BITS)
     chunks = plan(src.size, item_ns=2, item_bytes=1, buffer_bytes=_CHUNK_EDGES)
     counts = np.zeros((chunks.tiles, 1 << _BUCKET_BITS), np.int64)
@@ -87,11 +107,27 @@ def group_edges(
     staged = np.empty((total, 3), index_type(max(num_rows, num_sources, src.size)))
     _scatter.run(chunks, src, dst, both_ways, shift, cursors, staged)
 
-    indptr = np.zeros(num_rows + 1, np.int64)
-    columns, edges = np.empty(total, index_type(num_sources)), np.empty(total, index_type(src.size))
+    columns, edges = np.empty(total, types[0]), np.empty(total, types[1])
     buckets = plan(1 << _BUCKET_BITS, item_ns=4 * total >> _BUCKET_BITS, queued=True)
     _sort_bucket.run(buckets, staged, bounds, shift, num_rows, indptr, columns, edges)
-    return indptr, columns, edges
+    return Segments(indptr, columns, num_sources), edges
+
+
+@kernel
+def _label(start: int, stop: int, worker: int, indptr: Pointer, rows: Pointer) -> None:
+    for row in range(start, stop):
+        for edge in range(indptr[row], indptr[row + 1]):
+            rows[edge] = row
+
+
+def edge_rows(segments: Segments) -> np.ndarray:
+    size, rows = segments.num_rows, np.empty(segments.num_edges, index_type(segments.num_rows))
+    _label.run(rows_of(rows.nbytes + 8 * size, size, 1 / 4), segments.indptr, rows)
+    return rows
+
+
+def add_by_key(keys: np.ndarray, values: np.ndarray, count: int, memo: Any) -> np.ndarray:
+    return np.bincount(keys, values, count).astype(values.dtype)
 
 
 @kernel
@@ -109,10 +145,8 @@ def _mark_repeats(
                 first[edge] = seen_at[columns[edge]] = edge
 
 
-def merge_duplicates(
-    indptr: np.ndarray, columns: np.ndarray, num_sources: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Keep the first of each row's equal edges: `(indptr, columns, where each old edge went)`."""
+def merge_duplicates(segments: Segments) -> tuple[Segments, np.ndarray]:
+    indptr, columns, num_sources = segments.indptr, segments.columns, segments.num_sources
     rows, positions = indptr.size - 1, index_type(columns.size + 1)
     tiles = plan(rows, item_ns=4 * columns.size / max(rows, 1), align=256, queued=True)
     # Each worker needs a table of all sources; together they stay within the size of the edges.
@@ -123,4 +157,5 @@ def merge_duplicates(
     kept = first == np.arange(columns.size, dtype=positions)
     kept_before = np.zeros(columns.size + 1, positions)
     np.cumsum(kept, out=kept_before[1:])
-    return kept_before[indptr].astype(np.int64), columns[kept], kept_before[first]
+    merged = Segments(kept_before[indptr].astype(np.int64), columns[kept], num_sources)
+    return merged, kept_before[first]

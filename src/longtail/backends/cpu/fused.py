@@ -15,7 +15,7 @@ from longtail.runtime.vector import load, load_row, store_row, stream, where
 
 
 class Product(NamedTuple):
-    """The run-time arguments of a tile's product. The tile's rows are [gathered | own]."""
+    """The run-time arguments of a tile's product. The tile's rows are [gathered | roots]."""
 
     packed: Pointer  # The weights, with the bias as their first row.
     depth: int
@@ -62,10 +62,8 @@ def _tile_multiplier(fetched: Fold | None, registers: Registers, has_addend: boo
                     for k in range(0, p.depth, BURST_STEPS):
                         fetch(source, edge, min(edge + burst, last_edge))
                         weights, steps = b + (k + 1) * lanes * count, min(BURST_STEPS, p.depth - k)
-                        sums, edge = (
-                            multiply(sums, a + k, p.stride, 1, weights, steps),
-                            edge + burst,
-                        )
+                        sums = multiply(sums, a + k, p.stride, 1, weights, steps)
+                        edge += burst
                 else:
                     sums = multiply(sums, a, p.stride, 1, b + lanes * count, p.depth)
                 target, left = out + (row * stride + at), rows - row
@@ -95,7 +93,7 @@ def layer_kernel(
     fold: Fold | None, has_addend: bool, registers: Registers, lanes: int, normalizes: bool,
     overlaps: bool,
 ) -> Body:  # fmt: skip
-    """With `has_addend` the source is multiplied already, and is added to the own rows' product."""
+    """With `has_addend` the source is multiplied already, and is added to the roots' product."""
     ahead = fold if overlaps else None
     (find_rows, read_rows), (open_edges, _) = tile_reader(fold, lanes), lookahead(ahead)
     multiply_tile = _tile_multiplier(ahead, registers, has_addend)
@@ -103,7 +101,7 @@ def layer_kernel(
 
     def body(
         start: int, stop: int, worker: int,
-        source: Any, row_cost: int, own: Rows, p: Product, out: Pointer,
+        source: Any, row_cost: int, roots: Rows, p: Product, out: Pointer,
     ) -> None:  # fmt: skip
         tile = p.scratch + worker * p.tile_rows * p.stride
         gathered, staged = tile + (p.addend_at if has_addend else 0), tile + p.unnormalized_at
@@ -112,8 +110,8 @@ def layer_kernel(
         while first < end:
             last = min(first + p.tile_rows, end)
             read_rows(source, first, last, gathered, p.stride, fetched)
-            if own.width:
-                copy_rows(own, first, last, tile + (p.depth - own.width), p.stride)
+            if roots.width:
+                copy_rows(roots, first, last, tile + (p.depth - roots.width), p.stride)
             edge, fetched = open_edges(source, last, min(last + p.tile_rows, end), p.most_edges)
             rows, target, coming = last - first, out + first * p.width, (source, edge, fetched)
             if normalizes:

@@ -1,4 +1,4 @@
-"""The gradients of reducing segments. Each output has one writer, so the bits repeat.
+"""The primitives of gradients. Each output has one writer, so the bits repeat.
 
 All arrays here are in the accumulator's type.
 """
@@ -7,44 +7,17 @@ import math
 
 import numpy as np
 
-from longtail.backends.cpu.build import index_type
-from longtail.backends.cpu.reduce import balance, edge_ns, reduce_segments
-from longtail.backends.cpu.rows import own_row, rows_before
+from longtail.backends.cpu.reduce import balance, edge_ns
+from longtail.backends.cpu.rows import root_row, rows_before
 from longtail.backends.cpu.shape import native_lanes
-from longtail.runtime.arrays import empty
+from longtail.runtime.arrays import accumulator, convert, empty, index_type
+from longtail.runtime.backend import Aggregation, Segments
 from longtail.runtime.kernel import Body, kernel, kernel_family
 from longtail.runtime.memory import Pointer, prefetch
-from longtail.runtime.tiling import plan
+from longtail.runtime.tiling import plan, rows_of, workers_of
 from longtail.runtime.vector import fma, full, load, total
-from longtail.segments.structure import Segments
 
 _AHEAD = 8
-
-
-def row_scales(segments: Segments, reduce: str, dtype: np.dtype) -> np.ndarray | None:
-    """What "mean" or "gcn" multiplies each segment's sum by."""
-    if reduce not in ("mean", "gcn"):
-        return None
-    key = ("row scales", reduce, dtype)
-    if key not in segments.derived:
-        counts = np.maximum(segments.degrees() + (reduce == "gcn"), 1)
-        segments.derived[key] = (1 / counts).astype(dtype)
-    return segments.derived[key]
-
-
-def scatter_linear(
-    segments: Segments, gradient: np.ndarray, reduce: str, weights: np.ndarray | None
-) -> np.ndarray:
-    """The gradient of the gathered rows under "sum", "mean" or "gcn": a sum over the transpose."""
-    transposed, positions = segments.transposed
-    factors = None if weights is None else weights[positions]
-    if (scales := row_scales(segments, reduce, gradient.dtype)) is not None:
-        key = ("edge scales", reduce, gradient.dtype)
-        if key not in transposed.derived:
-            transposed.derived[key] = scales[transposed.columns]
-        factors = transposed.derived[key] if factors is None else factors * transposed.derived[key]
-    out = empty((segments.num_sources, gradient.shape[1]), gradient.dtype)
-    return reduce_segments(transposed, gradient, "sum", out, factors)
 
 
 @kernel
@@ -53,7 +26,7 @@ def _add_rows(
     values: Pointer, scales: Pointer, index: Pointer, width: int, out: Pointer,
 ) -> None:  # fmt: skip
     for row in range(start, stop):
-        source, target = values + row * width, out + own_row(index, row) * width
+        source, target = values + row * width, out + root_row(index, row) * width
         for at in range(width):
             target[at] += source[at] if scales is None else source[at] * scales[row]
 
@@ -61,10 +34,60 @@ def _add_rows(
 def add_rows(
     out: np.ndarray, index: np.ndarray | None, values: np.ndarray, scales: np.ndarray | None = None
 ) -> None:
-    """`out[index] += values * scales[:, None]`, for an index without repeats."""
-    width = values.shape[1]
-    tiles = plan(len(values), item_ns=width / 4, item_bytes=8 * width + 1)
-    _add_rows.run(tiles, values, scales, index, width, out)
+    work = rows_of(values.nbytes, len(values), 1 / 16)
+    _add_rows.run(work, values, scales, index, values.shape[1], out)
+
+
+@kernel
+def _divide_rows(
+    start: int, stop: int, worker: int, values: Pointer, width: int, divisors: Pointer, out: Pointer
+) -> None:
+    for row in range(start, stop):
+        for at in range(row * width, (row + 1) * width):
+            out[at] = values[at] if divisors is None else values[at] / divisors[row]
+
+
+def divide_rows(values: np.ndarray, divisors: np.ndarray | None) -> np.ndarray:
+    out = empty(values.shape, values.dtype)
+    _divide_rows.run(rows_of(out.nbytes, len(out), 1 / 32), values, out.shape[1], divisors, out)
+    return out
+
+
+@kernel
+def _through_relu(
+    start: int, stop: int, worker: int, out: Pointer, gradient: Pointer, width: int, result: Pointer
+) -> None:
+    for i in range(start * width, stop * width):
+        passed = gradient[i]
+        result[i] = 0 if out[i] <= 0 else passed
+
+
+def through_relu(out: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+    result = empty(gradient.shape, gradient.dtype)
+    _through_relu.run(rows_of(out.nbytes, len(out), 1 / 8), out, gradient, out.shape[1], result)
+    return result
+
+
+@kernel
+def _through_normalize(
+    start: int, stop: int, worker: int, rows: Pointer, gradient: Pointer, width: int, relu: bool
+) -> None:
+    for row in range(start, stop):
+        y, g = rows + row * width, gradient + row * width
+        squares = along = 0.0
+        for at in range(width):
+            squares += y[at] * y[at]
+            along += 0.0 if relu and y[at] <= 0 else y[at] * g[at]
+        length = math.sqrt(squares)
+        scale, along = (1e12, 0.0) if length < 1e-12 else (1 / length, along / squares)
+        for at in range(width):
+            y[at] = ((0.0 if relu and y[at] <= 0 else g[at]) - y[at] * along) * scale
+
+
+def through_normalize(rows: np.ndarray, gradient: np.ndarray, relu: bool) -> np.ndarray:
+    work = rows_of(rows.nbytes, len(rows), 1 / 4)
+    _through_normalize.run(work, rows, gradient, rows.shape[1], relu)
+    return rows
 
 
 @kernel
@@ -93,16 +116,16 @@ def _find_winners(
                 winner[at] = edge if wins else old_winner
 
 
-def find_winners(
-    segments: Segments, x: np.ndarray, reduce: str, weights: np.ndarray | None
-) -> np.ndarray:
-    """[rows, width]: the first edge that gives each "max" or "min"; -1 in an empty segment."""
+def find_winners(a: Aggregation) -> np.ndarray:
+    """-1 in an empty segment."""
+    segments, x, reduce, weights, _ = a
+    x = convert(x, accumulator(x.dtype))
     width = x.shape[1]
     winners = empty((segments.num_rows, width), index_type(segments.num_edges))
     per_edge = 2 * edge_ns(width * x.itemsize)
     tasks, row_cost = balance(segments, per_edge, per_edge)
     sign = np.array([1 if reduce == "max" else -1], x.dtype)
-    scratch = empty((tasks.workers, width + 32), x.dtype)  # Apart, so no cache line is shared.
+    scratch = empty((workers_of(tasks), width + 32), x.dtype)  # Apart, so no cache line is shared.
     _find_winners.run(
         tasks, segments.indptr, segments.columns, weights, segments.num_rows, row_cost,
         x, width, sign, scratch, winners,
@@ -136,16 +159,15 @@ def _scatter_winners(
 
 
 def scatter_winners(
-    segments: Segments, gradient: np.ndarray, winners: np.ndarray, weights: np.ndarray | None
-) -> np.ndarray:
-    """The gradient of the gathered rows under "max" or "min"."""
-    transposed, positions = segments.transposed
+    transposed: Segments, positions: np.ndarray, gradient: np.ndarray, winners: np.ndarray,
+    weights: np.ndarray | None,
+) -> np.ndarray:  # fmt: skip
     width = gradient.shape[1]
-    out = empty((segments.num_sources, width), gradient.dtype)
+    out = empty((transposed.num_rows, width), gradient.dtype)
     per_edge = 2 * edge_ns(width * gradient.itemsize)
     tasks, row_cost = balance(transposed, per_edge, per_edge)
     _scatter_winners.run(
-        tasks, transposed.indptr, transposed.columns, positions, weights, segments.num_sources,
+        tasks, transposed.indptr, transposed.columns, positions, weights, transposed.num_rows,
         row_cost, gradient, winners, width, out,
     )  # fmt: skip
     return out
@@ -189,10 +211,11 @@ def _winner_products(
                 out[edge] += x[columns[edge] * width + at] * gradient[row * width + at]
 
 
-def weight_gradient(
-    segments: Segments, x: np.ndarray, gradient: np.ndarray, reduce: str, winners: np.ndarray | None
-) -> np.ndarray:
-    """The gradient of each edge's weight. "max" and "min" need their `winners`."""
+def edge_dot(
+    segments: Segments, x: np.ndarray, gradient: np.ndarray, scales: np.ndarray | None,
+    winners: np.ndarray | None,
+) -> np.ndarray:  # fmt: skip
+    x = convert(x, gradient.dtype)
     width, out = x.shape[1], np.zeros(segments.num_edges, x.dtype)
     if winners is not None:
         tiles = plan(segments.num_rows, item_ns=2 * width, item_bytes=8 * width + 1)
@@ -201,6 +224,6 @@ def weight_gradient(
     tiles = plan(out.size, item_ns=2 + edge_ns(width * x.itemsize), align=4096, queued=True)
     _edge_products(native_lanes(x.dtype)).run(
         tiles, segments.indptr, segments.columns, segments.num_rows, x, gradient,
-        row_scales(segments, reduce, x.dtype), width, out,
+        scales, width, out,
     )  # fmt: skip
     return out

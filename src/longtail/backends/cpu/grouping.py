@@ -8,20 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu.build import index_type
 from longtail.backends.cpu.rows import rows_before
-from longtail.runtime.arrays import empty
+from longtail.runtime.arrays import INT64, empty, index_type
+from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer, stack_array
 from longtail.runtime.tiling import plan
-from longtail.segments.structure import Segments
 
 _CHUNK = 1 << 15  # Ids that one task counts and scatters.
 _PART_BITS = 10  # A part has about this many bits' worth of ids,
 _MOST_PARTS_BITS = 10  # while there are few enough parts to write to all at once.
 _DIGIT_BITS = 9
 _DIGITS = 1 << _DIGIT_BITS
-_INT64 = np.dtype(np.int64)
 
 
 class _Layout(NamedTuple):
@@ -129,10 +127,6 @@ def _list_part(
 def group_by_slot(
     slots: np.ndarray, num_rows: int, bounds: np.ndarray | None = None
 ) -> tuple[np.ndarray, Segments]:
-    """The distinct slots in rising order, and for each a segment of where it occurs, in order.
-
-    An occurrence is its bag's number; without `bounds`, its position. Slot -1 is left out.
-    """
     num_labels = slots.size if bounds is None else bounds.size - 1
     row_bits = max(num_rows - 1, 0).bit_length()
     part_bits = min(max(slots.size.bit_length() - _PART_BITS, 0), _MOST_PARTS_BITS, row_bits)
@@ -156,9 +150,9 @@ def group_by_slot(
     _sort_part.run(parts, records, spare, spare.shape[1], starts, layout, firsts[1:])
     firsts = firsts.cumsum()
 
-    rows, indptr = empty((int(firsts[-1]),), _INT64), empty((int(firsts[-1]) + 1,), _INT64)
+    rows, indptr = empty((int(firsts[-1]),), INT64), empty((int(firsts[-1]) + 1,), INT64)
     longest, indptr[0] = np.empty(layout.parts, np.int64), 0
     _list_part.run(parts, records, starts, layout, firsts, rows, indptr, longest)
     groups = Segments(indptr, records, num_labels)
-    vars(groups)["max_degree"] = int(longest.max())  # Saves the cached property a serial pass.
+    groups.derived["longest"] = int(longest.max())  # Saves `has_hubs` a serial pass.
     return rows, groups

@@ -12,7 +12,7 @@ from numpy import int32, int64, uint8, uint64
 from longtail.hashing.algorithms import decimal, short
 from longtail.hashing.algorithms.fmix import fmix64
 from longtail.hashing.algorithms.short import BLOCK
-from longtail.hashing.recipes import RECIPES, Helper, TextHash, integer_hash
+from longtail.hashing.recipes import AS_IDS, KINDS, RECIPES, Helper, TextHash, integer_hash
 from longtail.hashing.reduction import reducer, slot_function
 from longtail.runtime.host import LINE_BYTES
 from longtail.runtime.kernel import Body, helper, kernel_family
@@ -20,8 +20,6 @@ from longtail.runtime.memory import Pointer, prefetch, reinterpret, stack_array,
 from longtail.runtime.streaming import end_streaming, stream_line
 from longtail.runtime.unaligned import bytes_at, read64
 
-# These can stand in a recipe's place for text: the state becomes the ids, or their `decimal.kind`.
-AS_IDS, KINDS = "as_ids", "kinds"
 _READERS = {
     AS_IDS: TextHash(decimal.as_id, decimal.block_as_ids),
     KINDS: TextHash(decimal.kind, short.blockwise(decimal.short_kind)),
@@ -43,17 +41,10 @@ def hash_integers(recipe: str, four_bytes: bool) -> Body:
     reduce = reducer(bits, RECIPES[recipe].reads_hash_as)
 
     def body(
-        start: int,
-        stop: int,
-        worker: int,
-        ids: Pointer,
-        slots: Pointer,
-        key: uint64,
-        num_slots: uint64,
-        reciprocal: uint64 | None,
-        fingerprints: Pointer,
-        signs: Pointer,
-    ) -> None:
+        start: int, stop: int, worker: int,
+        ids: Pointer, slots: Pointer, key: uint64, num_slots: uint64, reciprocal: uint64 | None,
+        fingerprints: Pointer, signs: Pointer,
+    ) -> None:  # fmt: skip
         for i in range(start, stop):
             value = uint64(ids[i])
             h = hash_of(value, key)
@@ -73,15 +64,9 @@ def stream_integers(recipe: str, four_bytes: bool) -> Body:
     slot_of = slot_function(recipe, four_bytes)
 
     def body(
-        start: int,
-        stop: int,
-        worker: int,
-        ids: Pointer,
-        slots: Pointer,
-        key: uint64,
-        num_slots: uint64,
-        reciprocal: uint64 | None,
-    ) -> None:
+        start: int, stop: int, worker: int,
+        ids: Pointer, slots: Pointer, key: uint64, num_slots: uint64, reciprocal: uint64 | None,
+    ) -> None:  # fmt: skip
         block = stack_array(int32, STREAM_BLOCK)
         for first in range(start, stop, STREAM_BLOCK):
             for i in range(0, STREAM_BLOCK, LINE_BYTES // 8):
@@ -119,15 +104,9 @@ def absorb_integers(recipe: str, four_bytes: bool, crossed: bool) -> Body:
     hash_of = _itself if is_raw else integer_hash(recipe, four_bytes)
 
     def body(
-        start: int,
-        stop: int,
-        worker: int,
-        state: Pointer,
-        is_first: int,
-        initial: uint64,
-        key: uint64,
-        ids: Pointer,
-    ) -> None:
+        start: int, stop: int, worker: int,
+        state: Pointer, is_first: int, initial: uint64, key: uint64, ids: Pointer,
+    ) -> None:  # fmt: skip
         for i in range(start, stop):
             before = initial if is_first else state[i]
             state[i] = join(before, hash_of(uint64(ids[i]), before if chained else key))
@@ -168,14 +147,9 @@ def _is_short(length: int, room: int) -> Any:
 def _short_loader(locate: Helper, locates_in_lanes: bool) -> Helper:
     @helper
     def load_short(
-        first: int,
-        size: int,
-        source: tuple[Any, ...],
-        lows: Pointer,
-        highs: Pointer,
-        lengths: Pointer,
-        others: Pointer,
-    ) -> int:
+        first: int, size: int, source: tuple[Any, ...], lows: Pointer, highs: Pointer,
+        lengths: Pointer, others: Pointer,
+    ) -> int:  # fmt: skip
         """Load 16 bytes for each short text of a block. Lists the other rows, and counts them."""
         if locates_in_lanes:
             misfits = 0
@@ -208,23 +182,14 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
     load_short = _short_loader(locate, not in_views)
 
     def body(
-        start: int,
-        stop: int,
-        worker: int,
-        state: Pointer,
-        is_first: int,
-        initial: uint64,
-        key: uint64,
-        rows: Pointer,  # Starts, or views.
-        ends_or_buffers: Pointer,
-        data: Pointer,
-        limit: int,
-        damaged: Pointer,
-    ) -> None:
+        start: int, stop: int, worker: int,
+        state: Pointer, is_first: int, initial: uint64, key: uint64, starts_or_views: Pointer,
+        ends_or_buffers: Pointer, data: Pointer, limit: int, damaged: Pointer,
+    ) -> None:  # fmt: skip
         lows, highs = stack_array(uint64, BLOCK), stack_array(uint64, BLOCK)
         lengths, others = stack_array(int64, BLOCK), stack_array(int64, BLOCK)
         hashes = stack_array(uint64, BLOCK)
-        source = stop, rows, ends_or_buffers, data, limit
+        source = stop, starts_or_views, ends_or_buffers, data, limit
         for first in range(start, stop, BLOCK):
             size, befores = min(BLOCK, stop - first), state + first
             count = load_short(first, size, source, lows, highs, lengths, others)
@@ -248,20 +213,38 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
 
 
 @kernel_family
+def hash_words(recipe: str) -> Body:
+    of_any = RECIPES[recipe].text.of_any
+    reduce = reducer(RECIPES[recipe].bits, RECIPES[recipe].reads_hash_as)
+
+    def body(
+        start: int, count: int, worker: int,
+        text: Pointer, size: int, slots: Pointer, keys: Pointer, num_keys: int,
+        num_slots: uint64, reciprocal: uint64 | None, padding: int | None,
+    ) -> None:  # fmt: skip
+        first = 0
+        for i in range(count):
+            end, key = first, keys[i % num_keys]
+            while end < size and text[end]:
+                end += 1
+            slots[i] = reduce(of_any(text + first, end - first, key), num_slots, reciprocal)
+            if padding is not None:  # noqa: SIM102  Numba prunes only a test of its own.
+                if int64(decimal.as_id(text + first, end - first, key)) == padding:
+                    slots[i] = -1
+            first = min(end + 1, size)
+
+    return body
+
+
+@kernel_family
 def finish(bits: int, reads_hash_as: str) -> Body:
     reduce = reducer(bits, reads_hash_as)
 
     def body(
-        start: int,
-        stop: int,
-        worker: int,
-        state: Pointer,
-        slots: Pointer,
-        num_slots: uint64,
-        reciprocal: uint64 | None,
-        missing: Pointer,
-        signs: Pointer,
-    ) -> None:
+        start: int, stop: int, worker: int,
+        state: Pointer, slots: Pointer, num_slots: uint64, reciprocal: uint64 | None,
+        missing: Pointer, signs: Pointer,
+    ) -> None:  # fmt: skip
         for i in range(start, stop):
             slot, sign = int64(reduce(state[i], num_slots, reciprocal)), _sign(state[i], bits)
             if missing is not None:

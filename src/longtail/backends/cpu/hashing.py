@@ -1,41 +1,36 @@
 """Hashing columns on the CPU: which kernels run, on which rows."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial, reduce
+from typing import Any
 
 import numpy as np
 
 from longtail.backends.cpu import hash_kernels as kernels
 from longtail.hashing.recipes import RECIPES, cross_start, hashes_four_bytes
-from longtail.hashing.reduction import Constants
-from longtail.runtime import arrays, direct, host
-from longtail.runtime.entry import address
+from longtail.hashing.reduction import Constants, constants_of
+from longtail.runtime import arrays, host
+from longtail.runtime.arguments import address
+from longtail.runtime.backend import Hashing
 from longtail.runtime.pieces import Coded, Column, Piece, Text, Views
 from longtail.runtime.tiling import plan
 
-SMALL_IDS = 1 << 13  # Up to here a second thread never pays.
 _BATCH_ROWS = 1 << 20  # Their hashes stay in the last cache between the two steps.
 _STREAM_FROM_IDS = 1 << 23  # With their ids, so many slots outgrow the last cache.
 _NO_BYTES = np.empty(0, np.uint8)
-_UINT64 = np.dtype(np.uint64)
 
 
 def hash_columns(
-    recipe: str,
-    constants: Constants,
-    columns: Sequence[Column],
-    missing: np.ndarray | None,
-    slots: np.ndarray,
-    fingerprints: np.ndarray | None = None,
-    signs: np.ndarray | None = None,
-    *,
-    is_reused: bool = False,
-) -> None:
-    """Fill the flat outputs from one column, or the cross of several. `missing` rows get -1.
-
-    `is_reused` says that `slots` is the caller's memory and the only output.
-    """
+    hashing: Hashing, columns: Sequence[Column], slots: np.ndarray,
+    fingerprints: np.ndarray | None, signs: np.ndarray | None, is_reused: bool,
+) -> None:  # fmt: skip
+    recipe, constants = hashing.recipe, constants_of(hashing)
     column, rules = columns[0], RECIPES[recipe]
+    slots = slots.view(arrays.INT32) if slots.itemsize == 4 else slots  # uint32 shares its code.
+    masks = [column.missing for column in columns if column.missing is not None]
+    missing = (
+        None if rules.skips_missing or not masks else reduce(np.logical_or, masks).view(np.uint8)
+    )
     if len(columns) == 1 and column.dtype is not None and column.missing is None:
         for first, ids in column.between(0, slots.size):
             assert isinstance(ids, np.ndarray)
@@ -43,20 +38,14 @@ def hash_columns(
             extras = _part(fingerprints, rows), _part(signs, rows)
             _hash_integers(recipe, constants, _signed(ids), slots[rows], extras, is_reused)
         return
-    space = arrays.empty((min(slots.size, _BATCH_ROWS),), _UINT64)
+    space = arrays.empty((min(slots.size, _BATCH_ROWS),), arrays.UINT64)
     for start in range(0, slots.size, _BATCH_ROWS):
         rows = slice(start, start + _BATCH_ROWS)
         state = space[: slots.size - start]
         absorb(recipe, int(constants.key), columns, start, state)
-        kernels.finish(rules.bits, rules.reads_hash_as).run(
-            plan(state.size, item_ns=0.4, item_bytes=8, align=64),
-            state,
-            slots[rows],
-            constants.num_slots,
-            constants.reciprocal,
-            _part(missing, rows, np.uint8),
-            _part(signs, rows),
-        )
+        tiles, gaps = plan(state.size, item_ns=0.4, item_bytes=8, align=64), _part(missing, rows)
+        finish = kernels.finish(rules.bits, rules.reads_hash_as)
+        finish.run(tiles, state, slots[rows], *constants[1:], gaps, _part(signs, rows))
         if fingerprints is not None:
             if rules.bits < 64:
                 absorb("fmix64", 0, columns, start, state)
@@ -66,13 +55,9 @@ def hash_columns(
 
 
 def _hash_integers(
-    recipe: str,
-    constants: Constants,
-    ids: np.ndarray,
-    slots: np.ndarray,
-    extras: tuple[np.ndarray | None, np.ndarray | None],
-    is_reused: bool,
-) -> None:
+    recipe: str, constants: Constants, ids: np.ndarray, slots: np.ndarray,
+    extras: tuple[np.ndarray | None, np.ndarray | None], is_reused: bool,
+) -> None:  # fmt: skip
     variant = recipe, hashes_four_bytes(recipe, ids.dtype)
     tiling = partial(plan, item_ns=_integer_ns(recipe), item_bytes=4, align=kernels.STREAM_BLOCK)
     plainly = [slice(None)]
@@ -88,18 +73,26 @@ def _hash_integers(
         code.run(tiling(ids[rows].size), ids[rows], slots[rows], *constants, *extras)
 
 
-def small_hasher(
-    recipe: str, constants: Constants, id_type: np.dtype, slot_type: np.dtype
-) -> Callable[[np.ndarray, np.ndarray, int], None]:
-    """`call(ids, slots, size)` for a few ids, with all that does not depend on them done once."""
-    code = kernels.hash_integers(recipe, hashes_four_bytes(recipe, id_type))
-    id_type = _signed(np.empty(0, id_type)).dtype
-    return direct.bind(code, id_type, slot_type, *constants, None, None)
+def plan_hash(hashing: Hashing, id_type: np.dtype) -> Callable[[np.ndarray, np.ndarray], None]:
+    run = kernels.hash_integers(hashing.recipe, hashes_four_bytes(hashing.recipe, id_type)).run
+    key, num_slots, reciprocal = constants_of(hashing)
+    return lambda ids, slots: run(ids.size, ids, slots, key, num_slots, reciprocal, None, None)
 
 
-def hashes(recipe: str, key: int, column: Column) -> np.ndarray:
-    """A column's whole hashes, as flat uint64."""
-    state = arrays.empty((column.size,), _UINT64)
+@lru_cache(maxsize=256)
+def _plan_words(hashing: Hashing) -> tuple[Any, ...]:
+    keys, constants = np.array(hashing.keys, np.uint64), constants_of(hashing)[1:]
+    return kernels.hash_words(hashing.recipe).run, keys, keys.size, *constants, hashing.padding
+
+
+def hash_words(hashing: Hashing, text: bytes, count: int) -> np.ndarray:
+    (run, *rule), slots = _plan_words(hashing), np.empty(count, arrays.INT64)
+    run(count, np.frombuffer(text, _NO_BYTES.dtype), len(text), slots, *rule)
+    return slots
+
+
+def digests(recipe: str, key: int, column: Column) -> np.ndarray:
+    state = arrays.empty((column.size,), arrays.UINT64)
     absorb(recipe, key, [column], 0, state)
     return state
 
@@ -133,7 +126,7 @@ def _absorb_piece(
     elif crossed or len(piece.dictionary) > len(piece):
         _absorb_text(recipe, crossed, piece.dictionary[piece.codes], state, words)
     else:
-        hashes = np.empty(len(piece.dictionary), _UINT64)
+        hashes = np.empty(len(piece.dictionary), arrays.UINT64)
         _absorb_text(recipe, crossed, piece.dictionary, hashes, words)
         hashes.take(piece.codes.astype(np.intp, copy=False), out=state, mode="clip")
 
@@ -162,5 +155,5 @@ def _signed(ids: np.ndarray) -> np.ndarray:
     return ids.view(np.int64) if ids.itemsize == 8 else ids
 
 
-def _part(values: np.ndarray | None, rows: slice, dtype: type | None = None) -> np.ndarray | None:
-    return None if values is None else values[rows].view(dtype or values.dtype)
+def _part(values: np.ndarray | None, rows: slice) -> np.ndarray | None:
+    return None if values is None else values[rows]

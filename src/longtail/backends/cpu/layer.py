@@ -1,100 +1,106 @@
 """The layer's forward pass: which order is cheaper, and how the fused kernel is launched."""
 
+import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from longtail.backends.cpu import product
 from longtail.backends.cpu.fused import Product, layer_kernel
 from longtail.backends.cpu.lookahead import BURST_STEPS, looks_ahead, most_edges
-from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, output_panels, pack
+from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, pack
 from longtail.backends.cpu.reduce import balance, edge_ns, prepare
 from longtail.backends.cpu.rows import Fold, Gather
 from longtail.backends.cpu.shape import native_lanes
 from longtail.backends.cpu.tiles import Rows, tile_stride
 from longtail.runtime import host
-from longtail.runtime.arrays import accumulator, convert, empty
+from longtail.runtime.arrays import accumulator, empty
+from longtail.runtime.backend import Aggregation, Dense, Segments
 from longtail.runtime.entry import fills_lines
-from longtail.runtime.tiling import Plan, plan
-from longtail.segments.structure import Segments
+from longtail.runtime.kernel import Kernel
+from longtail.runtime.tiling import Plan, most_alone, plan, workers_of
 
 _MOST_ROWS = 8 * BLOCK_ROWS
 _STREAM_FROM_BYTES = 8 << 20
 
 
-class Layer(NamedTuple):
-    weight: np.ndarray
-    self_weight: np.ndarray | None = None
-    bias: np.ndarray | None = None
-    normalize: bool = False
-    relu: bool = False
+class _Layout(NamedTuple):
+    """All of a launch that depends on widths and options alone."""
+
+    kernel: Kernel
+    columns: np.ndarray
+    panel: int
+    stride: int
+    addend_at: int
+    unnormalized_at: int
+    block_bursts: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _layout(
+    fold: Fold | None, depth: int, width: int, dtype: np.dtype, has_addend: bool, normalize: bool,
+    overlaps: bool,
+) -> _Layout:  # fmt: skip
+    addend_at = tile_stride(depth, dtype)
+    unnormalized_at = addend_at + (tile_stride(width, dtype) if has_addend else 0)
+    stride = tile_stride(unnormalized_at + (width if normalize else 0), dtype)
+    registers, panel = product.output_panels(width, dtype)
+    kernel = layer_kernel(fold, has_addend, registers, native_lanes(dtype), normalize, overlaps)
+    columns = product.packed_columns(width, dtype)
+    bursts = -(-depth // BURST_STEPS) * -(-width // panel)
+    return _Layout(kernel, columns, panel, stride, addend_at, unnormalized_at, bursts)
 
 
 def _tile_rows(source: Any) -> int:
     """As many as reuse the weights well, unless their neighbours' rows would crowd the L2 cache."""
-    if not looks_ahead(source):
-        return _MOST_ROWS
     per_row = (1 + source.columns.size) / source.num_rows * source.width * source.x.itemsize
     blocks = int(host.L2_BYTES / 12 / per_row / BLOCK_ROWS)
     return min(_MOST_ROWS, BLOCK_ROWS * max(2, blocks))
 
 
 def _run(
-    tasks: Plan, row_cost: int, fold: Fold | None, source: Gather | Rows, has_addend: bool,
-    own: Rows, layer: Layer, out: np.ndarray,
+    tasks: Plan | int, row_cost: int, fold: Fold | None, source: Gather | Rows, has_addend: bool,
+    roots: Rows, dense: Dense, out: np.ndarray,
 ) -> None:  # fmt: skip
-    width, dtype = out.shape[1], accumulator(out.dtype)
-    bias = np.zeros(width, dtype) if layer.bias is None else layer.bias
-    matrices = (bias[None], None if has_addend else layer.weight, layer.self_weight)
-    stacked = np.concatenate([convert(matrix, dtype) for matrix in matrices if matrix is not None])
-    depth = len(stacked) - 1
-    addend_at = tile_stride(depth, dtype)
-    unnormalized_at = addend_at + (tile_stride(width, dtype) if has_addend else 0)
-    stride = tile_stride(unnormalized_at + (width if layer.normalize else 0), dtype)
-    tile_rows = _tile_rows(source)
-    scratch = empty((tasks.workers, tile_rows, stride), dtype)
+    weight, self_weight, bias, normalize, relu = dense
+    width, dtype, overlaps = out.shape[1], accumulator(out.dtype), looks_ahead(source)
+    depth = roots.width + (0 if has_addend else len(weight))
+    at = _layout(fold, depth, width, dtype, has_addend, normalize, overlaps)
+    tile_rows = _tile_rows(source) if overlaps else _MOST_ROWS
+    scratch = empty((workers_of(tasks), tile_rows, at.stride), dtype)
     scratch.fill(0)  # Spare rows of a block are multiplied too, and stray subnormals are slow.
-    registers, panel = output_panels(width, dtype)
-    bursts = tile_rows // BLOCK_ROWS * -(-depth // BURST_STEPS) * -(-width // panel)
+    bursts = tile_rows // BLOCK_ROWS * at.block_bursts
     # A line that is streamed in parts goes to memory once for each.
-    whole_lines = fills_lines(out, panel)
-    product = Product(
-        packed=pack(stacked),
-        depth=depth,
-        width=width,
-        panel=panel,
-        floor=0.0 if layer.relu else -math.inf,
-        scratch=scratch,
-        tile_rows=tile_rows,
-        stride=stride,
-        addend_at=addend_at,
-        unnormalized_at=unnormalized_at,
-        bursts=bursts,
-        most_edges=most_edges(source, bursts),
-        streams=out.nbytes >= _STREAM_FROM_BYTES and whole_lines and not layer.normalize,
-    )
-    if layer.self_weight is None:
-        own = own._replace(width=0)
-    lanes, overlaps = native_lanes(dtype), looks_ahead(source)
-    kernel = layer_kernel(fold, has_addend, registers, lanes, layer.normalize, overlaps)
-    kernel.run(tasks, source, row_cost, own, product, out)
+    streams = out.nbytes >= _STREAM_FROM_BYTES and not normalize and fills_lines(out, at.panel)
+    job = Product(
+        pack(bias, None if has_addend else weight, self_weight, at.columns, dtype), depth, width,
+        at.panel, 0.0 if relu else -math.inf, scratch, tile_rows, at.stride, at.addend_at,
+        at.unnormalized_at, bursts, most_edges(source, bursts) if overlaps else 0, streams,
+    )  # fmt: skip
+    at.kernel.run(tasks, source, row_cost, roots, job, out)
 
 
-def _row_ns(layer: Layer, has_addend: bool) -> float:
-    depth, width = layer.weight.shape
-    own_depth = 0 if layer.self_weight is None else len(layer.self_weight)
-    return 5 + ((0 if has_addend else depth) + own_depth + 8) * width * MULTIPLY_ADD_NS
+def _roots(x: np.ndarray, roots: Any, index: np.ndarray | None, dense: Dense) -> Rows:
+    if dense.self_weight is None:
+        return Rows(x, index, 0)
+    return Rows(roots, index, len(dense.self_weight))
 
 
-def multiply(x: np.ndarray, layer: Layer, own: np.ndarray | None = None) -> np.ndarray:
-    """A layer without a graph, in the accumulator's type: `x @ weight + own @ self_weight`."""
-    out = empty((len(x), layer.weight.shape[1]), accumulator(x.dtype))
+def _row_ns(depth: int, width: int) -> float:
+    return 5 + (depth + 8) * width * MULTIPLY_ADD_NS
+
+
+def multiply(x: np.ndarray, dense: Dense, roots: np.ndarray | None = None) -> np.ndarray:
+    (size, depth), width = x.shape, dense.weight.shape[1]
+    out, root_rows = empty((size, width), accumulator(x.dtype)), _roots(x, roots, None, dense)
     if out.size:
-        row_ns = _row_ns(layer, False)
-        tasks = plan(len(x), item_ns=row_ns, align=_MOST_ROWS * int(1 + 1000 / row_ns), queued=True)
-        own = x if own is None else own
-        source, own_rows = Rows(x, None, x.shape[1]), Rows(own, None, own.shape[1])
-        _run(tasks, 0, None, source, False, own_rows, layer, out)
+        tasks: Plan | int = size
+        row_ns = _row_ns(depth + root_rows.width, width)
+        if size > most_alone(row_ns):
+            rows = _MOST_ROWS * int(1 + 1000 / row_ns)
+            tasks = plan(size, item_ns=row_ns, align=rows, queued=True)
+        _run(tasks, 0, None, Rows(x, None, depth), False, root_rows, dense, out)
     return out
 
 
@@ -111,27 +117,25 @@ def multiplies_first(
     return multiply_first < gather_first
 
 
-def apply_layer(
-    segments: Segments,
-    x: np.ndarray,
-    own: np.ndarray,
-    reduce: str,
-    weights: np.ndarray | None,
-    layer: Layer,
-    out: np.ndarray,
-) -> np.ndarray:
+def scatters_first(segments: Segments, inputs: int, outputs: int, uses: int) -> bool:
+    product_ns = inputs * outputs * MULTIPLY_ADD_NS
+    scatter = segments.num_edges * edge_ns(4 * outputs) + uses * segments.num_sources * product_ns
+    gather = uses * (segments.num_edges * edge_ns(4 * inputs) + segments.num_rows * product_ns)
+    return scatter < gather
+
+
+def apply_layer(a: Aggregation, dense: Dense, out: np.ndarray) -> None:
     if not out.size:
-        return out
-    inputs, outputs = layer.weight.shape
-    gathered, gathered_own = x, own
+        return
+    segments, x, reduce, weights, roots = a
+    (inputs, outputs), root_rows = dense.weight.shape, _roots(x, roots, segments.root_rows, dense)
     multiplied = inputs == 0 or multiplies_first(segments, reduce, inputs, outputs, x.itemsize)
     if multiplied:
-        gathered = gathered_own = multiply(x, Layer(layer.weight))
-        if reduce == "gcn" and own is not x:
-            gathered_own = multiply(own, Layer(layer.weight))
-    fold, gather = prepare(segments, gathered, reduce, weights, gathered_own)
-    per_edge = edge_ns(gather.width * gathered.itemsize)
-    tasks, row_cost = balance(segments, per_edge, _row_ns(layer, multiplied))
-    own_rows = Rows(own, segments.own_rows, own.shape[1])
-    _run(tasks, row_cost, fold, gather, multiplied, own_rows, layer, out)
-    return out
+        products = root_products = multiply(x, Dense(dense.weight))
+        if reduce == "gcn" and roots is not x:
+            root_products = multiply(cast(np.ndarray, roots), Dense(dense.weight))
+        a = Aggregation(segments, products, reduce, weights, root_products)
+    fold, gather = prepare(a)
+    row_ns = _row_ns(root_rows.width + (0 if multiplied else inputs), outputs)
+    tasks, row_cost = balance(segments, edge_ns(gather.width * a.x.itemsize), row_ns)
+    _run(tasks, row_cost, fold, gather, multiplied, root_rows, dense, out)

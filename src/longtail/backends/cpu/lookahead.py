@@ -16,14 +16,12 @@ _LINES_PER_BURST = 96  # A little more than memory delivers in that time.
 
 def looks_ahead(source: Any) -> bool:
     """It does not pay for rows in the L3 cache, nor where prefetches would stall the product."""
-    is_far = isinstance(source, Gather) and source.x.nbytes > min(2 * host.L3_BYTES, 128 << 20)
-    return is_far and host.PREFETCHES_DEEPLY
+    can_fetch = host.PREFETCHES_DEEPLY and isinstance(source, Gather)
+    return can_fetch and source.x.nbytes > min(2 * host.L3_BYTES, 128 << 20)
 
 
 def most_edges(source: Any, bursts: int) -> int:
     """How many edges to fetch during a product: what there is time for, and the cache keeps."""
-    if not looks_ahead(source):
-        return 0
     lines = source.width * source.x.itemsize // host.LINE_BYTES + 1
     return min(bursts * _LINES_PER_BURST, host.L2_BYTES // 2 // host.LINE_BYTES) // lines
 

@@ -3,25 +3,21 @@
 Gathering twice costs less than keeping the aggregated features for the backward pass.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from longtail.backends.cpu.product import (
-    BLOCK_ROWS,
-    MULTIPLY_ADD_NS,
-    block_multiplier,
-    output_panels,
-    packed_columns,
-)
-from longtail.backends.cpu.reduce import edge_ns
+from longtail.backends.cpu import product
+from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, block_multiplier
+from longtail.backends.cpu.reduce import edge_ns, prepare
 from longtail.backends.cpu.rows import Fold, Gather
 from longtail.backends.cpu.shape import Registers, native_lanes, panel_start
 from longtail.backends.cpu.tiles import Rows, row_copier, tile_reader, tile_stride
 from longtail.runtime.arrays import empty
-from longtail.runtime.kernel import Body, helper, kernel_family
+from longtail.runtime.backend import Aggregation
+from longtail.runtime.kernel import Body, helper, kernel, kernel_family
 from longtail.runtime.memory import Pointer, prefetch_far
-from longtail.runtime.tiling import plan
+from longtail.runtime.tiling import Plan, plan, workers_of
 from longtail.runtime.vector import Vector, full, load, load_row, store, where
 
 _TILE_ROWS = 64
@@ -34,7 +30,7 @@ class Outer(NamedTuple):
     gate: Pointer  # The same shape, or None: where it is 0 or less, the gradient counts as 0.
     width: int
     panel: int
-    tiles: Pointer  # [workers, _TILE_ROWS, stride]; a row is [1 | source | own | 0 ...].
+    tiles: Pointer  # [workers, _TILE_ROWS, stride]; a row is [1 | source | roots | 0 ...].
     stride: int
     panels: Pointer  # [workers, _TILE_ROWS, lanes * count]: one panel of the tile's gradient.
     depth: int  # The used part of a tile's row, rounded up to whole blocks.
@@ -62,19 +58,23 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
         return where(load_row(gate + at, o.panel, lanes, count) <= 0.0, 0.0, values)
 
     def body(
-        start: int, stop: int, worker: int, source: Any, row_cost: int, own: Rows, o: Outer
+        start: int, stop: int, worker: int, source: Any, row_cost: int, roots: Rows, o: Outer
     ) -> None:
         tile, b = o.tiles + worker * _TILE_ROWS * o.stride, o.panels + worker * _TILE_ROWS * span
         chunk_sums = o.sums + start // o.chunk * o.sums_stride
         for i in range(o.sums_stride):
             chunk_sums[i] = 0
+        for row in range(_TILE_ROWS):
+            tile[row * o.stride] = 1
+            for at in range(1 + source.width + roots.width, o.depth):
+                tile[row * o.stride + at] = 0
         first, end = find_rows(source, row_cost, start, stop)
         while first < end:
             rows = min(_TILE_ROWS, end - first)
             if source.width:
                 read_rows(source, first, first + rows, tile + 1, o.stride)
-            if own.width:
-                copy_rows(own, first, first + rows, tile + (1 + source.width), o.stride)
+            if roots.width:
+                copy_rows(roots, first, first + rows, tile + (1 + source.width), o.stride)
             nominal, sums = 0, chunk_sums
             while nominal < o.width:
                 at = first * o.width + panel_start(nominal, o.panel, o.width)
@@ -92,49 +92,60 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
     return body
 
 
-def outer_products(
-    fold: Fold | None, source: Gather | Rows, own: Rows, gradient: np.ndarray,
-    gate: np.ndarray | None = None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-    """`(gradient.sum(0), source.T @ gradient, own.T @ gradient)`. A width of 0 leaves one out.
+@kernel
+def _add_chunks(
+    start: int, chunks: int, worker: int,
+    o: Outer, columns: Pointer, span: int, results: tuple[tuple[Pointer, int], ...],
+) -> None:  # fmt: skip
+    """Add up the chunks' sums in order, and deal the panels' rows out to the results."""
+    for chunk in range(1, chunks):
+        for i in range(o.sums_stride):
+            o.sums[i] += o.sums[chunk * o.sums_stride + i]
+    for panel in range(o.sums_stride // (o.depth * span)):
+        sums, chosen = o.sums + panel * o.depth * span, columns + panel * span
+        for result, rows in results:
+            for row in range(rows):
+                for lane in range(span):
+                    result[row * o.width + chosen[lane]] = sums[lane]
+                sums = sums + span
 
-    `gate` is the output of a relu that the gradient has yet to pass.
-    """
-    (rows, width), dtype = gradient.shape, gradient.dtype
-    used = 1 + source.width + own.width
-    result = np.zeros((used, width), dtype)
+
+def outer_products(
+    rows: Aggregation | np.ndarray | None, roots: np.ndarray | None, root_rows: np.ndarray | None,
+    gradient: np.ndarray, gate: np.ndarray | None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
+    (size, width), dtype = gradient.shape, gradient.dtype
+    fold, source, kept = None, cast(Any, Rows(gradient, None, 0)), Rows(gradient, None, 0)
+    if isinstance(rows, np.ndarray):
+        source = Rows(rows, None, rows.shape[1])
+    elif rows is not None and rows.x.shape[1]:
+        fold, source = prepare(rows)
+    if roots is not None:
+        kept = Rows(roots, root_rows, roots.shape[1])
+    bias, weight = np.zeros(width, dtype), np.zeros((source.width, width), dtype)
+    self_weight = np.zeros((kept.width, width), dtype)
     if gradient.size:
-        depth = -(-used // BLOCK_ROWS) * BLOCK_ROWS
+        depth = -(-(1 + source.width + kept.width) // BLOCK_ROWS) * BLOCK_ROWS
         row_ns = 5 + depth * width * MULTIPLY_ADD_NS
-        cost, row_cost, unit_ns = rows, 0, row_ns
+        cost, row_cost, unit_ns = size, 0, row_ns
         if isinstance(source, Gather):
             unit_ns = edge_ns(source.width * source.x.itemsize)
             row_cost = max(1, round(row_ns / unit_ns))
-            cost = source.columns.size + rows * row_cost
-        chunks = max(1, min(_MOST_CHUNKS, rows // _LEAST_CHUNK_ROWS))
-        tasks = plan(cost, item_ns=unit_ns, align=-(-cost // chunks), queued=True)
+            cost = source.columns.size + size * row_cost
+        chunk = -(-cost // max(1, min(_MOST_CHUNKS, size // _LEAST_CHUNK_ROWS)))
+        tasks: Plan | int = cost
+        if chunk < cost:
+            tasks = plan(cost, item_ns=unit_ns, align=chunk, queued=True)
 
-        registers, panel = output_panels(width, dtype)
-        columns = packed_columns(width, dtype)
-        tiles = empty((tasks.workers, _TILE_ROWS, tile_stride(depth, dtype)), dtype)
-        tiles[..., 0], tiles[..., used:] = 1, 0
-        sums = empty((tasks.tiles, len(columns), depth, columns.shape[1]), dtype)
+        registers, panel = product.output_panels(width, dtype)
+        panels, span = (columns := product.packed_columns(width, dtype)).shape
+        workers, stride = workers_of(tasks), tile_stride(depth, dtype)
+        sums = empty((-(-cost // chunk), panels * depth * span), dtype)
         outer = Outer(
-            gradient=gradient,
-            gate=gate,
-            width=width,
-            panel=panel,
-            tiles=tiles,
-            stride=tiles.shape[2],
-            panels=empty((tasks.workers, _TILE_ROWS, columns.shape[1]), dtype),
-            depth=depth,
-            chunk=tasks.tile,
-            sums=sums,
-            sums_stride=sums[0].size,
-        )
-        _accumulate(fold, registers, native_lanes(dtype)).run(tasks, source, row_cost, own, outer)
-        for chosen, values in zip(columns, sums.sum(axis=0), strict=True):
-            result[:, chosen] = values[:used]
-    # Copies, because a torch operator's outputs may not share memory.
-    bias, weight, self_weight = (part.copy() for part in np.split(result, [1, 1 + source.width]))
-    return bias[0], weight, self_weight
+            gradient, gate, width, panel, empty((workers, _TILE_ROWS, stride), dtype), stride,
+            empty((workers, _TILE_ROWS, span), dtype), depth, chunk, sums, sums.shape[1],
+        )  # fmt: skip
+        _accumulate(fold, registers, native_lanes(dtype)).run(tasks, source, row_cost, kept, outer)
+        results = (bias, 1), (weight, source.width), (self_weight, kept.width)
+        _add_chunks.run(len(sums), outer, columns, span, results)
+    return bias, weight, self_weight

@@ -2,67 +2,58 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import int64, uint64
 
-from longtail.backends.cpu.build import index_type
+from longtail.backends.cpu import rows
 from longtail.backends.cpu.hash_kernels import INTEGER_LANES
 from longtail.backends.cpu.reduce import balance, edge_ns, prepare, reduce_segments
-from longtail.backends.cpu.rows import (
-    PIECE,
-    Fold,
-    Gather,
-    edge_folder,
-    identity,
-    panel_prefetcher,
-    rows_before,
-)
+from longtail.backends.cpu.rows import PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import panel_start
-from longtail.embedding.addressing import KEY_RUN, Ids
-from longtail.embedding.bags import Bags
-from longtail.embedding.checks import refuse_stray_slots
-from longtail.hashing.reduction import slot_function
+from longtail.hashing.recipes import hashes_four_bytes
+from longtail.hashing.reduction import reciprocal_for, slot_function
 from longtail.runtime import host
-from longtail.runtime.arrays import empty
+from longtail.runtime.arrays import INT32, INT64, index_type
+from longtail.runtime.backend import Aggregation, Hashing, Segments
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, widen_loop
-from longtail.runtime.tiling import plan
+from longtail.runtime.tiling import most_alone, plan
 from longtail.runtime.vector import full, store_row
-from longtail.segments.structure import Segments
 
-_NO_KEYS = np.zeros(KEY_RUN + 1, np.uint64)
+# Hashing runs over this many ids at a time, so that the loop is vector code for any field count.
+KEY_RUN = 512
 
 
-class _Source(NamedTuple):
-    """Where a kernel finds the slots. See `Ids`."""
+class _Rule(NamedTuple):
+    """How a kernel turns ids into slots."""
 
-    ids: Pointer
-    keys: Pointer
+    keys: Pointer  # [KEY_RUN + num_fields]: the fields' keys, over and over
     num_fields: int
     num_slots: uint64
     reciprocal: uint64 | None
     is_padded: bool
     padding: int
-    strays: Pointer  # [1]: set if a ready slot is no row.
 
 
 @helper
-def _as_given(value: int, key: uint64, num_slots: uint64, reciprocal: uint64 | None) -> int64:
+def _ready(value: int, key: uint64, num_slots: uint64, reciprocal: uint64 | None) -> int64:
     return int64(value)
 
 
 @functools.cache
 def _slot_finder(recipe: str | None, four_bytes: bool) -> Callable[..., int]:
-    """`find_slots(source, begin, end, slots)`, which gives the number that are missing."""
-    slot_of = _as_given if recipe is None else slot_function(recipe, four_bytes)
+    """`find_slots(...)` gives the number of missing ids, and notes a ready slot that is no row."""
+    slot_of = _ready if recipe is None else slot_function(recipe, four_bytes)
 
     @helper
-    def find_slots(s: _Source, begin: int, end: int, slots: Pointer) -> int:
+    def find_slots(
+        s: _Rule, all_ids: Pointer, begin: int, end: int, slots: Pointer, refused: Pointer
+    ) -> int:
         missing = strays = 0
         while begin < end:
-            ids, keys, found = s.ids + begin, s.keys + begin % s.num_fields, slots + begin
+            ids, keys, found = all_ids + begin, s.keys + begin % s.num_fields, slots + begin
             for i in range(min(KEY_RUN, end - begin)):
                 slot = slot_of(ids[i], keys[i], s.num_slots, s.reciprocal)
                 is_row = uint64(slot) < s.num_slots
@@ -72,8 +63,8 @@ def _slot_finder(recipe: str | None, four_bytes: bool) -> Callable[..., int]:
                 strays += (not is_row) & (slot != -1)
                 widen_loop(INTEGER_LANES)
             begin += KEY_RUN
-        if strays:
-            s.strays[0] = 1
+        if refused is not None and strays:
+            refused[0] = 1
         return missing
 
     return find_slots
@@ -83,8 +74,11 @@ def _slot_finder(recipe: str | None, four_bytes: bool) -> Callable[..., int]:
 def _find_slots(recipe: str | None, four_bytes: bool) -> Body:
     find_slots = _slot_finder(recipe, four_bytes)
 
-    def body(start: int, stop: int, worker: int, source: _Source, slots: Pointer) -> None:
-        find_slots(source, start, stop, slots)
+    def body(
+        start: int, stop: int, worker: int,
+        rule: _Rule, ids: Pointer, slots: Pointer, refused: Pointer,
+    ) -> None:  # fmt: skip
+        find_slots(rule, ids, start, stop, slots, refused)
 
     return body
 
@@ -99,18 +93,24 @@ def _next_missing(slots: Pointer, begin: int, end: int) -> int:
 @kernel_family
 def _pool(recipe: str | None, four_bytes: bool, fold: Fold) -> Body:
     lanes, count = fold.registers
-    find_slots, fetch = _slot_finder(recipe, four_bytes), panel_prefetcher(fold)
-    fold_edges, start_value = edge_folder(fold), identity(fold)
+    find_slots, fetch = _slot_finder(recipe, four_bytes), rows.panel_prefetcher(fold)
+    fold_edges, start_value = rows.edge_folder(fold), rows.identity(fold)
 
     def body(
         start: int, stop: int, worker: int,
-        source: _Source, g: Gather, bag_cost: int, burst: int, divides: bool, sizes: Pointer,
-        out: Pointer,
+        planned: tuple[_Rule, Gather, int, int, bool], table: Pointer, ids: Pointer,
+        bounds: Pointer, num_bags: int, factors: Pointer, slots: Pointer, sizes: Pointer,
+        refused: Pointer, out: Pointer,
     ) -> None:  # fmt: skip
+        rule, like, bag_cost, burst, divides = planned
+        g = Gather(
+            bounds, slots, factors, table, table, None, like.pieces, num_bags, like.width,
+            like.panel, like.finish, like.ahead, bounds[num_bags] * like.prefetch_end,
+        )  # fmt: skip
         first = rows_before(g.indptr, g.num_rows, bag_cost, start)
         last = rows_before(g.indptr, g.num_rows, bag_cost, stop)
         fetched, final = g.indptr[first], g.indptr[last]
-        has_gaps = find_slots(source, fetched, final, g.columns) > 0
+        has_gaps = find_slots(rule, ids, fetched, final, slots, refused) > 0
         for bag in range(first, last):
             nominal, end = 0, g.indptr[bag + 1]
             while nominal < g.width:
@@ -132,45 +132,63 @@ def _pool(recipe: str | None, four_bytes: bool, fold: Fold) -> Body:
                 elif divides:
                     result = result / size
                 store_row(out + (bag * g.width + at), g.panel, result)
-                sizes[bag] = size
+                if sizes is not None:
+                    sizes[bag] = size
                 nominal += g.panel
 
     return body
 
 
-def pool_bags(
-    table: np.ndarray, ids: Ids, bounds: np.ndarray, mode: str, factors: np.ndarray | None,
-    out: np.ndarray,
-) -> Bags:  # fmt: skip
-    """Fill `out` with each bag's sum, mean or max of weighted rows."""
-    num_rows, size = len(table), ids.values.size
-    keys = _NO_KEYS if ids.keys is None else ids.keys
-    source = _Source(
-        ids.values, keys, keys.size - KEY_RUN, uint64(num_rows), ids.reciprocal,
-        ids.padding is not None, ids.padding or 0, np.zeros(1, np.uint8),
-    )  # fmt: skip
-    slots = empty((size,), index_type(num_rows))
-    bags = Bags(bounds, slots, np.empty(len(out), np.int64), num_rows)
-    segments = Segments(bounds, slots, num_rows)
-    if segments.max_degree < PIECE:
-        fold, gather = prepare(segments, table, mode, factors)
-        per_id = edge_ns(table.shape[1] * table.itemsize)
-        tasks, bag_cost = balance(segments, per_id, 5 + per_id)
-        burst = 0
-        if host.PREFETCHES_DEEPLY and gather.prefetch_end and gather.panel == gather.width:
+class Pool:
+    """`backend.Pool`. It keeps no table: of this one it takes the shape, type and alignment."""
+
+    def __init__(
+        self, table: np.ndarray, hashing: Hashing | None, id_type: np.dtype, mode: str
+    ) -> None:
+        recipe, keys, num_rows, padding = hashing or (None, (0,), len(table), None)
+        self._variant = recipe, recipe is not None and hashes_four_bytes(recipe, id_type)
+        self._mode, self._slot_type = mode, index_type(num_rows)
+        self._rule = _Rule(
+            np.resize(np.array(keys, np.uint64), KEY_RUN + len(keys)), len(keys), uint64(num_rows),
+            reciprocal_for(num_rows) if recipe else None, padding is not None, padding or 0,
+        )  # fmt: skip
+        one_id = Segments(np.arange(2, dtype=INT64), np.zeros(1, INT32), num_rows)
+        fold, like = prepare(Aggregation(one_id, table, mode))
+        like, burst = like._replace(x=None, roots=None), 0
+        if host.PREFETCHES_DEEPLY and like.prefetch_end and like.panel == like.width:
             # Among hot ids few rows miss the cache. A loop that only prefetches gets more of those
             # misses under way at once than the core's prefetch beside each sum.
-            burst, gather = 2 * gather.ahead, gather._replace(prefetch_end=0)
-        code = _pool(ids.recipe, ids.four_bytes, fold)
-        code.run(tasks, source, gather, bag_cost, burst, mode == "mean", bags.sizes, out)
-    else:
+            burst, like = 2 * like.ahead, like._replace(prefetch_end=0)
+        self._id_ns = edge_ns(like.width * table.itemsize)
+        self._bag_cost = balance(one_id, self._id_ns, 5 + self._id_ns)[1]
+        self._planned = self._rule, like, self._bag_cost, burst, mode == "mean"
+        self._most_alone, self._run = most_alone(self._id_ns), _pool(*self._variant, fold).run
+
+    def __call__(
+        self, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, longest: int,
+        factors: np.ndarray | None, out: np.ndarray, slots: np.ndarray | None,
+        sizes: np.ndarray | None,
+    ) -> bool:  # fmt: skip
+        slots = np.empty(ids.size, self._slot_type) if slots is None else slots
+        refused = None if self._variant[0] else np.zeros(1, np.uint8)
+        num_bags = len(bounds) - 1
+        work: Any = ids.size + num_bags * self._bag_cost
+        if work > self._most_alone:
+            work = balance(Segments(bounds, slots, 0), self._id_ns, 5 + self._id_ns)[0]
+        if longest < PIECE or np.diff(bounds).max(initial=0) < PIECE:
+            planned = self._planned
+            self._run(
+                work, planned, table, ids, bounds, num_bags, factors, slots, sizes, refused, out
+            )
+            return refused is None or not refused[0]
         # The workers share a huge bag piece by piece, so all of its slots must be ready first.
-        tiles = plan(size, item_ns=0.5, item_bytes=4, align=KEY_RUN)
-        _find_slots(ids.recipe, ids.four_bytes).run(tiles, source, slots)
-        gaps_before = np.searchsorted(np.flatnonzero(slots < 0), bounds)
-        bags.sizes[:] = np.diff(bounds - gaps_before)
-        segments, kept = bags.without_missing()
-        reduce_segments(segments, table, mode, out, None if factors is None else factors[kept])
-    if source.strays[0]:
-        refuse_stray_slots(ids.values, num_rows)
-    return bags
+        tiles = plan(ids.size, item_ns=0.5, item_bytes=4, align=KEY_RUN)
+        _find_slots(*self._variant).run(tiles, self._rule, ids, slots, refused)
+        gaps = np.flatnonzero(slots < 0)
+        bounds, kept = bounds - np.searchsorted(gaps, bounds), slots >= 0 if gaps.size else ...
+        if sizes is not None:
+            sizes[:] = np.diff(bounds)
+        factors = None if factors is None else factors[kept]
+        a = Aggregation(Segments(bounds, slots[kept], 0), table, self._mode, factors)
+        reduce_segments(a, out.reshape(num_bags, -1))
+        return refused is None or not refused[0]

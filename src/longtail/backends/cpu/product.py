@@ -8,8 +8,8 @@ import numpy as np
 
 from longtail.backends.cpu.shape import Registers, split_row
 from longtail.runtime import host
-from longtail.runtime.arrays import empty
-from longtail.runtime.kernel import helper
+from longtail.runtime.arrays import convert, empty
+from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer, keep_loop_rolled
 from longtail.runtime.vector import fma, load
 
@@ -32,14 +32,41 @@ def packed_columns(width: int, dtype: np.dtype) -> np.ndarray:
     return np.minimum(np.arange(0, width, panel), width - panel)[:, None] + within.ravel()
 
 
-def pack(matrix: np.ndarray) -> np.ndarray:
-    """[panels, rows, lanes * count]: each panel's columns together, to be read in order."""
-    rows, width = matrix.shape
-    columns = packed_columns(width, matrix.dtype)
-    packed = empty((len(columns), rows, columns.shape[1]), matrix.dtype)
-    for target, chosen in zip(packed, columns, strict=True):
-        is_run = chosen[-1] - chosen[0] + 1 == chosen.size
-        target[:] = matrix[:, chosen[0] : chosen[-1] + 1] if is_run else matrix[:, chosen]
+@kernel
+def _pack(
+    start: int, panels: int, worker: int,
+    bias: Pointer, matrices: tuple[Any, Any], columns: Pointer, span: int, packed: Pointer,
+) -> None:  # fmt: skip
+    for panel in range(panels):
+        chosen = columns + panel * span
+        for lane in range(span):
+            packed[lane] = 0 if bias is None else bias[chosen[lane]]
+        packed = packed + span
+        for values, rows, row_step, column_step in matrices:
+            for lane in range(span):
+                column = values + chosen[lane] * column_step
+                for row in range(rows):
+                    packed[row * span + lane] = column[row * row_step]
+            packed = packed + rows * span
+
+
+def _strided(matrix: np.ndarray | None, dtype: np.dtype) -> tuple[np.ndarray, int, int, int]:
+    """Contiguous memory, the number of rows, and the steps to the next row and column."""
+    if matrix is None:
+        return np.empty(0, dtype), 0, 0, 0
+    matrix, (rows, width) = convert(matrix, dtype), matrix.shape
+    return (matrix, rows, width, 1) if matrix.flags.c_contiguous else (matrix.T, rows, 1, rows)
+
+
+def pack(
+    bias: np.ndarray | None, upper: np.ndarray | None, lower: np.ndarray | None,
+    columns: np.ndarray, dtype: np.dtype,
+) -> np.ndarray:  # fmt: skip
+    """[panels, rows, lanes * count] of the three stacked: each panel's columns lie together."""
+    matrices, (panels, span) = (_strided(upper, dtype), _strided(lower, dtype)), columns.shape
+    packed = empty((panels, 1 + matrices[0][1] + matrices[1][1], span), dtype)
+    bias = None if bias is None else convert(bias, dtype)
+    _pack.run(panels, bias, matrices, columns, span, packed)
     return packed
 
 

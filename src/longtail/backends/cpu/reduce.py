@@ -1,34 +1,25 @@
 """Reducing segments on the CPU."""
 
+import functools
+
 import numpy as np
 
-from longtail.backends.cpu.rows import (
-    ADD_OWN_AND_DIVIDE,
-    DIVIDE,
-    KEEP,
-    MOST_REGISTERS,
-    PIECE,
-    Fold,
-    Gather,
-    edge_folder,
-    identity,
-    row_reducer,
-    rows_before,
-)
+from longtail.backends.cpu import rows
+from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import panel_start, split_row
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator, empty
+from longtail.runtime.backend import Aggregation, Segments
 from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Body, kernel_family
 from longtail.runtime.memory import Pointer
-from longtail.runtime.tiling import Plan, plan
+from longtail.runtime.tiling import MIN_WORKER_NS, Plan, plan
 from longtail.runtime.vector import full, store_row
-from longtail.segments.structure import Segments
 
 _LINES_AHEAD = 200 if host.PREFETCHES_DEEPLY else 72
 _PREFETCH_FROM_BYTES = 4 * host.L2_BYTES
 _TASK_NS = 50_000
-_FINISHES = {"mean": DIVIDE, "gcn": ADD_OWN_AND_DIVIDE}
+_FINISHES = {"mean": rows.DIVIDE, "gcn": rows.ADD_ROOT_AND_DIVIDE}
 
 
 def edge_ns(row_bytes: int) -> float:
@@ -39,7 +30,7 @@ def edge_ns(row_bytes: int) -> float:
 @kernel_family
 def _reduce_pieces(fold: Fold) -> Body:
     lanes, count = fold.registers
-    fold_edges, start_value = edge_folder(fold), identity(fold)
+    fold_edges, start_value = rows.edge_folder(fold), rows.identity(fold)
 
     def body(start: int, stop: int, worker: int, g: Gather) -> None:
         for piece in range(start, stop):
@@ -60,7 +51,7 @@ def _reduce_pieces(fold: Fold) -> Body:
 
 @kernel_family
 def _reduce(fold: Fold) -> Body:
-    reduce_rows = row_reducer(fold)
+    reduce_rows = rows.row_reducer(fold)
 
     def body(start: int, stop: int, worker: int, g: Gather, row_cost: int, out: Pointer) -> None:
         first = rows_before(g.indptr, g.num_rows, row_cost, start)
@@ -70,66 +61,64 @@ def _reduce(fold: Fold) -> Body:
     return body
 
 
-def prepare(
-    segments: Segments,
-    x: np.ndarray,
-    reduce: str,
-    weights: np.ndarray | None = None,
-    own: np.ndarray | None = None,
-) -> tuple[Fold, Gather]:
-    """What `row_reducer` needs, with the hubs' pieces already reduced."""
-    width = x.shape[1]
-    registers, panel = split_row(width, x.dtype, MOST_REGISTERS)
-    prefetches = x.nbytes > _PREFETCH_FROM_BYTES
-    is_far = prefetches and host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES
-    is_aligned = prefetches and fills_lines(x, panel)
+def has_hubs(segments: Segments) -> bool:
+    if segments.num_edges < PIECE:
+        return False
+    if "longest" not in segments.derived:
+        indptr = segments.indptr
+        segments.derived["longest"] = int((indptr[1:] - indptr[:-1]).max())
+    return bool(segments.derived["longest"] >= PIECE)
+
+
+@functools.lru_cache(maxsize=1024)
+def _folding(
+    width: int, dtype: np.dtype, reduce: str, is_far: bool, is_aligned: bool
+) -> tuple[Fold, int, int, np.ndarray]:
+    """The constants, a panel's width, how many edges ahead to fetch, and room for no pieces."""
+    registers, panel = split_row(width, dtype, MOST_REGISTERS)
     combine = reduce if reduce in ("max", "min") else "sum"
-    fold = Fold(combine, registers, x.itemsize, is_far, is_aligned)
     lines_ahead, most_ahead = (400, 128) if is_far else (_LINES_AHEAD, 64)
-    num_pieces = segments.num_edges // PIECE if segments.max_degree >= PIECE else 0
+    ahead = min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // (panel * dtype.itemsize)))
+    fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned)
+    return fold, panel, ahead, np.empty((0, width), accumulator(dtype))
+
+
+def prepare(a: Aggregation) -> tuple[Fold, Gather]:
+    """What `row_reducer` needs, with the hubs' pieces already reduced."""
+    segments, x, reduce, weights, roots = a
+    width, is_far, is_aligned = x.shape[1], False, False
+    if prefetches := x.nbytes > _PREFETCH_FROM_BYTES:
+        is_far = host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES
+        is_aligned = fills_lines(x, split_row(width, x.dtype, MOST_REGISTERS)[1])
+    fold, panel, ahead, pieces = _folding(width, x.dtype, reduce, is_far, is_aligned)
+    if has_hubs(segments):
+        pieces = empty((segments.num_edges // PIECE, width), pieces.dtype)
     gather = Gather(
-        indptr=segments.indptr,
-        columns=segments.columns,
-        weights=weights,
-        x=x,
-        own=own if reduce == "gcn" else x,
-        own_rows=segments.own_rows,
-        pieces=empty((num_pieces, width), accumulator(x.dtype)),
-        num_rows=segments.num_rows,
-        width=width,
-        panel=panel,
-        finish=_FINISHES.get(reduce, KEEP),
-        ahead=min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // (panel * x.itemsize))),
-        prefetch_end=segments.num_edges if prefetches else 0,
-    )
-    if num_pieces:
+        segments.indptr, segments.columns, weights, x, roots if reduce == "gcn" else x,
+        segments.root_rows, pieces, segments.num_rows, width, panel, _FINISHES.get(reduce, KEEP),
+        ahead, segments.num_edges if prefetches else 0,
+    )  # fmt: skip
+    if len(pieces):
         piece_ns = PIECE * edge_ns(width * x.itemsize)
-        tasks = plan(num_pieces, item_ns=piece_ns, align=4, queued=True)
+        tasks = plan(len(pieces), item_ns=piece_ns, align=4, queued=True)
         _reduce_pieces(fold).run(tasks, gather)
     return fold, gather
 
 
-def balance(segments: Segments, per_edge_ns: float, per_row_ns: float) -> tuple[Plan, int]:
+def balance(segments: Segments, per_edge_ns: float, per_row_ns: float) -> tuple[Plan | int, int]:
     """Tasks of equal work, and the `row_cost` with which `rows_before` finds a task's rows."""
     row_cost = max(1, round(per_row_ns / per_edge_ns))
     cost = segments.num_edges + segments.num_rows * row_cost
+    if cost * per_edge_ns <= MIN_WORKER_NS:
+        return cost, row_cost
     # Long enough to pay for finding its rows, and for a product to reuse its weights.
     task = max(_TASK_NS, 48 * per_row_ns, min(cost * per_edge_ns / 1024, 20 * _TASK_NS))
     return plan(cost, item_ns=per_edge_ns, align=int(task / per_edge_ns), queued=True), row_cost
 
 
-def reduce_segments(
-    segments: Segments,
-    x: np.ndarray,
-    reduce: str,
-    out: np.ndarray,
-    weights: np.ndarray | None = None,
-    own: np.ndarray | None = None,
-) -> np.ndarray:
-    """Fill `out[v]` with the sum, mean, max, min or gcn of segment v's weighted rows of `x`."""
+def reduce_segments(a: Aggregation, out: np.ndarray) -> None:
     if out.size:
-        fold, gather = prepare(segments, x, reduce, weights, own)
-        per_edge = edge_ns(x.shape[1] * x.itemsize)
-        tasks, row_cost = balance(segments, per_edge, 5 + 2 * per_edge)
+        fold, gather = prepare(a)
+        per_edge = edge_ns(gather.width * a.x.itemsize)
+        tasks, row_cost = balance(a.segments, per_edge, 5 + 2 * per_edge)
         _reduce(fold).run(tasks, gather, row_cost, out)
-    return out

@@ -33,7 +33,7 @@ _NARROW_REGISTERS = 4
 MOST_REGISTERS = min(16, host.VECTOR_REGISTERS - 3)
 
 # What is done with a finished sum.
-KEEP, DIVIDE, ADD_OWN_AND_DIVIDE = range(3)
+KEEP, DIVIDE, ADD_ROOT_AND_DIVIDE = range(3)
 
 
 class Fold(NamedTuple):
@@ -53,8 +53,8 @@ class Gather(NamedTuple):
     columns: Pointer
     weights: Pointer  # [edges] in the accumulator's type, or None
     x: Pointer  # [sources, width]
-    own: Pointer  # [rows, width], read for ADD_OWN_AND_DIVIDE
-    own_rows: Pointer  # [rows] into `own`, or None
+    roots: Pointer  # [rows, width], read for ADD_ROOT_AND_DIVIDE
+    root_rows: Pointer  # [rows] into `roots`, or None
     pieces: Pointer  # [edges // PIECE, width]: a piece that starts at edge e is row e // PIECE
     num_rows: int
     width: int
@@ -65,10 +65,10 @@ class Gather(NamedTuple):
 
 
 @helper
-def own_row(own_rows: Pointer, row: int) -> int:
-    if own_rows is None:
+def root_row(root_rows: Pointer, row: int) -> int:
+    if root_rows is None:
         return row
-    return own_rows[row]
+    return root_rows[row]
 
 
 @helper
@@ -203,9 +203,9 @@ def row_reducer(fold: Fold) -> Callable[..., Any]:
                     result = include(result, load_row(piece, g.panel, lanes, count), None, 0)
                     begin += PIECE
                 result = fold_edges(result, g, at, begin, end, fetched)
-                if g.finish == ADD_OWN_AND_DIVIDE:
-                    own = g.own + (own_row(g.own_rows, row) * g.width + at)
-                    result = (result + load_row(own, g.panel, lanes, count)) / (degree + 1)
+                if g.finish == ADD_ROOT_AND_DIVIDE:
+                    roots = g.roots + (root_row(g.root_rows, row) * g.width + at)
+                    result = (result + load_row(roots, g.panel, lanes, count)) / (degree + 1)
                 elif g.finish == DIVIDE:
                     result = result / max(degree, 1)
                 store_row(out + ((row - first) * stride + at), g.panel, result)

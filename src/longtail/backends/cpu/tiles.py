@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu.rows import Fold, Gather, own_row, row_reducer, rows_before
+from longtail.backends.cpu.rows import Fold, Gather, root_row, row_reducer, rows_before
 from longtail.runtime import host
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, keep_loop_rolled
@@ -36,7 +36,7 @@ def row_copier(lanes: int) -> Callable[..., None]:
         rows: Rows, first: int, last: int, tile: Pointer, stride: int, fetched: int = 0
     ) -> None:
         for row in range(first, last):
-            source = rows.values + own_row(rows.index, row) * rows.width
+            source = rows.values + root_row(rows.index, row) * rows.width
             target = tile + (row - first) * stride
             if rows.width < lanes:
                 for at in range(rows.width):

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu.reduce import balance, edge_ns, prepare
+from longtail.backends.cpu.reduce import balance, edge_ns, prepare, reduce_segments
 from longtail.backends.cpu.rows import KEEP, Fold, Gather, row_reducer, rows_before
 from longtail.backends.cpu.shape import split_row
 from longtail.embedding import rules
-from longtail.embedding.gradients import RowGradient, Unsummed
-from longtail.embedding.rules import Rates
 from longtail.runtime import host
+from longtail.runtime.arrays import empty
+from longtail.runtime.backend import Aggregation, Rates
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, prefetch_far, stack_array
 from longtail.runtime.tiling import plan
@@ -174,23 +174,22 @@ def _job(rates: Rates, weight: np.ndarray, rows: np.ndarray, state: Sequence[np.
 
 
 def update_rows(
-    rule: str, rates: Rates, weight: np.ndarray, gradient: RowGradient | Unsummed,
-    *state: np.ndarray,
+    rule: str, rates: Rates, weight: np.ndarray, rows: np.ndarray | None,
+    gradient: Aggregation | np.ndarray, state: Sequence[np.ndarray],
 ) -> None:  # fmt: skip
-    """Update the rows of `weight`, and of the rule's `state`, that the gradient names."""
     dim, row_ns = weight.shape[1], 3 * edge_ns(weight[0].nbytes)
-    if isinstance(gradient, Unsummed) and dim > _WIDEST_UNROLLED:
-        gradient = gradient.summed(weight.dtype)
-    if isinstance(gradient, RowGradient):
-        rows, values = gradient
+    rows = np.arange(len(weight)) if rows is None else rows
+    job = _job(rates, weight, rows, state)
+    if isinstance(gradient, Aggregation) and dim > _WIDEST_UNROLLED:
+        reduce_segments(gradient, summed := empty((rows.size, dim), weight.dtype))
+        gradient = summed
+    if isinstance(gradient, Aggregation):
+        # A row's gradient is used as soon as it is summed, and never reaches memory.
+        fold, gather = prepare(gradient)
+        tasks, row_cost = balance(gradient.segments, row_ns / 6, row_ns)
+        code = _sum_and_update(_Shape(rule, weight.itemsize, dim), fold, gather.panel)
+        code.run(tasks, job, gather, row_cost)
+    else:
         is_known = rows.size < len(weight) and dim <= _WIDEST_UNROLLED
         tiles = plan(rows.size, item_ns=row_ns, item_bytes=weight[0].nbytes // 8 + 8)
-        code = _update(_Shape(rule, weight.itemsize, dim if is_known else 0))
-        code.run(tiles, _job(rates, weight, rows, state), values)
-        return
-    # A row's gradient is used as soon as it is summed, and never reaches memory.
-    rows, groups, factors = gradient.by_row()
-    fold, gather = prepare(groups, gradient.gradient, "sum", factors)
-    tasks, row_cost = balance(groups, row_ns / 6, row_ns)
-    code = _sum_and_update(_Shape(rule, weight.itemsize, dim), fold, gather.panel)
-    code.run(tasks, _job(rates, weight, rows, state), gather, row_cost)
+        _update(_Shape(rule, weight.itemsize, dim if is_known else 0)).run(tiles, job, gradient)

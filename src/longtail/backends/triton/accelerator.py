@@ -1,57 +1,32 @@
 """An NVIDIA GPU or an Ascend NPU, as launchers see it."""
 
-import importlib.util
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from longtail.runtime import profiling
-from longtail.runtime.chips import Chip, chip_of
+from longtail.backends.triton.memory import TensorMemory
+from longtail.runtime.arrays import FLOAT32, FLOAT_TYPES, HALF_TYPES
+from longtail.runtime.chips import Chip
 
 _MOST_BLOCKS = 2**31 - 1  # CUDA's limit. Beyond it a block takes several tiles, as on Ascend.
 
 
 @dataclass(frozen=True, eq=False)
-class Accelerator:
-    device: torch.device
-    name: str
+class Accelerator(TensorMemory):
     model: str
     chip: Chip | None = None  # None for NVIDIA.
-
-    @classmethod
-    def open(cls, device: torch.device) -> "Accelerator":
-        if importlib.util.find_spec("triton") is None:
-            extra = "cuda" if device.type == "cuda" else "ascend"
-            raise ImportError(f"{device} needs Triton; install longtail with its `{extra}` extra")
-        model = getattr(torch, device.type).get_device_name(device)
-        if device.type == "npu":
-            from triton.runtime import driver
-
-            cores = driver.active.utils.get_device_properties(device.index)["num_vectorcore"]
-            return cls(device, str(device), model, chip_of(model, cores))
-        if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
-            raise ValueError(
-                f"{device} is a {model}, but longtail needs an NVIDIA GPU of compute capability "
-                "8.0 or more; move the tensors with .cpu()"
-            )
-        return cls(device, str(device), model)
 
     @property
     def is_ascend(self) -> bool:
         return self.chip is not None
 
-    def lacks(self, what: str, advice: str = "move the tensors with .cpu()") -> ValueError:
-        return ValueError(f"{what} does not run on {self.name}; {advice}")
-
-    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-        return torch.empty(shape, dtype=dtype, device=self.device)
-
-    def arange(self, size: int, dtype: torch.dtype = torch.int64) -> Tensor:
-        return torch.arange(size, dtype=dtype, device=self.device)
+    @property
+    def float_types(self) -> tuple[np.dtype, ...]:
+        return (FLOAT32, *HALF_TYPES) if self.is_ascend else FLOAT_TYPES
 
     def blocks(self, size: int, tile: int, item_ns: float, on_cube: bool = False) -> int:
         """How many blocks share `size` items, each of which takes an Ascend core `item_ns`."""
@@ -80,21 +55,6 @@ class Accelerator:
 
     def current(self) -> AbstractContextManager[Any]:
         return getattr(torch, self.device.type).device(self.device)
-
-    def synchronize(self) -> None:
-        """Wait for the current stream, which is where all our work is."""
-        getattr(torch, self.device.type).current_stream(self.device).synchronize()
-
-    def record(self, name: str, nbytes: int) -> AbstractContextManager[None]:
-        """`profiling.record`. Under a profile it waits for the device to finish."""
-        return self._record(name, nbytes) if profiling.active() else nullcontext()
-
-    @contextmanager
-    def _record(self, name: str, nbytes: int) -> Iterator[None]:
-        self.synchronize()
-        with profiling.record(name, nbytes):
-            yield
-            self.synchronize()
 
     def capability(self) -> int:
         major, minor = torch.cuda.get_device_capability(self.device)

@@ -14,13 +14,13 @@ from longtail.backends.triton.lanes import (
     start_of,
     widened,
 )
-from longtail.backends.triton.reduce_kernels import finish, fold, own_row
+from longtail.backends.triton.reduce_kernels import finish, fold, root_row
 
 
 @triton.jit
 def _aggregated(
     x: tensor, columns: tensor, weights: tensor, starts: tensor, counts: tensor, rows: tensor,
-    indptr: tensor, own: tensor, own_rows: tensor, item: tensor, live: tensor,
+    indptr: tensor, roots: tensor, root_rows: tensor, item: tensor, live: tensor,
     REDUCE: constexpr, WIDTH: constexpr, PANEL: constexpr, ROWS: constexpr, UNROLL: constexpr,
 ) -> tensor:  # fmt: skip
     start, count = each(starts + item, live, ROWS), each(counts + item, live, ROWS)
@@ -29,19 +29,19 @@ def _aggregated(
         x, columns, weights, None, None, None, start, count, longest(count, ROWS), at,
         start_of(REDUCE, x, ROWS, PANEL), REDUCE, WIDTH, ROWS, UNROLL,
     )  # fmt: skip
-    total = finish(total, indptr, own, own_rows, row, live, at, REDUCE, WIDTH, ROWS)
+    total = finish(total, indptr, roots, root_rows, row, live, at, REDUCE, WIDTH, ROWS)
     if weights is not None:  # An infinite weight has made NaN of the zeros beyond the row.
         total = tl.where(at < WIDTH, total, 0.0)
     return total
 
 
 @triton.jit
-def _own(
-    own: tensor, own_rows: tensor, rows: tensor, item: tensor, live: tensor, at: tensor,
+def _roots(
+    roots: tensor, root_rows: tensor, rows: tensor, item: tensor, live: tensor, at: tensor,
     WIDTH: constexpr, ROWS: constexpr,
 ) -> tensor:  # fmt: skip
     row = each(rows + item, live, ROWS).to(tl.int64)
-    place = own + own_row(own_rows, row, live, ROWS) * WIDTH + at
+    place = roots + root_row(root_rows, row, live, ROWS) * WIDTH + at
     return widened(tl.load(place, cells(live, at < WIDTH, ROWS), 0))
 
 
@@ -58,51 +58,55 @@ def _block(
 def fused_layer(
     x: tensor, columns: tensor, weights: tensor,
     starts: tensor, counts: tensor, rows: tensor, size: tensor,
-    indptr: tensor, own: tensor, own_rows: tensor,
+    indptr: tensor, roots: tensor, root_rows: tensor,
     weight: tensor, self_weight: tensor, bias: tensor, out: tensor,
     REDUCE: constexpr, RELU: constexpr, PRECISION: constexpr,
-    WIDTH: constexpr, PANEL: constexpr, OWN_WIDTH: constexpr, OWN_PANEL: constexpr,
+    WIDTH: constexpr, PANEL: constexpr, ROOT_WIDTH: constexpr, ROOT_PANEL: constexpr,
     OUTPUTS: constexpr, OUT_PANEL: constexpr, TILE: constexpr, ROWS: constexpr, UNROLL: constexpr,
 ) -> None:  # fmt: skip
     """The layer for `size` runs that are whole rows. ROWS is TILE, or 1 to gather row by row."""
-    own_at = tl.arange(0, OWN_PANEL)
+    root_at = tl.arange(0, ROOT_PANEL)
     for first in range(first_item(TILE), size, item_step(TILE)):
         # The last tile repeats the last run, whose result is then written more than once.
         if ROWS > 1:
             item = tl.minimum(items_from(first, TILE), size - 1)
             live = item < size
             tile = _aggregated(
-                x, columns, weights, starts, counts, rows, indptr, own, own_rows, item, live,
+                x, columns, weights, starts, counts, rows, indptr, roots, root_rows, item, live,
                 REDUCE, WIDTH, PANEL, ROWS, UNROLL,
             )  # fmt: skip
             target = tl.load(rows + item).to(tl.int64)
         else:
             tile = tl.zeros((TILE, PANEL), tl.float32)
-            own_tile = tl.zeros((TILE, OWN_PANEL), tl.float32)
+            root_tile = tl.zeros((TILE, ROOT_PANEL), tl.float32)
             for place in range(TILE):
                 one = tl.minimum(first + place, size - 1)
                 here = tl.arange(0, TILE).to(tl.float32)[:, None] == tl.cast(place, tl.float32)
                 values = _aggregated(
-                    x, columns, weights, starts, counts, rows, indptr, own, own_rows, one, True,
+                    x, columns, weights, starts, counts, rows, indptr, roots, root_rows, one, True,
                     REDUCE, WIDTH, PANEL, ROWS, UNROLL,
                 )  # fmt: skip
                 tile = tl.where(here, values[None, :], tile)
                 if self_weight is not None:
-                    own_values = _own(own, own_rows, rows, one, True, own_at, OWN_WIDTH, ROWS)
-                    own_tile = tl.where(here, own_values[None, :], own_tile)
+                    root_values = _roots(
+                        roots, root_rows, rows, one, True, root_at, ROOT_WIDTH, ROWS
+                    )
+                    root_tile = tl.where(here, root_values[None, :], root_tile)
         for left in range(0, OUTPUTS, OUT_PANEL):
             at = left + tl.arange(0, OUT_PANEL)
             block = _block(weight, tl.arange(0, PANEL), at, WIDTH, OUTPUTS)
             result = tl.dot(tile, block, input_precision=PRECISION)
             if self_weight is not None:
                 if ROWS > 1:  # In narrow panels: a second whole tile would spill registers.
-                    for top in range(0, OWN_WIDTH, OWN_PANEL):
-                        part = _own(own, own_rows, rows, item, live, top + own_at, OWN_WIDTH, ROWS)
-                        own_block = _block(self_weight, top + own_at, at, OWN_WIDTH, OUTPUTS)
-                        result += tl.dot(part, own_block, input_precision=PRECISION)
+                    for top in range(0, ROOT_WIDTH, ROOT_PANEL):
+                        part = _roots(
+                            roots, root_rows, rows, item, live, top + root_at, ROOT_WIDTH, ROWS
+                        )
+                        root_block = _block(self_weight, top + root_at, at, ROOT_WIDTH, OUTPUTS)
+                        result += tl.dot(part, root_block, input_precision=PRECISION)
                 else:
-                    own_block = _block(self_weight, own_at, at, OWN_WIDTH, OUTPUTS)
-                    result += tl.dot(own_tile, own_block, input_precision=PRECISION)
+                    root_block = _block(self_weight, root_at, at, ROOT_WIDTH, OUTPUTS)
+                    result += tl.dot(root_tile, root_block, input_precision=PRECISION)
             if bias is not None:
                 result += widened(tl.load(bias + at, at < OUTPUTS, 0))[None, :]
             if RELU:

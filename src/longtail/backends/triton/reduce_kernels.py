@@ -58,13 +58,13 @@ def fold(
 
 
 @triton.jit
-def own_row(own_rows: tensor, row: tensor, live: tensor, ROWS: constexpr) -> tensor:
-    return row if own_rows is None else each(own_rows + row, live, ROWS).to(tl.int64)
+def root_row(root_rows: tensor, row: tensor, live: tensor, ROWS: constexpr) -> tensor:
+    return row if root_rows is None else each(root_rows + row, live, ROWS).to(tl.int64)
 
 
 @triton.jit
 def finish(
-    total: tensor, indptr: tensor, own: tensor, own_rows: tensor, row: tensor, live: tensor,
+    total: tensor, indptr: tensor, roots: tensor, root_rows: tensor, row: tensor, live: tensor,
     at: tensor, REDUCE: constexpr, WIDTH: constexpr, ROWS: constexpr,
 ) -> tensor:  # fmt: skip
     """From the total of all of a row's edges to its result."""
@@ -74,7 +74,7 @@ def finish(
         if REDUCE == "mean":
             total = total / tl.maximum(degree, 1.0)
         elif REDUCE == "gcn":
-            place = own + own_row(own_rows, row, live, ROWS) * WIDTH + at
+            place = roots + root_row(root_rows, row, live, ROWS) * WIDTH + at
             total = (total + widened(tl.load(place, cells(live, at < WIDTH, ROWS), 0))) / (
                 degree + 1
             )
@@ -87,7 +87,7 @@ def finish(
 def reduce_runs(
     x: tensor, columns: tensor, weights: tensor, best: tensor, winners: tensor, positions: tensor,
     starts: tensor, counts: tensor, rows: tensor, size: tensor,
-    indptr: tensor, own: tensor, own_rows: tensor, out: tensor,
+    indptr: tensor, roots: tensor, root_rows: tensor, out: tensor,
     REDUCE: constexpr, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr, UNROLL: constexpr,
 ) -> None:  # fmt: skip
     """Reduce `size` runs of edges, each of which belongs to one of `rows`.
@@ -116,7 +116,7 @@ def reduce_runs(
             if indptr is None:
                 tl.store(out + item * WIDTH + at, total, mask)
             else:
-                total = finish(total, indptr, own, own_rows, row, live, at, REDUCE, WIDTH, ROWS)
+                total = finish(total, indptr, roots, root_rows, row, live, at, REDUCE, WIDTH, ROWS)
                 tl.store(out + row * WIDTH + at, total.to(out.dtype.element_ty), mask)
 
 

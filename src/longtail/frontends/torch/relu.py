@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longtail.runtime.arrays import FLOAT32, empty, to_tensor
+from longtail.frontends.torch.tensors import to_tensor
+from longtail.runtime.arrays import FLOAT32, empty
 
 
 class _Relu(torch.autograd.Function):

@@ -1,15 +1,16 @@
 """j0, j1 and log10 as torch operators, differentiable to any order."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
-from longtail.runtime import arrays, devices
-from longtail.special import cpu
+from longtail.frontends.torch import tensors
+from longtail.runtime import dispatch
+from longtail.special import functions
+from longtail.special.slopes import slope
 
 TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _OPERATORS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {}
@@ -18,40 +19,27 @@ _library = torch.library.Library("longtail", "FRAGMENT")
 
 
 def apply(name: str, x: torch.Tensor) -> torch.Tensor:
+    is_plain = type(x) is torch.Tensor and not (x.requires_grad or x.is_meta)
+    if is_plain and not (
+        torch.compiler.is_compiling() or tensors.is_traced() or forward_ad._current_level >= 0
+    ):
+        return _forward(name, x)  # The dispatcher takes longer than a small tensor does.
+    if x.dtype not in TYPES:
+        raise functions.wrong_type(name, str(x.dtype).removeprefix("torch."))
     if torch.compiler.is_compiling():
         return _OPERATORS[name](x)
     # An operator's own gradient serves backward() and torch.compile, but torch.func refuses it,
     # and forward mode silently takes its derivative for zero.
-    if torch._C._are_functorch_transforms_active() or unpack_dual(x).tangent is not None:
+    if torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(x).tangent is not None:
         return _Transformable.apply(x, name)
-    watched = x.requires_grad or torch.jit.is_tracing() or torch._C._len_torch_dispatch_stack()
-    if watched or type(x) is not torch.Tensor or not x.is_cpu:
-        return _OPERATORS[name](x)
-    return _forward(name, x)  # the dispatcher takes longer than a small tensor does
-
-
-def _j1_slope(x: torch.Tensor) -> torch.Tensor:
-    # j1(x) / x is 1/2 to float32's precision here, and the quotient would be 0/0 or underflow.
-    small = x.abs() < 2**-13
-    ratio = apply("j1", x) / torch.where(small, 1.0, x)
-    return apply("j0", x) - torch.where(small, 0.5 - x * x / 16, ratio)
-
-
-_SLOPES: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "j0": lambda x: -apply("j1", x),
-    "j1": _j1_slope,
-    "log10": lambda x: math.log10(math.e) / x,
-}
+    return _OPERATORS[name](x)
 
 
 def _forward(name: str, x: torch.Tensor) -> torch.Tensor:
-    if x.dtype not in TYPES:  # the operator can be called without the public function's checks
-        raise TypeError(f"x must be float32, float16 or bfloat16, not {x.dtype}")
-    if devices.off_host(x):
-        from longtail.special import cuda
-
-        return cuda.evaluate(name, x)
-    return arrays.to_tensor(cpu.evaluate(name, arrays.as_input(x, "x")))
+    if tensors.device_of(x) == dispatch.HOST:
+        values = tensors.to_array(x, "x")
+        return tensors.to_tensor(functions.evaluate(dispatch.host(), name, values))
+    return tensors.to_tensor(functions.evaluate(dispatch.holding({"x": x}), name, x))
 
 
 def _save(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
@@ -60,7 +48,7 @@ def _save(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> N
 
 def _backward(name: str, ctx: Any, grad: torch.Tensor) -> torch.Tensor:
     (x,) = ctx.saved_tensors
-    return (grad * _SLOPES[name](x.float())).to(x.dtype)  # a 16-bit gradient is rounded once
+    return (grad * slope(name, x.float(), apply, torch.where)).to(x.dtype)  # Rounded once.
 
 
 class _Transformable(torch.autograd.Function):
@@ -97,5 +85,5 @@ def _register(name: str) -> None:
     torch.library.register_autograd(operator, backward, setup_context=_save, lib=_library)
 
 
-for _name in _SLOPES:
+for _name in functions.FUNCTIONS:
     _register(_name)

@@ -9,6 +9,8 @@ import numpy as np
 from longtail.graph import checks
 from longtail.graph.sampling.blocks import Relation
 from longtail.graph.structure import Graph
+from longtail.runtime.arrays import as_input
+from longtail.runtime.dispatch import host
 
 PLAIN: Relation = ("", "", "")
 _MOST_DRAWS = 1 << 31
@@ -84,8 +86,8 @@ def _hops(value: Any, name: str) -> list[int]:
 
 def ids(value: Any, name: str, count: int) -> np.ndarray:
     """A copy, which nobody else can change between the check and the kernels."""
-    found = checks.integers(value, name).copy()
-    return checks.node_ids(found, name, count, "the graph's num_nodes")[0].astype(np.int64)
+    found = as_input(value, name).copy()
+    return checks.node_ids(host(), found, name, count, "the graph's num_nodes")[0].astype(np.int64)
 
 
 def seeds(nodes: Any, sizes: Mapping[str, int], is_typed: bool) -> dict[str, np.ndarray]:

@@ -6,10 +6,10 @@ import numpy as np
 from numpy import int64, uint64
 
 from longtail.hashing.algorithms.fmix import GOLDEN, fmix64
+from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer, prefetch
 from longtail.runtime.tiling import plan
-from longtail.segments.structure import Segments
 
 _AHEAD = 32
 _ROWS_IN_A_TASK = 256
@@ -96,13 +96,9 @@ class Visible(NamedTuple):
 
 
 def choose_edges(
-    segments: Segments,
-    nodes: np.ndarray,
-    fanout: int = -1,
-    replace: bool = False,
-    key: uint64 = GOLDEN,
-    visible: Visible | None = None,
-) -> tuple[np.ndarray, np.ndarray]:
+    segments: Segments, nodes: np.ndarray, fanout: int = -1, replace: bool = False,
+    key: uint64 = GOLDEN, visible: Visible | None = None,
+) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """A sample of each node's row: `(indptr, positions among the graph's edges)`."""
     starts, degrees = np.empty((2, nodes.size), np.int64)
     tiles = plan(nodes.size, item_ns=8, item_bytes=24)

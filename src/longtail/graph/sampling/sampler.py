@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from longtail.graph.adjacency import Adjacency
 from longtail.graph.order import EdgeOrder
-from longtail.graph.parts import Parts
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling import kernels as cpu
 from longtail.graph.sampling.arguments import PLAIN
 from longtail.graph.sampling.blocks import Block, EdgeSample, Relation
 from longtail.graph.sampling.keys import NEGATIVES, stream_key
 from longtail.graph.structure import Graph
-from longtail.runtime.arrays import is_tensor, to_tensor
+from longtail.runtime.arrays import is_tensor, like
+from longtail.runtime.backend import Segments
+from longtail.runtime.dispatch import host
 from longtail.runtime.profiling import add_bytes, record
-from longtail.segments.structure import Segments
 
 Numberings = dict[str, cpu.Numbering]
 
@@ -32,13 +33,10 @@ class NeighborSampler:
     """
 
     def __init__(
-        self,
-        graph: Graph | Mapping[Relation, Graph],
-        fanouts: Sequence[int] | Mapping[Relation, Sequence[int]],
-        *,
-        seed: int = 0,
+        self, graph: Graph | Mapping[Relation, Graph],
+        fanouts: Sequence[int] | Mapping[Relation, Sequence[int]], *, seed: int = 0,
         replace: bool = False,
-    ) -> None:
+    ) -> None:  # fmt: skip
         self._graphs, self._sizes = arguments.relations(graph)
         self._fanouts = arguments.fanouts(fanouts, self._graphs)
         self._seed, self._replace = arguments.integer(seed, "seed"), bool(replace)
@@ -66,18 +64,12 @@ class NeighborSampler:
                         "give each node once, for example through lt.unique"
                     )
             blocks = self._blocks(found, epoch, {})
-        has_tensor = any(map(is_tensor, nodes.values() if self._is_typed else [nodes]))
-        return _with_tensors(blocks) if has_tensor else blocks
+        return _like(blocks, *(nodes.values() if self._is_typed else [nodes]))
 
     def sample_edges(
-        self,
-        src: Any,
-        dst: Any,
-        *,
-        negatives: int = 1,
-        epoch: int = 0,
+        self, src: Any, dst: Any, *, negatives: int = 1, epoch: int = 0,
         relation: Relation | None = None,
-    ) -> EdgeSample:
+    ) -> EdgeSample:  # fmt: skip
         """Blocks for predicting the edges from `src` to `dst`, which they do not contain.
 
         Their reverses are hidden too. Each edge gets `negatives` other destinations, drawn
@@ -86,7 +78,7 @@ class NeighborSampler:
         """
         relation = self._target(relation)
         source, _, destination = relation
-        has_tensor = is_tensor(src) or is_tensor(dst)
+        passed = src, dst
         epoch, count = arguments.integer(epoch, "epoch"), arguments.integer(negatives, "negatives")
         src = arguments.ids(src, "src", self._sizes[source])
         dst = arguments.ids(dst, "dst", self._sizes[destination])
@@ -104,12 +96,10 @@ class NeighborSampler:
                 hidden = [(src, dst_rows)] if key == relation else []
                 hidden += [(dst, src_rows)] if (key[0], key[2]) == (destination, source) else []
                 if hidden:
-                    segments, seeds = graph._parts.segments, found[key[2]].nodes
+                    segments, seeds = graph._on_host.segments, found[key[2]].nodes
                     visible[key] = cpu.visible_edges(segments, seeds, *np.hstack(hidden))
             blocks, rows = self._blocks(found, epoch, visible), (src_rows, dst_rows, drawn_rows)
-        if has_tensor:
-            return EdgeSample(_with_tensors(blocks), *map(to_tensor, rows))
-        return EdgeSample(blocks, *rows)
+        return EdgeSample(_like(blocks, *passed), *(like(values, *passed) for values in rows))
 
     def _target(self, relation: Relation | None) -> Relation:
         if not self._is_typed and relation is not None:
@@ -121,7 +111,7 @@ class NeighborSampler:
     def _negatives(
         self, relation: Relation, src: np.ndarray, dst: np.ndarray, count: int, epoch: int
     ) -> np.ndarray:
-        segments, one_type = self._graphs[relation]._parts.segments, relation[0] == relation[2]
+        segments, one_type = self._graphs[relation]._on_host.segments, relation[0] == relation[2]
         key = stream_key(self._seed, epoch, NEGATIVES, relation)
         drawn, stuck = cpu.draw_negatives(segments, src, dst, one_type, key, count)
         if stuck >= 0:
@@ -155,7 +145,7 @@ class NeighborSampler:
         destinations = {kind: numbering.nodes for kind, numbering in found.items()}
         sampled = {}
         for relation, graph in self._graphs.items():
-            segments, weights = graph._parts.segments, graph._parts.weights
+            segments, weights = graph._on_host.segments, graph._on_host.weights
             indptr, positions = cpu.choose_edges(
                 segments, destinations[relation[2]], self._fanouts[relation][hop], self._replace,
                 stream_key(self._seed, epoch, hop, relation), visible.get(relation),
@@ -182,14 +172,18 @@ class NeighborSampler:
         return Block(plain[PLAIN], sources[""], counts[""], by_id[PLAIN], rooted[PLAIN])
 
 
-def _with_tensors(blocks: list[Block]) -> list[Block]:
+def _like(blocks: list[Block], *passed: Any) -> list[Block]:
+    """The blocks, whose sources are tensors if the caller passed one."""
+
     def convert(ids: Any) -> Any:
         if isinstance(ids, dict):
             return {kind: convert(values) for kind, values in ids.items()}
-        return to_tensor(ids.copy())  # A graph trusts these ids, and a tensor is always writable.
+        return like(ids.copy(), *passed)  # A graph trusts these ids, and a tensor is writable.
 
+    if not any(map(is_tensor, passed)):
+        return blocks
     return [dataclasses.replace(block, sources=convert(block.sources)) for block in blocks]
 
 
 def _graph(segments: Segments, weights: np.ndarray | None) -> Graph:
-    return Graph._of(Parts(segments, EdgeOrder(segments.num_edges), weights))
+    return Graph._holding(Adjacency(host(), segments, EdgeOrder(segments.num_edges), weights))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from longtail.backends.triton import tensors
 from longtail.backends.triton.accelerator import Accelerator
-from longtail.simt import cuda
+from longtail.backends.triton.cuda import Program
+from longtail.simt.cuda import source_of
 from longtail.simt.tree import Routine
 from longtail.workflows.branches.batches import BLOCKS, THREADS
 
@@ -16,9 +16,9 @@ class TimedKernel:
     """What the study asks of `simt.cpu.Kernel`, for one input."""
 
     def __init__(self, on: Accelerator, routine: Routine, x: np.ndarray, out: np.ndarray) -> None:
-        self._on, self._program = on, cuda.program(on, routine, None, True)
-        self._x, self._out = tensors.upload(on, x), tensors.upload(on, out)
-        self._cycles = on.empty((BLOCKS,), torch.int64)
+        self._on, self._program = on, Program(on, source_of(routine, None, True), "run")
+        self._x, self._out = on.upload(x), on.upload(out)
+        self._cycles = on.allocate((BLOCKS,), torch.int64)
 
     def _launch(self) -> None:
         self._program.launch(BLOCKS, THREADS, [self._out, len(self._x), self._x, 1, self._cycles])
@@ -28,5 +28,5 @@ class TimedKernel:
     ) -> tuple[float, float]:
         """The device's cycles in the last launch, and the mean seconds of one by its events."""
         seconds = self._on.seconds(self._launch, launches) / launches
-        out[:] = tensors.download(self._out)
+        out[:] = self._on.download(self._out)
         return float(self._cycles.max()), seconds

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from longtail.io.progress import Report, silent
-from longtail.runtime import arrays, devices, host
+from longtail.runtime import arrays, dispatch, host
+from longtail.runtime.backend import lacks
+from longtail.simt import cuda
 from longtail.simt.cpu import CYCLE_COUNTER
 from longtail.special import reference
 from longtail.workflows.branches.batches import BLOCKS, THREADS, Batch
@@ -59,7 +61,7 @@ def count_wrong(function: str, x: np.ndarray, result: np.ndarray) -> int:
 
 def _kernel(case: Case, x: np.ndarray, out: np.ndarray, on: Any) -> Any:
     if on is None:
-        return case.code._kernel(case.code._signature)
+        return case.code._kernel(dispatch.host(), case.code._signature)
     from longtail.workflows.branches.gpu import TimedKernel
 
     return TimedKernel(on, case.code._signature, x, out)
@@ -105,11 +107,10 @@ def run_study(
     batches: Sequence[Batch], rounds: int, report: Report = silent, device: str = "cpu"
 ) -> Study:
     place, counter = f"one {host.CPU} core with {8 * host.VECTOR_BYTES}-bit vectors", CYCLE_COUNTER
-    if on := devices.named(device):
+    on: Any = None if dispatch.named(device) is dispatch.host() else dispatch.named(device)
+    if on:
         if on.is_ascend:
-            raise on.lacks("The study", "build the Ascend C sample, or use --device cpu or cuda")
-        from longtail.simt import cuda
-
+            raise lacks(on, "The study", "build the Ascend C sample, or use --device cpu or cuda")
         place, counter = f"{on.model}, in {BLOCKS} blocks of {THREADS} threads", cuda.CYCLE_COUNTER
     groups: list[list[_Trial]] = []
     for batch in batches:

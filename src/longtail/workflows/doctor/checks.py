@@ -13,8 +13,9 @@ from longtail.embedding import rules
 from longtail.graph import reference as graphs
 from longtail.graph.operators import REDUCTIONS
 from longtail.hashing import reference as hashes
-from longtail.runtime import devices
+from longtail.runtime import dispatch
 from longtail.runtime.arrays import is_tensor
+from longtail.runtime.backend import Rates
 
 _NODES, _WIDTH, _OUTPUTS = 30, 20, 24
 _HUB_EDGES = 260  # Enough for a device to split.
@@ -29,12 +30,11 @@ class Place(NamedTuple):
     name: str
 
     def put(self, values: np.ndarray, *, grad: bool = False) -> Any:
-        on = devices.named(self.name)
-        if on is None and not grad:
+        if self.name == dispatch.HOST and not grad:
             return values
         import torch
 
-        return torch.tensor(values, device=on.device if on else "cpu", requires_grad=grad)
+        return torch.as_tensor(dispatch.named(self.name).upload(values.copy())).requires_grad_(grad)
 
 
 def _get(values: Any) -> np.ndarray:
@@ -107,7 +107,7 @@ def _row_updates(at: Place) -> None:
     gradient = bags.gradients(*problem, upstream)[0]  # type: ignore[call-arg]
     _close(weight.grad, gradient)
     lt.optim.RowwiseAdagrad([weight], lr=0.1).step()
-    rates = rules.Rates(0.1, eps=1e-10)
+    rates = Rates(0.1, eps=1e-10)
     _close(weight, bags.update(rules.ROWWISE_ADAGRAD, rates, problem[0], gradient, np.zeros(16))[0])
 
 
@@ -183,7 +183,7 @@ def _simt(at: Place) -> None:
 
 class Check(NamedTuple):
     run: Callable[[Place], None]
-    kinds: tuple[str, ...] = ("cpu", *devices.KINDS)  # The devices that have the operator.
+    kinds: tuple[str, ...] = tuple(dispatch.BACK_ENDS)  # The devices that have the operator.
     needs: str = "numpy"  # A package that the check cannot do without.
 
 

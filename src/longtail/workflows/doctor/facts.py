@@ -3,9 +3,10 @@
 import contextlib
 import platform
 from importlib import metadata
+from typing import Any
 
 import longtail
-from longtail.runtime import cache, devices, get_num_threads, host
+from longtail.runtime import cache, dispatch, get_num_threads, host
 
 _PACKAGES = (
     "numpy", "numba", "llvmlite", "pyarrow", "scipy", "safetensors",
@@ -25,7 +26,7 @@ def facts() -> dict[str, str]:
         "Threads": str(get_num_threads()),
         "CPU caches": f"{host.L2_BYTES >> 10:,} KiB L2, {host.L3_BYTES >> 10:,} KiB L3",
         "Kernel cache": _describe_cache(),
-        "Devices": ", ".join(["cpu", *map(_describe_device, devices.found())]),
+        "Devices": ", ".join(["cpu", *map(_describe_device, dispatch.accelerators())]),
     }
 
 
@@ -39,7 +40,7 @@ def _describe_cache() -> str:
 
 def _describe_device(name: str) -> str:
     try:
-        on = devices.named(name)
+        on: Any = dispatch.named(name)
     except (ImportError, ValueError) as error:
         return f"{name} (unusable: {error})"
-    return f"{name} ({on and on.model})"
+    return f"{name} ({on.model})"

@@ -12,7 +12,8 @@ from longtail.distributed.neighbors import Neighbors
 from longtail.distributed.ranks import Ranks
 from longtail.graph import Graph
 from longtail.io.progress import Report
-from longtail.models.features import project, relu
+from longtail.layers.sage import convolve_in_chunks
+from longtail.models import features as kit
 from longtail.models.layer import Saved
 from longtail.models.sage import GraphSAGE, SAGEConv
 from longtail.workflows.large_arrays import allocate, chunks
@@ -59,32 +60,13 @@ def _multiplies_first(conv: SAGEConv) -> bool:
 def _convolve(conv: SAGEConv, neighbors: Neighbors, x: Any, first: int) -> np.ndarray:
     """This rank's rows of the layer's output. Its input rows are those of `x` from `first` on."""
     count, dtype, is_early = len(neighbors.nodes), conv.weight.dtype, _multiplies_first(conv)
-    parts = list(chunks(count, max(conv.weight.shape)))
-
-    def own(part: slice) -> Any:
-        return x[first + part.start : first + part.stop].astype(dtype, copy=False)
-
-    def message(rows: Any) -> np.ndarray:
-        if is_early:
-            return project(rows, conv.weight)
-        return rows if isinstance(rows, np.ndarray) else rows.toarray()
-
-    messages = np.empty((count, conv.weight.shape[is_early]), dtype)
-    for part in parts:
-        rows = own(part)
-        messages[part] = message(relu(project(rows, *conv.projection)) if conv.projection else rows)
-    reduced = neighbors.reduce(messages, conv.aggr if conv.aggr in ("max", "min") else "sum")
-    del messages
-    out = reduced if is_early else np.empty((count, conv.weight.shape[1]), dtype)
-    for part in parts:
-        rows, found, degrees = own(part), reduced[part], neighbors.degrees[part, None]
-        if conv.aggr == "mean":
-            found /= np.maximum(degrees, 1).astype(dtype)
-        elif conv.aggr == "gcn":
-            found += message(rows)
-            found /= (degrees + 1).astype(dtype)
-        out[part] = conv._finish(found if is_early else project(found, conv.weight), rows)
-    return out
+    return convolve_in_chunks(
+        kit, conv, lambda part: x[first + part.start : first + part.stop],
+        chunks(count, max(conv.weight.shape)),
+        np.empty((count, conv.weight.shape[is_early]), dtype),
+        lambda sent: neighbors.reduce(sent, conv.aggr),
+        None if is_early else np.empty((count, conv.weight.shape[1]), dtype),
+    )  # fmt: skip
 
 
 def _collect(rows: np.ndarray, bounds: np.ndarray, ranks: Ranks, folder: str) -> np.ndarray:

@@ -1,0 +1,95 @@
+"""The CPU's back end: NumPy's memory, and which function runs each primitive."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from longtail.backends.cpu import (
+    build,
+    dropout,
+    gradients,
+    grouping,
+    hashing,
+    layer,
+    outer,
+    pool,
+    reduce,
+    scan,
+    update,
+)
+from longtail.runtime import arrays, profiling
+from longtail.runtime.backend import Elementwise, Host
+
+
+class ArrayMemory:
+    name = "cpu"
+    float_types = arrays.FLOAT_TYPES
+
+    read = staticmethod(arrays.as_input)
+    dtype = staticmethod(operator.attrgetter("dtype"))
+    empty = staticmethod(arrays.empty)
+    convert = staticmethod(arrays.convert)
+    record = staticmethod(profiling.record)
+
+    def target(self, out: Any) -> np.ndarray:
+        target = arrays.view(out, "out")
+        if not target.flags.writeable:
+            raise ValueError("out is read-only; pass a writable array")
+        if not (target.flags.c_contiguous and target.flags.aligned):
+            raise ValueError("out must be contiguous, in C order and aligned; pass a fresh array")
+        return target
+
+    def overlaps(self, target: np.ndarray, value: Any) -> bool:
+        return np.may_share_memory(target, arrays.view(value, "an input"))
+
+    def arange(self, size: int, dtype: np.dtype) -> np.ndarray:
+        return np.arange(size, dtype=dtype)
+
+    def upload(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    download = upload
+
+    def synchronize(self) -> None:
+        """A kernel has finished when its call returns."""
+
+
+class Cpu(ArrayMemory):
+    defers_gradients = True
+
+    survey = staticmethod(scan.survey)
+    checksum = staticmethod(scan.checksum)
+    hash = staticmethod(hashing.hash_columns)
+    digests = staticmethod(hashing.digests)
+    plan_hash = staticmethod(hashing.plan_hash)
+    hash_words = staticmethod(hashing.hash_words)
+    drop_out = staticmethod(dropout.drop_out)
+    group_edges = staticmethod(build.group_edges)
+    merge_duplicates = staticmethod(build.merge_duplicates)
+    edge_rows = staticmethod(build.edge_rows)
+    add_by_key = staticmethod(build.add_by_key)
+    group_by_slot = staticmethod(grouping.group_by_slot)
+    reduce = staticmethod(reduce.reduce_segments)
+    plan_pool = staticmethod(pool.Pool)
+    winners = staticmethod(gradients.find_winners)
+    scatter_winners = staticmethod(gradients.scatter_winners)
+    edge_dot = staticmethod(gradients.edge_dot)
+    through_relu = staticmethod(gradients.through_relu)
+    through_normalize = staticmethod(gradients.through_normalize)
+    add_rows = staticmethod(gradients.add_rows)
+    divide_rows = staticmethod(gradients.divide_rows)
+    product = staticmethod(layer.multiply)
+    scatters_first = staticmethod(layer.scatters_first)
+    layer = staticmethod(layer.apply_layer)
+    outer = staticmethod(outer.outer_products)
+    update_rows = staticmethod(update.update_rows)
+
+    def compile(self, routine: Any, stored: np.dtype | None) -> Elementwise:
+        from longtail.simt.cpu import Kernel  # Most programs never need that compiler.
+
+        return Kernel(routine, stored)
+
+
+def open_device(name: str) -> Host:
+    return Cpu()

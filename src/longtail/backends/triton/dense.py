@@ -1,0 +1,63 @@
+"""The primitives on dense rows, which are torch's own operators."""
+
+import torch
+from torch import Tensor
+
+from longtail.backends.triton.accelerator import Accelerator
+from longtail.backends.triton.memory import accumulator
+from longtail.backends.triton.reduce import unrounded
+from longtail.runtime.backend import Aggregation, Dense
+
+_LEAST_LENGTH = 1e-12  # As in torch's `normalize`.
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """In the accumulator's type. With `out`, autocast leaves it alone."""
+    left, right = left.to(accumulator(left.dtype)), right.to(accumulator(right.dtype))
+    return torch.mm(left, right, out=left.new_empty(left.shape[0], right.shape[1]))
+
+
+def product(on: Accelerator, x: Tensor, dense: Dense, roots: Tensor | None) -> Tensor:
+    return add_root_and_bias(matmul(x, dense.weight), dense, roots, None)
+
+
+def add_root_and_bias(
+    rows: Tensor, dense: Dense, roots: Tensor | None, root_rows: Tensor | None
+) -> Tensor:
+    if dense.self_weight is not None and roots is not None:
+        roots = roots if root_rows is None else roots[root_rows]
+        rows.addmm_(roots.to(rows.dtype), dense.self_weight.to(rows.dtype))
+    return rows if dense.bias is None else rows.add_(dense.bias)
+
+
+def outer(
+    on: Accelerator, rows: Aggregation | Tensor | None, roots: Tensor | None,
+    root_rows: Tensor | None, gradient: Tensor, gate: Tensor | None,
+) -> tuple[Tensor, Tensor | None, Tensor | None]:  # fmt: skip
+    gradient = gradient if gate is None else through_relu(on, gate, gradient)
+    rows = unrounded(on, rows) if isinstance(rows, Aggregation) else rows
+    roots = roots if roots is None or root_rows is None else roots[root_rows]
+    weight, self_weight = (None if m is None else matmul(m.t(), gradient) for m in (rows, roots))
+    return gradient.sum(0), weight, self_weight
+
+
+def through_relu(on: Accelerator, out: Tensor, gradient: Tensor) -> Tensor:
+    return gradient.masked_fill(out <= 0, 0)
+
+
+def through_normalize(on: Accelerator, rows: Tensor, gradient: Tensor, relu: bool) -> Tensor:
+    gradient = through_relu(on, rows, gradient) if relu else gradient
+    length = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
+    along = (rows * gradient).sum(1, keepdim=True) / length.square()
+    along.masked_fill_(length < _LEAST_LENGTH, 0)
+    return rows.mul_(-along).add_(gradient).div_(length.clamp(min=_LEAST_LENGTH))
+
+
+def add_rows(
+    on: Accelerator, out: Tensor, index: Tensor | None, values: Tensor, scales: Tensor | None
+) -> None:
+    out[... if index is None else index] += values if scales is None else values * scales[:, None]
+
+
+def divide_rows(on: Accelerator, values: Tensor, divisors: Tensor | None) -> Tensor:
+    return values.clone() if divisors is None else values / divisors[:, None]

@@ -1,0 +1,42 @@
+"""Finding and opening devices. It loads without torch or Triton, to say which is missing."""
+
+import importlib.util
+from collections.abc import Callable
+
+from longtail.runtime.backend import Backend
+from longtail.runtime.chips import chip_of
+
+
+def count_devices(kind: str) -> tuple[int, Callable[[], int]]:
+    """How many there are, and a function that gives the current one's number."""
+    try:
+        import torch  # Which loads torch_npu, where that is installed.
+    except ImportError:
+        return 0, int
+    module = getattr(torch, kind, None)
+    if module is None or (kind == "cuda" and torch.version.hip) or not module.is_available():
+        return 0, int
+    return module.device_count(), module.current_device
+
+
+def open_device(name: str) -> Backend:
+    import torch
+
+    device = torch.device(name)
+    if importlib.util.find_spec("triton") is None:
+        extra = "cuda" if device.type == "cuda" else "ascend"
+        raise ImportError(f"{device} needs Triton; install longtail with its `{extra}` extra")
+    from triton.runtime import driver
+
+    from longtail.backends.triton.backend import Triton
+
+    model = getattr(torch, device.type).get_device_name(device)
+    if device.type == "npu":
+        cores = driver.active.utils.get_device_properties(device.index)["num_vectorcore"]
+        return Triton(device, name, model, chip_of(model, cores))
+    if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
+        raise ValueError(
+            f"{device} is a {model}, but longtail needs an NVIDIA GPU of compute capability "
+            "8.0 or more; move the tensors with .cpu()"
+        )
+    return Triton(device, name, model)

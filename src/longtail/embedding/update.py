@@ -1,0 +1,30 @@
+"""An optimizer's step on the rows that a gradient touches."""
+
+from collections.abc import Sequence
+
+from longtail.embedding.gradients import RowGradient, Unsummed, add_up
+from longtail.runtime.backend import Aggregation, Backend, Buffer, Rates
+
+
+def touched_rows(on: Backend, rows: Buffer, values: Buffer, num_rows: int) -> RowGradient:
+    """A sparse gradient, checked and coalesced. One look at its rows costs far less than a sort."""
+    lowest, highest, least_step = on.survey(rows) if len(rows) else (0, -1, 1)
+    if lowest < 0 or highest >= num_rows:
+        raise ValueError(
+            f"a sparse gradient names the row {lowest if lowest < 0 else highest}, "
+            f"but its parameter has {num_rows} rows"
+        )
+    if least_step > 0:
+        return RowGradient(rows, values)
+    distinct, groups = on.group_by_slot(rows, num_rows, None)
+    return add_up(on, distinct, Aggregation(groups, values), on.dtype(values))
+
+
+def update(
+    on: Backend, rule: str, rates: Rates, weight: Buffer, gradient: RowGradient | Unsummed,
+    state: Sequence[Buffer],
+) -> None:  # fmt: skip
+    size = len(gradient.slots if isinstance(gradient, Unsummed) else gradient.values)
+    with on.record("update rows", size * weight[0].nbytes * (3 + 2 * len(state))):
+        rows, values = gradient.by_row(on) if isinstance(gradient, Unsummed) else gradient
+        on.update_rows(rule, Rates(*map(float, rates)), weight, rows, values, state)

@@ -1,0 +1,115 @@
+"""Tensors as buffers, and back."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longtail.runtime import dispatch
+from longtail.runtime.arrays import BFLOAT16, empty
+from longtail.runtime.backend import Backend, Buffer
+from longtail.runtime.dispatch import HOST
+
+_HUGE_FROM_BYTES = 1 << 22
+
+
+def device_of(value: Tensor) -> str:
+    return HOST if value.is_cpu else str(value.device)
+
+
+def to_array(value: Tensor, name: str) -> np.ndarray:
+    """On the same memory."""
+    if value.dtype is not torch.bfloat16 and not (value.requires_grad and torch.is_grad_enabled()):
+        try:
+            return value.numpy()
+        except (RuntimeError, TypeError):
+            pass  # Asking first would take as long as the call. The cause is found below.
+    if not value.is_cpu:
+        raise ValueError(
+            f"{name} is on {value.device}, and this operator runs on the CPU only; "
+            "move it with .cpu()"
+        )
+    if value.layout != torch.strided:
+        raise TypeError(f"{name} must be dense, not {value.layout}; convert it with .to_dense()")
+    value = value.detach().resolve_neg()
+    if value.dtype == torch.bfloat16:
+        return value.view(torch.int16).numpy().view(BFLOAT16)
+    return value.numpy()
+
+
+def to_buffers(names: Sequence[str], values: Sequence[Any]) -> tuple[Backend, Sequence[Any]]:
+    """The back end of a call's arguments, and those as it reads them quickest."""
+    found = list(values)
+    for index, value in enumerate(values):
+        if value is not None and isinstance(value, Tensor):
+            if device_of(value) != HOST:
+                return dispatch.holding(dict(zip(names, values, strict=True))), values
+            found[index] = to_array(value, names[index])
+    return dispatch.host(), found
+
+
+def to_tensor(values: Buffer) -> Tensor:
+    """On the same memory."""
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.dtype.kind == "V":
+        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(values)
+
+
+def is_traced() -> bool:
+    """Whether a tool of torch watches each operator, and so must be given a registered one."""
+    core = torch._C
+    is_dispatched = core._len_torch_dispatch_stack() > 0
+    return is_dispatched or core._is_tracing() or core._are_functorch_transforms_active()
+
+
+def check_output(out: Tensor) -> None:
+    if out.requires_grad:
+        raise ValueError("out requires a gradient, which writing into it would lose; omit out")
+    if out.is_neg():
+        raise ValueError("out is a negated view; pass a fresh tensor")
+
+
+def mark_changed(values: Tensor) -> None:
+    """Autograd must notice, if it saved the tensor's old values."""
+    torch.autograd.graph.increment_version(values)
+
+
+def new_table(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An uninitialised tensor. On the CPU it asks for huge pages, which random rows need."""
+    size = math.prod(shape) * dtype.itemsize
+    if device.type != HOST or size < _HUGE_FROM_BYTES:
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(empty((size,), np.dtype(np.uint8))).view(dtype).view(shape)
+
+
+def vouch_for(arrays: list[Buffer | None], sizes: Sequence[int], derived: dict[Any, Any]) -> Any:
+    """A Graph's arrays as tensors, with a note on their memory that they are checked and fixed.
+
+    It changes no result: a registered operator checks arrays that have no such note.
+    """
+    with torch.inference_mode(False):  # Compiled training must be able to save them.
+        tensors: list[Any] = [None if values is None else to_tensor(values) for values in arrays]
+    # The note keeps the others alive, so that no other tensor can take their addresses.
+    notes_on(tensors[0])["checked"] = _identity(tensors, sizes), derived, tensors[1:]
+    return tensors
+
+
+def vouched(tensors: list[Any], sizes: Sequence[int]) -> dict[Any, Any] | None:
+    """What was derived from these arrays, if they are a Graph's."""
+    identity, derived, _ = notes_on(tensors[0]).get("checked", (None, None, None))
+    return derived if identity == _identity(tensors, sizes) else None
+
+
+def notes_on(tensor: Tensor) -> dict[Any, Any]:
+    """A dict that lasts as long as the tensor's memory."""
+    return vars(tensor.untyped_storage()).setdefault("_longtail", {})
+
+
+def _identity(tensors: list[Tensor | None], sizes: Sequence[int]) -> list[Any]:
+    places = [t if t is None else (t.data_ptr(), t.shape, t.stride(), t.dtype) for t in tensors]
+    return [*sizes, *places]

@@ -1,0 +1,184 @@
+"""SAGEConv, and the steps of GraphSAGE around it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol
+
+from longtail.graph import Block, Graph, aggregate
+from longtail.graph.operators import Inputs, Options, apply, checked_activation, checked_reduction
+from longtail.layers.toolkit import Array, Features, Toolkit, check_rows, fitted
+
+Size = tuple[int | None, int | None]
+
+
+class Weights(NamedTuple):
+    weight: Array
+    self_weight: Array | None
+    bias: Array | None
+    projection: tuple[Array, Array] | None  # The weight and bias that the sources pass first.
+
+
+class Conv(Protocol):
+    aggr: str
+    normalize: bool
+    activation: str | None
+
+    def _weights(self, width: int, root_width: int | None, /) -> Weights:
+        """For sources and roots of these widths, which a lazy layer learns here."""
+
+
+def sage_conv(
+    kit: Toolkit, conv: Conv, x: Any, edges: Any, size: Size | None, edge_weight: Any,
+    gathered: bool,
+) -> Array:  # fmt: skip
+    if isinstance(x, tuple | list) and not hasattr(x, "shape"):
+        if isinstance(edges, Block):
+            raise TypeError("x must be one matrix for a Block; a pair goes with block.graph")
+        x, roots = x
+        x = kit.as_features(x, "x[0]")
+        roots = None if roots is None else kit.as_features(roots, "x[1]")
+    else:
+        x = roots = kit.as_features(x, "x")
+    w = conv._weights(x.shape[1], None if roots is None else roots.shape[1])
+    if isinstance(edges, Block):
+        graph, x, roots = _on_block(kit, edges, x, gathered, w)
+    else:
+        graph, edge_weight = as_graph(kit, edges, x, roots, size, edge_weight)
+    return _convolve(kit, conv, w, graph, x, roots, edge_weight)
+
+
+def as_graph(
+    kit: Toolkit, edges: Any, x: Features, roots: Features | None, size: Size | None, weights: Any
+) -> tuple[Graph, Any]:
+    destinations = None if size is None else size[1]
+    if not isinstance(edges, Graph):
+        rows = (x if roots is None else roots).shape[0] if destinations is None else destinations
+        edges, weights = kit.as_graph(edges, x.shape[0], rows, weights)
+    if size is not None:
+        found = edges.num_sources, edges.num_destinations
+        if any(n is not None and n != count for n, count in zip(size, found, strict=True)):
+            raise ValueError(f"size is {size}, but there are {found} sources and destinations")
+    return edges, weights
+
+
+def _on_block(
+    kit: Toolkit, block: Block, x: Features, gathered: bool, w: Weights
+) -> tuple[Graph, Features, Features]:
+    if block._rooted_graph is None:
+        raise TypeError("this Block is heterogeneous; use HeteroSAGEConv")
+    graph = block._rooted_graph if gathered else block.global_graph
+    check_rows(x, graph.num_sources, gathered)
+    # Projecting or casting the whole graph's features for each batch would be a waste.
+    if kit.is_dense(x) and w.projection is None and (gathered or not kit.may_cast(x)):
+        return graph, x, x
+    x = x if gathered else kit.take_rows(x, block.sources)
+    return block.graph, x, kit.first_rows(x, block.num_destinations)
+
+
+def _convolve(
+    kit: Toolkit, conv: Conv, w: Weights, graph: Graph, x: Features, roots: Features | None,
+    edge_weight: Any,
+) -> Array:  # fmt: skip
+    reduce = checked_reduction("sum" if conv.aggr == "add" else conv.aggr)
+    if roots is None and reduce == "gcn":
+        raise ValueError("gcn needs the destinations' features, but x[1] is None")
+    is_one_matrix, x = roots is x, fitted(kit, x, w.weight, "x")
+    if w.self_weight is None and reduce != "gcn":
+        roots = None
+    elif roots is not None:
+        weight = w.weight if w.self_weight is None else w.self_weight
+        roots = fitted(kit, x, weight, "x") if is_one_matrix else fitted(kit, roots, weight, "x[1]")
+    x = _sources(kit, w, x)
+    if kit.is_dense(x) and (roots is None or kit.is_dense(roots)):
+        parameters = w.weight, None if roots is None else w.self_weight, w.bias
+        inputs = Inputs(x, None if roots is x else roots, edge_weight, *parameters)
+        relu = checked_activation(conv.activation) is not None
+        return apply(graph, inputs, Options(reduce, bool(conv.normalize), relu, kit.TRANSPOSED))
+
+    # Sparse features are multiplied first, so that nothing wide is dense.
+    if roots is not None and roots.shape[0] != graph.num_destinations:
+        raise ValueError(
+            f"the graph has {graph.num_destinations} destinations, but their features have "
+            f"{roots.shape[0]} rows; pass x as a pair (sources, destinations), or pass a Block"
+        )
+
+    def gather(rows: Any) -> Array:
+        return aggregate(graph, rows, reduce=reduce, edge_weights=edge_weight)
+
+    if reduce in ("max", "min"):  # These do not commute with the product.
+        if not kit.is_dense(x):
+            raise ValueError(
+                f"{reduce} needs dense sources; convert x with .to_dense() or .toarray()"
+            )
+        out = kit.project(gather(x), w.weight, None)
+    elif roots is x and w.self_weight is not None:
+        products, root_products = kit.project_twice(x, w.weight, w.self_weight)
+        out, roots = kit.add(gather(products), root_products), None
+    elif reduce == "gcn" and roots is not x:
+        out = gather((kit.project(x, w.weight, None), kit.project(roots, w.weight, None)))
+    else:
+        out = gather(kit.project(x, w.weight, None))
+    return _finish(kit, conv, w, out, roots)
+
+
+def _sources(kit: Toolkit, w: Weights, x: Features) -> Features:
+    return x if w.projection is None else kit.relu(kit.project(x, *w.projection))
+
+
+def _finish(kit: Toolkit, conv: Conv, w: Weights, out: Array, roots: Features | None) -> Array:
+    """From rows of `aggregate(x) @ weight`, and the same nodes' own features."""
+    if roots is not None and w.self_weight is not None:
+        out = kit.add(out, kit.project(roots, w.self_weight, None))
+    out = out if w.bias is None else kit.add(out, w.bias)
+    out = kit.normalize(out) if conv.normalize else out
+    return kit.relu(out) if conv.activation else out
+
+
+def convolve_in_chunks(
+    kit: Toolkit, conv: Conv, rows: Callable[[slice], Features], chunks: Iterable[slice],
+    messages: Array, gather: Callable[[Array], Array], out: Array | None,
+) -> Array:  # fmt: skip
+    """The layer, for features that are read a chunk at a time.
+
+    `messages` is room for what each node sends, which `gather` reduces. With an `out` those are
+    its inputs, which must be dense. Without one they are its products, which only sums allow.
+    """
+    chunks, w = list(chunks), conv._weights(0, 0)
+    for chunk in chunks:
+        sources = _sources(kit, w, fitted(kit, rows(chunk), w.weight, "x"))
+        messages[chunk] = kit.project(sources, w.weight, None) if out is None else _dense(sources)
+    reduced = gather(messages)
+    del messages
+    for chunk in chunks:
+        found = reduced[chunk] if out is None else kit.project(reduced[chunk], w.weight, None)
+        roots = None if w.self_weight is None else fitted(kit, rows(chunk), w.self_weight, "x")
+        (reduced if out is None else out)[chunk] = _finish(kit, conv, w, found, roots)
+    return reduced if out is None else out
+
+
+def _dense(x: Features) -> Array:
+    return x.toarray() if hasattr(x, "toarray") else x
+
+
+def blocks_in(edges: Any, edge_weight: Any, num_layers: int) -> list[Block] | None:
+    """A GraphSAGE's block for each layer; None if `edges` is one graph for all."""
+    blocks = [edges] if isinstance(edges, Block) else edges
+    if not isinstance(blocks, list | tuple) or not all(isinstance(b, Block) for b in blocks):
+        return None
+    if len(blocks) != num_layers:
+        raise ValueError(
+            f"there are {len(blocks)} blocks for {num_layers} layers; "
+            "give the sampler one fan-out for each layer"
+        )
+    if edge_weight is not None:
+        raise ValueError("edge_weight does not fit blocks; build the Graph with its weights")
+    return list(blocks)
+
+
+def after_conv(
+    x: Array, is_activated: bool, act: Callable[[Array], Array] | None,
+    update: Callable[[Array], Array] | None, is_last: bool,
+) -> Array:  # fmt: skip
+    """What follows a SAGEConv in a GraphSAGE, row by row."""
+    if update is not None:
+        x, is_activated = update(x if is_activated or act is None else act(x)), False
+    return x if is_activated or act is None or is_last else act(x)

@@ -1,0 +1,267 @@
+"""What operators ask of a device: its memory, and a few primitives.
+
+Operators have checked every argument, so a back end checks none. It may decline a call that it
+cannot run, with `lacks`.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from longtail.runtime.pieces import Column
+
+# A contiguous array on a back end's device, outside autograd. Operators use only what NumPy arrays
+# and tensors share: shapes, indexing, arithmetic, `reshape`, `cumsum(0)` and `argsort`.
+Buffer: TypeAlias = Any
+
+
+class Segments:
+    """Segment v gathers the rows `columns[indptr[v]:indptr[v + 1]]` of a matrix.
+
+    A graph's rows and an embedding's bags are both segments. Kernels trust these arrays.
+    """
+
+    __slots__ = "columns", "derived", "indptr", "num_edges", "num_rows", "num_sources", "root_rows"
+
+    def __init__(
+        self, indptr: Buffer, columns: Buffer, num_sources: int, root_rows: Buffer | None = None
+    ) -> None:
+        self.indptr = indptr  # int64 [rows + 1]
+        self.columns = columns  # int32 or int64 [edges], each below num_sources
+        # [rows], distinct: where each segment's root lies among the sources. Without it, the roots
+        # are a matrix of their own, in order.
+        self.root_rows = root_rows
+        self.num_sources: int = num_sources
+        self.num_rows: int = len(indptr) - 1
+        self.num_edges: int = len(columns)
+        self.derived: dict[Any, Any] = {}  # What is worked out from the arrays and wanted again.
+
+
+class Aggregation(NamedTuple):
+    """The rows of `x` that each segment lists, weighted and reduced to one."""
+
+    segments: Segments
+    x: Buffer
+    reduce: str = "sum"  # Or "mean", "max", "min", or "gcn", which averages the root in.
+    weights: Buffer | None = None  # [edges], in the accumulator's type
+    roots: Buffer | None = None  # The segments' own features. It may be `x` itself.
+
+
+class Dense(NamedTuple):
+    """`relu(normalize(rows @ weight + roots @ self_weight + bias))`. A weight may be a `.T`."""
+
+    weight: Buffer
+    self_weight: Buffer | None = None
+    bias: Buffer | None = None
+    normalize: bool = False
+    relu: bool = False
+
+
+class Hashing(NamedTuple):
+    """Id i is hashed with `keys[i % len(keys)]`. The id `padding`, as an int64, gets slot -1."""
+
+    recipe: str
+    keys: tuple[int, ...]
+    num_slots: int
+    padding: int | None = None
+
+
+class Rates(NamedTuple):
+    """An optimizer step's numbers. `embedding.reference.update` says how each rule uses them."""
+
+    lr: float
+    decay: float = 0.0  # The share of a weight that is added to its gradient; AdamW removes it.
+    eps: float = 0.0
+    beta1: float = 0.0  # Or the momentum.
+    beta2: float = 0.0
+    correction: float = 1.0  # What AdamW multiplies the root of its second moment by.
+
+
+class Pool(Protocol):
+    def __call__(
+        self, table: Buffer, ids: Buffer, bounds: Buffer, longest: int, factors: Buffer | None,
+        out: Buffer, slots: Buffer | None, sizes: Buffer | None, /,
+    ) -> bool:  # fmt: skip
+        """Fill `out[b]` from the flat ids `bounds[b]:bounds[b + 1]`, at most `longest` of them.
+
+        With `slots` and `sizes`, note each id's row, and each bag's count of ids that have one.
+        False if a ready slot is neither a row nor -1.
+        """
+
+
+class Elementwise(Protocol):
+    def run(self, inputs: Sequence[Buffer], out: Buffer, /) -> None:
+        """Each input has `out`'s size or one element."""
+
+
+class Memory(Hashable, Protocol):
+    """Types are always NumPy's, with `arrays.BFLOAT16`."""
+
+    @property
+    def name(self) -> str:
+        """As torch spells it: "cpu", or one like "cuda:0"."""
+
+    @property
+    def float_types(self) -> tuple[np.dtype, ...]: ...
+
+    def read(self, value: Any, name: str, /) -> Buffer:
+        """A caller's array that lies on this device; copied only if it is not contiguous."""
+
+    def target(self, out: Any, /) -> Buffer:
+        """A caller's `out`, never copied. Refuses one that cannot be written in order."""
+
+    def overlaps(self, target: Buffer, value: Any, /) -> bool: ...
+    def dtype(self, values: Buffer, /) -> np.dtype: ...
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, /) -> Buffer: ...
+    def arange(self, size: int, dtype: np.dtype, /) -> Buffer: ...
+    def upload(self, values: np.ndarray, /) -> Buffer: ...
+    def download(self, values: Buffer, /) -> np.ndarray: ...
+
+    def convert(self, values: Buffer, dtype: np.dtype, /) -> Buffer:
+        """Not copied if the type is right. uint64 keeps its bits as int64."""
+
+    def synchronize(self) -> None:
+        """Wait for queued work, so that a result can be kept for any later call."""
+
+    def record(self, name: str, nbytes: int, /) -> AbstractContextManager[None]:
+        """`profiling.record`."""
+
+
+class Backend(Memory, Protocol):
+    """Results that a primitive allocates are in the accumulator's type, as gradients are."""
+
+    @property
+    def defers_gradients(self) -> bool:
+        """Whether buffers are NumPy's, and `update_rows` also takes an `Aggregation`."""
+
+    # Integers: int32 or int64, but for `hash`.
+
+    def survey(self, values: Buffer, /) -> tuple[int, int, int]:
+        """The lowest and highest of one or more values, and the least step to the next, up to 1."""
+
+    def checksum(self, values: Buffer, /) -> object:
+        """It depends on each value and on its place."""
+
+    def hash(
+        self, hashing: Hashing, columns: Sequence[Column], slots: Buffer,
+        fingerprints: Buffer | None, signs: Buffer | None, is_reused: bool, /,
+    ) -> None:  # fmt: skip
+        """Fill flat outputs from one column, or several's cross. A caller's `out` `is_reused`."""
+
+    # Building segments.
+
+    def group_edges(
+        self, src: Buffer, dst: Buffer, num_sources: int, num_rows: int, both_ways: bool, /
+    ) -> tuple[Segments, Buffer]:
+        """The edges by `dst`, each row in order, and each one's position in the input.
+
+        With `both_ways`, each edge but a self loop is followed by its reverse.
+        """
+
+    def merge_duplicates(self, segments: Segments, /) -> tuple[Segments, Buffer]:
+        """Keep the first of each row's equal edges, and say where each old edge went."""
+
+    def edge_rows(self, segments: Segments, /) -> Buffer:
+        """The segment of each edge."""
+
+    def group_by_slot(
+        self, slots: Buffer, num_rows: int, bounds: Buffer | None, /
+    ) -> tuple[Buffer, Segments]:
+        """The distinct slots as rising int64, and for each a segment of where it occurs, in order.
+
+        An occurrence is its bag's number; without `bounds`, its position. Slot -1 is left out.
+        """
+
+    # Reducing segments.
+
+    def reduce(self, a: Aggregation, out: Buffer, /) -> None: ...
+
+    def add_by_key(
+        self, keys: Buffer, values: Buffer, count: int, memo: dict[Any, Any], /
+    ) -> Buffer:
+        """[count]: the sum of each key's values. `memo` lasts as long as the keys."""
+
+    def plan_pool(
+        self, table: Buffer, hashing: Hashing | None, id_type: np.dtype, mode: str, /
+    ) -> Pool:
+        """For tables like this one, and ids that were `id_type`. Without `hashing`, ready slots."""
+
+    def winners(self, a: Aggregation, /) -> Buffer:
+        """[rows, width]: the first edge that gives each value of a "max" or "min"."""
+
+    def scatter_winners(
+        self, transposed: Segments, positions: Buffer, gradient: Buffer, winners: Buffer,
+        weights: Buffer | None, /,
+    ) -> Buffer:  # fmt: skip
+        """For each source, the sum of its edges' weighted rows of `gradient`, where they won."""
+
+    def edge_dot(
+        self, segments: Segments, x: Buffer, gradient: Buffer, scales: Buffer | None,
+        winners: Buffer | None, /,
+    ) -> Buffer:  # fmt: skip
+        """For each edge, its source's row of `x` · its segment's scaled row of `gradient`."""
+
+    # Dense rows.
+
+    def layer(self, a: Aggregation, dense: Dense, out: Buffer, /) -> None: ...
+
+    def product(self, x: Buffer, dense: Dense, roots: Buffer | None, /) -> Buffer:
+        """The linear part of a layer, without a graph."""
+
+    def outer(
+        self, rows: Aggregation | Buffer | None, roots: Buffer | None, root_rows: Buffer | None,
+        gradient: Buffer, gate: Buffer | None, /,
+    ) -> tuple[Buffer, Buffer | None, Buffer | None]:  # fmt: skip
+        """`gradient.sum(0)`, `rows.T @ gradient` and `roots[root_rows].T @ gradient`.
+
+        Where `gate` is 0 or less, the gradient counts as 0.
+        """
+
+    def through_relu(self, out: Buffer, gradient: Buffer, /) -> Buffer: ...
+
+    def through_normalize(self, rows: Buffer, gradient: Buffer, relu: bool, /) -> Buffer:
+        """The gradient of unnormalised `rows`, which it may overwrite."""
+
+    def add_rows(
+        self, out: Buffer, index: Buffer | None, values: Buffer, scales: Buffer | None, /
+    ) -> None:
+        """`out[index] += values * scales[:, None]`, for an index without repeats."""
+
+    def divide_rows(self, values: Buffer, divisors: Buffer | None, /) -> Buffer:
+        """A new `values / divisors[:, None]`, or a copy."""
+
+    def scatters_first(self, segments: Segments, inputs: int, outputs: int, uses: int, /) -> bool:
+        """Whether it is cheaper to scatter a layer's gradient before its 1 or 2 products."""
+
+    def update_rows(
+        self, rule: str, rates: Rates, weight: Buffer, rows: Buffer | None,
+        gradient: Aggregation | Buffer, state: Sequence[Buffer], /,
+    ) -> None:  # fmt: skip
+        """`embedding.reference.update` in place, on distinct `rows`, or without them on all."""
+
+    def compile(self, routine: Any, stored: np.dtype | None, /) -> Elementwise:
+        """A `simt.tree.Routine`, whose float32 values lie in memory as `stored`."""
+
+
+class Host(Backend, Protocol):
+    """The back end of everything that is no device's tensor. It alone reads text."""
+
+    def digests(self, recipe: str, key: int, column: Column, /) -> np.ndarray:
+        """A column's whole hashes, as flat uint64."""
+
+    def plan_hash(
+        self, hashing: Hashing, id_type: np.dtype, /
+    ) -> Callable[[np.ndarray, np.ndarray], None]:
+        """`hash(ids, slots)` for a few contiguous integers."""
+
+    def hash_words(self, hashing: Hashing, text: bytes, count: int, /) -> np.ndarray:
+        """The int64 slots of `count` texts with a zero byte between each two."""
+
+    def drop_out(self, x: np.ndarray, key: int, threshold: int, scale: float, /) -> np.ndarray:
+        """`x * scale`, but 0 where a 16-bit draw from `key` and the place is below `threshold`."""
+
+
+def lacks(on: Memory, what: str, advice: str = "move the tensors with .cpu()") -> ValueError:
+    return ValueError(f"{what} does not run on {on.name}; {advice}")

@@ -1,0 +1,132 @@
+"""The one lookup: a front end by an argument's type, and a back end by its device.
+
+Both are found by name and loaded on first use, so operators import neither.
+"""
+
+import functools
+import sys
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from numpy import ndarray
+
+from longtail.runtime.backend import Backend, Host
+
+# A library, and its class of tensors. `longtail.frontends.<library>` has a module for each part.
+FRONT_ENDS = {"torch": "Tensor"}
+# A kind of device, and the module whose `open_device(name)` gives its `Backend`.
+BACK_ENDS = {
+    "cpu": "longtail.backends.cpu.backend",
+    "cuda": "longtail.backends.triton.opening",
+    "npu": "longtail.backends.triton.opening",
+}
+HOST = "cpu"
+
+_front_ends: dict[tuple[type, str], str | None] = {}
+
+
+def front_end(part: str, *values: Any) -> Any:
+    """That module of the front end of the first tensor among the values. None without one."""
+    for value in values:
+        kind = type(value)
+        if kind is not ndarray and value is not None and (found := _front_end_of(kind, part)):
+            return sys.modules[found]
+    return None
+
+
+def _front_end_of(kind: type, part: str) -> str | None:
+    """The name of a module, which is then loaded."""
+    try:
+        return _front_ends[kind, part]
+    except KeyError:
+        # Nobody can hold a library's tensor unless it is loaded, so we never load it to ask.
+        owners = [name for name in FRONT_ENDS if issubclass(kind, _tensor_class(name) or ())]
+        found = import_module(f"longtail.frontends.{owners[0]}.{part}").__name__ if owners else None
+        return _front_ends.setdefault((kind, part), found)
+
+
+# `torch.compiler.assume_constant_result`, without torch: its tracer cannot follow an import.
+_front_end_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def _tensor_class(library: str) -> type | None:
+    return getattr(sys.modules.get(library), FRONT_ENDS[library], None)
+
+
+def loaded_front_end(part: str) -> Any:
+    """That module of a front end whose library the program has imported, or None."""
+    kinds = filter(None, map(_tensor_class, FRONT_ENDS))
+    return next((sys.modules[str(_front_end_of(kind, part))] for kind in kinds), None)
+
+
+@functools.cache
+def host() -> Host:
+    return import_module(BACK_ENDS[HOST]).open_device(HOST)
+
+
+@functools.cache
+def open_device(name: str) -> Backend:
+    if name == HOST:
+        return host()
+    return import_module(BACK_ENDS[name.partition(":")[0]]).open_device(name)
+
+
+def device_of(value: Any) -> str:
+    tensors = front_end("tensors", value)
+    return tensors.device_of(value) if tensors else HOST
+
+
+def holding(values: Mapping[str, Any]) -> Backend:
+    """The back end of the device that all the named values, but for None, lie on."""
+    for name, value in values.items():
+        if (device := device_of(value)) != HOST:
+            if device.partition(":")[0] not in BACK_ENDS:
+                raise ValueError(
+                    f"{name} is on {device}, but longtail runs on the CPU, "
+                    f"{' and '.join(list(BACK_ENDS)[1:])} only; move it with .cpu()"
+                )
+            require(device, name, values)
+            return open_device(device)
+    return host()
+
+
+def require(device: str, holder: str, values: Mapping[str, Any]) -> None:
+    """Refuse any value but None that is not on the device where `holder` is."""
+    for name, value in values.items():
+        if value is None or (found := device_of(value)) == device:
+            continue
+        if front_end("tensors", value):
+            place, advice = f"on {found}", f"move it with .to({device!r})"
+        else:
+            place = f"a {type(value).__name__} on the host"
+            advice = f"pass torch.as_tensor({name}, device={device!r})"
+        raise ValueError(f"{name} is {place}, but {holder} is on {device}; {advice}")
+
+
+def named(device: Any) -> Backend:
+    """The back end that a name such as "cuda:1" or a `torch.device` means."""
+    is_torchs = type(device).__module__ == "torch" and hasattr(device, "index")
+    if not (isinstance(device, str) or is_torchs):
+        raise TypeError(f"device must be a name or a torch.device, not {device!r:.60}")
+    kind, colon, index = str(device).partition(":")
+    if kind not in BACK_ENDS or (colon and not index.isdecimal()):
+        raise ValueError(
+            f"device must be {', '.join(BACK_ENDS)} or one like cuda:1, not {str(device)!r}"
+        )
+    if kind == HOST:
+        return host()
+    count, current = import_module(BACK_ENDS[kind]).count_devices(kind)
+    if int(index or 0) >= count:
+        raise ValueError(
+            f"there is no device {device}: torch finds {count} of that kind; "
+            "`longtail doctor` lists the devices"
+        )
+    return open_device(f"{kind}:{int(index) if index else current()}")
+
+
+def accelerators() -> list[str]:
+    """The names of this machine's devices other than the host."""
+    kinds = [kind for kind in BACK_ENDS if kind != HOST]
+    counts = {kind: import_module(BACK_ENDS[kind]).count_devices(kind)[0] for kind in kinds}
+    return [f"{kind}:{index}" for kind in kinds for index in range(counts[kind])]

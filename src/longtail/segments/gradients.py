@@ -1,0 +1,62 @@
+"""The gradients of an aggregation, as more primitives. All are in the accumulator's type."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
+
+Value = TypeVar("Value")
+
+
+def remembered(on: Backend, segments: Segments, key: Any, make: Callable[[], Value]) -> Value:
+    if key not in segments.derived:
+        value = make()
+        on.synchronize()
+        segments.derived[key] = value
+    return segments.derived[key]
+
+
+def transpose(on: Backend, segments: Segments) -> tuple[Segments, Buffer]:
+    """A segment for each source, and the position in `segments` of each of its edges."""
+    sizes = segments.num_rows, segments.num_sources
+    return remembered(
+        on, segments, "transposed",
+        lambda: on.group_edges(on.edge_rows(segments), segments.columns, *sizes, False),
+    )  # fmt: skip
+
+
+def row_scales(on: Backend, segments: Segments, reduce: str, dtype: np.dtype) -> Buffer | None:
+    """What "mean" or "gcn" multiplies each segment's sum by."""
+
+    def make() -> Buffer:
+        counts = segments.indptr[1:] - segments.indptr[:-1]
+        return 1 / on.convert(counts + (1 if reduce == "gcn" else counts == 0), dtype)
+
+    return remembered(on, segments, (reduce, dtype), make) if reduce in ("mean", "gcn") else None
+
+
+def of_rows_and_weights(
+    on: Backend, a: Aggregation, gradient: Buffer, of_rows: bool, of_weights: bool
+) -> tuple[Buffer | None, Buffer | None]:
+    """The gradients of `a.x` as gathered, and of the edges' weights, if they are asked for."""
+    segments, dtype, rows, weights, winners = a.segments, on.dtype(gradient), None, None, None
+    scales = row_scales(on, segments, a.reduce, dtype)
+    if a.reduce in ("max", "min") and (of_rows or of_weights):
+        winners = on.winners(a)
+    if of_rows:
+        transposed, positions = transpose(on, segments)
+        if winners is not None:
+            rows = on.scatter_winners(transposed, positions, gradient, winners, a.weights)
+        else:
+            factors = None if a.weights is None else a.weights[positions]
+            if scales is not None:
+                key = ("edge scales", a.reduce, dtype)
+                shares = remembered(on, transposed, key, lambda: scales[transposed.columns])
+                factors = shares if factors is None else factors * shares
+            rows = on.empty((segments.num_sources, gradient.shape[1]), dtype)
+            on.reduce(Aggregation(transposed, gradient, "sum", factors), rows)
+    if of_weights:
+        weights = on.edge_dot(segments, a.x, gradient, scales, winners)
+    return rows, weights
