@@ -13,6 +13,7 @@ import pytest
 from longtail.runtime import arguments as packing
 from longtail.runtime import entry
 from longtail.runtime.arguments import address
+from longtail.runtime.kernel import Kernel
 
 PAGE = mmap.PAGESIZE
 _protect = ctypes.CDLL(None).mprotect
@@ -71,4 +72,15 @@ def run_guarded(launch, code, work, arguments):
 @pytest.fixture(autouse=True)
 def guard_pages(monkeypatch):
     launch = entry.launch
+    bind = Kernel.bind
+
+    def bind_guarded(kernel, examples, *fixed):
+        bound = bind(kernel, examples, *fixed)
+        return lambda size, values: (
+            bound(size, values)  # A tensor's address.
+            if type(values[0]) is int
+            else (packing.pack(values), kernel.run(size, *values, *fixed))
+        )
+
+    monkeypatch.setattr(Kernel, "bind", bind_guarded)
     monkeypatch.setattr(entry, "launch", lambda *call: run_guarded(launch, *call[:3]))

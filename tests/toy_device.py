@@ -91,6 +91,9 @@ class Toy(ArrayMemory):
 
         return pool
 
+    def row_scales(self, segments, extra, dtype):
+        return (1 / np.maximum(np.diff(segments.indptr) + extra, 1)).astype(dtype)
+
     def winners(self, a):
         messages = a.x[a.segments.columns] * (1 if a.weights is None else a.weights[:, None])
         found = np.full((a.segments.num_rows, a.x.shape[1]), -1)

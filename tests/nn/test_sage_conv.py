@@ -126,7 +126,7 @@ def test_a_conversion_is_reused_only_while_the_tensor_is_unchanged(monkeypatch):
 
 
 def test_a_conversion_goes_with_its_tensor():
-    edges = edge_index().repeat(1, 9)
+    edges = edge_index().repeat(1, 99)
     graph = weakref.ref(adjacency_of(edges, (NODES, NODES)).segments.columns)
     assert graph() is not None
     del edges

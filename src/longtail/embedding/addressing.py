@@ -12,10 +12,12 @@ from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher, SlotTable, as_ids
 from longtail.hashing.columns import as_column, column_on
 from longtail.hashing.ids import flat_ids, flat_integers, whole_number
-from longtail.runtime.arrays import INT32, INT64, UINT64, as_input, view
+from longtail.runtime.arrays import INT32, INT64, UINT64, view
 from longtail.runtime.backend import Backend, Buffer, Hashing, lacks
 from longtail.runtime.dispatch import HOST
 from longtail.runtime.pieces import Column
+
+_MOST_PLANS = 512
 
 
 @dataclass(frozen=True)
@@ -68,28 +70,27 @@ class Addressing:
         """For the lookup to keep what it has worked out for each signature."""
         return {}
 
+    def keep(self, signature: Any, plan: Any) -> Any:
+        if len(self.plans) >= _MOST_PLANS:
+            self.plans.clear()
+        return self.plans.setdefault(signature, plan)
+
     def __getstate__(self) -> dict[str, Any]:
         return {"hasher": self.hasher, "fields": self.fields, "padding_id": self.padding_id}
 
     def read(self, on: Backend, ids: Any, num_rows: int) -> tuple[Buffer, Hashing | None]:
         """int32 or int64: plain integers with the way to hash them, or else ready slots."""
-        hashing, kind = self.hashing, type(ids)
-        if hashing is None and self.hasher is not None:
+        if self.has_table:
             keys, present = self.table_keys(on, ids)
             return _spread(self.hasher.lookup(keys[present]), present), None
-        if kind is np.ndarray and (ids.dtype is INT64 or ids.dtype is INT32):
-            if self.fields is not None:
-                self._check_columns(ids.shape)
-            return as_input(ids, "ids"), hashing
-        if hashing is None:
+        if (hashing := self.hashing) is None:
             return _ready_slots(on, ids, num_rows), None
-        is_request = self.fields and kind in (list, dict)
-        if is_request and (found := read_request(ids, self.fields, hashing)):
-            return found
+        if (request := read_request(ids, self.fields, hashing))[0] is not None:
+            return request[0], None if request[1] else hashing
         if not _is_table(ids):
             column = self.hasher._read(on, ids, "ids")
             if column.dtype is not None and column.missing is None:
-                self._check_columns(column.shape)
+                self.check_columns(column.shape)
                 return _integers(on, column), hashing
         columns = zip(self.field_hashers, self._split(ids), strict=True)
         return self._join([self._hash(hasher, column) for hasher, column in columns]), None
@@ -150,12 +151,12 @@ class Addressing:
             keys, present = map(self._join, zip(*map(self._as_ids, self._split(ids)), strict=True))
         else:
             keys, present = self._as_ids(ids)
-            self._check_columns(keys.shape)
+            self.check_columns(keys.shape)
         if self.padding_id is not None:
             present &= keys != self._padding
         return (keys if self.fields is None else keys ^ self._field_masks), present
 
-    def _check_columns(self, shape: tuple[int, ...]) -> None:
+    def check_columns(self, shape: tuple[int, ...]) -> None:
         if self.fields is not None and shape[-1:] != (len(self.fields),):
             raise ValueError(
                 f"ids has the shape {tuple(shape)}, but there are {len(self.fields)} fields; "
@@ -168,7 +169,7 @@ class Addressing:
             return [ids]
         if not _is_table(ids):
             values = ids if isinstance(ids, np.ndarray) else np.array(ids, dtype=object)
-            self._check_columns(values.shape)
+            self.check_columns(values.shape)
             return [values[..., index] for index in range(len(self.fields))]
         names = list(getattr(ids, "column_names", getattr(ids, "columns", ids)))
         if absent := [name for name in self.fields if name not in names]:

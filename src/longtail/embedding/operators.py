@@ -4,15 +4,18 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+from numpy import ndarray
+
 from longtail.embedding import checks
 from longtail.embedding.addressing import Addressing
+from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
-from longtail.runtime import profiling
-from longtail.runtime.arrays import INT64, index_type
+from longtail.runtime.arrays import INT32, INT64, index_type
 from longtail.runtime.backend import Backend, Buffer, Hashing, Pool
 from longtail.runtime.dispatch import front_end, host
+from longtail.runtime.profiling import active as is_profiled
 
-_MOST_PLANS = 256
+_FEW_IDS = 1 << 13
 
 
 class Bags(NamedTuple):
@@ -46,8 +49,12 @@ def embedding_bag(
     "mean" or "max". A missing id, or slot -1, is left out, and an empty bag gives zeros. The
     gradient of `weight` is sparse.
     """
-    is_constant = type(mode) is str and (hasher is None or type(hasher) is Hasher)
-    lookup = (_kept_lookup if is_constant else _lookup)(hasher, mode, bool(include_last_offset))
+    options = mode, bool(include_last_offset)
+    if type(hasher) is not Hasher or type(mode) is not str:
+        is_constant = hasher is None and type(mode) is str
+        lookup = (_kept_lookup if is_constant else _lookup)(hasher, *options)
+    elif (lookup := hasher._plans.get(options, False)) is False:  # Quicker than hashing the Hasher.
+        lookup = hasher._plans[options] = _kept_lookup(hasher, *options)
     return look_up(lookup, weight, ids, offsets, per_sample_weights)
 
 
@@ -55,59 +62,77 @@ def _lookup(hasher: Any, mode: Any, include_last_offset: bool) -> Lookup:
     return Lookup(Addressing(hasher), checks.mode(mode), include_last_offset)
 
 
-_kept_lookup = functools.lru_cache(maxsize=_MOST_PLANS)(_lookup)
+_kept_lookup = functools.lru_cache(maxsize=256)(_lookup)
 
 
 def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Any:
     """Every lookup, by a function or by a layer, starts here."""
+    if type(weight) is ndarray and offsets is None and sample_weights is None and not is_profiled():
+        addressing, values, is_ready = lookup.addressing, ids, False
+        if type(ids) is not ndarray:
+            values, is_ready = read_request(ids, addressing.fields, addressing.hashing)
+        if values is not None:
+            key = lookup.mode, weight.shape, weight.dtype, values.shape, values.dtype, is_ready
+            if (again := addressing.plans.get(key, False)) is False:
+                again = addressing.keep(key, plan_even_bags(lookup, weight, values, is_ready))
+            if again and (out := again(weight, values)) is not None:
+                return out
     if front := front_end("embedding", weight, ids, offsets, sample_weights):
         return front.look_up(lookup, weight, ids, offsets, sample_weights)
     return forward(host(), lookup, weight, ids, offsets, sample_weights, False)[0]
+
+
+def plan_even_bags(lookup: Lookup, weight: ndarray, ids: ndarray, is_ready: bool) -> Any:
+    """`forward` for a small call, in which everything but the ids' values is already checked."""
+    on, addressing = host(), lookup.addressing
+    is_plain = ids.dtype in (INT32, INT64) and weight.dtype.isnative
+    if addressing.has_table or not is_plain or ids.size > _FEW_IDS:
+        return None
+    addressing.check_columns(ids.shape)
+    pool = _plan(on, lookup, weight, weight, ids, None if is_ready else addressing.hashing)
+    bounds = bounds_of(on, lookup, ids.shape, None)[0]
+    return on.plan_even_pool(pool, weight, ids, bounds, _output_shape(lookup, ids, bounds, weight))
 
 
 def forward(
     on: Backend, lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any,
     remembers: bool,
 ) -> tuple[Buffer, Bags | None]:  # fmt: skip
-    addressing, mode = lookup.addressing, lookup.mode
-    table = on.read(weight, "weight")
-    ids, hashing = addressing.read(on, ids, len(table) if table.ndim else 0)
-    signature = on, mode, table.shape, table.dtype, ids.dtype, hashing is None
-    plan = addressing.plans.get(signature) or _plan(signature, lookup, weight, ids, hashing)
-    pool, dtype, dim = plan
-    bounds, longest = bounds_of(on, lookup, shape := ids.shape, offsets)
-    factors = slots = sizes = bags = None
+    table, factors, slots, sizes, bags = on.read(weight, "weight"), None, None, None, None
+    ids, hashing = lookup.addressing.read(on, ids, len(table) if table.ndim else 0)
+    pool, dtype = _plan(on, lookup, weight, table, ids, hashing), on.dtype(table)
+    (bounds, longest), size = bounds_of(on, lookup, ids.shape, offsets), math.prod(ids.shape)
     if sample_weights is not None:
-        factors = checks.sample_weights(on, sample_weights, shape, dtype)
-    out = on.empty((len(bounds) - 1, dim) if mode else (*shape, dim), dtype)
+        factors = checks.sample_weights(on, sample_weights, ids.shape, dtype)
+    out = on.empty(_output_shape(lookup, ids, bounds, table), dtype)
     if remembers:
-        slots = on.empty((math.prod(shape),), index_type(len(table)))
+        slots = on.empty((size,), index_type(len(table)))
         sizes = on.empty((len(bounds) - 1,), INT64)
-        bags = Bags(on, bounds, slots, sizes, len(table), mode or "sum")
-    if profiling.active():  # Even an empty `with` shows beside so short a call.
-        gathered = math.prod(shape) * dim * dtype.itemsize
-        with on.record("embedding_bag", ids.nbytes + gathered + out.nbytes):
-            are_rows = pool(table, ids, bounds, longest, factors, out, slots, sizes)
-    else:
-        are_rows = pool(table, ids, bounds, longest, factors, out, slots, sizes)
-    if not are_rows:
-        checks.refuse_stray_slots(on.download(ids), len(table))
+        bags = Bags(on, bounds, slots, sizes, len(table), lookup.mode or "sum")
+    with on.record("embedding_bag", ids.nbytes + size * table[:1].nbytes + out.nbytes):
+        if not pool(table, ids, bounds, longest, factors, out, slots, sizes):
+            checks.refuse_stray_slots(on.download(ids), len(table))
     return out, bags
 
 
 def _plan(
-    signature: tuple[Any, ...], lookup: Lookup, weight: Any, ids: Buffer, hashing: Hashing | None
-) -> tuple[Pool, Any, int]:
-    """The checks and choices that depend on nothing but the signature."""
-    on, addressing = signature[0], lookup.addressing
-    table = checks.table(on, weight, addressing.num_slots)
-    if hashing is not None:
-        addressing.hasher._check_integers(on.dtype(ids), "ids")
-    if len(addressing.plans) >= _MOST_PLANS:
-        addressing.plans.clear()
-    pool = on.plan_pool(table, hashing, on.dtype(ids), lookup.mode or "sum")
-    on.synchronize()
-    return addressing.plans.setdefault(signature, (pool, on.dtype(table), table.shape[1]))
+    on: Backend, lookup: Lookup, weight: Any, table: Buffer, ids: Buffer, hashing: Hashing | None
+) -> Pool:
+    """The checks and choices that depend on nothing but types and the table's shape."""
+    addressing, mode = lookup.addressing, lookup.mode or "sum"
+    key = on, mode, table.shape, table.dtype, ids.dtype, hashing is None
+    if (pool := addressing.plans.get(key)) is None:
+        table = checks.table(on, weight, addressing.num_slots)
+        if hashing is not None:
+            addressing.hasher._check_integers(on.dtype(ids), "ids")
+        pool = on.plan_pool(table, hashing, on.dtype(ids), mode)
+        on.synchronize()
+        addressing.keep(key, pool)
+    return pool
+
+
+def _output_shape(lookup: Lookup, ids: Buffer, bounds: Buffer, table: Buffer) -> tuple[int, ...]:
+    return (len(bounds) - 1, table.shape[1]) if lookup.mode else (*ids.shape, table.shape[1])
 
 
 def bounds_of(

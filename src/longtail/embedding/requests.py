@@ -12,32 +12,36 @@ from longtail.runtime.arrays import INT64
 from longtail.runtime.backend import Hashing
 from longtail.runtime.dispatch import host
 
-_LISTS = frozenset((list, tuple))
+_LISTS, _TEXT, _TEXT_WITH_GAPS = {list, tuple}, set[type]([str]), {str, type(None)}
 
 
-def read_request(
-    ids: Any, fields: tuple[str | int, ...], hashing: Hashing
-) -> tuple[np.ndarray, Hashing | None] | None:
-    """As `Addressing.read`, for all integers, or all text and None. Anything else gives None."""
-    is_by_column = type(ids) is dict
-    lists = list(map(ids.get, fields)) if is_by_column else ids
+def read_request(ids: Any, fields: Any, hashing: Hashing | None) -> tuple[np.ndarray | None, bool]:
+    """[rows, fields] from all integers, or all text and None; and whether they are slots by now.
+
+    Anything else gives None, for the general reader to take or refuse.
+    """
+    if fields is None or hashing is None or (kind := type(ids)) not in (list, dict):
+        return None, False
+    lists = ids if kind is list else list(map(ids.get, fields))
     if not _LISTS.issuperset(map(type, lists)) or len(lengths := set(map(len, lists))) != 1:
-        return None
-    if not is_by_column and lengths != {len(fields)}:
-        return None
-    items = list(chain.from_iterable(zip(*lists, strict=True) if is_by_column else lists))
-    kinds, missing = set(map(type, items)), []
-    if kinds == {str, type(None)}:
+        return None, False
+    if kind is list and len(fields) not in lengths:
+        return None, False
+    rows = lists if kind is list else list(zip(*lists, strict=True))
+    items = rows[0] if len(rows) == 1 else list(chain.from_iterable(rows))
+    kinds, shape, missing = set(map(type, items)), (len(rows), len(fields)), None
+    if kinds == _TEXT_WITH_GAPS:
         missing = [i for i, item in enumerate(items) if item is None]
-        items, kinds = [item or "" for item in items], {str}
+        items, kinds = [item or "" for item in items], _TEXT
     try:
-        if kinds == {int}:
-            return np.array(items, INT64).reshape(-1, len(fields)), hashing
-        if kinds != {str} or (text := "\0".join(items).encode()).count(0) != len(items) - 1:
-            return None
+        if kinds != _TEXT:
+            return np.array(rows, INT64) if kinds == {int} else None, False
+        text = "\0".join(items).encode()
     except (OverflowError, UnicodeEncodeError):
-        return None  # The general reader takes these, or words the error.
-    slots = host().hash_words(hashing, text, len(items))
+        return None, False
+    if text.count(0) != len(items) - 1:
+        return None, False
+    slots = host().hash_words(hashing, text, shape)
     if missing:
-        slots[missing] = -1
-    return slots.reshape(-1, len(fields)), None
+        slots.flat[missing] = -1
+    return slots, True

@@ -3,9 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from longtail.graph.adjacency import Adjacency
-from longtail.graph.operators import Inputs, Options, checked, gathered_bytes
-from longtail.runtime import dispatch
+from longtail.graph.operators import Call, gathered_bytes
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense
 from longtail.runtime.buffers import as_floats
@@ -16,17 +14,12 @@ Gradients = dict[str, Any]  # By the names of `Inputs`.
 _PARAMETERS = frozenset(("weight", "self_weight", "bias"))
 
 
-def backward(
-    adjacency: Adjacency, inputs: Inputs, options: Options, out: Any, gradient: Any,
-    wanted: Collection[str],
-) -> Gradients:  # fmt: skip
+def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> Gradients:
     """It lacks an input that had no effect. Only relu without `normalize` needs its `out`."""
-    on, (a, dense) = adjacency.on, checked(adjacency, inputs, options)
-    shape = a.segments.num_rows, (a.x if dense is None else dense.weight).shape[1]
+    (adjacency, a, dense, shape), on = call, call.adjacency.on
     dtype = accumulator(on.dtype(a.x))
 
     def read(value: Any, name: str) -> Buffer:
-        dispatch.require(on.name, "the graph", {name: value})
         if (values := as_floats(on, value, name)).shape != shape:
             raise ValueError(f"{name}, of the shape {tuple(values.shape)}, does not fit the output")
         return on.convert(values, dtype)
@@ -40,9 +33,6 @@ def backward(
             found = _of_layer(on, a, dense, gate, gradient, wanted)
     if "edge_weights" in wanted:
         found["edge_weights"] = adjacency.to_inputs(found["edge_weights"])
-    for name in ("weight", "self_weight") if options.transposed else ():
-        if name in wanted:
-            found[name] = found[name].T
     return found
 
 

@@ -1,5 +1,6 @@
 """`aggregate` and `sage`: their checks and their forward pass."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from longtail.graph import checks
@@ -29,6 +30,15 @@ class Options(NamedTuple):
     normalize: bool = False
     relu: bool = False
     transposed: bool = False  # The weights are [out, in], as layers of torch hold them.
+
+
+class Call(NamedTuple):
+    """A call whose arguments are checked."""
+
+    adjacency: Adjacency
+    a: Aggregation
+    dense: Dense | None
+    shape: tuple[int, int]  # The output's.
 
 
 def aggregate(
@@ -64,18 +74,23 @@ def sage(
 def apply(graph: Graph, inputs: Inputs, options: Options, out: Any = None) -> Any:
     if front := dispatch.front_end("graph", *inputs):
         return front.apply(graph, inputs, options, out)
-    result = forward(graph._adjacency, inputs, options, out)
-    return result if out is None else out
+    if out is not None:
+        return write(graph._adjacency, inputs, options, out)
+    if graph._adjacency.on.name != dispatch.HOST:
+        check_devices(graph._adjacency.on, inputs, None)
+    return forward(checked(graph._adjacency, inputs, options))
 
 
-def forward(adjacency: Adjacency, inputs: Inputs, options: Options, out: Any = None) -> Buffer:
-    on, (a, dense) = adjacency.on, checked(adjacency, inputs, options)
-    shape = a.segments.num_rows, (a.x if dense is None else dense.weight).shape[1]
-    if out is None:
-        out = on.empty(shape, on.dtype(a.x))
-    else:
-        dispatch.require(on.name, "the graph", {"out": out})
-        out = as_output(on, out, shape, (on.dtype(a.x),), inputs._asdict())
+def write(adjacency: Adjacency, inputs: Inputs, options: Options, out: Any) -> Any:
+    check_devices(on := adjacency.on, inputs, out)
+    call = checked(adjacency, inputs, options)
+    forward(call, as_output(on, out, call.shape, (on.dtype(call.a.x),), inputs._asdict()))
+    return out
+
+
+def forward(call: Call, out: Buffer | None = None) -> Buffer:
+    on, a, dense = call.adjacency.on, call.a, call.dense
+    out = on.empty(call.shape, on.dtype(a.x)) if out is None else out
     with on.record("aggregate" if dense is None else "sage", gathered_bytes(a, a.x) + out.nbytes):
         if dense is None:
             on.reduce(a, out)
@@ -84,13 +99,8 @@ def forward(adjacency: Adjacency, inputs: Inputs, options: Options, out: Any = N
     return out
 
 
-def checked(
-    adjacency: Adjacency, inputs: Inputs, options: Options
-) -> tuple[Aggregation, Dense | None]:
+def checked(adjacency: Adjacency, inputs: Inputs, options: Options) -> Call:
     on, segments, (x, roots, edge_weights, weight, self_weight, bias) = *adjacency[:2], inputs
-    for name, value in zip(Inputs._fields, inputs, strict=True):
-        if value is not None and dispatch.device_of(value) != on.name:
-            _refuse_device(on, name, value)
     x = _matrix(on, x, "x" if roots is None else "x[0]", segments.num_sources, "sources")
     if roots is None:
         roots, has_roots = x, segments.root_rows is not None or segments.num_rows == len(x)
@@ -121,22 +131,26 @@ def checked(
         dense = Dense(weight, self_weight, bias, options.normalize, options.relu)
     if edge_weights is not None:
         edge_weights = checks.edge_values(on, edge_weights, "edge_weights", adjacency.order[0])
-    weights = adjacency.stored_weights(edge_weights, on.dtype(x))
-    return Aggregation(segments, x, options.reduce, weights, roots), dense
+    if edge_weights is not None or adjacency.weights is not None:
+        edge_weights = adjacency.stored_weights(edge_weights, on.dtype(x))
+    a = Aggregation(segments, x, options.reduce, edge_weights, roots)
+    return Call(adjacency, a, dense, (segments.num_rows, (x if dense is None else weight).shape[1]))
 
 
 def gathered_bytes(a: Aggregation, rows: Buffer) -> int:
     return int(a.segments.num_edges * rows.shape[1] * rows.itemsize + a.segments.columns.nbytes)
 
 
-def _refuse_device(on: Backend, name: str, value: Any) -> None:
-    if on.name == dispatch.HOST:
-        device = dispatch.holding({name: value}).name
-        raise ValueError(
-            f"{name} is on {device}, but the graph is on the CPU; "
-            f"move the graph, once, with graph = graph.to({device!r})"
-        )
-    dispatch.require(on.name, "the graph", {name: value})
+def check_devices(on: Backend, inputs: Iterable[Any], out: Any) -> None:
+    named = dict(zip(Inputs._fields, inputs, strict=False), out=out)
+    for name, value in named.items():
+        if on.name == dispatch.HOST and dispatch.device_of(value) != on.name:
+            device = dispatch.holding({name: value}).name
+            raise ValueError(
+                f"{name} is on {device}, but the graph is on the CPU; "
+                f"move the graph, once, with graph = graph.to({device!r})"
+            )
+    dispatch.require(on.name, "the graph", named)
 
 
 def _check_options(graph: Any, reduce: Any, activation: Any) -> None:
@@ -183,8 +197,8 @@ def _parameter(
     on: Backend, value: Any, name: str, x: Buffer, shape: tuple[int | None, ...], options: Options
 ) -> Buffer:
     """None in `shape` is any size."""
-    values = as_floats(on, value, name)
-    _check_type(on, values, name, x)
+    if (values := on.read(value, name)).dtype != x.dtype:
+        _check_type(on, as_floats(on, value, name), name, x)
     values = values.T if options.transposed and values.ndim == 2 else values
     found = values.shape
     if len(found) != len(shape) or found[0] != shape[0] or shape[-1] not in (None, found[-1]):

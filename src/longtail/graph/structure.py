@@ -214,9 +214,12 @@ class EdgeList(Graph):
 def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> Adjacency:
     """`edge_index` is a [2, edges] array, for features of (sources, destinations) rows."""
     pairs = on.read(edge_index, "edge_index")
-    src, _ = checks.node_ids(on, pairs[0], "edge_index[0]", size[0], _ROWS)
-    dst, _ = checks.node_ids(on, pairs[1], "edge_index[1]", size[1], f"{_ROWS}, or size")
-    return Adjacency.of_edges(on, src, dst, size)
+    ids, count = checks.integers(on, pairs.reshape(-1), "edge_index"), pairs.shape[1]
+    lowest, highest, _ = on.survey(ids) if count else (0, -1, 0)
+    if lowest < 0 or highest >= min(size):  # Only then can one of the rows be wrong.
+        checks.node_ids(on, pairs[0], "edge_index[0]", size[0], _ROWS)
+        checks.node_ids(on, pairs[1], "edge_index[1]", size[1], f"{_ROWS}, or size")
+    return Adjacency.of_edges(on, ids[:count], ids[count:], size)
 
 
 def _copy(on: Backend, values: Buffer, dtype: np.dtype) -> Buffer:

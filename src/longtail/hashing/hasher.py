@@ -58,11 +58,11 @@ class Hasher:
     def __call__(self, ids: Any, *, out: Any = None) -> Any:
         """The slots, shaped like `ids`: int32, or int64 above 2^31 slots. -1 for a missing id."""
         if type(ids) is np.ndarray and out is None and ids.size <= _FEW_IDS:
-            hash_small = self._small_hashers.get(ids.dtype) or self._prepare_small(ids.dtype)
+            hash_small = self._plans.get(ids.dtype) or self._prepare_small(ids.dtype)
             flags = ids.flags
             if hash_small and flags.c_contiguous and flags.aligned and not profiling.active():
                 slots = np.empty(ids.shape, self._slot_type)
-                hash_small(ids, slots)
+                hash_small(ids.size, (ids, slots))
                 return slots
         return self._hash({"ids": ids}, out=out)[0]
 
@@ -134,15 +134,16 @@ class Hasher:
         return arrays.index_type(self.num_slots)
 
     @functools.cached_property
-    def _small_hashers(self) -> dict[np.dtype, Callable[..., None]]:
+    def _plans(self) -> dict[Any, Any]:
+        """For small calls: code by the ids' type, and `embedding_bag`'s lookup by its options."""
         return {}
 
-    def _prepare_small(self, dtype: np.dtype) -> Callable[..., None] | None:
+    def _prepare_small(self, dtype: np.dtype) -> Callable[..., object] | None:
         if dtype.kind not in "iu" or not dtype.isnative:
             return None
         self._check_integers(dtype, "ids")
         hash_small = dispatch.host().plan_hash(self._hashing, dtype)
-        return self._small_hashers.setdefault(dtype, hash_small)
+        return self._plans.setdefault(dtype, hash_small)
 
     def _check_integers(self, dtype: np.dtype, name: str) -> None:
         """Refuse integers of a type that this Hasher does not take."""

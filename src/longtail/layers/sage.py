@@ -1,5 +1,6 @@
 """SAGEConv, and the steps of GraphSAGE around it."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
@@ -93,17 +94,20 @@ def _convolve(
         inputs = Inputs(x, None if roots is x else roots, edge_weight, *parameters)
         relu = checked_activation(conv.activation) is not None
         return apply(graph, inputs, Options(reduce, bool(conv.normalize), relu, kit.TRANSPOSED))
+    return _with_sparse_features(kit, conv, w, graph, x, roots, reduce, edge_weight)
 
-    # Sparse features are multiplied first, so that nothing wide is dense.
+
+def _with_sparse_features(
+    kit: Toolkit, conv: Conv, w: Weights, graph: Graph, x: Features, roots: Features | None,
+    reduce: str, edge_weight: Any,
+) -> Array:  # fmt: skip
+    """They are multiplied first, so that nothing wide is dense."""
     if roots is not None and roots.shape[0] != graph.num_destinations:
         raise ValueError(
             f"the graph has {graph.num_destinations} destinations, but their features have "
             f"{roots.shape[0]} rows; pass x as a pair (sources, destinations), or pass a Block"
         )
-
-    def gather(rows: Any) -> Array:
-        return aggregate(graph, rows, reduce=reduce, edge_weights=edge_weight)
-
+    gather = functools.partial(aggregate, graph, reduce=reduce, edge_weights=edge_weight)
     if reduce in ("max", "min"):  # These do not commute with the product.
         if not kit.is_dense(x):
             raise ValueError(

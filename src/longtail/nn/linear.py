@@ -1,5 +1,7 @@
 """Linear maps whose weights the layers read directly, and whose input width may be unknown."""
 
+from typing import Any
+
 import torch
 from torch import nn
 
@@ -12,9 +14,15 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     return nn.LazyLinear(outputs, bias) if inputs == -1 else nn.Linear(inputs, outputs, bias)
 
 
+def parameter(layer: nn.Module, name: str) -> Any:
+    """`getattr`, which takes a module ten times as long. Pruning and the like need it."""
+    held = layer._parameters
+    return held[name] if name in held else getattr(layer, name)
+
+
 def weight_for(layer: nn.Linear, width: int) -> torch.Tensor:
     """The [out, in] weight, which a lazy layer first makes for inputs of `width`."""
-    if not isinstance(weight := layer.weight, nn.UninitializedParameter):
+    if type(weight := parameter(layer, "weight")) is not nn.UninitializedParameter:
         return weight
     # A call is how a lazy layer learns its width. Training must be able to use the weight.
     with torch.inference_mode(False):

@@ -9,7 +9,7 @@ from longtail.graph.operators import REDUCTIONS, checked_activation
 from longtail.layers.sage import Size, Weights, sage_conv
 from longtail.models.layer import Saved
 from longtail.nn import features
-from longtail.nn.linear import linear, reset, weight_for, weights_to_save
+from longtail.nn.linear import linear, parameter, reset, weight_for, weights_to_save
 
 
 class SAGEConv(nn.Module):
@@ -66,11 +66,12 @@ class SAGEConv(nn.Module):
         return sage_conv(features, self, x, edge_index, size, edge_weight, gathered)
 
     def _weights(self, width: int, root_width: int | None) -> Weights:
-        lin_l, root = self.lin_l, None
+        modules: Any = self._modules
+        lin_l, root = modules["lin_l"], None
         if self.root_weight and root_width is not None:
-            root = weight_for(self.lin_r, root_width)
+            root = weight_for(modules["lin_r"], root_width)
         projection = (self.lin.weight, self.lin.bias) if self.project else None
-        return Weights(weight_for(lin_l, width), root, lin_l.bias, projection)
+        return Weights(weight_for(lin_l, width), root, parameter(lin_l, "bias"), projection)
 
     def _saved(self) -> Saved:
         aggr = "sum" if self.aggr == "add" else self.aggr

@@ -19,7 +19,7 @@ _HEAD = object.__basicsize__
 _DATA, _DTYPE, _FLAGS, _DTYPE_WORD = _HEAD, _HEAD + 40, _HEAD + 48, _HEAD + 8
 _MOST_ARGUMENTS = 128
 _ONE_ARGUMENT, _FAST_CALL = 0x08, 0x80  # CPython's METH_O and METH_FASTCALL.
-_IS_TUPLE = 1 << 26  # Py_TPFLAGS_TUPLE_SUBCLASS
+_IS_TUPLE, _IS_PLAIN = 1 << 26, 0x101  # A type's flag, and an array's: contiguous and aligned.
 
 _PYTHON = {
     "PyBytes_AsString": "ptr (ptr)",
@@ -38,8 +38,8 @@ _PYTHON = {
     "PyType_GetFlags": "i64 (ptr)",
     "PyType_IsSubtype": "i32 (ptr, ptr)",
 }
-_KNOWN = (np.ndarray, int, type(None), float, AssertionError)
-_REFUSAL = f"a kernel takes up to {_MOST_ARGUMENTS} arguments, and only contiguous arrays"
+_KNOWN = (np.ndarray, int, type(None), float, BufferError)
+_REFUSAL = f"a kernel takes up to {_MOST_ARGUMENTS} arguments, and only contiguous, aligned arrays"
 
 _SOURCE = "\n".join(f"declare {kind.replace(' ', f' @{n}', 1)}" for n, kind in _PYTHON.items())
 _SOURCE += f"""
@@ -109,8 +109,9 @@ array:
   store i64 %array.kind, ptr %kind.at
   %flags.at = getelementptr i8, ptr %value, i64 {_FLAGS}
   %flags = load i32, ptr %flags.at
-  %is.contiguous = trunc i32 %flags to i1
-  br i1 %is.contiguous, label %keep, label %refuse
+  %layout = and i32 %flags, {_IS_PLAIN}
+  %is.plain = icmp eq i32 %layout, {_IS_PLAIN}
+  br i1 %is.plain, label %keep, label %refuse
 real:
   %number = call double @PyFloat_AsDouble(ptr %value)
   %bits = bitcast double %number to i64

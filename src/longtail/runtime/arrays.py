@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.runtime.arguments import address
+from longtail.runtime import arguments
 from longtail.runtime.dispatch import front_end
 
 # NumPy has no bfloat16, so a tensor's bits travel under this type. `.view(np.uint16)` opens it.
@@ -62,16 +62,16 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     It comes from NumPy even for tensors: NumPy asks for huge pages, which makes the first write
     three times as fast.
     """
-    size = math.prod(shape) * dtype.itemsize
-    if size < _ALIGN_FROM_BYTES:
+    if (size := math.prod(shape) * dtype.itemsize) < _ALIGN_FROM_BYTES:
         return np.empty(shape, dtype)
     space = np.empty(size + _ALIGNMENT, _BYTE)
-    return np.ndarray(shape, dtype, space, -address(space) % _ALIGNMENT)
+    # The first byte of a packed array is the lowest of its address.
+    return np.ndarray(shape, dtype, space, -arguments.pack((space,))[1][0] % _ALIGNMENT)
 
 
-def like(values: Any, *arguments: Any) -> Any:
+def like(values: Any, *passed: Any) -> Any:
     """A result as a tensor, if any of the caller's arguments was one."""
-    tensors = front_end("tensors", *arguments)
+    tensors = front_end("tensors", *passed)
     return tensors.to_tensor(values) if tensors else values
 
 
@@ -96,5 +96,5 @@ def writable_alias(values: np.ndarray) -> np.ndarray:
 
 class _Unmarked:
     def __init__(self, values: np.ndarray) -> None:
-        self._values = values
-        self.__array_interface__ = values.__array_interface__ | {"data": (address(values), False)}
+        self._values, data = values, (values.ctypes.data, False)
+        self.__array_interface__ = dict(values.__array_interface__, data=data)

@@ -13,7 +13,7 @@ import numpy as np
 from longtail.runtime.pieces import Column
 
 # A contiguous array on a back end's device, outside autograd. Operators use only what NumPy arrays
-# and tensors share: shapes, indexing, arithmetic, `reshape`, `cumsum(0)` and `argsort`.
+# and tensors share: shapes, indexing, arithmetic, `reshape` and `cumsum(0)`.
 Buffer: TypeAlias = Any
 
 
@@ -188,6 +188,9 @@ class Backend(Memory, Protocol):
     ) -> Pool:
         """For tables like this one, and ids that were `id_type`. Without `hashing`, ready slots."""
 
+    def row_scales(self, segments: Segments, extra: int, dtype: np.dtype, /) -> Buffer:
+        """For each segment, `1 / max(its length + extra, 1)`."""
+
     def winners(self, a: Aggregation, /) -> Buffer:
         """[rows, width]: the first edge that gives each value of a "max" or "min"."""
 
@@ -251,13 +254,20 @@ class Host(Backend, Protocol):
     def digests(self, recipe: str, key: int, column: Column, /) -> np.ndarray:
         """A column's whole hashes, as flat uint64."""
 
-    def plan_hash(
-        self, hashing: Hashing, id_type: np.dtype, /
-    ) -> Callable[[np.ndarray, np.ndarray], None]:
-        """`hash(ids, slots)` for a few contiguous integers."""
+    def plan_hash(self, hashing: Hashing, id_type: np.dtype, /) -> Callable[..., object]:
+        """`hash(size, (ids, slots))` for a few contiguous integers."""
 
-    def hash_words(self, hashing: Hashing, text: bytes, count: int, /) -> np.ndarray:
-        """The int64 slots of `count` texts with a zero byte between each two."""
+    def plan_even_pool(
+        self, pool: Pool, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray,
+        shape: tuple[int, ...], /,
+    ) -> Callable[[Any, Any], np.ndarray | None] | None:  # fmt: skip
+        """`pool(table, ids)` for arrays like these, or their addresses; None if they are large.
+
+        It gives a new output of `shape`, or None for a stray slot or an array that needs a copy.
+        """
+
+    def hash_words(self, hashing: Hashing, text: bytes, shape: tuple[int, ...], /) -> np.ndarray:
+        """The int64 slots of texts that have a zero byte between each two."""
 
     def drop_out(self, x: np.ndarray, key: int, threshold: int, scale: float, /) -> np.ndarray:
         """`x * scale`, but 0 where a 16-bit draw from `key` and the place is below `threshold`."""

@@ -3,6 +3,7 @@
 Both are found by name and loaded on first use, so operators import neither.
 """
 
+import collections
 import functools
 import sys
 from collections.abc import Mapping
@@ -23,7 +24,7 @@ BACK_ENDS = {
 }
 HOST = "cpu"
 
-_front_ends: dict[tuple[type, str], str | None] = {}
+_front_ends: dict[str, dict[type, str | None]] = collections.defaultdict(dict)
 
 
 def front_end(part: str, *values: Any) -> Any:
@@ -38,12 +39,12 @@ def front_end(part: str, *values: Any) -> Any:
 def _front_end_of(kind: type, part: str) -> str | None:
     """The name of a module, which is then loaded."""
     try:
-        return _front_ends[kind, part]
+        return _front_ends[part][kind]
     except KeyError:
         # Nobody can hold a library's tensor unless it is loaded, so we never load it to ask.
         owners = [name for name in FRONT_ENDS if issubclass(kind, _tensor_class(name) or ())]
         found = import_module(f"longtail.frontends.{owners[0]}.{part}").__name__ if owners else None
-        return _front_ends.setdefault((kind, part), found)
+        return _front_ends[part].setdefault(kind, found)
 
 
 # `torch.compiler.assume_constant_result`, without torch: its tracer cannot follow an import.

@@ -21,11 +21,10 @@ def launch(entry: int, work: Plan | int, values: tuple[Any, ...], words: bytes) 
     `words` are the packed `values`: each an array's address, an integer, a float64, or 0 for None.
     `work` is a plan, or a number of items to take as one tile on this thread.
     """
-    if isinstance(work, int):
-        if work and not profiling.active():
-            arguments.call(entry, words, work)
-            return
-        work = Plan(work, work, 1, False)
+    if type(work) is int and work and not profiling.active():
+        arguments.call(entry, words, work)
+        return
+    work = Plan(work, work, 1, False) if isinstance(work, int) else work
     if 0 < work.size <= work.tile and not profiling.active():
         arguments.call(entry, words, work.size)
     elif work.size:

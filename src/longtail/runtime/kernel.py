@@ -76,7 +76,7 @@ class Kernel:
         # Only the package's own source is part of the cache's key.
         self._keep = source.__module__.startswith("longtail.")
         self._make = make
-        self._entries: dict[bytes, int] = {}
+        self._entries: dict[Any, int] = {}  # By the arguments' types, packed or not.
 
     def run(self, work: Plan | int, *values: Any) -> None:
         """Call the body on every tile of a plan; or, given a size, once and on this thread."""
@@ -87,9 +87,21 @@ class Kernel:
             code = self._entries[kinds] = self._load(_kind(values)[1])
         entry.launch(code, work, values, words)
 
+    def bind(self, examples: tuple[Any, ...], *fixed: Any) -> Callable[..., object]:
+        """`run(size, values)`, for values of the examples' types followed by `fixed` ones.
+
+        Nothing looks at the values' types, so an address may stand for an array.
+        """
+        code, words = self._load(_kind((*examples, *fixed))[1]), arguments.pack(fixed)[1]
+        pack, call = arguments.pack, arguments.call
+        return lambda size, values, keep=fixed: call(code, pack(values)[1] + words, size)
+
     def _load(self, kinds: tuple[Any, ...]) -> int:
-        key = f"{self._name}{kinds} numba {numba.__version__}"
-        return native.load(key, lambda: self._module(kinds), keep=self._keep)("entry")
+        if kinds not in self._entries:
+            key = f"{self._name}{kinds} numba {numba.__version__}"
+            find = native.load(key, lambda: self._module(kinds), keep=self._keep)
+            self._entries[kinds] = find("entry")
+        return self._entries[kinds]
 
     def assembly(self, *values: Any) -> str:
         return str(native.target_machine().emit_assembly(self._module(_kind(values)[1])))

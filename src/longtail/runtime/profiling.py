@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -38,7 +38,8 @@ class Profile:
 
 _profiles: ContextVar[tuple[Profile, ...]] = ContextVar("profiles", default=())
 _call: ContextVar[Call | None] = ContextVar("call", default=None)
-_UNRECORDED = nullcontext()
+# `nullcontext()`, with builtins for methods: Python's own would show beside a small call.
+_UNRECORDED = type("Unrecorded", (), {"__enter__": int, "__exit__": "".format})()
 
 active = _profiles.get  # True inside `profile()`.
 

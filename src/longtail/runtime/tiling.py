@@ -7,6 +7,7 @@ from longtail.runtime.threads import get_num_threads
 
 # Waking a worker takes tens of microseconds, so each must have at least this much to do.
 MIN_WORKER_NS = 40_000
+_UNINTERRUPTED_NS = 5_000_000
 
 
 class Plan(NamedTuple):
@@ -50,9 +51,9 @@ def plan(
     return Plan(size, tile, workers, queued)
 
 
-def most_alone(item_ns: float) -> int:
-    """Up to this many items a second thread never pays, so a kernel needs no plan."""
-    return int(MIN_WORKER_NS / item_ns)
+def is_small(ns: float) -> bool:
+    """Whether work needs no plan: a second thread would not pay, and Ctrl-C can wait for it."""
+    return ns <= MIN_WORKER_NS or (ns <= _UNINTERRUPTED_NS and get_num_threads() == 1)
 
 
 def workers_of(work: Plan | int) -> int:
@@ -61,6 +62,6 @@ def workers_of(work: Plan | int) -> int:
 
 def rows_of(matrix_bytes: int, rows: int, byte_ns: float) -> Plan | int:
     """The work of going once through a matrix, row by row."""
-    if matrix_bytes * byte_ns <= MIN_WORKER_NS:
+    if is_small(matrix_bytes * byte_ns):
         return rows
     return plan(rows, item_ns=byte_ns * matrix_bytes / rows, item_bytes=2 * matrix_bytes // rows)

@@ -29,12 +29,10 @@ def transpose(on: Backend, segments: Segments) -> tuple[Segments, Buffer]:
 
 def row_scales(on: Backend, segments: Segments, reduce: str, dtype: np.dtype) -> Buffer | None:
     """What "mean" or "gcn" multiplies each segment's sum by."""
-
-    def make() -> Buffer:
-        counts = segments.indptr[1:] - segments.indptr[:-1]
-        return 1 / on.convert(counts + (1 if reduce == "gcn" else counts == 0), dtype)
-
-    return remembered(on, segments, (reduce, dtype), make) if reduce in ("mean", "gcn") else None
+    if reduce not in ("mean", "gcn"):
+        return None
+    key = int(reduce == "gcn"), dtype
+    return remembered(on, segments, key, lambda: on.row_scales(segments, *key))
 
 
 def of_rows_and_weights(

@@ -78,7 +78,7 @@ class Analyzer:
 
     def run(self, inputs: Sequence[np.ndarray], size: int) -> Analysis:
         counts = np.zeros((len(self._statements), 3), np.int64)
-        self._kernel.count(inputs, np.empty(size, self._kernel.result_type), counts, size)
+        self._kernel.count(inputs, np.empty(size, self._kernel.result_type), counts)
         weights = np.array([tree.operations(statement) for _, statement in self._statements])
         issued, useful = (int(weights @ counts[:, k]) for k in (lanes.WARPS, lanes.LANES))
         return Analysis(

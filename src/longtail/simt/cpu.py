@@ -49,22 +49,20 @@ class Kernel:
         warps = _define_warps(module, lanes.define(module, routine, rows), types, in_memory, rows)
         _define_entry(module, warps, in_memory)
         self.ir = str(module)
-        self._entry, self._most_alone = entry.load_ir(self.ir), tiling.most_alone(self._item_ns)
+        self._entry = entry.load_ir(self.ir)
 
     def run(self, inputs: Sequence[np.ndarray], out: np.ndarray) -> None:
         """Each input is contiguous, and has `out`'s size or one element."""
-        work: tiling.Plan | int = out.size
-        if out.size > self._most_alone:  # Queued: branches make tiles uneven, sorted input most.
+        work: Any = out.size
+        if work * self._item_ns > tiling.MIN_WORKER_NS:  # Branches make tiles uneven: so a queue.
             costs: Any = {"item_ns": self._item_ns, "item_bytes": self._item_bytes}
             work = tiling.plan(out.size, **costs, queued=True, align=WARP)
-        self.count(inputs, out, None, work)
-
-    def count(
-        self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray | None,
-        work: tiling.Plan | int,
-    ) -> None:  # fmt: skip
-        values = _arguments(inputs, out, counts)
+        values = _arguments(inputs, out, None)
         entry.launch(self._entry, work, values, arguments.pack(values)[1])
+
+    def count(self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray) -> None:
+        values = _arguments(inputs, out, counts)
+        entry.launch(self._entry, out.size, values, arguments.pack(values)[1])
 
     def time(
         self, inputs: Sequence[np.ndarray], out: np.ndarray, launches: int

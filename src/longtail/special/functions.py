@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from longtail.runtime import arrays, buffers, dispatch, profiling
+from longtail.runtime import arrays, buffers
 from longtail.runtime.backend import Backend, Buffer
+from longtail.runtime.dispatch import front_end, holding, host
 from longtail.simt.compiled import Function
 from longtail.special import bessel, logarithm
 
@@ -40,28 +41,24 @@ def log10(x: Any, *, out: Any = None) -> Any:
 
 
 def _apply(name: str, x: Any, out: Any) -> Any:
-    if out is not None:
-        if getattr(x, "requires_grad", False):
-            raise ValueError("x requires a gradient, which writing into out would lose; omit out")
-        evaluate(dispatch.holding({"x": x, "out": out}), name, x, out)
-        return out
-    if type(x) is not np.ndarray and (front := dispatch.front_end("special", x)):
-        return front.apply(name, x)
-    result = evaluate(dispatch.host(), name, x)
-    return result if result.ndim else result[()]
+    if out is None:
+        if front := front_end("special", x):
+            return front.apply(name, x)
+        return result if (result := evaluate(host(), name, x)).ndim else result[()]
+    if getattr(x, "requires_grad", False):
+        raise ValueError("x requires a gradient, which writing into out would lose; omit out")
+    evaluate(holding({"x": x, "out": out}), name, x, out)
+    return out
 
 
 def evaluate(on: Backend, name: str, x: Any, out: Any = None) -> Buffer:
     values = on.read(x, "x")
     dtype = on.dtype(values)
-    run = _plan(on, name, dtype)
+    run = plan(on, name, dtype)
     if out is None:
         out = on.empty(values.shape, dtype)
     else:
         out = buffers.as_output(on, out, values.shape, (dtype,), {"x": x})
-    if not profiling.active():  # Even an empty `with` shows beside so short a call.
-        run((values,), out)
-        return out
     with on.record(name, 2 * values.nbytes):
         run((values,), out)
     return out
@@ -72,7 +69,7 @@ def function_for(name: str, stored: np.dtype) -> Function:
 
 
 @functools.cache
-def _plan(on: Backend, name: str, dtype: np.dtype) -> Callable[..., None]:
+def plan(on: Backend, name: str, dtype: np.dtype) -> Callable[..., None]:
     if dtype not in (arrays.FLOAT32, *arrays.HALF_TYPES):
         raise wrong_type(name, str(dtype))
     function = function_for(name, dtype)

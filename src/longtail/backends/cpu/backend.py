@@ -72,6 +72,8 @@ class Cpu(ArrayMemory):
     group_by_slot = staticmethod(grouping.group_by_slot)
     reduce = staticmethod(reduce.reduce_segments)
     plan_pool = staticmethod(pool.Pool)
+    plan_even_pool = staticmethod(pool.plan_even_pool)
+    row_scales = staticmethod(gradients.row_scales)
     winners = staticmethod(gradients.find_winners)
     scatter_winners = staticmethod(gradients.scatter_winners)
     edge_dot = staticmethod(gradients.edge_dot)

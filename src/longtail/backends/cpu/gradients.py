@@ -227,3 +227,15 @@ def edge_dot(
         scales, width, out,
     )  # fmt: skip
     return out
+
+
+@kernel
+def _invert(start: int, stop: int, worker: int, indptr: Pointer, extra: int, out: Pointer) -> None:
+    for row in range(stop):
+        out[row] = 1 / max(indptr[row + 1] - indptr[row] + extra, 1)
+
+
+def row_scales(segments: Segments, extra: int, dtype: np.dtype) -> np.ndarray:
+    out = np.empty(segments.num_rows, dtype)
+    _invert.run(len(out), segments.indptr, extra, out)
+    return out

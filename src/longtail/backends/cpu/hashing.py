@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial, reduce
-from typing import Any
 
 import numpy as np
 
@@ -73,21 +72,22 @@ def _hash_integers(
         code.run(tiling(ids[rows].size), ids[rows], slots[rows], *constants, *extras)
 
 
-def plan_hash(hashing: Hashing, id_type: np.dtype) -> Callable[[np.ndarray, np.ndarray], None]:
-    run = kernels.hash_integers(hashing.recipe, hashes_four_bytes(hashing.recipe, id_type)).run
-    key, num_slots, reciprocal = constants_of(hashing)
-    return lambda ids, slots: run(ids.size, ids, slots, key, num_slots, reciprocal, None, None)
+def plan_hash(hashing: Hashing, id_type: np.dtype) -> Callable[..., object]:
+    code = kernels.hash_integers(hashing.recipe, hashes_four_bytes(hashing.recipe, id_type))
+    examples = _signed(np.empty(0, id_type)), np.empty(0, arrays.index_type(hashing.num_slots))
+    return code.bind(examples, *constants_of(hashing), None, None)
 
 
 @lru_cache(maxsize=256)
-def _plan_words(hashing: Hashing) -> tuple[Any, ...]:
-    keys, constants = np.array(hashing.keys, np.uint64), constants_of(hashing)[1:]
-    return kernels.hash_words(hashing.recipe).run, keys, keys.size, *constants, hashing.padding
+def _plan_words(hashing: Hashing) -> Callable[..., object]:
+    keys, examples = np.array(hashing.keys, np.uint64), (_NO_BYTES, 0, np.empty(0, arrays.INT64))
+    rule = keys, keys.size, *constants_of(hashing)[1:], hashing.padding
+    return kernels.hash_words(hashing.recipe).bind(examples, *rule)
 
 
-def hash_words(hashing: Hashing, text: bytes, count: int) -> np.ndarray:
-    (run, *rule), slots = _plan_words(hashing), np.empty(count, arrays.INT64)
-    run(count, np.frombuffer(text, _NO_BYTES.dtype), len(text), slots, *rule)
+def hash_words(hashing: Hashing, text: bytes, shape: tuple[int, ...]) -> np.ndarray:
+    slots = np.empty(shape, arrays.INT64)
+    _plan_words(hashing)(slots.size, (np.frombuffer(text, _NO_BYTES.dtype), len(text), slots))
     return slots
 
 

@@ -13,13 +13,13 @@ from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, pack
 from longtail.backends.cpu.reduce import balance, edge_ns, prepare
 from longtail.backends.cpu.rows import Fold, Gather
 from longtail.backends.cpu.shape import native_lanes
-from longtail.backends.cpu.tiles import Rows, tile_stride
+from longtail.backends.cpu.tiles import Rows, Workspace, tile_stride
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator, empty
 from longtail.runtime.backend import Aggregation, Dense, Segments
 from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Kernel
-from longtail.runtime.tiling import Plan, most_alone, plan, workers_of
+from longtail.runtime.tiling import Plan, is_small, plan, workers_of
 
 _MOST_ROWS = 8 * BLOCK_ROWS
 _STREAM_FROM_BYTES = 8 << 20
@@ -35,9 +35,10 @@ class _Layout(NamedTuple):
     addend_at: int
     unnormalized_at: int
     block_bursts: int
+    space: Workspace  # A worker's tile, and the packed weights.
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=128)
 def _layout(
     fold: Fold | None, depth: int, width: int, dtype: np.dtype, has_addend: bool, normalize: bool,
     overlaps: bool,
@@ -49,7 +50,8 @@ def _layout(
     kernel = layer_kernel(fold, has_addend, registers, native_lanes(dtype), normalize, overlaps)
     columns = product.packed_columns(width, dtype)
     bursts = -(-depth // BURST_STEPS) * -(-width // panel)
-    return _Layout(kernel, columns, panel, stride, addend_at, unnormalized_at, bursts)
+    space = Workspace(dtype, _MOST_ROWS * stride, (depth + 1) * columns.size)
+    return _Layout(kernel, columns, panel, stride, addend_at, unnormalized_at, bursts, space)
 
 
 def _tile_rows(source: Any) -> int:
@@ -68,17 +70,18 @@ def _run(
     depth = roots.width + (0 if has_addend else len(weight))
     at = _layout(fold, depth, width, dtype, has_addend, normalize, overlaps)
     tile_rows = _tile_rows(source) if overlaps else _MOST_ROWS
-    scratch = empty((workers_of(tasks), tile_rows, at.stride), dtype)
-    scratch.fill(0)  # Spare rows of a block are multiplied too, and stray subnormals are slow.
+    scratch, packed = space = at.space.take(workers_of(tasks), 1)
+    pack(bias, None if has_addend else weight, self_weight, at.columns, packed)
     bursts = tile_rows // BLOCK_ROWS * at.block_bursts
     # A line that is streamed in parts goes to memory once for each.
     streams = out.nbytes >= _STREAM_FROM_BYTES and not normalize and fills_lines(out, at.panel)
     job = Product(
-        pack(bias, None if has_addend else weight, self_weight, at.columns, dtype), depth, width,
-        at.panel, 0.0 if relu else -math.inf, scratch, tile_rows, at.stride, at.addend_at,
-        at.unnormalized_at, bursts, most_edges(source, bursts) if overlaps else 0, streams,
+        packed, depth, width, at.panel, 0.0 if relu else -math.inf, scratch, tile_rows, at.stride,
+        at.addend_at, at.unnormalized_at, bursts, most_edges(source, bursts) if overlaps else 0,
+        streams,
     )  # fmt: skip
     at.kernel.run(tasks, source, row_cost, roots, job, out)
+    at.space.give_back(space)
 
 
 def _roots(x: np.ndarray, roots: Any, index: np.ndarray | None, dense: Dense) -> Rows:
@@ -97,7 +100,7 @@ def multiply(x: np.ndarray, dense: Dense, roots: np.ndarray | None = None) -> np
     if out.size:
         tasks: Plan | int = size
         row_ns = _row_ns(depth + root_rows.width, width)
-        if size > most_alone(row_ns):
+        if not is_small(size * row_ns):
             rows = _MOST_ROWS * int(1 + 1000 / row_ns)
             tasks = plan(size, item_ns=row_ns, align=rows, queued=True)
         _run(tasks, 0, None, Rows(x, None, depth), False, root_rows, dense, out)

@@ -3,21 +3,21 @@
 Gathering twice costs less than keeping the aggregated features for the backward pass.
 """
 
-from typing import Any, NamedTuple, cast
+import functools
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from longtail.backends.cpu import product
 from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, block_multiplier
 from longtail.backends.cpu.reduce import edge_ns, prepare
-from longtail.backends.cpu.rows import Fold, Gather
+from longtail.backends.cpu.rows import Fold
 from longtail.backends.cpu.shape import Registers, native_lanes, panel_start
-from longtail.backends.cpu.tiles import Rows, row_copier, tile_reader, tile_stride
-from longtail.runtime.arrays import empty
+from longtail.backends.cpu.tiles import Rows, Workspace, row_copier, tile_reader, tile_stride
 from longtail.runtime.backend import Aggregation
 from longtail.runtime.kernel import Body, helper, kernel, kernel_family
 from longtail.runtime.memory import Pointer, prefetch_far
-from longtail.runtime.tiling import Plan, plan, workers_of
+from longtail.runtime.tiling import plan, workers_of
 from longtail.runtime.vector import Vector, full, load, load_row, store, where
 
 _TILE_ROWS = 64
@@ -66,8 +66,6 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
             chunk_sums[i] = 0
         for row in range(_TILE_ROWS):
             tile[row * o.stride] = 1
-            for at in range(1 + source.width + roots.width, o.depth):
-                tile[row * o.stride + at] = 0
         first, end = find_rows(source, row_cost, start, stop)
         while first < end:
             rows = min(_TILE_ROWS, end - first)
@@ -110,42 +108,43 @@ def _add_chunks(
                 sums = sums + span
 
 
+@functools.lru_cache(maxsize=128)
+def _layout(fold: Fold | None, used: int, width: int, dtype: np.dtype) -> tuple[Any, ...]:
+    depth, columns = -(-used // BLOCK_ROWS) * BLOCK_ROWS, product.packed_columns(width, dtype)
+    (registers, panel), stride = product.output_panels(width, dtype), tile_stride(depth, dtype)
+    sizes = _TILE_ROWS * stride, _TILE_ROWS * columns.shape[1], depth * columns.size
+    code = _accumulate(fold, registers, native_lanes(dtype))
+    return code, depth, columns, panel, stride, Workspace(dtype, *sizes)
+
+
 def outer_products(
     rows: Aggregation | np.ndarray | None, roots: np.ndarray | None, root_rows: np.ndarray | None,
     gradient: np.ndarray, gate: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-    (size, width), dtype = gradient.shape, gradient.dtype
-    fold, source, kept = None, cast(Any, Rows(gradient, None, 0)), Rows(gradient, None, 0)
+    (size, width), dtype, fold = gradient.shape, gradient.dtype, None
+    source: Any = Rows(gradient, None, 0)
+    kept = source if roots is None else Rows(roots, root_rows, roots.shape[1])
     if isinstance(rows, np.ndarray):
         source = Rows(rows, None, rows.shape[1])
     elif rows is not None and rows.x.shape[1]:
         fold, source = prepare(rows)
-    if roots is not None:
-        kept = Rows(roots, root_rows, roots.shape[1])
     bias, weight = np.zeros(width, dtype), np.zeros((source.width, width), dtype)
-    self_weight = np.zeros((kept.width, width), dtype)
+    self_weight, used = np.zeros((kept.width, width), dtype), 1 + source.width + kept.width
     if gradient.size:
-        depth = -(-(1 + source.width + kept.width) // BLOCK_ROWS) * BLOCK_ROWS
-        row_ns = 5 + depth * width * MULTIPLY_ADD_NS
-        cost, row_cost, unit_ns = size, 0, row_ns
-        if isinstance(source, Gather):
-            unit_ns = edge_ns(source.width * source.x.itemsize)
+        code, depth, columns, panel, stride, workspace = _layout(fold, used, width, dtype)
+        cost, row_cost, unit_ns = size, 0, 5 + depth * width * MULTIPLY_ADD_NS
+        if fold is not None:
+            row_ns, unit_ns = unit_ns, edge_ns(source.width * source.x.itemsize)
             row_cost = max(1, round(row_ns / unit_ns))
             cost = source.columns.size + size * row_cost
         chunk = -(-cost // max(1, min(_MOST_CHUNKS, size // _LEAST_CHUNK_ROWS)))
-        tasks: Plan | int = cost
-        if chunk < cost:
-            tasks = plan(cost, item_ns=unit_ns, align=chunk, queued=True)
-
-        registers, panel = product.output_panels(width, dtype)
-        panels, span = (columns := product.packed_columns(width, dtype)).shape
-        workers, stride = workers_of(tasks), tile_stride(depth, dtype)
-        sums = empty((-(-cost // chunk), panels * depth * span), dtype)
-        outer = Outer(
-            gradient, gate, width, panel, empty((workers, _TILE_ROWS, stride), dtype), stride,
-            empty((workers, _TILE_ROWS, span), dtype), depth, chunk, sums, sums.shape[1],
-        )  # fmt: skip
-        _accumulate(fold, registers, native_lanes(dtype)).run(tasks, source, row_cost, kept, outer)
+        tasks = plan(cost, item_ns=unit_ns, align=chunk, queued=True) if chunk < cost else cost
+        workers, chunks = workers_of(tasks), -(-cost // chunk)
+        tiles, panels, sums = space = workspace.take(workers, workers, chunks)
+        layout = width, panel, tiles, stride, panels, depth, chunk, sums, sums.shape[1]
+        o = Outer(gradient, gate, *layout)
+        code.run(tasks, source, row_cost, kept, o)
         results = (bias, 1), (weight, source.width), (self_weight, kept.width)
-        _add_chunks.run(len(sums), outer, columns, span, results)
+        _add_chunks.run(chunks, o, columns, columns.shape[1], results)
+        workspace.give_back(space)
     return bias, weight, self_weight

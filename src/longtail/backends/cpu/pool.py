@@ -18,12 +18,13 @@ from longtail.runtime import host
 from longtail.runtime.arrays import INT32, INT64, index_type
 from longtail.runtime.backend import Aggregation, Hashing, Segments
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, widen_loop
-from longtail.runtime.tiling import most_alone, plan
+from longtail.runtime.memory import Pointer, stack_array, widen_loop
+from longtail.runtime.tiling import MIN_WORKER_NS, plan
 from longtail.runtime.vector import full, store_row
 
 # Hashing runs over this many ids at a time, so that the loop is vector code for any field count.
 KEY_RUN = 512
+_STACK_SLOTS = 4096  # Room for these is on a kernel's stack.
 
 
 class _Rule(NamedTuple):
@@ -90,6 +91,11 @@ def _next_missing(slots: Pointer, begin: int, end: int) -> int:
     return begin
 
 
+@helper
+def _either(first: Pointer, second: Pointer) -> Pointer:
+    return second if first is None else first
+
+
 @kernel_family
 def _pool(recipe: str | None, four_bytes: bool, fold: Fold) -> Body:
     lanes, count = fold.registers
@@ -98,19 +104,20 @@ def _pool(recipe: str | None, four_bytes: bool, fold: Fold) -> Body:
 
     def body(
         start: int, stop: int, worker: int,
-        planned: tuple[_Rule, Gather, int, int, bool], table: Pointer, ids: Pointer,
-        bounds: Pointer, num_bags: int, factors: Pointer, slots: Pointer, sizes: Pointer,
-        refused: Pointer, out: Pointer,
+        table: Pointer, ids: Pointer, out: Pointer, refused: Pointer, bounds: Pointer,
+        num_bags: int, factors: Pointer, slots: Pointer, sizes: Pointer,
+        planned: tuple[_Rule, Gather, int, int, bool],
     ) -> None:  # fmt: skip
         rule, like, bag_cost, burst, divides = planned
+        columns = _either(slots, stack_array(int64, _STACK_SLOTS))
         g = Gather(
-            bounds, slots, factors, table, table, None, like.pieces, num_bags, like.width,
+            bounds, columns, factors, table, table, None, like.pieces, num_bags, like.width,
             like.panel, like.finish, like.ahead, bounds[num_bags] * like.prefetch_end,
         )  # fmt: skip
         first = rows_before(g.indptr, g.num_rows, bag_cost, start)
         last = rows_before(g.indptr, g.num_rows, bag_cost, stop)
         fetched, final = g.indptr[first], g.indptr[last]
-        has_gaps = find_slots(rule, ids, fetched, final, slots, refused) > 0
+        has_gaps = find_slots(rule, ids, fetched, final, columns, refused) > 0
         for bag in range(first, last):
             nominal, end = 0, g.indptr[bag + 1]
             while nominal < g.width:
@@ -162,7 +169,7 @@ class Pool:
         self._id_ns = edge_ns(like.width * table.itemsize)
         self._bag_cost = balance(one_id, self._id_ns, 5 + self._id_ns)[1]
         self._planned = self._rule, like, self._bag_cost, burst, mode == "mean"
-        self._most_alone, self._run = most_alone(self._id_ns), _pool(*self._variant, fold).run
+        self._kernel = _pool(*self._variant, fold)
 
     def __call__(
         self, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, longest: int,
@@ -172,14 +179,10 @@ class Pool:
         slots = np.empty(ids.size, self._slot_type) if slots is None else slots
         refused = None if self._variant[0] else np.zeros(1, np.uint8)
         num_bags = len(bounds) - 1
-        work: Any = ids.size + num_bags * self._bag_cost
-        if work > self._most_alone:
-            work = balance(Segments(bounds, slots, 0), self._id_ns, 5 + self._id_ns)[0]
+        work = balance(Segments(bounds, slots, 0), self._id_ns, 5 + self._id_ns)[0]
         if longest < PIECE or np.diff(bounds).max(initial=0) < PIECE:
-            planned = self._planned
-            self._run(
-                work, planned, table, ids, bounds, num_bags, factors, slots, sizes, refused, out
-            )
+            rest = bounds, num_bags, factors, slots, sizes, self._planned
+            self._kernel.run(work, table, ids, out, refused, *rest)
             return refused is None or not refused[0]
         # The workers share a huge bag piece by piece, so all of its slots must be ready first.
         tiles = plan(ids.size, item_ns=0.5, item_bytes=4, align=KEY_RUN)
@@ -192,3 +195,24 @@ class Pool:
         a = Aggregation(Segments(bounds, slots[kept], 0), table, self._mode, factors)
         reduce_segments(a, out.reshape(num_bags, -1))
         return refused is None or not refused[0]
+
+
+def plan_even_pool(
+    pool: Any, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, shape: tuple[int, ...]
+) -> Callable[[Any, Any], np.ndarray | None] | None:
+    work = ids.size + (len(bounds) - 1) * pool._bag_cost
+    dtype, is_hashed = table.dtype, pool._variant[0]
+    if not 0 < ids.size <= _STACK_SLOTS or bounds[1] >= PIECE or work * pool._id_ns > MIN_WORKER_NS:
+        return None
+    examples = table, ids, table, None if is_hashed else np.zeros(1, np.uint8)
+    run = pool._kernel.bind(examples, bounds, len(bounds) - 1, None, None, None, pool._planned)
+
+    def pool_again(table: Any, ids: Any) -> np.ndarray | None:
+        out, refused = np.empty(shape, dtype), None if is_hashed else np.zeros(1, np.uint8)
+        try:
+            run(work, (table, ids, out, refused))
+        except BufferError:
+            return None
+        return out if refused is None or not refused[0] else None
+
+    return pool_again

@@ -8,7 +8,7 @@ import numpy as np
 
 from longtail.backends.cpu.shape import Registers, split_row
 from longtail.runtime import host
-from longtail.runtime.arrays import convert, empty
+from longtail.runtime.arrays import convert
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer, keep_loop_rolled
 from longtail.runtime.vector import fma, load
@@ -50,24 +50,22 @@ def _pack(
             packed = packed + rows * span
 
 
-def _strided(matrix: np.ndarray | None, dtype: np.dtype) -> tuple[np.ndarray, int, int, int]:
+def _strided(matrix: np.ndarray | None, like: np.ndarray) -> tuple[np.ndarray, int, int, int]:
     """Contiguous memory, the number of rows, and the steps to the next row and column."""
     if matrix is None:
-        return np.empty(0, dtype), 0, 0, 0
-    matrix, (rows, width) = convert(matrix, dtype), matrix.shape
+        return like, 0, 0, 0
+    matrix, (rows, width) = convert(matrix, like.dtype), matrix.shape
     return (matrix, rows, width, 1) if matrix.flags.c_contiguous else (matrix.T, rows, 1, rows)
 
 
 def pack(
     bias: np.ndarray | None, upper: np.ndarray | None, lower: np.ndarray | None,
-    columns: np.ndarray, dtype: np.dtype,
-) -> np.ndarray:  # fmt: skip
-    """[panels, rows, lanes * count] of the three stacked: each panel's columns lie together."""
-    matrices, (panels, span) = (_strided(upper, dtype), _strided(lower, dtype)), columns.shape
-    packed = empty((panels, 1 + matrices[0][1] + matrices[1][1], span), dtype)
-    bias = None if bias is None else convert(bias, dtype)
+    columns: np.ndarray, packed: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill [panels, rows, lanes * count] from the three, stacked: a panel's columns together."""
+    matrices, (panels, span) = (_strided(upper, packed), _strided(lower, packed)), columns.shape
+    bias = None if bias is None else convert(bias, packed.dtype)
     _pack.run(panels, bias, matrices, columns, span, packed)
-    return packed
 
 
 @functools.cache

@@ -8,12 +8,12 @@ from longtail.backends.cpu import rows
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import panel_start, split_row
 from longtail.runtime import host
-from longtail.runtime.arrays import accumulator, empty
+from longtail.runtime.arrays import INT64, accumulator, empty
 from longtail.runtime.backend import Aggregation, Segments
 from longtail.runtime.entry import fills_lines
-from longtail.runtime.kernel import Body, kernel_family
+from longtail.runtime.kernel import Body, kernel, kernel_family
 from longtail.runtime.memory import Pointer
-from longtail.runtime.tiling import MIN_WORKER_NS, Plan, plan
+from longtail.runtime.tiling import Plan, is_small, plan
 from longtail.runtime.vector import full, store_row
 
 _LINES_AHEAD = 200 if host.PREFETCHES_DEEPLY else 72
@@ -61,12 +61,20 @@ def _reduce(fold: Fold) -> Body:
     return body
 
 
+@kernel
+def _longest(start: int, stop: int, worker: int, indptr: Pointer, found: Pointer) -> None:
+    longest = 0
+    for row in range(stop):
+        longest = max(longest, indptr[row + 1] - indptr[row])
+    found[0] = longest
+
+
 def has_hubs(segments: Segments) -> bool:
     if segments.num_edges < PIECE:
         return False
     if "longest" not in segments.derived:
-        indptr = segments.indptr
-        segments.derived["longest"] = int((indptr[1:] - indptr[:-1]).max())
+        _longest.run(segments.num_rows, segments.indptr, found := np.empty(1, INT64))
+        segments.derived["longest"] = found.item()
     return bool(segments.derived["longest"] >= PIECE)
 
 
@@ -109,7 +117,7 @@ def balance(segments: Segments, per_edge_ns: float, per_row_ns: float) -> tuple[
     """Tasks of equal work, and the `row_cost` with which `rows_before` finds a task's rows."""
     row_cost = max(1, round(per_row_ns / per_edge_ns))
     cost = segments.num_edges + segments.num_rows * row_cost
-    if cost * per_edge_ns <= MIN_WORKER_NS:
+    if is_small(cost * per_edge_ns):
         return cost, row_cost
     # Long enough to pay for finding its rows, and for a product to reuse its weights.
     task = max(_TASK_NS, 48 * per_row_ns, min(cost * per_edge_ns / 1024, 20 * _TASK_NS))

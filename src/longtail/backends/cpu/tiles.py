@@ -8,9 +8,12 @@ import numpy as np
 
 from longtail.backends.cpu.rows import Fold, Gather, root_row, row_reducer, rows_before
 from longtail.runtime import host
+from longtail.runtime.arrays import empty
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, keep_loop_rolled
 from longtail.runtime.vector import fma, full, load, sqrt, store, total, where
+
+_KEPT_BYTES = 1 << 18
 
 
 class Rows(NamedTuple):
@@ -19,6 +22,27 @@ class Rows(NamedTuple):
     values: Pointer
     index: Pointer
     width: int
+
+
+class Workspace:
+    """Scratch arrays of fixed sizes. One small set is kept: allocating costs as much as using it.
+
+    The first, a tile, starts as zeros: its spare rows are multiplied too, and subnormals are slow.
+    """
+
+    def __init__(self, dtype: np.dtype, *sizes: int) -> None:
+        self._dtype, self._sizes, self._spare = dtype, sizes, dict[Any, list[np.ndarray]]()
+
+    def take(self, *copies: int) -> list[np.ndarray]:
+        """Each array has that many times its size. Only one thread can get the kept set."""
+        if (arrays := self._spare.pop(copies, None)) is None:
+            arrays = [empty(shape, self._dtype) for shape in zip(copies, self._sizes, strict=True)]
+            arrays[0].fill(0)
+        return arrays
+
+    def give_back(self, arrays: list[np.ndarray]) -> None:
+        if arrays[0].nbytes + arrays[-1].nbytes <= _KEPT_BYTES:
+            self._spare = {tuple(map(len, arrays)): arrays}
 
 
 def tile_stride(width: int, dtype: np.dtype) -> int:

@@ -15,6 +15,7 @@ class Triton(Accelerator):
     edge_rows = build.edge_rows
     group_by_slot = build.group_by_slot
     add_by_key = reduce.add_by_key
+    row_scales = dense.row_scales
     winners = reduce.find_winners
     scatter_winners = reduce.scatter_winners
     edge_dot = reduce.edge_dot

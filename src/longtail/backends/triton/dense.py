@@ -1,12 +1,13 @@
 """The primitives on dense rows, which are torch's own operators."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.memory import accumulator
 from longtail.backends.triton.reduce import unrounded
-from longtail.runtime.backend import Aggregation, Dense
+from longtail.runtime.backend import Aggregation, Dense, Segments
 
 _LEAST_LENGTH = 1e-12  # As in torch's `normalize`.
 
@@ -61,3 +62,7 @@ def add_rows(
 
 def divide_rows(on: Accelerator, values: Tensor, divisors: Tensor | None) -> Tensor:
     return values.clone() if divisors is None else values / divisors[:, None]
+
+
+def row_scales(on: Accelerator, segments: Segments, extra: int, dtype: np.dtype) -> Tensor:
+    return 1 / on.convert((segments.indptr.diff() + extra).clamp(min=1), dtype)

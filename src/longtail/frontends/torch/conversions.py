@@ -20,7 +20,7 @@ from longtail.runtime.backend import Segments
 Converted = TypeVar("Converted")
 
 _MOST_VIEWS = 16  # Of one storage: batches may be slices of a long list of edges.
-_FEW_EDGES = 512  # The CPU converts these in the time that it takes to recognise them.
+_FEW_EDGES = 8192  # The CPU converts these in about the time that it takes to recognise them.
 
 
 def _checksum(tensor: Tensor) -> object:

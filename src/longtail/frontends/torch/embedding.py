@@ -12,11 +12,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from longtail.embedding.gradients import RowGradient, Unsummed, backward
-from longtail.embedding.operators import Lookup, forward
+from longtail.embedding.operators import Lookup, forward, plan_even_bags
+from longtail.frontends.torch import tensors
 from longtail.frontends.torch.table_state import fill_rows, state_of
-from longtail.frontends.torch.tensors import to_buffers, to_tensor
+from longtail.frontends.torch.tensors import to_array, to_buffers, to_tensor
+from longtail.runtime.dispatch import HOST
+from longtail.runtime.profiling import active as is_profiled
 
 ARGUMENTS = ("weight", "ids", "offsets", "per_sample_weights")
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Any:
@@ -25,6 +29,9 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
     trains = getattr(weight, "requires_grad", False)
     needs_gradient = trains or getattr(sample_weights, "requires_grad", False)
     if not (needs_gradient and torch.is_grad_enabled()):
+        is_even = offsets is None and sample_weights is None and type(ids) is Tensor
+        if is_even and (out := _by_address(lookup, weight, ids)) is not None:
+            return to_tensor(out)
         on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))
         return to_tensor(forward(on, lookup, *buffers, False)[0])  # type: ignore[call-arg]
     if not (trains and weight.is_leaf):  # Few operators can pass a sparse gradient on.
@@ -33,6 +40,25 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
         state.is_hooked = True
         weight.register_post_accumulate_grad_hook(_mark_coalesced)
     return _LookUp.apply(weight, ids, offsets, sample_weights, lookup)
+
+
+def _by_address(lookup: Lookup, weight: Any, ids: Tensor) -> Any:
+    """A small lookup on the CPU, or None. Making arrays of its tensors would double its time."""
+    if type(weight) not in _PLAIN or is_profiled() or weight.is_neg() or ids.is_neg():
+        return None
+    if not tensors.device_of(weight) == tensors.device_of(ids) == HOST:
+        return None
+    try:
+        table, values = weight.data_ptr(), ids.data_ptr()
+        if not (table and values and weight.is_contiguous() and ids.is_contiguous()):
+            return None
+    except RuntimeError:  # It is sparse, or has no memory of its own.
+        return None
+    key = lookup.mode, weight.shape, weight.dtype, ids.shape, ids.dtype
+    if (again := lookup.addressing.plans.get(key, False)) is False:
+        arrays = to_array(weight, "weight"), to_array(ids, "ids")
+        again = lookup.addressing.keep(key, plan_even_bags(lookup, *arrays, False))
+    return again(table, values) if again and not (table | values) & 7 else None
 
 
 def _mark_coalesced(weight: Tensor) -> None:

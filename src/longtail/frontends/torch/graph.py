@@ -11,42 +11,36 @@ from longtail.frontends.torch import graph_operators as registered
 from longtail.frontends.torch.relu import relu_
 from longtail.frontends.torch.tensors import is_traced, to_tensor
 from longtail.graph.adjacency import Adjacency
-from longtail.graph.operators import Inputs, Options, forward
+from longtail.graph.operators import Inputs, Options, forward, write
 from longtail.graph.structure import Graph
 from longtail.runtime.dispatch import BACK_ENDS
 
-_RELU_APART_FROM_ROWS = 1 << 12
+_RELU_APART_FROM_ROWS, _KEPT_BYTES = 1 << 12, 1 << 20
 
 
 def apply(graph: Graph, inputs: Inputs, options: Options, out: Any) -> Any:
     needs_gradient = torch.is_grad_enabled() and any(map(_requires_grad, inputs))
+    is_compiling = torch.compiler.is_compiling()
     if out is not None:
         if needs_gradient:
             raise ValueError("out cannot carry a gradient; omit it, or call under torch.no_grad()")
-        _write(graph, inputs, options, out)
-        return out
-    is_compiling = torch.compiler.is_compiling()
+        run = torch.compiler.disable(write) if is_compiling else write
+        return run(graph._adjacency, inputs, options, out)
     if inputs.weight is not None and (is_compiling or torch._C._is_any_autocast_enabled()):
         cast = [_autocast(_as_tensor(value)) for value in (*inputs[:2], *inputs[3:])]
         inputs = Inputs(cast[0], cast[1], inputs.edge_weights, *cast[2:])
     if not (needs_gradient or is_compiling):
-        return to_tensor(forward(graph._adjacency, inputs, options))
+        return to_tensor(forward(registered.check(graph._adjacency, inputs, options)))
     tensors = list(map(_as_tensor, inputs))
     # Sources that need a gradient make the backward step large: see `relu_`.
     relu_apart = options.relu and not options.normalize and _requires_grad(inputs.x)
     if relu_apart := relu_apart and (is_compiling or graph._sizes[1] >= _RELU_APART_FROM_ROWS):
         options = Options(options.reduce, False, False, options.transposed)
     if is_compiling or is_traced():
-        result = registered.call(graph, tensors, options)
+        result = registered.record(graph, tensors, options)
     else:
-        result = _Layer.apply(graph._adjacency, options, *tensors)
+        result = _record(graph._adjacency, options, *tensors)
     return relu_(result) if relu_apart else result
-
-
-def _write(graph: Graph, inputs: Inputs, options: Options, out: Any) -> None:
-    if torch.compiler.is_compiling():
-        return torch.compiler.disable(_write)(graph, inputs, options, out)
-    forward(graph._adjacency, inputs, options, out)
 
 
 def _requires_grad(value: Any) -> bool:
@@ -74,14 +68,23 @@ class _Layer(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, adjacency: Adjacency, options: Options, *inputs: Any) -> Tensor:
-        out = to_tensor(forward(adjacency, Inputs(*inputs), options))
+        out = to_tensor(forward(call := registered.check(adjacency, inputs, options)))
         ctx.save_for_backward(*inputs, out if options.relu and not options.normalize else None)
-        ctx.call = adjacency, options
+        # A call holds its inputs' memory, which hooks on saved tensors exist to free.
+        is_small = call.a.x.nbytes + out.nbytes <= _KEPT_BYTES
+        ctx.known = adjacency, options, call if is_small else None
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (adjacency, options), (*inputs, out) = ctx.call, ctx.saved_tensors
+        if torch.is_grad_enabled():  # The wrapper makes a second derivative an error.
+            return once_differentiable(_Layer.backward)(ctx, gradient)
+        (adjacency, options, call), (*inputs, out) = ctx.known, ctx.saved_tensors
+        call = call or registered.check(adjacency, inputs, options)
         needed = ctx.needs_input_grad[2:]
-        return None, None, *registered.gradients(adjacency, inputs, options, out, gradient, needed)
+        found = registered.gradients(call, inputs, options.transposed, out, gradient, needed)
+        return None, None, *found
+
+
+# `_Layer.apply`, without its Python part, which serves only the tools that `is_traced` finds.
+_record = super(torch.autograd.Function, _Layer).apply

@@ -12,30 +12,40 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch import conversions
-from longtail.frontends.torch.tensors import to_buffers, to_tensor, vouched
+from longtail.frontends.torch.tensors import to_arrays, to_buffers, to_tensor, vouched
+from longtail.graph import operators
 from longtail.graph.adjacency import ARRAYS, Adjacency
 from longtail.graph.gradients import backward
-from longtail.graph.operators import Inputs, Options, checked_reduction, forward
+from longtail.graph.operators import Call, Inputs, Options, check_devices, checked, forward
 from longtail.graph.structure import Graph
+from longtail.runtime.dispatch import HOST, require
 
 
-def call(graph: Graph, inputs: list[Any], options: Options) -> Tensor:
+def record(graph: Graph, inputs: list[Any], options: Options) -> Tensor:
     arrays = [a if a is None else torch.as_tensor(a) for a in graph._arrays]
     if inputs[3] is None:
         return _aggregate(arrays, list(graph._sizes), *inputs[:3], options.reduce)
     return _sage(arrays, list(graph._sizes), *inputs, *options)
 
 
+def check(adjacency: Adjacency, tensors: Sequence[Any], options: Options) -> Call:
+    found = to_arrays(Inputs._fields, tensors) if adjacency.on.name == HOST else None
+    if found is None:
+        check_devices(adjacency.on, tensors, None)
+    return checked(adjacency, Inputs(*(found or tensors)), options)
+
+
 def gradients(
-    adjacency: Adjacency, inputs: Sequence[Any], options: Options, out: Tensor | None,
-    gradient: Tensor, needed: Sequence[bool],
-) -> list[Tensor | None]:  # fmt: skip
-    wanted = {name for name, is_needed in zip(Inputs._fields, needed, strict=False) if is_needed}
-    found = backward(adjacency, Inputs(*inputs), options, out, gradient, wanted)
-    tensors: list[Tensor | None] = [None] * len(inputs)
-    for index, (name, value) in enumerate(zip(Inputs._fields, inputs, strict=False)):
-        if name in wanted:
-            tensors[index] = to_tensor(found[name]) if name in found else torch.zeros_like(value)
+    call: Call, inputs: Sequence[Any], transposed: bool, out: Tensor | None, gradient: Tensor,
+    needed: Sequence[bool],
+) -> list[Any]:  # fmt: skip
+    wanted = list(itertools.compress(Inputs._fields, needed))
+    found, tensors = backward(call, out, gradient, wanted), list[Any]([None] * len(inputs))
+    for index in map(Inputs._fields.index, wanted):
+        values = found.get(name := Inputs._fields[index])
+        if transposed and name in ("weight", "self_weight"):
+            values = found[name].T
+        tensors[index] = torch.zeros_like(inputs[index]) if values is None else to_tensor(values)
     return tensors
 
 
@@ -61,8 +71,8 @@ def _aggregate(
     graph: list[Tensor | None], sizes: list[int], x: Tensor, destinations: Tensor | None,
     edge_weights: Tensor | None, reduce: str,
 ) -> Tensor:  # fmt: skip
-    inputs, options = Inputs(x, destinations, edge_weights), Options(checked_reduction(reduce))
-    return to_tensor(forward(_adjacency(graph, sizes), inputs, options))
+    inputs, options = (x, destinations, edge_weights), Options(operators.checked_reduction(reduce))
+    return to_tensor(forward(check(_adjacency(graph, sizes), inputs, options)))
 
 
 @torch.library.custom_op("longtail::sage", mutates_args=())
@@ -71,9 +81,9 @@ def _sage(
     edge_weights: Tensor | None, weight: Tensor, self_weight: Tensor | None, bias: Tensor | None,
     reduce: str, normalize: bool, relu: bool, transposed: bool,
 ) -> Tensor:  # fmt: skip
-    inputs = Inputs(x, destinations, edge_weights, weight, self_weight, bias)
-    options = Options(checked_reduction(reduce), normalize, relu, transposed)
-    return to_tensor(forward(_adjacency(graph, sizes), inputs, options))
+    inputs = x, destinations, edge_weights, weight, self_weight, bias
+    options = Options(operators.checked_reduction(reduce), normalize, relu, transposed)
+    return to_tensor(forward(check(_adjacency(graph, sizes), inputs, options)))
 
 
 @torch.library.custom_op("longtail::graph_backward", mutates_args=())
@@ -82,8 +92,10 @@ def _backward(
     out: Tensor | None, gradient: Tensor,
     reduce: str, normalize: bool, relu: bool, transposed: bool,
 ) -> list[Tensor]:  # fmt: skip
-    options = Options(checked_reduction(reduce), normalize, relu, transposed)
-    found = gradients(_adjacency(graph, sizes), inputs, options, out, gradient, needed)
+    options = Options(operators.checked_reduction(reduce), normalize, relu, transposed)
+    adjacency = _adjacency(graph, sizes)
+    require(adjacency.on.name, "the graph", {"out": out, "the gradient": gradient})
+    found = gradients(check(adjacency, inputs, options), inputs, transposed, out, gradient, needed)
     pairs: Any = zip(found, inputs, strict=True)
     return [result.to(like.dtype).contiguous() for result, like in pairs if result is not None]
 
@@ -114,7 +126,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(*graph, *rest[:count], output if needs_out else None)
 
 
-def _record(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
+def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     *saved, out = ctx.saved_tensors
     graph, inputs = saved[: ctx.num_arrays], saved[ctx.num_arrays :]
     needed = ctx.needs_input_grad[2:]
@@ -126,4 +138,4 @@ def _record(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
 
 
 for _operator in (_aggregate, _sage):
-    _operator.register_autograd(_record, setup_context=_save)
+    _operator.register_autograd(_differentiate, setup_context=_save)

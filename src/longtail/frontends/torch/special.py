@@ -4,11 +4,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.autograd import forward_ad
 
 from longtail.frontends.torch import tensors
-from longtail.runtime import dispatch
+from longtail.runtime.arrays import FLOAT32
+from longtail.runtime.dispatch import HOST, holding, host
+from longtail.runtime.profiling import active as is_profiled
 from longtail.special import functions
 from longtail.special.slopes import slope
 
@@ -19,11 +22,15 @@ _library = torch.library.Library("longtail", "FRAGMENT")
 
 
 def apply(name: str, x: torch.Tensor) -> torch.Tensor:
-    is_plain = type(x) is torch.Tensor and not (x.requires_grad or x.is_meta)
-    if is_plain and not (
-        torch.compiler.is_compiling() or tensors.is_traced() or forward_ad._current_level >= 0
-    ):
-        return _forward(name, x)  # The dispatcher takes longer than a small tensor does.
+    is_plain = type(x) is torch.Tensor and not x.requires_grad and forward_ad._current_level < 0
+    is_plain = is_plain and not (torch.compiler.is_compiling() or tensors.is_traced())
+    if is_plain and tensors.device_of(x) == HOST:  # The dispatcher is slower than a small call.
+        values = tensors.to_array(x, "x")
+        is_few = values.dtype is FLOAT32 and values.size <= 1024  # Their output needs no aligning.
+        if is_few and values.flags.carray and not is_profiled():
+            functions.plan(host(), name, FLOAT32)((values,), out := np.empty(values.shape, FLOAT32))
+            return torch.from_numpy(out)
+        return tensors.to_tensor(functions.evaluate(host(), name, values))
     if x.dtype not in TYPES:
         raise functions.wrong_type(name, str(x.dtype).removeprefix("torch."))
     if torch.compiler.is_compiling():
@@ -36,10 +43,7 @@ def apply(name: str, x: torch.Tensor) -> torch.Tensor:
 
 
 def _forward(name: str, x: torch.Tensor) -> torch.Tensor:
-    if tensors.device_of(x) == dispatch.HOST:
-        values = tensors.to_array(x, "x")
-        return tensors.to_tensor(functions.evaluate(dispatch.host(), name, values))
-    return tensors.to_tensor(functions.evaluate(dispatch.holding({"x": x}), name, x))
+    return tensors.to_tensor(functions.evaluate(holding({"x": x}), name, x))
 
 
 def _save(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:

@@ -40,15 +40,22 @@ def to_array(value: Tensor, name: str) -> np.ndarray:
     return value.numpy()
 
 
-def to_buffers(names: Sequence[str], values: Sequence[Any]) -> tuple[Backend, Sequence[Any]]:
-    """The back end of a call's arguments, and those as it reads them quickest."""
+def to_arrays(names: Sequence[str], values: Sequence[Any]) -> list[Any] | None:
+    """The values with each tensor as an array, or None if one lies on another device."""
     found = list(values)
     for index, value in enumerate(values):
         if value is not None and isinstance(value, Tensor):
             if device_of(value) != HOST:
-                return dispatch.holding(dict(zip(names, values, strict=True))), values
+                return None
             found[index] = to_array(value, names[index])
-    return dispatch.host(), found
+    return found
+
+
+def to_buffers(names: Sequence[str], values: Sequence[Any]) -> tuple[Backend, Sequence[Any]]:
+    """The back end of a call's arguments, and those as it reads them quickest."""
+    if found := to_arrays(names, values):
+        return dispatch.host(), found
+    return dispatch.holding(dict(zip(names, values, strict=True))), values
 
 
 def to_tensor(values: Buffer) -> Tensor:
