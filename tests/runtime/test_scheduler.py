@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import longtail as lt
-from longtail.runtime import scheduler, threads
+from longtail.runtime import arguments, scheduler, threads
 from longtail.runtime.kernel import kernel
 from longtail.runtime.tiling import Plan, plan
 from support import run_python
@@ -134,3 +134,28 @@ except KeyboardInterrupt:
 
 def test_ctrl_c_stops_an_endless_call_and_its_workers():
     assert run_python(INTERRUPTED, timeout=60).stdout.strip() == "True"
+
+
+def test_arguments_are_packed_as_words_and_told_apart_by_type():
+    values = np.zeros(3, np.int32)
+    kinds, words = arguments.pack((values, (-1, np.uint64(2**63)), None, True, 1.5))
+    one_and_a_half = int(np.float64(1.5).view(np.uint64))
+    expected = [values.ctypes.data, 2**64 - 1, 2**63, 0, 1, one_and_a_half]
+    assert np.frombuffer(words, np.uint64).tolist() == expected
+    assert arguments.pack((values[1:], (5, np.uint64(0)), None, False, 0.0))[0] == kinds
+    others = [(values,), (values.view(np.float32),), (values.view(">i4"),), ((1,), 2), ((1, 2),)]
+    assert len({arguments.pack(other)[0] for other in others}) == len(others)
+
+
+@pytest.mark.parametrize(
+    ("value", "error"),
+    [
+        (np.zeros(4)[::2], BufferError),
+        (np.frombuffer(bytes(17), np.float64, 2, 1), BufferError),
+        (tuple(range(200)), BufferError),
+        ("text", TypeError),
+    ],
+)
+def test_what_a_kernel_cannot_take_is_refused(value, error):
+    with pytest.raises(error):
+        arguments.pack((1, (value,), 2))

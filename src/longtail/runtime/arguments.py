@@ -45,8 +45,8 @@ _SOURCE = "\n".join(f"declare {kind.replace(' ', f' @{n}', 1)}" for n, kind in _
 _SOURCE += f"""
 @refusal = private constant [{len(_REFUSAL) + 1} x i8] c"{_REFUSAL}\\00"
 
-; Appends a kind for each item of a tuple, and a word for each but a nested tuple. False on error.
-define internal i1 @flatten(ptr %known, ptr %tuple, ptr %kinds, ptr %words, ptr %counts) {{
+; Appends a kind for each item of a tuple, and a word for each but a nested tuple, or sets an error.
+define internal void @flatten(ptr %known, ptr %tuple, ptr %kinds, ptr %words, ptr %counts) {{
 start:
   %types = load [5 x ptr], ptr %known
   %ndarray = extractvalue [5 x ptr] %types, 0
@@ -97,8 +97,8 @@ nested:
   %length.bits = shl i64 %length, 56
   %tuple.kind = xor i64 %type.word, %length.bits
   store i64 %tuple.kind, ptr %kind.at
-  %flat = call i1 @flatten(ptr %known, ptr %value, ptr %kinds, ptr %words, ptr %counts)
-  br i1 %flat, label %next, label %fail
+  call void @flatten(ptr %known, ptr %value, ptr %kinds, ptr %words, ptr %counts)
+  br label %next
 array:
   %data.at = getelementptr i8, ptr %value, i64 {_DATA}
   %data = load i64, ptr %data.at
@@ -118,15 +118,9 @@ real:
   br label %keep
 integer:
   %whole = call i64 @PyLong_AsUnsignedLongLongMask(ptr %value)
-  %is.suspect = icmp eq i64 %whole, -1
-  br i1 %is.suspect, label %suspect, label %keep
-suspect:
-  %error = call ptr @PyErr_Occurred()
-  %is.fine = icmp eq ptr %error, null
-  br i1 %is.fine, label %keep, label %fail
+  br label %keep
 keep:
-  %word = phi i64 [0, %maybe.none], [%data, %array], [%bits, %real], [%whole, %integer],
-    [-1, %suspect]
+  %word = phi i64 [0, %maybe.none], [%data, %array], [%bits, %real], [%whole, %integer]
   %num.words = load i64, ptr %num.words.at
   %word.at = getelementptr i64, ptr %words, i64 %num.words
   store i64 %word, ptr %word.at
@@ -136,12 +130,9 @@ keep:
 refuse:
   %exception = extractvalue [5 x ptr] %types, 4
   call void @PyErr_SetString(ptr %exception, ptr @refusal)
-  br label %fail
-fail:
-  ret i1 false
+  br label %done
 done:
-  %is.whole = icmp sge i64 %size, 0
-  ret i1 %is.whole
+  ret void
 }}
 
 define internal void @put_bytes(ptr %pair, i64 %place, ptr %values, ptr %counts) {{
@@ -159,8 +150,10 @@ define ptr @pack(ptr %self, ptr %arguments) {{
   %counts = alloca [2 x i64]
   store [2 x i64] zeroinitializer, ptr %counts
   %known = call ptr @PyBytes_AsString(ptr %self)
-  %flat = call i1 @flatten(ptr %known, ptr %arguments, ptr %kinds, ptr %words, ptr %counts)
-  br i1 %flat, label %allocate, label %fail
+  call void @flatten(ptr %known, ptr %arguments, ptr %kinds, ptr %words, ptr %counts)
+  %unread = call ptr @PyErr_Occurred()
+  %is.read = icmp eq ptr %unread, null
+  br i1 %is.read, label %allocate, label %fail
 allocate:
   %pair = call ptr @PyTuple_New(i64 2)
   %is.null = icmp eq ptr %pair, null

@@ -91,13 +91,8 @@ def _next_missing(slots: Pointer, begin: int, end: int) -> int:
     return begin
 
 
-@helper
-def _either(first: Pointer, second: Pointer) -> Pointer:
-    return second if first is None else first
-
-
 @kernel_family
-def _pool(recipe: str | None, four_bytes: bool, fold: Fold) -> Body:
+def _pool(recipe: str | None, four_bytes: bool, fold: Fold, on_stack: bool) -> Body:
     lanes, count = fold.registers
     find_slots, fetch = _slot_finder(recipe, four_bytes), rows.panel_prefetcher(fold)
     fold_edges, start_value = rows.edge_folder(fold), rows.identity(fold)
@@ -109,7 +104,7 @@ def _pool(recipe: str | None, four_bytes: bool, fold: Fold) -> Body:
         planned: tuple[_Rule, Gather, int, int, bool],
     ) -> None:  # fmt: skip
         rule, like, bag_cost, burst, divides = planned
-        columns = _either(slots, stack_array(int64, _STACK_SLOTS))
+        columns = stack_array(int64, _STACK_SLOTS) if on_stack else slots
         g = Gather(
             bounds, columns, factors, table, table, None, like.pieces, num_bags, like.width,
             like.panel, like.finish, like.ahead, bounds[num_bags] * like.prefetch_end,
@@ -169,7 +164,7 @@ class Pool:
         self._id_ns = edge_ns(like.width * table.itemsize)
         self._bag_cost = balance(one_id, self._id_ns, 5 + self._id_ns)[1]
         self._planned = self._rule, like, self._bag_cost, burst, mode == "mean"
-        self._kernel = _pool(*self._variant, fold)
+        self._kernel = functools.partial(_pool, *self._variant, fold)
 
     def __call__(
         self, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, longest: int,
@@ -182,7 +177,7 @@ class Pool:
         work = balance(Segments(bounds, slots, 0), self._id_ns, 5 + self._id_ns)[0]
         if longest < PIECE or np.diff(bounds).max(initial=0) < PIECE:
             rest = bounds, num_bags, factors, slots, sizes, self._planned
-            self._kernel.run(work, table, ids, out, refused, *rest)
+            self._kernel(False).run(work, table, ids, out, refused, *rest)
             return refused is None or not refused[0]
         # The workers share a huge bag piece by piece, so all of its slots must be ready first.
         tiles = plan(ids.size, item_ns=0.5, item_bytes=4, align=KEY_RUN)
@@ -205,7 +200,8 @@ def plan_even_pool(
     if not 0 < ids.size <= _STACK_SLOTS or bounds[1] >= PIECE or work * pool._id_ns > MIN_WORKER_NS:
         return None
     examples = table, ids, table, None if is_hashed else np.zeros(1, np.uint8)
-    run = pool._kernel.bind(examples, bounds, len(bounds) - 1, None, None, None, pool._planned)
+    fixed = bounds, len(bounds) - 1, None, None, None, pool._planned
+    run = pool._kernel(True).bind(examples, *fixed)
 
     def pool_again(table: Any, ids: Any) -> np.ndarray | None:
         out, refused = np.empty(shape, dtype), None if is_hashed else np.zeros(1, np.uint8)
