@@ -97,7 +97,7 @@ def test_bipartite_gcn_takes_a_pair():
         features(30, 20),
         features(12, 20) + 1,
     )
-    expected = reference.aggregate(src, dst, 12, x, "gcn", own=own)
+    expected = reference.aggregate(src, dst, 12, x, "gcn", roots=own)
     np.testing.assert_allclose(lt.aggregate(graph, (x, own), reduce="gcn"), expected, atol=1e-5)
     with pytest.raises(ValueError, match=r"pass x as a pair"):
         lt.aggregate(graph, x, reduce="gcn")

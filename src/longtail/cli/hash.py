@@ -54,12 +54,7 @@ def command(
     )
     with progress(output) as report:
         hash_files(
-            files,
-            output,
-            hashing,
-            text=TextOptions(header, delimiter, encoding, skip_rows, quotes),
-            format=format,
-            save_hasher=save_hasher,
-            guard_formulas=formula_guard,
-            report=report,
-        )
+            files, output, hashing,
+            text=TextOptions(header, delimiter, encoding, skip_rows, quotes), format=format,
+            save_hasher=save_hasher, guard_formulas=formula_guard, report=report,
+        )  # fmt: skip

@@ -109,15 +109,9 @@ def command(
     reading = {name: given[name] for name in (*flags.READING, "labels", "labels_header", "split")}
     with torchrun.joined(), progress() as report:
         outcome = train(
-            edges,
-            reading,
-            output,
-            settings,
-            plot=plot,
-            restart=restart,
-            checkpoint_seconds=checkpoint_every,
-            report=report,
-        )
+            edges, reading, output, settings, plot=plot, restart=restart,
+            checkpoint_seconds=checkpoint_every, report=report,
+        )  # fmt: skip
     if outcome is None:
         return
     if json:

@@ -4,15 +4,10 @@ import numpy as np
 
 
 def aggregate(
-    src: np.ndarray,
-    dst: np.ndarray,
-    num_destinations: int,
-    x: np.ndarray,
-    reduce: str = "mean",
-    weights: np.ndarray | None = None,
-    own: np.ndarray | None = None,
-) -> np.ndarray:
-    """`own` is the destinations' features, if they are not `x`."""
+    src: np.ndarray, dst: np.ndarray, num_destinations: int, x: np.ndarray, reduce: str = "mean",
+    weights: np.ndarray | None = None, roots: np.ndarray | None = None,
+) -> np.ndarray:  # fmt: skip
+    """`roots` is the destinations' features, if they are not `x`."""
     messages = x[src].astype(np.float64)
     if weights is not None:
         messages *= weights[:, None]
@@ -23,24 +18,20 @@ def aggregate(
     out = np.full((num_destinations, x.shape[1]), start)
     combine.at(out, dst, messages)
     if reduce == "gcn":
-        return (out + (x if own is None else own)) / (degree + 1)
+        return (out + (x if roots is None else roots)) / (degree + 1)
     if reduce == "mean":
         out /= np.maximum(degree, 1)
     return np.where(degree > 0, out, 0.0)
 
 
 def sage(
-    aggregated: np.ndarray,
-    own: np.ndarray,
-    weight: np.ndarray,
-    self_weight: np.ndarray | None = None,
-    bias: np.ndarray | None = None,
-    normalize: bool = False,
+    aggregated: np.ndarray, roots: np.ndarray, weight: np.ndarray,
+    self_weight: np.ndarray | None = None, bias: np.ndarray | None = None, normalize: bool = False,
     activation: str | None = None,
-) -> np.ndarray:
+) -> np.ndarray:  # fmt: skip
     out = aggregated @ weight
     if self_weight is not None:
-        out += own.astype(np.float64) @ self_weight
+        out += roots.astype(np.float64) @ self_weight
     if bias is not None:
         out += bias
     if normalize:

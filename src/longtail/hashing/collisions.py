@@ -36,18 +36,14 @@ def measure(slots: np.ndarray, counts: np.ndarray, num_slots: int) -> Collisions
     pairs = int((sizes * (sizes - 1) // 2).sum())
     chi_square = num_slots * (2 * pairs + ids) / ids - ids if ids else 0.0
     return Collisions(
-        num_slots=num_slots,
-        load=ids / num_slots,
-        used_slots=sizes.size,
+        num_slots=num_slots, load=ids / num_slots, used_slots=sizes.size,
         expected_used_slots=num_slots * _chance_taken(ids, num_slots),
-        fullest_slot=int(sizes.max(initial=0)),
-        id_share=int(collides.sum()) / max(ids, 1),
+        fullest_slot=int(sizes.max(initial=0)), id_share=int(collides.sum()) / max(ids, 1),
         traffic_share=int(counts[collides].sum()) / max(int(counts.sum()), 1),
-        expected_share=_chance_taken(ids - 1, num_slots),
-        chi_square=chi_square,
+        expected_share=_chance_taken(ids - 1, num_slots), chi_square=chi_square,
         p_value=_p_value(chi_square, pairs, ids, num_slots),
         occupancy=_occupancy(sizes, ids, num_slots),
-    )
+    )  # fmt: skip
 
 
 def slots_for(ids: int, budget: float) -> int:

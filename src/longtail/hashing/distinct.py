@@ -82,19 +82,8 @@ def partitioned(ids: np.ndarray, num_slots: int | None = None, *, queued: bool =
     links, totals = arrays.empty(ids.shape, index_type), arrays.empty((bases[-1],), index_type)
     owned = np.empty((parts, tiles.tiles), np.uint16)
     space = tables, tables.shape[1], seen, seen.shape[1]
-    kernels.merge_parts.run(
-        merging,
-        TABLE_KEY,
-        tiles.tiles,
-        parts,
-        bounds,
-        *entries,
-        bases,
-        *space,
-        links,
-        totals,
-        owned,
-    )
+    sizes, found = (tiles.tiles, parts, bounds), (links, totals, owned)
+    kernels.merge_parts.run(merging, TABLE_KEY, *sizes, *entries, bases, *space, *found)
 
     ranks = np.concatenate([[0], owned.sum(axis=0, dtype=_INT64).cumsum()])
     values, counts = arrays.empty((ranks[-1],), ids.dtype), arrays.empty((ranks[-1],), _INT64)

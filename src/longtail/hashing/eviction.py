@@ -87,17 +87,10 @@ def _replace_top(heap: Pointer, size: int, entry: Entry) -> None:
 
 @kernel
 def _take(
-    start: int,
-    stop: int,
-    worker: int,
-    heap: Pointer,
-    capacity: int,
-    counts: Pointer,
-    last_seen: Pointer,
-    now: int,
-    victims: Pointer,
+    start: int, stop: int, worker: int,
+    heap: Pointer, capacity: int, counts: Pointer, last_seen: Pointer, now: int, victims: Pointer,
     wanted: int,
-) -> None:
+) -> None:  # fmt: skip
     size, found = capacity, 0
     while found < wanted:
         top = _get(heap, 0)

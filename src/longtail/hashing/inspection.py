@@ -89,18 +89,13 @@ def inspect_ids(
     num_slots = collisions.slots_for(counts.size, budget)
     ranks = np.geomspace(1, counts.size, _CURVE_POINTS).round() if counts.size else ()
     return IdReport(
-        rows=rows,
-        distinct=counts.size,
-        distinct_share=counts.size / max(rows, 1),
-        missing=missing,
-        missing_share=missing / max(rows, 1),
-        zero_share=numbers["zeros"] / max(rows, 1),
-        **numbers,
+        rows=rows, distinct=counts.size, distinct_share=counts.size / max(rows, 1), missing=missing,
+        missing_share=missing / max(rows, 1), zero_share=numbers["zeros"] / max(rows, 1), **numbers,
         hottest=tuple((column.value(int(examples[i])), int(counts[i])) for i in hottest),
         rows_by_rank=tuple((rank, int(falling[rank - 1])) for rank in sorted({*map(int, ranks)})),
         recommendation=Recommendation(budget, num_slots, dim, 4 * num_slots * dim),
         collisions=measured,
-    )
+    )  # fmt: skip
 
 
 def _one_row_of_each(column: Column) -> tuple[np.ndarray, np.ndarray]:

@@ -61,16 +61,9 @@ def _probe(slots: Pointer, mask: int, keys: Pointer, key: int64, h: int64) -> in
 
 @kernel
 def _find(
-    start: int,
-    stop: int,
-    worker: int,
-    slots: Pointer,
-    mask: int,
-    keys: Pointer,
-    salt: uint64,
-    wanted: Pointer,
-    rows: Pointer,
-) -> None:
+    start: int, stop: int, worker: int,
+    slots: Pointer, mask: int, keys: Pointer, salt: uint64, wanted: Pointer, rows: Pointer,
+) -> None:  # fmt: skip
     hashes, unsettled = stack_array(int64, _HASHED), stack_array(int64, _BLOCK)
     for first in range(start, stop, _BLOCK):
         size = min(_BLOCK, stop - first)
@@ -97,16 +90,9 @@ def _find(
 
 @kernel
 def _add(
-    start: int,
-    stop: int,
-    worker: int,
-    slots: Pointer,
-    mask: int,
-    keys: Pointer,
-    salt: uint64,
-    added: Pointer,
-    rows: Pointer,
-) -> None:
+    start: int, stop: int, worker: int,
+    slots: Pointer, mask: int, keys: Pointer, salt: uint64, added: Pointer, rows: Pointer,
+) -> None:  # fmt: skip
     for i in range(start, stop):
         prefetch(slots + (_hash(added[min(i + _AHEAD, stop - 1)], salt) & mask))
         h = _hash(added[i], salt)
@@ -118,16 +104,9 @@ def _add(
 
 @kernel
 def _remove(
-    start: int,
-    stop: int,
-    worker: int,
-    slots: Pointer,
-    mask: int,
-    keys: Pointer,
-    salt: uint64,
-    removed: Pointer,
-    rows: Pointer,
-) -> None:
+    start: int, stop: int, worker: int,
+    slots: Pointer, mask: int, keys: Pointer, salt: uint64, removed: Pointer, rows: Pointer,
+) -> None:  # fmt: skip
     for i in range(start, stop):
         prefetch(slots + (_hash(removed[min(i + _AHEAD, stop - 1)], salt) & mask))
         hole = _hash(removed[i], salt) & mask

@@ -34,15 +34,9 @@ def _clear(values: Pointer, count: int) -> None:
 
 @helper
 def _number(
-    ids: Pointer,
-    count: int,
-    key: uint64,
-    table: Pointer,
-    mask: int,
-    seen: Pointer,
-    distinct: int,
+    ids: Pointer, count: int, key: uint64, table: Pointer, mask: int, seen: Pointer, distinct: int,
     numbers: Pointer,
-) -> int:
+) -> int:  # fmt: skip
     """Number ids from 0 as they first appear, after `distinct` others. Gives the new total.
 
     A slot of `table` holds 0, or 1 + a number. `seen` lists the ids from index 1, with one spare.
@@ -78,17 +72,10 @@ def _folded(bits: int64) -> uint64:
 
 @kernel
 def number_plainly(
-    start: int,
-    stop: int,
-    worker: int,
-    ids: Pointer,
-    key: uint64,
-    table: Pointer,
-    mask: int,
-    seen: Pointer,
-    distinct: Pointer,
+    start: int, stop: int, worker: int,
+    ids: Pointer, key: uint64, table: Pointer, mask: int, seen: Pointer, distinct: Pointer,
     inverse: Pointer,
-) -> None:
+) -> None:  # fmt: skip
     """The whole job with one table, for one worker."""
     count = stop - start
     distinct[0] = _number(ids + start, count, key, table, mask, seen, distinct[0], inverse + start)

@@ -34,13 +34,9 @@ class EdgeList:
 
 
 def read_edges(
-    source: Source,
-    options: TextOptions,
-    columns: Selection | None,
-    weight_column: str | int | None,
-    first_id: int | None,
-    report: Report,
-) -> EdgeList:
+    source: Source, options: TextOptions, columns: Selection | None,
+    weight_column: str | int | None, first_id: int | None, report: Report,
+) -> EdgeList:  # fmt: skip
     if source.kind == "mtx":
         first = 1 if first_id is None else first_id
         return _from_matrix(source.name, load_matrix_market(source), weight_column, first)

@@ -44,13 +44,9 @@ class Features:
 
 
 def read_features(
-    source: Source,
-    options: TextOptions,
-    roles: Roles,
-    edge_nodes: pa.Array,
-    label: int | None,
+    source: Source, options: TextOptions, roles: Roles, edge_nodes: pa.Array, label: int | None,
     report: Report,
-) -> Features:
+) -> Features:  # fmt: skip
     """`label` is the column that the labels were read from, if that was in this file."""
     if source.kind in ("text", "parquet", "arrow"):
         reader = open_node_table(source, options, roles.id_column, roles.feature_columns)

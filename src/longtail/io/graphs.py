@@ -43,30 +43,17 @@ class GraphData:
 
 
 def read_graph(
-    edges: PathLike,
-    *,
-    features: PathLike | None = None,
-    labels: PathLike | Literal[False] | None = None,
-    directed: bool | None = None,
-    reverse: bool = False,
-    edge_columns: Selection | None = None,
-    weight_column: str | int | None = None,
-    id_column: str | int | None = None,
-    label_column: str | int | None = None,
-    feature_columns: Selection | None = None,
-    by_row: bool = False,
-    first_id: int | None = None,
-    split: str | int | None = None,
-    header: bool | None = None,
-    features_header: bool | None = None,
-    labels_header: bool | None = None,
-    delimiter: str | None = None,
-    encoding: str | None = None,
-    skip_rows: int | None = None,
-    quotes: bool = True,
-    decimal_comma: bool = False,
+    edges: PathLike, *, features: PathLike | None = None,
+    labels: PathLike | Literal[False] | None = None, directed: bool | None = None,
+    reverse: bool = False, edge_columns: Selection | None = None,
+    weight_column: str | int | None = None, id_column: str | int | None = None,
+    label_column: str | int | None = None, feature_columns: Selection | None = None,
+    by_row: bool = False, first_id: int | None = None, split: str | int | None = None,
+    header: bool | None = None, features_header: bool | None = None,
+    labels_header: bool | None = None, delimiter: str | None = None, encoding: str | None = None,
+    skip_rows: int | None = None, quotes: bool = True, decimal_comma: bool = False,
     report: Report = silent,
-) -> GraphData:
+) -> GraphData:  # fmt: skip
     """Read an edge list, a matrix, a saved Graph or an OGB folder, with features and labels.
 
     Each argument is the command line's flag of the same name; `directed=False` is `--undirected`.
@@ -112,12 +99,9 @@ def read_graph(
 
     if is_saved_graph(edges):
         graph = load_saved_graph(
-            edges,
-            undirected=directed is False,
-            reverse=reverse,
-            edge_columns=edge_columns is not None,
-            weight_column=weight_column is not None,
-        )
+            edges, undirected=directed is False, reverse=reverse,
+            edge_columns=edge_columns is not None, weight_column=weight_column is not None,
+        )  # fmt: skip
         ids = declared_nodes(os.fspath(edges), graph.num_nodes, first_id or 0)
         every_node = pa.array(np.arange(ids.start, ids.stop))
         return join_nodes(os.fspath(edges), every_node, ids, None)[1](graph)
@@ -195,12 +179,9 @@ def _read_labels(
 
 
 def _read_features(
-    file: _Input,
-    edge_nodes: pa.Array,
-    label_file: _Input | None,
-    labels: label_files.Labels | None,
-    report: Report,
-) -> feature_files.Features:
+    file: _Input, edge_nodes: pa.Array, label_file: _Input | None,
+    labels: label_files.Labels | None, report: Report,
+) -> feature_files.Features:  # fmt: skip
     roles, label = file.roles, None
     if label_file and labels:
         if os.path.realpath(file.path) == os.path.realpath(label_file.path):

@@ -17,13 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 def choose_nodes(
-    file: str,
-    edge_nodes: pa.Array,
-    declared: range | None,
-    first_id: int | None,
-    features: Features | None,
-    labels: Labels | None,
-) -> pa.Array:
+    file: str, edge_nodes: pa.Array, declared: range | None, first_id: int | None,
+    features: Features | None, labels: Labels | None,
+) -> pa.Array:  # fmt: skip
     """Ids in ascending order. A node with features and no edges is kept."""
     counts = [] if declared is None else [(file, len(declared))]
     if features is not None and features.keys is None:

@@ -8,19 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longtail.io import node_tables
 from longtail.io.arrays import Archive, load_npy
 from longtail.io.cells import Place, first_true, null_where, trimmed
 from longtail.io.columns import Columns, listing
 from longtail.io.features import archive_keys
 from longtail.io.header import NOT_AVAILABLE
-from longtail.io.node_tables import (
-    ID_NAMES,
-    LABEL_NAMES,
-    SPLIT_NAMES,
-    KeyFinder,
-    Roles,
-    open_node_table,
-)
+from longtail.io.node_tables import KeyFinder, Roles, open_node_table
 from longtail.io.options import TextOptions
 from longtail.io.source import Source
 from longtail.io.tables import TableReader, to_arrow
@@ -93,7 +87,7 @@ def _from_array(file: str, array: np.ndarray) -> Labels:
 
 def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labels:
     columns = reader.columns
-    split = columns.usual(SPLIT_NAMES, "a single column named 'split'")
+    split = columns.usual(node_tables.SPLIT_NAMES, "a single column named 'split'")
     column = _label_column(columns, roles, split)
     finder = KeyFinder(reader, roles, {column} if split is None else {column, split})
     if roles.id_column is not None and finder.position == column:
@@ -121,10 +115,10 @@ def _label_column(columns: Columns, roles: Roles, split: int | None) -> int:
         if len(columns) > 2:
             logger.info(f"{columns.file}: the last column is taken as the label (--label-column)")
         return len(columns) - 1
-    if (position := columns.usual(LABEL_NAMES, "--label-column")) is not None:
+    if (position := columns.usual(node_tables.LABEL_NAMES, "--label-column")) is not None:
         return position
     key = (
-        columns.usual(ID_NAMES, "--id-column")
+        columns.usual(node_tables.ID_NAMES, "--id-column")
         if roles.id_column is None
         else columns.one(roles.id_column, "--id-column")
     )

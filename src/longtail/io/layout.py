@@ -59,13 +59,9 @@ class _Reading(NamedTuple):
 
 
 def find_layout(
-    file: str,
-    suffix: str,
-    lines: Sequence[str],
-    options: TextOptions,
-    *,
+    file: str, suffix: str, lines: Sequence[str], options: TextOptions, *,
     expected: Sequence[str] = (),
-) -> Layout:
+) -> Layout:  # fmt: skip
     """`expected` are names that the header, if any, must hold. Every guess is logged."""
     top = options.skip_rows or 0
     if options.skip_rows is None:

@@ -24,13 +24,9 @@ def check_node_output(path: str, inputs: Sequence[str]) -> None:
 
 
 def write_node_vectors(
-    path: str,
-    ids: np.ndarray,
-    vectors: np.ndarray,
-    *,
-    inputs: Sequence[str] = (),
+    path: str, ids: np.ndarray, vectors: np.ndarray, *, inputs: Sequence[str] = (),
     guard_formulas: bool = True,
-) -> str | None:
+) -> str | None:  # fmt: skip
     """Gives the name of the file of ids beside a `.npy` file, which has no room for them."""
     suffix = Path(path).suffix.lower()
     if suffix == ".npy":

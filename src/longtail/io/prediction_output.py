@@ -15,14 +15,9 @@ _VALUES_IN_A_CHUNK = 1 << 20
 
 
 def write_predictions(
-    path: str,
-    ids: np.ndarray,
-    probabilities: np.ndarray,
-    classes: Sequence[str],
-    *,
-    inputs: Sequence[str] = (),
-    guard_formulas: bool = True,
-) -> str | None:
+    path: str, ids: np.ndarray, probabilities: np.ndarray, classes: Sequence[str], *,
+    inputs: Sequence[str] = (), guard_formulas: bool = True,
+) -> str | None:  # fmt: skip
     """As `write_node_vectors`. A `.npy` file holds only the probabilities."""
     suffix = Path(path).suffix.lower()
     if suffix == ".npy":
@@ -33,12 +28,9 @@ def write_predictions(
         names = np.array(classes)
         with atomic_write(path, inputs=inputs) as temporary, temporary.open("wb") as file:
             np.savez(
-                file,
-                id=ids.astype(str) if ids.dtype == object else ids,
-                label=names[probabilities.argmax(axis=1)],
-                probability=probabilities,
-                classes=names,
-            )
+                file, id=ids.astype(str) if ids.dtype == object else ids,
+                label=names[probabilities.argmax(axis=1)], probability=probabilities, classes=names,
+            )  # fmt: skip
         return None
     id_type = pa.string() if ids.dtype == object else pa.from_numpy_dtype(ids.dtype)
     fields = [(f"p_{name}", pa.float32()) for name in classes]

@@ -134,15 +134,10 @@ def to_arrow(array: np.ndarray) -> pa.Array:
 
 
 def read_table(
-    path: PathLike,
-    *,
-    columns: Selection | None = None,
-    header: bool | None = None,
-    delimiter: str | None = None,
-    encoding: str | None = None,
-    skip_rows: int | None = None,
+    path: PathLike, *, columns: Selection | None = None, header: bool | None = None,
+    delimiter: str | None = None, encoding: str | None = None, skip_rows: int | None = None,
     quotes: bool = True,
-) -> pa.Table:
+) -> pa.Table:  # fmt: skip
     """Read a table by the same rules as the commands, so that its ids get the same slots.
 
     Delimited text gives text columns, trimmed, with null for an empty cell: no type is guessed.

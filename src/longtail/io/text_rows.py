@@ -98,18 +98,10 @@ def _write_integer(out: Pointer, value: int) -> int64:
 
 @kernel
 def _join(
-    start: int,
-    stop: int,
-    worker: int,
-    cells: Pointer,
-    rows: int,
-    width: int,
-    text_starts: Pointer,
-    text: Pointer,
-    delimiter: int,
-    out: Pointer,
-    end: Pointer,
-) -> None:
+    start: int, stop: int, worker: int,
+    cells: Pointer, rows: int, width: int, text_starts: Pointer, text: Pointer, delimiter: int,
+    out: Pointer, end: Pointer,
+) -> None:  # fmt: skip
     at = int64(0)
     for row in range(rows):
         for column in range(width):

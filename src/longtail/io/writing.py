@@ -160,14 +160,9 @@ class _ColumnarWriter:
 
 @contextmanager
 def table_writer(
-    path: PathLike,
-    schema: pa.Schema,
-    format: str,
-    *,
-    inputs: Iterable[PathLike] = (),
-    header: bool = True,
-    guard_formulas: bool = True,
-) -> Iterator[_TextWriter | _ColumnarWriter]:
+    path: PathLike, schema: pa.Schema, format: str, *, inputs: Iterable[PathLike] = (),
+    header: bool = True, guard_formulas: bool = True,
+) -> Iterator[_TextWriter | _ColumnarWriter]:  # fmt: skip
     """Any thread may `encode` columns; `write` takes the results in order. "-" is stdout."""
     with ExitStack() as stack:
         if os.fspath(path) == "-":

@@ -24,18 +24,11 @@ class NeighborLoader(data.DataLoader[Batch]):
     """
 
     def __init__(
-        self,
-        graph: Graph | Mapping[Relation, Graph],
-        fanouts: Sequence[int] | Mapping[Relation, Sequence[int]],
-        nodes: Any = None,
-        *,
-        batch_size: int = 1024,
-        shuffle: bool = True,
-        drop_last: bool = False,
-        replace: bool = False,
-        seed: int = 0,
-        **loader_options: Any,
-    ) -> None:
+        self, graph: Graph | Mapping[Relation, Graph],
+        fanouts: Sequence[int] | Mapping[Relation, Sequence[int]], nodes: Any = None, *,
+        batch_size: int = 1024, shuffle: bool = True, drop_last: bool = False,
+        replace: bool = False, seed: int = 0, **loader_options: Any,
+    ) -> None:  # fmt: skip
         sampler = NeighborSampler(graph, fanouts, seed=seed, replace=replace)
         kind, ids = _seeds(nodes, sampler._sizes, sampler._is_typed)
         size = arguments.integer(batch_size, "batch_size", 1)

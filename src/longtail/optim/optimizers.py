@@ -34,14 +34,9 @@ class Adagrad(RowOptimizer):
         initial_accumulator_value: float = 0, eps: float = 1e-10, *, store_grad: bool = True,
     ) -> None:  # fmt: skip
         super().__init__(
-            params,
-            lr=lr,
-            lr_decay=lr_decay,
-            weight_decay=weight_decay,
-            initial_accumulator_value=initial_accumulator_value,
-            eps=eps,
-            store_grad=store_grad,
-        )
+            params, lr=lr, lr_decay=lr_decay, weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value, eps=eps, store_grad=store_grad,
+        )  # fmt: skip
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         lr = group["lr"] / (1 + (step - 1) * group["lr_decay"])
@@ -69,11 +64,7 @@ class AdamW(RowOptimizer):
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         lr, (beta1, beta2) = group["lr"], group["betas"]
         rates = Rates(
-            lr=lr / (1 - beta1**step),
-            decay=lr * group["weight_decay"],
-            eps=group["eps"],
-            beta1=beta1,
-            beta2=beta2,
-            correction=1 / math.sqrt(1 - beta2**step),
-        )
+            lr=lr / (1 - beta1**step), decay=lr * group["weight_decay"], eps=group["eps"],
+            beta1=beta1, beta2=beta2, correction=1 / math.sqrt(1 - beta2**step),
+        )  # fmt: skip
         return Step(rules.ADAMW, rates, ("exp_avg", "exp_avg_sq"))

@@ -82,14 +82,11 @@ class Analyzer:
         weights = np.array([tree.operations(statement) for _, statement in self._statements])
         issued, useful = (int(weights @ counts[:, k]) for k in (lanes.WARPS, lanes.LANES))
         return Analysis(
-            inputs=size,
-            warps=-(-size // WARP),
-            operations=issued,
+            inputs=size, warps=-(-size // WARP), operations=issued,
             lane_use=useful / (WARP * issued) if issued else 0.0,
-            divergent=int(counts[:, lanes.DIVERGENT].sum()),
-            lines=self._lines(counts),
+            divergent=int(counts[:, lanes.DIVERGENT].sum()), lines=self._lines(counts),
             _sources=tuple(dict.fromkeys(routine.source for routine, _ in self._statements)),
-        )
+        )  # fmt: skip
 
     def _lines(self, counts: np.ndarray) -> tuple[Line, ...]:
         """A line shows its first statement, summed over the function's specialisations."""

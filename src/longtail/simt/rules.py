@@ -9,29 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from longtail.simt.tree import (
-    BOOL,
-    COMPARISONS,
-    F16,
-    F32,
-    I32,
-    I64,
-    TYPES,
-    U16,
-    U64,
-    Const,
-    Expr,
-    Lookup,
-    Op,
-    Table,
-    Type,
-    is_below,
-)
+from longtail.simt import tree
+from longtail.simt.tree import BOOL, F16, F32, I32, I64, TYPES, U16, U64, Const, Expr, Op, Type
 
 Value = Expr | int | float
 
 TYPE_NAMES = "np.float16, np.float32, np.int32, np.uint32, np.int64, np.uint64 or np.bool_"
-_PREDICATES = (*COMPARISONS, "isnan", "isinf", "isfinite")
+_PREDICATES = (*tree.COMPARISONS, "isnan", "isinf", "isfinite")
 # The kinds of operand that each operation takes: bool, int, unsigned, float.
 _KINDS = {
     **dict.fromkeys(("+", "-", "*", "neg", "abs", "min", "max", "<", "<=", ">", ">="), "iuf"),
@@ -136,7 +120,7 @@ def operate(name: str, *values: Value) -> Expr:
         values = tuple(convert(value, F32) for value in values)
     args = unify(values)
     type = args[0].type
-    if type.kind not in kinds or (type == U16 and name not in COMPARISONS):
+    if type.kind not in kinds or (type == U16 and name not in tree.COMPARISONS):
         other = "np.float32" if kinds == "f" else "np.int32"
         raise Refusal(f"`{name}` is not defined for {type}: convert first, as in {other}(...)")
     if type == F16:
@@ -156,7 +140,7 @@ def power(base: Value, exponent: Value) -> Expr:
     return result
 
 
-def table(name: str, values: Any) -> Table:
+def table(name: str, values: Any) -> tree.Table:
     array = np.array(values, dtype=None if isinstance(values, np.ndarray) else object)
     if array.ndim not in (1, 2) or array.size == 0:
         raise Refusal(f"the table {name} must have one or two dimensions and not be empty")
@@ -169,18 +153,18 @@ def table(name: str, values: Any) -> Table:
     type = array.dtype.newbyteorder("=")
     if type not in TYPES or type == BOOL:
         raise Refusal(f"the table {name} is {type}: use .astype(np.float32) or a 32-bit integer")
-    return Table(name, array.astype(type))
+    return tree.Table(name, array.astype(type))
 
 
-def lookup(table: Table, indices: Sequence[Value]) -> Expr:
+def lookup(table: tree.Table, indices: Sequence[Value]) -> Expr:
     values = table.values
     if len(indices) != values.ndim:
         raise Refusal(f"{table.name} needs {values.ndim} indices, not {len(indices)}")
     args = tuple(_in_range(table, *pair) for pair in zip(indices, values.shape, strict=True))
-    return Lookup(values.dtype, table, args)
+    return tree.Lookup(values.dtype, table, args)
 
 
-def _in_range(table: Table, index: Value, size: int) -> Expr:
+def _in_range(table: tree.Table, index: Value, size: int) -> Expr:
     """The index, clamped to the table unless it is plainly inside."""
     if isinstance(index, int):
         if not -size <= index < size:
@@ -188,7 +172,7 @@ def _in_range(table: Table, index: Value, size: int) -> Expr:
         return constant(index % size, I32)
     if not isinstance(index, Expr) or index.type.kind not in "iu":
         raise Refusal(f"an index of {table.name} must be an integer: use np.int32(...)")
-    if is_below(index, size):
+    if tree.is_below(index, size):
         return index
     if index.type == U16:
         index = convert(index, I32)

@@ -41,14 +41,9 @@ def check_embed_output(output: str, inputs: Iterable[str | None]) -> None:
 
 
 def embed(
-    data: GraphData,
-    output: str,
-    *,
-    dims: Sequence[int],
-    seed: int = 0,
-    guard_formulas: bool = True,
-    report: Report = silent,
-) -> None:
+    data: GraphData, output: str, *, dims: Sequence[int], seed: int = 0,
+    guard_formulas: bool = True, report: Report = silent,
+) -> None:  # fmt: skip
     features = data.features
     if features is None:
         features = id_features(data.node_ids)

@@ -25,15 +25,9 @@ _DIRECTIONS = {True: "--directed", False: "--undirected"}
 
 
 def embed_with_model(
-    path: str,
-    edges: str,
-    reading: dict[str, Any],
-    output: str,
-    *,
-    predict: bool = False,
-    guard_formulas: bool = True,
-    report: Report = silent,
-) -> None:
+    path: str, edges: str, reading: dict[str, Any], output: str, *, predict: bool = False,
+    guard_formulas: bool = True, report: Report = silent,
+) -> None:  # fmt: skip
     """`reading` holds the keywords of `read_graph`; the model settles those that are None."""
     model = load_node_model(path)
     if predict and model.head is None:

@@ -32,16 +32,10 @@ logger = logging.getLogger(__name__)
 
 
 def hash_files(
-    paths: Sequence[str],
-    output: str,
-    hashing: Hashing,
-    *,
-    text: TextOptions,
-    format: str | None = None,
-    save_hasher: str | None = None,
-    guard_formulas: bool = True,
+    paths: Sequence[str], output: str, hashing: Hashing, *, text: TextOptions,
+    format: str | None = None, save_hasher: str | None = None, guard_formulas: bool = True,
     report: Report = silent,
-) -> None:
+) -> None:  # fmt: skip
     """The path "-" is standard input or output."""
     saved, saved_in = load_plan(hashing.hasher) if hashing.hasher else (None, None)
     check_flags(hashing, saved)

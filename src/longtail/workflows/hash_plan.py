@@ -84,13 +84,10 @@ def _parse(text: bytes, file: str) -> HashPlan | Hasher:
 
 def _checked(saved: dict[str, Any]) -> HashPlan:
     plan = HashPlan(
-        Hasher.from_json(json.dumps(saved["hasher"])),
-        [str(name) for name in saved["columns"]],
-        saved["header"],
-        [Field(**field) for field in saved["fields"]],
-        saved["per_field"],
+        Hasher.from_json(json.dumps(saved["hasher"])), [str(name) for name in saved["columns"]],
+        saved["header"], [Field(**field) for field in saved["fields"]], saved["per_field"],
         saved["fingerprints"],
-    )
+    )  # fmt: skip
     flags = (plan.header, plan.per_field, plan.fingerprints)
     if not plan.fields or not all(isinstance(flag, bool) for flag in flags):
         raise ValueError("it has no fields, or a switch that is not true or false")

@@ -36,15 +36,9 @@ class Inspection:
 
 
 def inspect_files(
-    paths: Sequence[str],
-    hashing: Hashing,
-    *,
-    text: TextOptions,
-    budget: float = 0.01,
-    dim: int = 64,
-    top: int = 5,
-    report: Report = silent,
-) -> Inspection:
+    paths: Sequence[str], hashing: Hashing, *, text: TextOptions, budget: float = 0.01,
+    dim: int = 64, top: int = 5, report: Report = silent,
+) -> Inspection:  # fmt: skip
     """The chosen columns are held in memory, because distinct ids are counted exactly."""
     if not 0 < budget < 1:
         raise ValueError(f"--budget is {budget}; give a share above 0 and below 1, such as 0.01")

@@ -79,13 +79,9 @@ def _draw_collisions(panel: Any, reports: Sequence[IdReport]) -> None:
         if (measured := each.collisions) is not None:
             for share, marker in ((measured.id_share, "o"), (measured.traffic_share, "x")):
                 panel.plot(
-                    float(measured.num_slots),
-                    100 * share,
-                    marker,
-                    c=f"C{index}",
-                    mfc="none",
+                    float(measured.num_slots), 100 * share, marker, c=f"C{index}", mfc="none",
                     clip_on=False,
-                )
+                )  # fmt: skip
     panel.axhline(100 * budget, color="grey", ls="--", lw=1, label="budget")
     panel.plot([], [], color="grey", lw=1.2, label="theory")
     if reports[0].collisions:

@@ -6,19 +6,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from longtail.backends.cpu.shape import Registers, panel_start
-from longtail.runtime import host
+from longtail.runtime import host, vector
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch, prefetch_far
-from longtail.runtime.vector import (
-    Vector,
-    beats_max,
-    beats_min,
-    fma,
-    full,
-    load_row,
-    store_row,
-    where,
-)
+from longtail.runtime.vector import Vector, fma, full, load_row, store_row, where
 
 # A longer segment is a hub: its whole pieces of this many edges are reduced first, by any worker.
 # Pieces count from the segment's start, so its result depends on nothing but its own edges.
@@ -98,7 +89,7 @@ def _weighted(values: Vector, weights: Pointer, edge: int) -> Vector:
 @functools.cache
 def combiner(combine: str) -> Callable[..., Vector]:
     """`include(result, values, weights, edge)`: the result with one more weighted row in it."""
-    beats = beats_min if combine == "min" else beats_max
+    beats = vector.beats_min if combine == "min" else vector.beats_max
 
     def add(result: Vector, values: Vector, weights: Pointer, edge: int) -> Vector:
         if weights is None:

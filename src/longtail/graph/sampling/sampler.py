@@ -159,13 +159,13 @@ class NeighborSampler:
         plain, by_id, rooted = {}, {}, {}
         for relation, (indptr, ids, places, weights) in sampled.items():
             source, _, destination = relation
-            size, own = sources[source].size, destinations[destination]
+            size, roots = sources[source].size, destinations[destination]
             plain[relation] = _graph(Segments(indptr, places, size), weights)
-            own_ids = None if self._is_typed else own
-            by_id[relation] = _graph(Segments(indptr, ids, self._sizes[source], own_ids), weights)
+            root_ids = None if self._is_typed else roots
+            by_id[relation] = _graph(Segments(indptr, ids, self._sizes[source], root_ids), weights)
             if not self._is_typed:
-                own_places = np.arange(own.size)
-                rooted[relation] = _graph(Segments(indptr, places, size, own_places), weights)
+                root_places = np.arange(roots.size)
+                rooted[relation] = _graph(Segments(indptr, places, size, root_places), weights)
         counts = {kind: nodes.size for kind, nodes in destinations.items()}
         if self._is_typed:
             return Block(plain, sources, counts, by_id, None)

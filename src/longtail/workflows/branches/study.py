@@ -89,18 +89,12 @@ class _Trial:
     def measurement(self) -> Measurement:
         lower, median, upper = (1e6 * np.percentile(self.seconds, [25, 50, 75])).tolist()
         return Measurement(
-            case=self.case.number,
-            function=self.case.function,
-            structure=self.case.structure,
-            batch=self.batch.name,
-            wrong=self.wrong,
-            cycles=float(np.median(self.cycles)),
-            microseconds=median,
-            microseconds_quartiles=(lower, upper),
-            lane_use=self.analysis.lane_use,
-            divergent_branches=self.analysis.divergent,
+            case=self.case.number, function=self.case.function, structure=self.case.structure,
+            batch=self.batch.name, wrong=self.wrong, cycles=float(np.median(self.cycles)),
+            microseconds=median, microseconds_quartiles=(lower, upper),
+            lane_use=self.analysis.lane_use, divergent_branches=self.analysis.divergent,
             warp_operations=self.analysis.operations,
-        )
+        )  # fmt: skip
 
 
 def run_study(
@@ -133,10 +127,7 @@ def run_study(
         for batch, trials in zip(batches, groups, strict=True)
     )
     return Study(
-        device=place,
-        cycle_counter=counter,
-        inputs=len(batches[0].values),
-        rounds=rounds,
+        device=place, cycle_counter=counter, inputs=len(batches[0].values), rounds=rounds,
         measurements=tuple(trial.measurement() for trials in groups for trial in trials),
         findings=tuple(findings),
-    )
+    )  # fmt: skip

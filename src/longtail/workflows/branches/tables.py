@@ -29,14 +29,11 @@ def _measurements(study: Study) -> Table:
     for row in study.measurements:
         batch = f"{row.function} {row.batch}"
         table.add_row(
-            "" if batch == before else batch,
-            f"{row.case} {row.structure}",
-            f"{row.wrong:,} WRONG" if row.wrong else "correct",
-            f"{row.cycles:,.0f}",
-            f"{row.microseconds:,.2f}",
-            "{:,.2f}-{:,.2f}".format(*row.microseconds_quartiles),
+            "" if batch == before else batch, f"{row.case} {row.structure}",
+            f"{row.wrong:,} WRONG" if row.wrong else "correct", f"{row.cycles:,.0f}",
+            f"{row.microseconds:,.2f}", "{:,.2f}-{:,.2f}".format(*row.microseconds_quartiles),
             f"{row.lane_use:.0%}",
-        )
+        )  # fmt: skip
         before = batch
     return table
 

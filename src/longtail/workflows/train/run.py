@@ -30,16 +30,10 @@ logger = logging.getLogger(__name__)
 
 
 def train(
-    edges: str,
-    reading: dict[str, Any],
-    output: str,
-    settings: Settings,
-    *,
-    plot: str | None = None,
-    restart: bool = False,
-    checkpoint_seconds: float = 10,
+    edges: str, reading: dict[str, Any], output: str, settings: Settings, *,
+    plot: str | None = None, restart: bool = False, checkpoint_seconds: float = 10,
     report: Report = silent,
-) -> Outcome | None:
+) -> Outcome | None:  # fmt: skip
     """`reading` holds the keywords of `read_graph`. Under torchrun, only rank 0 has an outcome."""
     named = (edges, reading.get("features"), reading.get("labels"))
     _check_outputs(output, plot, [path for path in named if path])
@@ -53,13 +47,10 @@ def train(
     problem, folder = pose_problem(data, settings), folder_of(output)
     kind = "bags" if file_kind(reading.get("features")) == "json" else "matrix"
     inputs = Inputs(
-        directed=data.directed,
-        reverse=reading.get("reverse", False),
-        weighted=data.graph.weights is not None,
-        weight_column=reading.get("weight_column"),
-        features="ids" if data.features is None else kind,
-        feature_names=data.feature_names,
-    )
+        directed=data.directed, reverse=reading.get("reverse", False),
+        weighted=data.graph.weights is not None, weight_column=reading.get("weight_column"),
+        features="ids" if data.features is None else kind, feature_names=data.feature_names,
+    )  # fmt: skip
     del data  # Its features are the unscaled ones.
     logger.info(_describe(problem))
 

@@ -74,18 +74,13 @@ class Settings:
         # A bag of words says the same with some left out; a row of measurements does not.
         input_dropout = dropout if scale == "rows" else 0.0
         return replace(
-            self,
-            layers=layers,
-            dropout=dropout,
+            self, layers=layers, dropout=dropout,
             weight_decay=decay if self.weight_decay is None else self.weight_decay,
             input_dropout=input_dropout if self.input_dropout is None else self.input_dropout,
-            scale=scale,
-            epochs=self.epochs or max(500 // steps, 100),
+            scale=scale, epochs=self.epochs or max(500 // steps, 100),
             patience=max(100 // steps, 10) if self.patience is None else self.patience,
-            sampled=sampled,
-            fanouts=fanouts if sampled else None,
-            batch_size=batch_size,
-        )
+            sampled=sampled, fanouts=fanouts if sampled else None, batch_size=batch_size,
+        )  # fmt: skip
 
 
 def parse_fanouts(text: str | None) -> tuple[int, ...] | None:
