@@ -151,7 +151,7 @@ def test_autocast_runs_in_bfloat16_and_gives_float32_gradients():
 def test_opcheck():
     graph = lt.Graph.from_edges(*random_edges(7, 7, 16), num_nodes=7)
     x, weight, self_weight, bias, edge_weights = leaves((7, 3), (3, 3), (3, 3), (3,), (16,))
-    inputs = graph._arrays, list(graph._sizes), x, None, edge_weights
+    inputs = *graph._arrays, *graph._sizes, x, None, edge_weights
     torch.library.opcheck(torch.ops.longtail.aggregate, (*inputs, "max"))
     rest = weight, self_weight, bias, "mean", False, True, True
     torch.library.opcheck(torch.ops.longtail.sage, (*inputs, *rest))
@@ -161,13 +161,13 @@ def test_a_registered_operator_needs_only_the_graphs_arrays():
     indptr, columns, x = torch.tensor([0, 2, 2]), torch.tensor([1, 2]), torch.arange(3.0)[:, None]
 
     def call(graph, sizes):
-        return torch.ops.longtail.aggregate(graph, sizes, x, None, None, "sum").flatten().tolist()
+        return torch.ops.longtail.aggregate(*graph, *sizes, x, None, None, "sum").flatten().tolist()
 
     assert call([indptr, columns, *[None] * 4], [3, 2, 2]) == [3, 0]
-    assert call([torch.tensor([[1, 2], [0, 0]])], [3, 2, 0]) == [3, 0]
+    torch.library.opcheck(torch.ops.longtail.sort_edges, (torch.tensor([[1, 2], [0, 0]]), 3, 2))
     with pytest.raises(ValueError, match=r"indices\[1\] is 3, but there are only 3"):
         call([indptr, columns + 1, *[None] * 4], [3, 2, 2])
-    with pytest.raises(ValueError, match=r"sizes\[1\] is 5"):
+    with pytest.raises(ValueError, match=r"rows is 5"):
         call([indptr, columns, *[None] * 4], [3, 5, 2])
     checked = lt.Graph.from_csr(indptr, columns, num_sources=3)._arrays
     with pytest.raises(ValueError, match=r"indices\[1\] is 3"):

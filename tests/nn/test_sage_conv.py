@@ -227,7 +227,7 @@ X, EDGES = random_features(), edge_index()
     ("aggr", "arguments", "message"),
     [
         ("mean", (X, EDGES.t()), r"shape \(2, edges\)"),
-        ("mean", (X, EDGES.float()), r"edge_index\[0\] must hold integers"),
+        ("mean", (X, EDGES.float()), r"edge_index must hold integers"),
         ("mean", (X, EDGES.tolist()), "must be a Graph"),
         ("mean", (X[:9], EDGES), r"edge_index\[0\]\[\d+\] is 39"),
         ("mean", (X[:, :5], EDGES), "x has 5 columns"),

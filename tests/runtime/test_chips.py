@@ -19,7 +19,7 @@ def test_two_aligned_tiles_fit_the_buffer(chip, item_bytes, most):
 def test_blocks_are_at_most_cores_and_cover_all_tiles(chip, size, on_cube):
     plan = chip.share(size, 1024, 4, on_cube)
     assert 1 <= plan.workers <= min(plan.tiles, chip.vector_cores // (1 + on_cube))
-    assert plan.workers * plan.loops * plan.tile >= size
+    assert plan.tiles * plan.tile >= size
 
 
 def test_a_small_batch_gets_one_core_and_a_large_one_all():

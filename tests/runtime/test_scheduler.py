@@ -62,13 +62,7 @@ def test_small_work_starts_no_thread():
 
 def test_a_plan_fits_its_buffer_and_grows_with_the_work():
     tiling = plan(100_001, item_ns=2, item_bytes=24, align=8, buffer_bytes=1000, cores=48)
-    assert (tiling.tile, tiling.workers, tiling.tiles, tiling.loops, tiling.tail) == (
-        40,
-        5,
-        2501,
-        501,
-        1,
-    )
+    assert (tiling.tile, tiling.workers, tiling.tiles) == (40, 5, 2501)
     assert plan(10**9, item_ns=2, item_bytes=24, cores=48).workers == 48
 
 

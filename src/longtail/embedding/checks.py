@@ -1,6 +1,5 @@
 """Checks of a lookup's arguments."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from longtail.runtime.buffers import as_floats, as_reals, filled, widened
 from longtail.runtime.pieces import position
 
 MODES = ("sum", "mean", "max")
-_FEW_BAGS = 4096
 
 
 def mode(value: Any) -> str:
@@ -71,15 +69,7 @@ def bag_bounds(
 
 
 def even_bounds(on: Backend, bags: int, size: int) -> Buffer:
-    """The bounds of bags of one size. Nobody may write to them."""
-    return _kept_bounds(on, bags, size) if bags <= _FEW_BAGS else on.arange(bags + 1, INT64) * size
-
-
-@functools.lru_cache(maxsize=256)
-def _kept_bounds(on: Backend, bags: int, size: int) -> Buffer:
-    bounds = on.arange(bags + 1, INT64) * size
-    on.synchronize()
-    return bounds
+    return on.arange(bags + 1, INT64) * size
 
 
 def sample_weights(on: Backend, value: Any, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:

@@ -208,12 +208,17 @@ class EdgeList(Graph):
     __slots__ = ()
 
     def __init__(self, edge_index: Any, size: tuple[int, int], adjacency: Any) -> None:
+        if adjacency is not None:
+            size = adjacency.segments.num_sources, adjacency.segments.num_rows
         self._arrays, self._sizes, self._adjacency = [edge_index], (*size, 0), adjacency
 
 
 def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> Adjacency:
     """`edge_index` is a [2, edges] array, for features of (sources, destinations) rows."""
-    pairs = on.read(edge_index, "edge_index")
+    if type(size[0]) is not int or type(size[1]) is not int or not 0 <= size[1] < 1 << 24:
+        size = checks.node_count(size[0], "size"), checks.node_count(size[1], "size")
+    if (pairs := on.read(edge_index, "edge_index")).ndim != 2 or len(pairs) != 2:
+        raise ValueError(f"edge_index must have the shape (2, edges), not {tuple(pairs.shape)}")
     ids, count = checks.integers(on, pairs.reshape(-1), "edge_index"), pairs.shape[1]
     lowest, highest, _ = on.survey(ids) if count else (0, -1, 0)
     if lowest < 0 or highest >= min(size):  # Only then can one of the rows be wrong.

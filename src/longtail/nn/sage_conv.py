@@ -67,11 +67,11 @@ class SAGEConv(nn.Module):
 
     def _weights(self, width: int, root_width: int | None) -> Weights:
         modules: Any = self._modules
-        lin_l, root = modules["lin_l"], None
+        weight, root = weight_for(lin_l := modules["lin_l"], width), None
         if self.root_weight and root_width is not None:
             root = weight_for(modules["lin_r"], root_width)
         projection = (self.lin.weight, self.lin.bias) if self.project else None
-        return Weights(weight_for(lin_l, width), root, parameter(lin_l, "bias"), projection)
+        return Weights(weight, root, parameter(lin_l, "bias"), projection)
 
     def _saved(self) -> Saved:
         aggr = "sum" if self.aggr == "add" else self.aggr

@@ -139,7 +139,7 @@ class Backend(Memory, Protocol):
     # Integers: int32 or int64, but for `hash`.
 
     def survey(self, values: Buffer, /) -> tuple[int, int, int]:
-        """The lowest and highest of one or more values, and the least step to the next, up to 1."""
+        """The lowest and highest of some values, and a number with their least step's sign."""
 
     def checksum(self, values: Buffer, /) -> object:
         """It depends on each value and on its place."""

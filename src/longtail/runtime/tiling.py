@@ -13,7 +13,7 @@ _UNINTERRUPTED_NS = 5_000_000
 class Plan(NamedTuple):
     """`size` items in tiles of `tile`. A kernel is called once for each tile.
 
-    Tiles do not depend on the number of workers, so a result built per tile is repeatable.
+    Its tiles do not depend on the number of workers, so a result built per tile is repeatable.
     """
 
     size: int
@@ -24,16 +24,6 @@ class Plan(NamedTuple):
     @property
     def tiles(self) -> int:
         return -(-self.size // self.tile)
-
-    @property
-    def loops(self) -> int:
-        """The most tiles in one worker's block."""
-        return -(-self.tiles // self.workers)
-
-    @property
-    def tail(self) -> int:
-        """The items in the last tile if it is partial, which a kernel must mask; else 0."""
-        return self.size % self.tile
 
 
 def plan(

@@ -10,9 +10,10 @@ from longtail.runtime.backend import Segments
 
 def survey(on: Accelerator, values: Tensor) -> tuple[int, int, int]:
     """One wait for the device."""
-    step = values.diff().min() if len(values) > 1 else values.new_ones(())
-    lowest, highest, least = torch.stack([values.min(), values.max(), step]).tolist()
-    return lowest, highest, min(least, 1)
+    stalls, falls = (values[1:] <= values[:-1]).any(), (values[1:] < values[:-1]).any()
+    trend = 1 - stalls.to(values.dtype) - falls.to(values.dtype)
+    lowest, highest, step = torch.stack([values.min(), values.max(), trend]).tolist()
+    return lowest, highest, step
 
 
 def group(on: Accelerator, keys: Tensor, count: int) -> Segments:

@@ -44,7 +44,7 @@ def _remembered(indices: list[Tensor], meaning: Any, convert: Callable[[], Conve
 
 def adjacency_of(edge_index: Tensor, size: tuple[int, int]) -> Adjacency:
     on, (pairs,) = tensors.to_buffers(("edge_index",), (edge_index,))
-    if on.name == dispatch.HOST and pairs.shape[1] <= _FEW_EDGES:
+    if on.name == dispatch.HOST and pairs.size <= 2 * _FEW_EDGES:
         return adjacency_of_edges(on, pairs, size)
 
     def convert() -> Adjacency:
@@ -55,16 +55,12 @@ def adjacency_of(edge_index: Tensor, size: tuple[int, int]) -> Adjacency:
     return _remembered([edge_index], size, convert)
 
 
-def check_shape(edge_index: Tensor) -> None:
+def graph_of_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph:
     if edge_index.ndim != 2 or edge_index.shape[0] != 2:
         raise ValueError(
             f"edge_index must have the shape (2, edges), not {tuple(edge_index.shape)}; "
             "transpose a list of pairs, or make an adjacency matrix sparse"
         )
-
-
-def graph_of_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph:
-    check_shape(edge_index)
     if type(edge_index).__name__ == "EdgeIndex":  # PyG's wrapper, which has no memory of its own.
         edge_index = edge_index.as_tensor()  # type: ignore[attr-defined]
     size = sources, destinations

@@ -1,5 +1,6 @@
 """`aggregate` and `sage` on tensors: autocast, and the record of their gradient."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -72,16 +73,23 @@ class _Layer(torch.autograd.Function):
         ctx.save_for_backward(*inputs, out if options.relu and not options.normalize else None)
         # A call holds its inputs' memory, which hooks on saved tensors exist to free.
         is_small = call.a.x.nbytes + out.nbytes <= _KEPT_BYTES
-        ctx.known = adjacency, options, call if is_small else None
+        ctx.known = adjacency, options, *((call, inputs) if is_small else (None, ()))
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         if torch.is_grad_enabled():  # The wrapper makes a second derivative an error.
             return once_differentiable(_Layer.backward)(ctx, gradient)
-        (adjacency, options, call), (*inputs, out) = ctx.known, ctx.saved_tensors
-        call = call or registered.check(adjacency, inputs, options)
-        needed = ctx.needs_input_grad[2:]
+        (*inputs, out), needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
+        adjacency, options, call, originals = ctx.known
+        if not torch._C._autograd._get_current_graph_task_keep_graph():
+            ctx.known = None  # As torch frees the saved tensors: a kept loss must not hold a graph.
+        if is_traced():
+            graph = Graph._holding(adjacency)
+            passed = graph._arrays, graph._sizes, inputs, needed, out, gradient, options
+            return None, None, *registered.traced_gradients(*passed)
+        if call is None or not all(map(operator.is_, inputs, originals)):  # A hook gave others.
+            call = registered.check(adjacency, inputs, options)
         found = registered.gradients(call, inputs, options.transposed, out, gradient, needed)
         return None, None, *found
 

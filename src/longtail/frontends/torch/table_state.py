@@ -17,7 +17,7 @@ from longtail.embedding.gradients import Unsummed
 
 class TableState:
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # Held to change any of this, and through a step.
+        self.lock = threading.RLock()  # Held to evict, to queue a gradient and to take a step.
         self.lookups: weakref.WeakSet[Any] = weakref.WeakSet()  # Those that await a backward pass.
         self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         # Those of the optimizers with `store_grad=False`, and the gradients that wait for them.

@@ -101,6 +101,7 @@ def vouch_for(arrays: list[Buffer | None], sizes: Sequence[int], derived: dict[A
     """
     with torch.inference_mode(False):  # Compiled training must be able to save them.
         tensors: list[Any] = [None if values is None else to_tensor(values) for values in arrays]
+        tensors = [t.clone() if t is not None and t.is_inference() else t for t in tensors]
     # The note keeps the others alive, so that no other tensor can take their addresses.
     notes_on(tensors[0])["checked"] = _identity(tensors, sizes), derived, tensors[1:]
     return tensors
