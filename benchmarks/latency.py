@@ -123,8 +123,9 @@ def bags(count: int, work: str, numpy_bar: float) -> Iterator[Result]:
     id_tensors, slots = torch.from_numpy(ids).unbind(), torch.from_numpy(HASHER(ids)).long()
     flat_slots, offsets = slots.flatten(1).unbind(), torch.arange(count) * BAG
     our_layer = lt.nn.HashedEmbeddingBag(HASHER, WIDTH, mode="sum")
-    our_layer.weight.copy_(weight)
-    their_layer = torch.nn.EmbeddingBag.from_pretrained(our_layer.weight.detach(), mode="sum")
+    # One table for all: the first to read another would fill the cache for its rival.
+    our_layer.weight.data = weight
+    their_layer = torch.nn.EmbeddingBag.from_pretrained(weight, mode="sum")
     ours, theirs = lt.embedding_bag, functional.embedding_bag
     # torch gets flat slots and ready offsets: from a matrix it would make them in every call.
     contenders = {

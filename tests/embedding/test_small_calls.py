@@ -58,7 +58,8 @@ def test_a_plan_drops_no_check(holder):
         lt.embedding_bag(table, holder(np.int32(IDS)), hasher=lt.Hasher(50, id_dtype="int64"))
 
 
-TEXT = st.none() | st.sampled_from(["", "7", "-3", "a\0b", "é", "x" * 40]) | st.text(max_size=18)
+WORDS = ["", "7", "-3", "a\0b", "é", "x" * 40, np.str_("q")]
+TEXT = st.none() | st.sampled_from(WORDS) | st.text(max_size=18)
 CELLS = st.sampled_from([TEXT, st.integers(-(2**63), 2**64 - 1), st.integers(6, 8)])
 
 
@@ -76,3 +77,13 @@ def test_a_request_gives_what_its_columns_hash_to(tmp_path, recipe, rows):
     for request in (rows, columns):
         assert np.array_equal(served(request), expected)
         assert np.array_equal(layer(request).detach(), expected)
+
+
+@pytest.mark.parametrize("row", [["a", 3, None], [3, "a", None], [None, 3, 4], [None] * 3])
+def test_a_request_may_mix_text_integers_and_gaps(row):
+    layer = lt.nn.HashedEmbedding(HASHER, 2, fields=FIELDS)
+    cells = zip(FIELDS, row, strict=True)
+    slots = np.stack([HASHER.for_field(name)([cell]) for name, cell in cells], 1)
+    assert torch.equal(layer([row]), layer(slots, hashed=True))
+    with pytest.raises(TypeError, match="float"):
+        layer([[*row[:2], 1.5]])

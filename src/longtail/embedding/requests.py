@@ -12,7 +12,7 @@ from longtail.runtime.arrays import INT64
 from longtail.runtime.backend import Hashing
 from longtail.runtime.dispatch import host
 
-_LISTS, _TEXT, _TEXT_WITH_GAPS = {list, tuple}, set[type]([str]), {str, type(None)}
+_LISTS = {list, tuple}
 
 
 def read_request(ids: Any, fields: Any, hashing: Hashing | None) -> tuple[np.ndarray | None, bool]:
@@ -29,19 +29,20 @@ def read_request(ids: Any, fields: Any, hashing: Hashing | None) -> tuple[np.nda
         return None, False
     rows = lists if kind is list else list(zip(*lists, strict=True))
     items = rows[0] if len(rows) == 1 else list(chain.from_iterable(rows))
-    kinds, shape, missing = set(map(type, items)), (len(rows), len(fields)), None
-    if kinds == _TEXT_WITH_GAPS:
-        missing = [i for i, item in enumerate(items) if item is None]
-        items, kinds = [item or "" for item in items], _TEXT
+    missing = None
     try:
-        if kinds != _TEXT:
-            return np.array(rows, INT64) if kinds == {int} else None, False
-        text = "\0".join(items).encode()
-    except (OverflowError, UnicodeEncodeError):
+        if items and type(items[0]) is int:
+            return np.array(rows, INT64) if set(map(type, items)) == {int} else None, False
+        try:
+            text = "\0".join(items).encode()  # Which checks their types too.
+        except TypeError:
+            missing = [i for i, item in enumerate(items) if item is None]
+            text = "\0".join(["" if item is None else item for item in items]).encode()
+    except (OverflowError, TypeError, UnicodeEncodeError):
         return None, False
     if text.count(0) != len(items) - 1:
         return None, False
-    slots = host().hash_words(hashing, text, shape)
+    slots = host().hash_words(hashing, text, (len(rows), len(fields)))
     if missing:
         slots.flat[missing] = -1
     return slots, True
