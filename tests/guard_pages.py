@@ -16,8 +16,9 @@ from longtail.runtime.arguments import address
 from longtail.runtime.kernel import Kernel
 
 PAGE = mmap.PAGESIZE
-_protect = ctypes.CDLL(None).mprotect
+_protect, _differs = ctypes.CDLL(None).mprotect, ctypes.CDLL(None).memcmp
 _protect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
+_differs.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
 def guarded_copy(start, size, at_end):
@@ -65,7 +66,7 @@ def run_guarded(launch, code, work, arguments):
         launch(code, work, (), packing.pack(moved(arguments, copies))[1])
     for array in arrays_in(arguments):
         # Only if it changed: a tensor's alias of a mapped file looks writable.
-        if ctypes.string_at(moved(array, copies), array.nbytes) != array.tobytes():
+        if _differs(address(array), moved(array, copies), array.nbytes):
             ctypes.memmove(address(array), moved(array, copies), array.nbytes)
 
 
