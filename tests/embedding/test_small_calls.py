@@ -1,5 +1,7 @@
 """A repeated small lookup skips its plan's checks. It must give what the general path gives."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import longtail as lt
+from longtail.embedding.requests import read_request
 
 HASHER, FIELDS = lt.Hasher(50), ["a", "b", "c"]
 TABLE = np.random.default_rng(0).standard_normal((50, 6)).astype(np.float32)
@@ -87,3 +90,18 @@ def test_a_request_may_mix_text_integers_and_gaps(row):
     assert torch.equal(layer([row]), layer(slots, hashed=True))
     with pytest.raises(TypeError, match="float"):
         layer([[*row[:2], 1.5]])
+
+
+@pytest.mark.parametrize("cell", [str, int])
+def test_a_request_too_large_for_a_plan_is_read_once(tmp_path, monkeypatch, cell):
+    layer = lt.nn.HashedEmbeddingBag(HASHER, 2, fields=FIELDS, padding_id=7)
+    lt.save_model({"layer": layer}, tmp_path / "model")
+    served, ids = lt.load_model(tmp_path / "model")["layer"], np.arange(9000).reshape(-1, 3)
+    rows, reads = [list(map(cell, row)) for row in ids.tolist()], mock.Mock(wraps=read_request)
+    for module in ("addressing", "operators"):
+        monkeypatch.setattr(f"longtail.embedding.{module}.read_request", reads)
+    assert np.array_equal(served(rows), served(ids))
+    assert sum(call.args[0] is rows for call in reads.call_args_list) == 1
+    served.weight = served.weight[:49]
+    with pytest.raises(ValueError, match="49 rows, but the hasher has 50"):
+        served(rows)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from numpy import ndarray
 
 from longtail.embedding import checks
-from longtail.embedding.addressing import Addressing
+from longtail.embedding.addressing import READY_SLOTS, Addressing
 from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
 from longtail.runtime.arrays import INT32, INT64, index_type
@@ -77,6 +77,10 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
                 again = addressing.keep(key, plan_even_bags(lookup, weight, values, is_ready))
             if again and (out := again(weight, values)) is not None:
                 return out
+            ids = values
+            if is_ready:  # Its text is hashed already.
+                checks.table(host(), weight, addressing.num_slots)
+                lookup = lookup._replace(addressing=READY_SLOTS)
     if front := front_end("embedding", weight, ids, offsets, sample_weights):
         return front.look_up(lookup, weight, ids, offsets, sample_weights)
     return forward(host(), lookup, weight, ids, offsets, sample_weights, False)[0]
