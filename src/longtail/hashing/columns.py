@@ -10,8 +10,6 @@ from longtail.runtime import arrays
 from longtail.runtime.backend import Memory
 from longtail.runtime.pieces import FLOAT_ADVICE, Column, Text, empty_text, position
 
-_INT64 = np.dtype(np.int64)
-
 
 def as_column(ids: Any, name: str, *, mixed: bool = False) -> Column:
     """`mixed` lets integers stand among text as their digits, for uses that treat both alike."""
@@ -149,7 +147,7 @@ def _find_missing(
 def _integers(items: list[Any], shape: tuple[int, ...], name: str) -> np.ndarray:
     numbers = list(map(int, items))
     try:
-        return np.array(numbers, _INT64)
+        return np.array(numbers, arrays.INT64)
     except OverflowError:
         pass
     for row, number in enumerate(numbers):
@@ -159,7 +157,7 @@ def _integers(items: list[Any], shape: tuple[int, ...], name: str) -> np.ndarray
                 "pass such ids as text"
             )
     bits = np.array([number % 2**64 for number in numbers], np.uint64)
-    return bits.view(_INT64) if min(numbers) < 0 else bits
+    return bits.view(arrays.INT64) if min(numbers) < 0 else bits
 
 
 def _encode(items: list[Any], kinds: set[type], shape: tuple[int, ...], name: str) -> Text:

@@ -10,11 +10,11 @@ from longtail.hashing.columns import as_column
 from longtail.hashing.ids import flat_integers, refuse_missing
 from longtail.hashing.unique_kernels import MOST_PARTS, TILE, TILE_SLOTS
 from longtail.runtime import arrays
+from longtail.runtime.arrays import INT32, INT64
 from longtail.runtime.profiling import record
 from longtail.runtime.tiling import plan
 
 _PLAIN_UP_TO = 2 * TILE  # One table for so few ids stays in the cache anyway.
-_INT64 = np.dtype(np.int64)
 
 
 class Distinct(NamedTuple):
@@ -40,7 +40,7 @@ def unique(ids: Any) -> tuple[Any, Any, Any]:
 
 def distinct(ids: np.ndarray, *, num_slots: int | None = None) -> Distinct:
     """`unique` of flat, contiguous integers. Say so if they are slots: the result is the same."""
-    bits = ids.view(_INT64) if ids.itemsize == 8 else ids
+    bits = ids.view(INT64) if ids.itemsize == 8 else ids
     found = plain(bits) if ids.size <= _PLAIN_UP_TO else partitioned(bits, num_slots)
     return found._replace(values=found.values.view(ids.dtype))
 
@@ -48,8 +48,8 @@ def distinct(ids: np.ndarray, *, num_slots: int | None = None) -> Distinct:
 def plain(ids: np.ndarray) -> Distinct:
     """With one table, on one thread."""
     table = np.zeros(_table_size(ids.size), _index_type(ids.size))
-    seen, total = np.zeros(ids.size + 2, _INT64), np.zeros(1, _INT64)
-    inverse = arrays.empty(ids.shape, _INT64)
+    seen, total = np.zeros(ids.size + 2, INT64), np.zeros(1, INT64)
+    inverse = arrays.empty(ids.shape, INT64)
     tiles = plan(ids.size, item_ns=4, align=_PLAIN_UP_TO, cores=1)
     kernels.number_plainly.run(tiles, ids, TABLE_KEY, table, table.size - 1, seen, total, inverse)
     return Distinct(seen[1 : total[0] + 1].astype(ids.dtype), inverse, np.bincount(inverse))
@@ -64,29 +64,29 @@ def partitioned(ids: np.ndarray, num_slots: int | None = None, *, queued: bool =
     )
     index_type = _index_type(ids.size)
 
-    inverse = entry_ids = arrays.empty(ids.shape, _INT64)  # Only the last step writes the inverse.
+    inverse = entry_ids = arrays.empty(ids.shape, INT64)  # Only the last step writes the inverse.
     numbers, places, entry_counts = arrays.empty((3, ids.size), np.dtype(np.uint16))
     bounds = np.empty((tiles.tiles, parts + 1), np.uint16)
-    scratch = np.empty((tiles.workers, TILE + 8), _INT64)
+    scratch = np.empty((tiles.workers, TILE + 8), INT64)
     tile_tables = np.empty((tiles.workers, TILE_SLOTS), np.uint16)
     entries = entry_ids, entry_counts
     kernels.split_tiles.run(
         tiles, ids, TABLE_KEY, shift, parts, tile_tables, scratch, numbers, places, *entries, bounds
     )
 
-    bases = bounds.sum(axis=0, dtype=_INT64)
+    bases = bounds.sum(axis=0, dtype=INT64)
     largest = int(np.diff(bases).max())
     merging = plan(parts, item_ns=4 * bases[-1] / parts, queued=queued)
     tables = np.empty((merging.workers, _table_size(largest)), index_type)
-    seen = np.empty((merging.workers, largest + 2), _INT64)
+    seen = np.empty((merging.workers, largest + 2), INT64)
     links, totals = arrays.empty(ids.shape, index_type), arrays.empty((bases[-1],), index_type)
     owned = np.empty((parts, tiles.tiles), np.uint16)
     space = tables, tables.shape[1], seen, seen.shape[1]
     sizes, found = (tiles.tiles, parts, bounds), (links, totals, owned)
     kernels.merge_parts.run(merging, TABLE_KEY, *sizes, *entries, bases, *space, *found)
 
-    ranks = np.concatenate([[0], owned.sum(axis=0, dtype=_INT64).cumsum()])
-    values, counts = arrays.empty((ranks[-1],), ids.dtype), arrays.empty((ranks[-1],), _INT64)
+    ranks = np.concatenate([[0], owned.sum(axis=0, dtype=INT64).cumsum()])
+    values, counts = arrays.empty((ranks[-1],), ids.dtype), arrays.empty((ranks[-1],), INT64)
     kernels.rank_owners.run(
         tiles, parts, bounds, places, entry_ids, links, ranks, scratch, totals, values, counts
     )
@@ -101,4 +101,4 @@ def _table_size(entries: int) -> int:
 
 
 def _index_type(count: int) -> np.dtype:
-    return np.dtype(np.int32) if count < 2**31 else _INT64
+    return INT32 if count < 2**31 else INT64

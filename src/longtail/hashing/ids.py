@@ -12,8 +12,6 @@ from longtail.runtime.dispatch import host
 from longtail.runtime.pieces import Column, position
 from longtail.runtime.profiling import record
 
-_INT64 = np.dtype(np.int64)
-
 
 def as_ids(values: Any, *, missing: int | None = None) -> Any:
     """Integers or text as int64 ids of the same shape.
@@ -30,23 +28,23 @@ def as_ids(values: Any, *, missing: int | None = None) -> Any:
     with record("as_ids", column.nbytes + 8 * column.size):
         ids = flat_ids(column)
         if missing is not None and column.missing is not None:
-            ids = np.where(column.missing, np.uint64(missing % 2**64).view(_INT64), ids)
+            ids = np.where(column.missing, np.uint64(missing % 2**64).view(arrays.INT64), ids)
     return arrays.like(ids.reshape(column.shape), values)
 
 
 def flat_ids(column: Column) -> np.ndarray:
     """A column's int64 ids, perhaps on its own memory. A missing row's id means nothing."""
     if column.dtype is None:
-        return host().digests(AS_IDS, 0, column).view(_INT64)
+        return host().digests(AS_IDS, 0, column).view(arrays.INT64)
     ids = flat_integers(column)
-    return ids.view(_INT64) if ids.itemsize == 8 else ids.astype(_INT64)
+    return ids.view(arrays.INT64) if ids.itemsize == 8 else ids.astype(arrays.INT64)
 
 
 def flat_integers(column: Column) -> np.ndarray:
     """A column of integers as one array of their own type."""
     parts = [piece for piece in column.pieces if isinstance(piece, np.ndarray)]
     if not parts:
-        return np.empty(0, _INT64 if column.dtype is None else column.dtype)
+        return np.empty(0, arrays.INT64 if column.dtype is None else column.dtype)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
