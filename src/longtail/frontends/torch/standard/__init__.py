@@ -1,0 +1,1 @@
+"""Our operators in plain torch operations, which export as standard ONNX operators."""
