@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
-from longtail.frontends.torch import tensors
+from longtail.frontends.torch import tensors, tools
 from longtail.runtime.arrays import FLOAT32
 from longtail.runtime.dispatch import HOST, holding, host
 from longtail.runtime.profiling import active as is_profiled
 from longtail.special import functions
-from longtail.special.slopes import slope
+from longtail.special.slopes import differentiable_slope, slope
 
 TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _OPERATORS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {}
@@ -22,8 +22,8 @@ _library = torch.library.Library("longtail", "FRAGMENT")
 
 
 def apply(name: str, x: torch.Tensor) -> torch.Tensor:
-    is_plain = type(x) is torch.Tensor and not x.requires_grad and forward_ad._current_level < 0
-    is_plain = is_plain and not (torch.compiler.is_compiling() or tensors.is_traced())
+    is_plain = type(x) is torch.Tensor and not x.requires_grad
+    is_plain = is_plain and not tools.is_watched()
     if is_plain and tensors.device_of(x) == HOST:  # The dispatcher is slower than a small call.
         values = tensors.to_array(x, "x")
         is_few = values.dtype is FLOAT32 and values.size <= 1024  # Their output needs no aligning.
@@ -52,7 +52,18 @@ def _save(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> N
 
 def _backward(name: str, ctx: Any, grad: torch.Tensor) -> torch.Tensor:
     (x,) = ctx.saved_tensors
-    return (grad * slope(name, x.float(), apply, torch.where)).to(x.dtype)  # Rounded once.
+    return _times_slope(name, x, grad)
+
+
+def _times_slope(name: str, x: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
+    is_tracked = torch.is_grad_enabled() and x.requires_grad
+    # Under torch.func an outer transform may track x without showing it.
+    is_tracked = is_tracked or torch._C._are_functorch_transforms_active()
+    if is_tracked or forward_ad.unpack_dual(x).tangent is not None:
+        slopes = differentiable_slope(name, x.float(), apply, torch.where, torch.cos, torch.detach)
+    else:
+        slopes = slope(name, x.float(), apply, torch.where)
+    return (factor * slopes).to(x.dtype)  # Rounded once.
 
 
 class _Transformable(torch.autograd.Function):
@@ -72,7 +83,10 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
-        return _backward(ctx.function, ctx, tangents[0])
+        # torch turns forward mode off here, so an outer jvp would take this result for a constant.
+        with forward_ad._set_fwd_grad_enabled(True):
+            x = forward_ad.unpack_dual(*ctx.saved_tensors).primal
+            return _times_slope(ctx.function, x, tangents[0])
 
     @staticmethod
     def vmap(info: Any, dims: tuple[int, None], *args: Any) -> tuple[torch.Tensor, int]:
