@@ -179,6 +179,41 @@ def test_typed_target_edges_hide_their_reverses_and_nothing_else():
         assert user not in raters[film]
 
 
+def negatives_of(graph, src, dst, count, relation=None):
+    sample = lt.NeighborSampler(graph, [1]).sample_edges(
+        src, dst, negatives=count, relation=relation
+    )
+    ids = sample.blocks[-1].sources
+    return (ids[relation[2]] if relation else ids)[sample.negatives].tolist()
+
+
+@pytest.mark.parametrize("relation", [None, FOLLOWS, RATES])
+def test_held_out_edges_are_no_negatives(relation):
+    graph = lt.Graph.from_edges([3], [4], num_nodes=5)
+    graph = {relation: graph} if relation else graph
+    drawn = list(map(set, negatives_of(graph, [0, 0, 1, 3, 4], [1, 2, 3, 4, 2], 300, relation)))
+    if relation == RATES:  # User 1 is not film 1.
+        assert drawn == [{0, 3, 4}, {0, 3, 4}, {0, 1, 2, 4}, {0, 1, 2, 3}, {0, 1, 3, 4}]
+    else:  # The graph has 3 -> 4 one way only, so 3 stays a negative of 4.
+        assert drawn == [{3, 4}, {3, 4}, {2, 4}, {0, 2}, {0, 1, 3}]
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=20))
+def test_negatives_of_any_batch_match_the_reference(pairs):
+    graph, key = random_graph(30, 300), int(stream_key(0, 0, NEGATIVES, PLAIN))
+    edges = {(u, v) for v, row in enumerate(rows_of(graph)) for u in row}
+    for (u, v), drawn in zip(pairs, negatives_of(graph, *np.array(pairs).T, 20), strict=True):
+        allowed = [reference.is_negative(u, node, edges, set(pairs), True) for node in range(30)]
+        assert drawn == reference.negatives(u, v, allowed, 20, key)
+
+
+def test_a_batch_may_leave_a_source_without_negatives():
+    graph = lt.Graph.from_edges([0], [1], num_nodes=4)
+    with pytest.raises(ValueError, match=r"src\[0\] is 0, .*this batch.*no negatives"):
+        negatives_of(graph, [0, 0], [2, 3], 1)
+    assert negatives_of(graph, [0, 0], [2, 3], 0) == [[], []]
+
+
 PAIR = lt.Graph.from_csr([0, 1, 2], [1, 0])
 WIDE = lt.Graph.from_csr([0, 1], [2], num_sources=3)
 

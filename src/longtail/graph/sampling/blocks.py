@@ -23,6 +23,8 @@ class Block:
     global_graph: Any = field(repr=False)
     # `graph`, finding the destinations' rows among the sources' so that no slice is needed.
     _rooted_graph: Any = field(repr=False)
+    # A loader's sampler drew a seed twice. Roots must be distinct, so `global_graph` has none.
+    _has_repeats: bool = field(default=False, repr=False)
 
     def to(self, device: Any) -> "Block":
         """The block with its graphs on `device`. `sources` stays on the host."""
@@ -42,4 +44,4 @@ class EdgeSample(NamedTuple):
     blocks: list[Block]
     src: Any  # [edges]
     dst: Any  # [edges]
-    negatives: Any  # [edges, negatives]: destinations that `src` has no edge to
+    negatives: Any  # [edges, negatives]: destinations that `src` has no edge to, nor is given one

@@ -123,19 +123,25 @@ def choose_edges(
     return indptr, positions
 
 
+@helper
+def _holds(ascending: Pointer, count: int, value: int64) -> bool:
+    at, left = 0, count
+    while left > 1:
+        half = left >> 1
+        at += half if ascending[at + half] <= value else 0
+        left -= half
+    return left > 0 and ascending[at] == value
+
+
 @kernel
 def _mark_visible(
     start: int, stop: int, worker: int,
     indptr: Pointer, columns: Pointer, hidden_indptr: Pointer, hidden: Pointer, visible: Pointer,
 ) -> None:  # fmt: skip
     for row in range(start, stop):
+        first, count = hidden_indptr[row], hidden_indptr[row + 1] - hidden_indptr[row]
         for edge in range(indptr[row], indptr[row + 1]):
-            at, left = hidden_indptr[row], hidden_indptr[row + 1] - hidden_indptr[row]
-            while left > 1:
-                half = left >> 1
-                at += half if hidden[at + half] <= columns[edge] else 0
-                left -= half
-            visible[edge] = left == 0 or hidden[at] != columns[edge]
+            visible[edge] = not _holds(hidden + first, count, columns[edge])
 
 
 def visible_edges(
@@ -188,7 +194,7 @@ class Numbering:
     def add(self, ids: np.ndarray) -> np.ndarray:
         """The place of each id in `nodes`, which becomes a new array."""
         known = self.nodes.size
-        nodes = np.empty(min(known + ids.size, self._table.size + 1), np.int64)
+        nodes = np.empty(known + min(ids.size, self._table.size + 1), np.int64)
         nodes[:known] = self.nodes
         size, places = np.array([known]), np.empty(ids.size, self._table.dtype)
         in_order = plan(ids.size, item_ns=3, align=1 << 22, cores=1)
@@ -197,26 +203,44 @@ class Numbering:
         self.nodes.flags.writeable = False
         return places
 
+    def repeat(self, ids: np.ndarray) -> None:
+        """Give each of the only ids added so far a place, repeats too. Edges lead to the first."""
+        distinct, firsts = np.unique(ids, return_index=True)
+        self._table[distinct], self.nodes = firsts + 1, ids
+        self.nodes.flags.writeable = False
+
     def clear(self) -> None:
         _forget.run(plan(self.nodes.size, item_ns=2, align=1 << 22), self.nodes, self._table)
         self.nodes = np.empty(0, np.int64)
+
+
+@helper
+def _has_edge(indptr: Pointer, columns: Pointer, source: int64, destination: int64) -> bool:
+    matches = 0  # Counted, so that the loop is vectorised.
+    for at in range(indptr[destination], indptr[destination + 1]):
+        matches += columns[at] == source
+    return matches > 0
 
 
 @kernel
 def _draw_negatives(
     start: int, stop: int, worker: int,
     indptr: Pointer, columns: Pointer, num_rows: int, src: Pointer, dst: Pointer, one_type: bool,
-    key: uint64, count: int, stuck: Pointer, out: Pointer,
+    pairs: Pointer, num_pairs: int, key: uint64, count: int, stuck: Pointer, out: Pointer,
 ) -> None:  # fmt: skip
     for edge in range(start, stop):
         u, v = src[edge], dst[edge]
         state, found, misses = fmix64(fmix64(key ^ uint64(u)) ^ uint64(v)), 0, 0
         while found < count and stuck[0] < 0:
             state, node = _below(state, num_rows)
-            clashes = int64(node == v or (one_type != 0 and node == u))
-            for at in range(indptr[node], indptr[node + 1]):
-                clashes += columns[at] == u
-            if clashes == 0:
+            clashes = _has_edge(indptr, columns, u, node)
+            clashes |= _holds(pairs, num_pairs, u * num_rows + node)
+            if one_type != 0:
+                clashes |= node == u
+                # The graph says whether its own edges run both ways. A held-out one may.
+                if _holds(pairs, num_pairs, node * num_rows + u):
+                    clashes |= not _has_edge(indptr, columns, node, u)
+            if not clashes:
                 out[edge * count + found] = node
                 found, misses = found + 1, 0
             elif (misses := misses + 1) > _TRIES * num_rows:
@@ -226,11 +250,15 @@ def _draw_negatives(
 def draw_negatives(
     segments: Segments, src: np.ndarray, dst: np.ndarray, one_type: bool, key: uint64, count: int
 ) -> tuple[np.ndarray, int]:
-    """Destinations that `src` has no edge to, and an edge for which there is none, or else -1."""
+    """Destinations that `src` has no edge to, in the graph or in the batch.
+
+    Also an edge for which there is none, or else -1.
+    """
+    pairs = np.sort(src * segments.num_rows + dst)
     out, stuck = np.empty((src.size, count), np.int64), np.array([-1])
     tasks = plan(src.size, item_ns=150 * count, align=_ROWS_IN_A_TASK, queued=True)
     _draw_negatives.run(
         tasks, segments.indptr, segments.columns, segments.num_rows, src, dst, one_type,
-        key, count, stuck, out,
+        pairs, pairs.size, key, count, stuck, out,
     )  # fmt: skip
     return out, int(stuck[0])

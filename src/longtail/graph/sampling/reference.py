@@ -44,6 +44,14 @@ def relabel(destinations: list[int], rows: list[list[int]]) -> tuple[list[int], 
     return sources, [[sources.index(node) for node in row] for row in rows]
 
 
+def is_negative(
+    src: int, node: int, edges: set[tuple[int, int]], batch: set[tuple[int, int]], one_type: bool
+) -> bool:
+    """Between nodes of one type, an edge of the batch that the graph lacks counts both ways."""
+    is_linked = (src, node) in edges or (src, node) in batch
+    return not (is_linked or (one_type and (node == src or (node, src) in batch - edges)))
+
+
 def negatives(src: int, dst: int, allowed: list[bool], count: int, key: int) -> list[int]:
     """Uniform draws among the destinations that are `allowed`."""
     stream, found = _stream(key, src, dst), list[int]()

@@ -51,19 +51,24 @@ class NeighborSampler:
 
         For a heterogeneous graph `nodes` is a dict by node type.
         """
-        epoch = arguments.integer(epoch, "epoch")
-        seeds = arguments.seeds(nodes, self._sizes, self._is_typed)
+        return self._sample(nodes, arguments.integer(epoch, "epoch"), may_repeat=False)
+
+    def _sample(self, nodes: Any, epoch: int, may_repeat: bool) -> list[Block]:
+        seeds, has_repeats = arguments.seeds(nodes, self._sizes, self._is_typed), False
         with record("sample", 0), self._numberings() as found:
             for kind, ids in seeds.items():
                 places = found[kind].add(ids)
-                if found[kind].nodes.size < ids.size:
+                if found[kind].nodes.size < ids.size and may_repeat:
+                    found[kind].repeat(ids)
+                    has_repeats = True
+                elif found[kind].nodes.size < ids.size:
                     at = int((places != np.arange(ids.size)).argmax())
                     name = f"nodes[{kind!r}]" if self._is_typed else "nodes"
                     raise ValueError(
                         f"{name}[{at}] is {ids[at]}, and so is {name}[{places[at]}]; "
                         "give each node once, for example through lt.unique"
                     )
-            blocks = self._blocks(found, epoch, {})
+            blocks = self._blocks(found, epoch, {}, has_repeats)
         return _like(blocks, *(nodes.values() if self._is_typed else [nodes]))
 
     def sample_edges(
@@ -73,8 +78,9 @@ class NeighborSampler:
         """Blocks for predicting the edges from `src` to `dst`, which they do not contain.
 
         Their reverses are hidden too. Each edge gets `negatives` other destinations, drawn
-        uniformly from those that its source has no edge to. A heterogeneous graph needs the
-        edges' `relation`, and hides the reverses in every relation that runs the other way.
+        uniformly from those that its source has no edge to, in the graph or among these. A
+        heterogeneous graph needs the edges' `relation`, and hides the reverses in every relation
+        that runs the other way.
         """
         relation = self._target(relation)
         source, _, destination = relation
@@ -116,8 +122,8 @@ class NeighborSampler:
         drawn, stuck = cpu.draw_negatives(segments, src, dst, one_type, key, count)
         if stuck >= 0:
             raise ValueError(
-                f"src[{stuck}] is {src[stuck]}, which has an edge to every destination, so it has "
-                "no negatives; leave its edges out, or pass negatives=0"
+                f"src[{stuck}] is {src[stuck]}, which the graph and this batch link to every "
+                "destination, so it has no negatives; leave its edges out, or pass negatives=0"
             )
         return drawn
 
@@ -134,14 +140,16 @@ class NeighborSampler:
         self._spare.append(found)
 
     def _blocks(
-        self, found: Numberings, epoch: int, visible: Mapping[Relation, cpu.Visible]
-    ) -> list[Block]:
+        self, found: Numberings, epoch: int, visible: Mapping[Relation, cpu.Visible],
+        has_repeats: bool = False,
+    ) -> list[Block]:  # fmt: skip
         hops = len(next(iter(self._fanouts.values())))
-        return [self._block(found, epoch, hop, visible) for hop in range(hops)][::-1]
+        return [self._block(found, epoch, hop, visible, has_repeats) for hop in range(hops)][::-1]
 
     def _block(
-        self, found: Numberings, epoch: int, hop: int, visible: Mapping[Relation, cpu.Visible]
-    ) -> Block:
+        self, found: Numberings, epoch: int, hop: int, visible: Mapping[Relation, cpu.Visible],
+        has_repeats: bool,
+    ) -> Block:  # fmt: skip
         destinations = {kind: numbering.nodes for kind, numbering in found.items()}
         sampled = {}
         for relation, graph in self._graphs.items():
@@ -161,15 +169,17 @@ class NeighborSampler:
             source, _, destination = relation
             size, roots = sources[source].size, destinations[destination]
             plain[relation] = _graph(Segments(indptr, places, size), weights)
-            root_ids = None if self._is_typed else roots
+            root_ids = None if self._is_typed or has_repeats else roots
             by_id[relation] = _graph(Segments(indptr, ids, self._sizes[source], root_ids), weights)
             if not self._is_typed:
                 root_places = np.arange(roots.size)
                 rooted[relation] = _graph(Segments(indptr, places, size, root_places), weights)
         counts = {kind: nodes.size for kind, nodes in destinations.items()}
         if self._is_typed:
-            return Block(plain, sources, counts, by_id, None)
-        return Block(plain[PLAIN], sources[""], counts[""], by_id[PLAIN], rooted[PLAIN])
+            return Block(plain, sources, counts, by_id, None, has_repeats)
+        return Block(
+            plain[PLAIN], sources[""], counts[""], by_id[PLAIN], rooted[PLAIN], has_repeats
+        )
 
 
 def _like(blocks: list[Block], *passed: Any) -> list[Block]:
