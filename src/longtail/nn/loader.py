@@ -1,6 +1,6 @@
 """Batches of nodes with their sampled blocks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,25 +14,30 @@ from longtail.runtime import set_num_threads
 from longtail.runtime.arrays import view
 
 Batch = tuple[torch.Tensor, list[Block]]
+_BATCH_SIZE = 1024
 
 
 class NeighborLoader(data.DataLoader[Batch]):
     """Gives `(nodes, blocks)` for each batch, with a new order and new samples in each epoch.
 
     `nodes` is ids or a mask, and by default all; for a heterogeneous graph, a pair of a node type
-    and one of those. Other keywords, such as `num_workers`, go to torch's DataLoader.
+    and one of those. Other keywords, such as `num_workers`, go to torch's DataLoader. A
+    `sampler` or `batch_sampler` gives positions in `nodes`, and takes the place of `shuffle`.
     """
 
     def __init__(
         self, graph: Graph | Mapping[Relation, Graph],
         fanouts: Sequence[int] | Mapping[Relation, Sequence[int]], nodes: Any = None, *,
-        batch_size: int = 1024, shuffle: bool = True, drop_last: bool = False,
+        batch_size: int = _BATCH_SIZE, shuffle: bool = True, drop_last: bool = False,
         replace: bool = False, seed: int = 0, **loader_options: Any,
     ) -> None:  # fmt: skip
         sampler = NeighborSampler(graph, fanouts, seed=seed, replace=replace)
         kind, ids = _seeds(nodes, sampler._sizes, sampler._is_typed)
         size = arguments.integer(batch_size, "batch_size", 1)
-        self._batches = _Batches(ids, size, shuffle, drop_last, seed)
+        chosen = _batch_sampler(loader_options, size, bool(drop_last))
+        self._batches = (
+            _Batches(ids, size, shuffle, drop_last, seed) if chosen is None else _Drawn(ids, chosen)
+        )
         self._next_epoch = 0
         # With torch's global generator, the number of workers would change dropout's draws.
         options = {"generator": torch.Generator(), "collate_fn": _as_it_is, **loader_options}
@@ -41,6 +46,8 @@ class NeighborLoader(data.DataLoader[Batch]):
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, as when resuming. Otherwise passes count from 0."""
         self._next_epoch = arguments.integer(epoch, "epoch")
+        if isinstance(self._batches, _Drawn):
+            self._batches.set_epoch(self._next_epoch)
 
     def __iter__(self) -> Any:
         self._batches.epoch = self._next_epoch
@@ -67,6 +74,30 @@ class _Batches:
         return ((ids[i * self.size : (i + 1) * self.size], epoch) for i in range(self.count))
 
 
+class _Drawn:
+    """As `_Batches`, for the batches of positions that the user's sampler draws."""
+
+    def __init__(self, ids: np.ndarray, batch_sampler: Any) -> None:
+        self.ids, self.batch_sampler, self.epoch = ids, batch_sampler, 0
+
+    def __len__(self) -> int:
+        return len(self.batch_sampler)
+
+    def __iter__(self) -> Iterator[tuple[np.ndarray, int]]:
+        epoch = self.epoch
+        return ((self._ids_at(positions), epoch) for positions in self.batch_sampler)
+
+    def set_epoch(self, epoch: int) -> None:
+        """This object is `loader.sampler`, on which distributed training loops call it."""
+        for sampler in (self.batch_sampler, getattr(self.batch_sampler, "sampler", None)):
+            if tell := getattr(sampler, "set_epoch", None):
+                tell(epoch)
+
+    def _ids_at(self, positions: Iterable[Any]) -> np.ndarray:
+        name, last = "a sampler gives positions in nodes, not ids: each", self.ids.size - 1
+        return self.ids[[arguments.integer(position, name, 0, last) for position in positions]]
+
+
 class _Samples(data.Dataset[Batch]):
     def __init__(self, sampler: NeighborSampler, kind: str | None) -> None:
         self.sampler, self.kind = sampler, kind
@@ -76,11 +107,27 @@ class _Samples(data.Dataset[Batch]):
             set_num_threads(1)  # As torch does in its workers.
         ids, epoch = batch
         nodes = ids if self.kind is None else {self.kind: ids}
-        return torch.tensor(ids), self.sampler.sample(nodes, epoch=epoch)
+        return torch.tensor(ids), self.sampler._sample(nodes, epoch, may_repeat=True)
 
 
 def _as_it_is(batch: Any) -> Any:
     return batch
+
+
+def _batch_sampler(options: dict[str, Any], size: int, drop_last: bool) -> Iterable[Any] | None:
+    """Takes `sampler` and `batch_sampler` out of the options."""
+    sampler, batches = options.pop("sampler", None), options.pop("batch_sampler", None)
+    for name, value in (("sampler", sampler), ("batch_sampler", batches)):
+        if not isinstance(value, Iterable | None):
+            raise TypeError(
+                f"{name} must give positions in nodes, as those of torch.utils.data do, "
+                f"but a {type(value).__name__} is not iterable"
+            )
+    if batches is None:
+        return None if sampler is None else data.BatchSampler(sampler, size, drop_last)
+    if sampler is not None or size != _BATCH_SIZE or drop_last:
+        raise ValueError("batch_sampler makes the batches; omit sampler, batch_size and drop_last")
+    return batches
 
 
 def _seeds(nodes: Any, sizes: dict[str, int], is_typed: bool) -> tuple[str | None, np.ndarray]:
