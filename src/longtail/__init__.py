@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from longtail._registration import register_with_torch as _register_with_torch
+
 __version__ = "0.1.0"
 
 # Names load on first use, so `import longtail` costs nothing and needs neither torch nor Arrow.
@@ -26,6 +28,8 @@ _HOMES = {
 _SUBPACKAGES = ("distributed", "io", "nn", "optim", "simt", "special")
 
 __all__ = list(_HOMES)
+
+_register_with_torch()
 
 
 def __getattr__(name: str) -> Any:

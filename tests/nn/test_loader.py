@@ -94,7 +94,7 @@ def test_a_distributed_sampler_learns_the_epoch(batched):
         assert sampler.epoch == epoch
 
 
-@pytest.mark.parametrize("gathered", [True])
+@pytest.mark.parametrize("gathered", [True, False])
 @pytest.mark.parametrize("drawn", [[7, 3, 7, 7, 9, 3], [4, 8] * 25, list(range(50)) * 3])
 def test_a_node_drawn_twice_counts_twice(drawn, gathered):
     model, x = lt.nn.GraphSAGE(IN, OUT, 2), random_features(50).requires_grad_()

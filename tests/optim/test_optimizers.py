@@ -202,9 +202,9 @@ def test_another_optimizers_state_is_refused():
     parameter.grad = sparse([3])
     rowwise, plain = lt.optim.RowwiseAdagrad([parameter]), lt.optim.Adagrad([parameter])
     rowwise.step()
-    plain.load_state_dict(rowwise.state_dict())
     with pytest.raises(ValueError, match=rf"shape \({ROWS},\), not \({ROWS}, {DIM}\)"):
-        plain.step()
+        plain.load_state_dict(rowwise.state_dict())
+    assert not plain.state
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 """How ids find their rows."""
 
-import functools
+import ast
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from longtail.hashing.ids import flat_ids, flat_integers, whole_number
 from longtail.runtime.arrays import INT32, INT64, UINT64, view
 from longtail.runtime.backend import Backend, Buffer, Hashing, lacks
 from longtail.runtime.dispatch import HOST
+from longtail.runtime.exclusion import cached_property
 from longtail.runtime.pieces import Column
 
 _MOST_PLANS = 512
@@ -27,6 +28,7 @@ class Addressing:
     hasher: Any = None
     fields: Any = None  # Becomes a tuple of names, one for each column of the ids.
     padding_id: int | None = None
+    rule: ClassVar[str]  # Text for traced programs, which `of_rule` reads. It holds no SlotTable.
 
     def __post_init__(self) -> None:
         if not (self.hasher is None or isinstance(self.hasher, Hasher) or self.has_table):
@@ -41,6 +43,20 @@ class Addressing:
             object.__setattr__(self, "fields", _field_names(self.fields))
             if not self.has_table:
                 self.hasher.for_field(self.fields[0])  # Refuses a recipe without a seed.
+        self._write_rule()
+
+    def _write_rule(self) -> None:
+        hasher = None if self.hasher is None or self.has_table else self.hasher._rule
+        object.__setattr__(self, "rule", f"{hasher}, {self.fields}, {self.padding_id}")
+
+    @classmethod
+    def of_rule(cls, rule: str, table: SlotTable | None = None) -> "Addressing":
+        settings, fields, padding_id = ast.literal_eval(rule)
+        if settings is None:
+            return cls(table, fields, padding_id)
+        num_slots, recipe, seed, id_dtype = settings
+        hasher = Hasher(num_slots, recipe=recipe, seed=seed, id_dtype=id_dtype)
+        return cls(hasher, fields, padding_id)
 
     @property
     def has_table(self) -> bool:
@@ -52,20 +68,20 @@ class Addressing:
             return None
         return int(self.hasher.capacity if self.has_table else self.hasher.num_slots)
 
-    @functools.cached_property
+    @cached_property
     def field_hashers(self) -> list[Hasher]:
         if self.fields is None:
             return [self.hasher]
         return [self.hasher.for_field(name) for name in self.fields]
 
-    @functools.cached_property
+    @cached_property
     def hashing(self) -> Hashing | None:
         if self.hasher is None or self.has_table:
             return None
         keys = tuple(hasher._hashing.keys[0] for hasher in self.field_hashers)
         return self.hasher._hashing._replace(keys=keys, padding=self._padding)
 
-    @functools.cached_property
+    @cached_property
     def plans(self) -> dict[Any, Any]:
         """For the lookup to keep what it has worked out for each signature."""
         return {}
@@ -78,11 +94,15 @@ class Addressing:
     def __getstate__(self) -> dict[str, Any]:
         return {"hasher": self.hasher, "fields": self.fields, "padding_id": self.padding_id}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._write_rule()
+
     def read(self, on: Backend, ids: Any, num_rows: int) -> tuple[Buffer, Hashing | None]:
         """int32 or int64: plain integers with the way to hash them, or else ready slots."""
         if self.has_table:
             keys, present = self.table_keys(on, ids)
-            return _spread(self.hasher.lookup(keys[present]), present), None
+            return spread(self.hasher.lookup(keys[present]), present), None
         if (hashing := self.hashing) is None:
             return _ready_slots(on, ids, num_rows), None
         if (request := read_request(ids, self.fields, hashing))[0] is not None:
@@ -111,18 +131,12 @@ class Addressing:
             slots[on.convert(values, INT64) == hashing.padding] = -1
         return slots
 
-    def admit(self, keys: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Look up or insert what `table_keys` gave: the slots, and the rows that were evicted."""
-        used = len(self.hasher)
-        rows, changed = self.hasher.insert(keys[present])
-        return _spread(rows, present), changed[changed < used]
-
     @property
     def _padding(self) -> int | None:
         """The padding id as the int64 that has its bits."""
         return None if self.padding_id is None else (self.padding_id + 2**63) % 2**64 - 2**63
 
-    @functools.cached_property
+    @cached_property
     def _field_masks(self) -> np.ndarray:
         """A table has one space of keys. Each field's ids move to a random place in it."""
         return np.asarray(as_ids([f"field:{name}" for name in self.fields]))
@@ -229,7 +243,8 @@ def _ready_slots(on: Backend, slots: Any, num_rows: int) -> Buffer:
     return values
 
 
-def _spread(rows: np.ndarray, present: np.ndarray) -> np.ndarray:
+def spread(rows: np.ndarray, present: np.ndarray) -> np.ndarray:
+    """The rows of the ids that are present, with -1 for the others."""
     if rows.size == present.size:
         return rows.reshape(present.shape)
     slots = np.full(present.shape, -1, rows.dtype)

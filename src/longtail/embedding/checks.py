@@ -36,11 +36,7 @@ def bag_bounds(
 ) -> Buffer:
     """int64 [bags + 1], on memory of its own: bag b is the flat ids from [b] to [b + 1]."""
     if len(shape) != 1 or offsets is None:
-        state = "None" if offsets is None else "given"
-        raise ValueError(
-            f"ids has the shape {tuple(shape)} and offsets is {state}; "
-            "pass flat ids with offsets, or a matrix with one bag in each row and no offsets"
-        )
+        raise neither_flat_nor_even(shape, offsets)
     starts, size = on.read(offsets, "offsets"), shape[0]
     if starts.ndim != 1:
         raise ValueError(f"offsets must have one dimension, not the shape {tuple(starts.shape)}")
@@ -66,6 +62,14 @@ def bag_bounds(
         )
     rule = "with include_last_offset it must be" if include_last_offset else "it cannot exceed"
     raise ValueError(f"offsets[{found.size - 1}] is {found[-1]}, but {rule} len(ids), {size}")
+
+
+def neither_flat_nor_even(shape: tuple[int, ...], offsets: Any) -> ValueError:
+    state = "None" if offsets is None else "given"
+    return ValueError(
+        f"ids has the shape {tuple(shape)} and offsets is {state}; "
+        "pass flat ids with offsets, or a matrix with one bag in each row and no offsets"
+    )
 
 
 def even_bounds(on: Backend, bags: int, size: int) -> Buffer:

@@ -1,11 +1,13 @@
 """The gradients of a lookup. Each row is summed by one writer in a fixed order, so bits repeat."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from longtail.embedding import checks
+from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Bags
 from longtail.runtime.arrays import INT64, accumulator, index_type
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
@@ -66,6 +68,17 @@ def add_up(on: Backend, rows: Buffer, a: Aggregation, dtype: np.dtype) -> RowGra
     return RowGradient(rows, values)
 
 
+def checked_bags(on: Backend, slots: Any, bounds: Any, num_rows: int, mode: str) -> Bags:
+    """What `forward` remembered, after a way through other hands."""
+    slots = READY_SLOTS.slots(on, slots, num_rows)
+    bounds = checks.bag_bounds(on, slots.shape, bounds, True)
+    before = filled(on, (len(slots) + 1,), INT64, 0)
+    before[1:] = (slots >= 0).cumsum(0)
+    sizes = before[bounds[1:]] - before[bounds[:-1]]
+    slots = on.convert(slots, index_type(num_rows))
+    return Bags(on, bounds, slots, sizes, num_rows, checks.mode(mode))
+
+
 def backward(
     bags: Bags, weight: Any, sample_weights: Any, gradient: Any,
     of_table: bool, of_factors: bool, defers: bool,
@@ -76,6 +89,8 @@ def backward(
     """
     on, bounds, slots, sizes, num_rows, mode = bags
     gradient = as_floats(on, gradient, "gradient")
+    if not gradient.ndim or math.prod(gradient.shape[:-1]) != len(sizes):
+        raise ValueError(f"a gradient of the shape {tuple(gradient.shape)} does not fit the output")
     dtype, dim = on.dtype(gradient), gradient.shape[-1]
     gradient = on.convert(gradient, accumulator(dtype)).reshape(len(sizes), dim)
     factors, shares = None, None

@@ -12,9 +12,10 @@ from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
 from longtail.runtime.arrays import INT32, INT64, index_type
 from longtail.runtime.backend import Backend, Buffer, Hashing, Pool
-from longtail.runtime.dispatch import front_end, host
+from longtail.runtime.dispatch import front_end, host, unscriptable
 from longtail.runtime.profiling import active as is_profiled
 
+ARGUMENTS = ("weight", "ids", "offsets", "per_sample_weights")
 _FEW_IDS = 1 << 13
 
 
@@ -38,6 +39,7 @@ class Lookup(NamedTuple):
     sparse: bool = True  # The layout of the table's gradient.
 
 
+@unscriptable
 def embedding_bag(
     weight: Any, ids: Any, offsets: Any = None, *, hasher: Any = None, mode: str = "mean",
     per_sample_weights: Any = None, include_last_offset: bool = False,
@@ -49,13 +51,17 @@ def embedding_bag(
     "mean" or "max". A missing id, or slot -1, is left out, and an empty bag gives zeros. The
     gradient of `weight` is sparse.
     """
-    options = mode, bool(include_last_offset)
-    if type(hasher) is not Hasher or type(mode) is not str:
+    options, front = (mode, bool(include_last_offset)), None
+    if type(weight) is not ndarray:
+        front = front_end("embedding", weight, ids, offsets, per_sample_weights)
+    if front and front.is_compiling():  # A compiler would guard on what is kept.
+        lookup = _lookup(hasher, *options)
+    elif type(hasher) is not Hasher or type(mode) is not str:
         is_constant = hasher is None and type(mode) is str
         lookup = (_kept_lookup if is_constant else _lookup)(hasher, *options)
     elif (lookup := hasher._plans.get(options, False)) is False:  # Quicker than hashing the Hasher.
         lookup = hasher._plans[options] = _kept_lookup(hasher, *options)
-    return look_up(lookup, weight, ids, offsets, per_sample_weights)
+    return (front.look_up if front else look_up)(lookup, weight, ids, offsets, per_sample_weights)
 
 
 def _lookup(hasher: Any, mode: Any, include_last_offset: bool) -> Lookup:
@@ -66,7 +72,7 @@ _kept_lookup = functools.lru_cache(maxsize=256)(_lookup)
 
 
 def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Any:
-    """Every lookup, by a function or by a layer, starts here."""
+    """For any kind of arrays."""
     if type(weight) is ndarray and offsets is None and sample_weights is None and not is_profiled():
         addressing, values, is_ready = lookup.addressing, ids, False
         if type(ids) is not ndarray:

@@ -26,15 +26,19 @@ def table_arrays(addressing: Addressing) -> dict[str, np.ndarray]:
     return {TABLE + name: values for name, values in exported.items()}
 
 
+def restore_table(arrays: Mapping[str, Any], num_rows: int) -> SlotTable:
+    exported = {n.removeprefix(TABLE): v for n, v in arrays.items() if n.startswith(TABLE)}
+    if not np.array_equal(exported.get("capacity", num_rows), num_rows):  # Before allocating.
+        raise ValueError(f"the SlotTable's capacity is not its weight's {num_rows} rows")
+    return SlotTable.from_export(exported)
+
+
 def restore_addressing(
     config: Mapping[str, Any], arrays: Mapping[str, Any], num_rows: int
 ) -> Addressing:
     hasher: Hasher | SlotTable
     if "table" in config:
-        exported = {n.removeprefix(TABLE): v for n, v in arrays.items() if n.startswith(TABLE)}
-        if not np.array_equal(exported.get("capacity", num_rows), num_rows):  # Before allocating.
-            raise ValueError(f"the SlotTable's capacity is not its weight's {num_rows} rows")
-        hasher = SlotTable.from_export(exported)
+        hasher = restore_table(arrays, num_rows)
     else:
         hasher = Hasher.from_json(json.dumps(config["hasher"]))
     return Addressing(hasher, config["fields"], config["padding_id"])

@@ -41,6 +41,7 @@ class Call(NamedTuple):
     shape: tuple[int, int]  # The output's.
 
 
+@dispatch.unscriptable
 def aggregate(
     graph: Graph, x: Any, *, reduce: str = "mean", edge_weights: Any = None, out: Any = None
 ) -> Any:
@@ -54,6 +55,7 @@ def aggregate(
     return apply(graph, Inputs(*_split_pair(x), edge_weights), Options(reduce), out)
 
 
+@dispatch.unscriptable
 def sage(
     graph: Graph, x: Any, weight: Any, *, reduce: str = "mean", self_weight: Any = None,
     bias: Any = None, edge_weights: Any = None, normalize: bool = False,

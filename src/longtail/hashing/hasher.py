@@ -1,10 +1,9 @@
 """Ids to slots."""
 
-import functools
 import json
 from collections.abc import Callable
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from longtail.hashing.ids import refuse_missing, whole_number
 from longtail.hashing.recipes import RECIPES, key_of
 from longtail.runtime import arrays, buffers, dispatch, profiling
 from longtail.runtime.backend import Backend, Buffer, Hashing
+from longtail.runtime.exclusion import cached_property
 from longtail.runtime.pieces import Column
 
 _FORMAT, _VERSION = "longtail.Hasher", 1
@@ -39,6 +39,8 @@ class Hasher:
     recipe: str = "fmix64"
     seed: int | None = None
     id_dtype: Any = None
+    _rule: ClassVar[str]
+    __prepare_scriptable__ = dispatch.refuse_script
 
     def __post_init__(self) -> None:
         if not isinstance(self.recipe, str) or self.recipe not in RECIPES:
@@ -54,6 +56,12 @@ class Hasher:
         object.__setattr__(self, "num_slots", whole_number(self.num_slots, "num_slots", 1, 2**63))
         object.__setattr__(self, "seed", seed)
         object.__setattr__(self, "id_dtype", _integer_type_name(self.id_dtype))
+        self._write_rule()
+
+    def _write_rule(self) -> None:
+        """What a traced program knows of a Hasher. As text, no compiler takes it for a size."""
+        rule = f"({self.num_slots}, '{self.recipe}', {self.seed}, {self.id_dtype!r})"
+        object.__setattr__(self, "_rule", rule)
 
     def __call__(self, ids: Any, *, out: Any = None) -> Any:
         """The slots, shaped like `ids`: int32, or int64 above 2^31 slots. -1 for a missing id."""
@@ -125,15 +133,19 @@ class Hasher:
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)  # Without the cached properties, which hold this process's code.
 
-    @functools.cached_property
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._write_rule()
+
+    @cached_property
     def _hashing(self) -> Hashing:
         return Hashing(self.recipe, (key_of(self.recipe, self.seed),), self.num_slots)
 
-    @functools.cached_property
+    @cached_property
     def _slot_type(self) -> np.dtype:
         return arrays.index_type(self.num_slots)
 
-    @functools.cached_property
+    @cached_property
     def _plans(self) -> dict[Any, Any]:
         """For small calls: code by the ids' type, and `embedding_bag`'s lookup by its options."""
         return {}
@@ -166,6 +178,12 @@ class Hasher:
 
     def _hash(self, named: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
         """The slots of one column or of the cross of several, then the `extra` output."""
+        front = dispatch.front_end("hashing", *named.values())
+        if front and out is None and front.is_watching(named.values()):
+            return front.hash_columns(self._rule, list(named.values()), extra)
+        return self._compute(named, out, extra)
+
+    def _compute(self, named: dict[str, Any], out: Any, extra: str) -> list[Any]:
         on = dispatch.holding({**named, "out": out})
         columns = [self._read(on, ids, name) for name, ids in named.items()]
         shape = columns[0].shape

@@ -1,10 +1,10 @@
 """Ids to rows, without collisions."""
 
-import functools
-import threading
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,11 +16,31 @@ from longtail.hashing.eviction import LeastFrequent, LeastRecent
 from longtail.hashing.ids import flat_ids, whole_number
 from longtail.hashing.key_index import MOST_ROWS, KeyIndex
 from longtail.hashing.table_state import POLICIES, TableState
-from longtail.runtime import arrays
+from longtail.runtime import arrays, dispatch
+from longtail.runtime.exclusion import new_lock, uninterrupted
 from longtail.runtime.profiling import record
 
 _LEAST_WAITING, _MOST_WAITING = 1 << 20, 1 << 29
 _NOBODY = np.empty(0, np.int64)
+_MOST_CALLS = 1024
+# What loading replaces. The rest of a table is its identity, which its holders rely on.
+_CONTENTS = ("_index", "_counts", "_last_seen", "_used", "_clock", "_waiting")
+
+
+class Handover(NamedTuple):
+    """Rows whose ids have left them. The id that had `sources[i]` now has `targets[i]`."""
+
+    rows: np.ndarray
+    sources: np.ndarray = _NOBODY
+    targets: np.ndarray = _NOBODY
+    loaded: Collection[Any] | None = None  # See `_take_over`. None for an eviction.
+
+
+class Follower(Protocol):
+    """What keeps values for each row of a table, such as a layer."""
+
+    def _follow(self, handover: Handover, /) -> None:
+        """Called with the table's lock held, as a part of the change."""
 
 
 class SlotTable:
@@ -37,20 +57,27 @@ class SlotTable:
         if not isinstance(evict, str | None) or evict not in POLICIES:
             raise ValueError(f'evict must be None, "lru" or "lfu", not {evict!r:.60}')
         try:
-            space = KeyIndex(capacity), np.zeros(capacity, np.int64), np.zeros(capacity, np.int64)
+            self._index = KeyIndex(capacity)
+            by_row = [np.zeros(capacity, np.int64) for _ in range(3)]
         except MemoryError:
             raise ValueError(
-                f"capacity is {capacity:,}, and at 40 bytes or more a row that does not fit in "
+                f"capacity is {capacity:,}, and at 48 bytes or more a row that does not fit in "
                 "memory; lower it"
             ) from None
-        # Only now: loading a state calls this on a table in use, which a refusal must leave whole.
         self._capacity, self._min_count, self._evict = capacity, min_count, evict
-        self._index, self._counts, self._last_seen = space
+        self._counts, self._last_seen, self._given_at = by_row
+        self._epoch = 0  # Rises when rows change hands. `_given_at` has each row's latest.
         self._used = 0  # Rows are given out in order, and never fall free again.
         self._clock = 0  # Later than every sighting of an id that has a row.
         self._waiting = self._waiting_list(_NOBODY, _NOBODY)
         self._queue: LeastRecent | LeastFrequent | None = None
-        self._lock = threading.Lock()
+        self._lock = new_lock()  # It guards the followers' rows too.
+        self._followers: set[weakref.ref[Follower]] = set()
+        # For a framework: the tensor that stands for this table in compiled code, and the calls
+        # that activation checkpointing may repeat.
+        front = dispatch.loaded_front_end("tensors")
+        self._token = front.token_for(self) if front else None
+        self._calls: deque[Any] = deque(maxlen=_MOST_CALLS)
 
     @property
     def capacity(self) -> int:
@@ -63,11 +90,6 @@ class SlotTable:
     @property
     def evict(self) -> str | None:
         return self._evict
-
-    @functools.cached_property
-    def _layers(self) -> weakref.WeakSet[Any]:
-        """Those that share this table: the rows that one of them evicts, all must reset."""
-        return weakref.WeakSet()
 
     def __len__(self) -> int:
         """How many ids have a row."""
@@ -95,13 +117,14 @@ class SlotTable:
         they do not fit, it raises ValueError and changes nothing.
         """
         column = as_column(ids, "ids", mixed=True)
-        with record("SlotTable.insert", column.nbytes + 36 * column.size), self._lock:
-            keys = flat_ids(column)
+        with record("SlotTable.insert", column.nbytes + 36 * column.size), self._exclusive():
+            keys, used = flat_ids(column), self._used
             if column.missing is None:
                 rows, changed = self._insert(keys)
             else:
                 rows = np.full(keys.size, -1, np.int32)
                 rows[~column.missing], changed = self._insert(keys[~column.missing])
+            self._hand_over(changed, Handover(changed[changed < used]))
         return arrays.like(rows.reshape(column.shape), ids), arrays.like(changed, ids)
 
     def export(self) -> dict[str, np.ndarray]:
@@ -132,6 +155,41 @@ class SlotTable:
         self._counts[: self._used], self._last_seen[: self._used] = saved.counts, saved.last_seen
         self._clock = int(saved.last_seen.max(initial=-1)) + 1
         self._waiting = self._waiting_list(saved.waiting_ids, saved.waiting_counts)
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """No other thread, fork or signal handler sees a change in this block half made."""
+        with uninterrupted(), self._lock:
+            yield
+
+    def _add_follower(self, follower: Follower) -> None:
+        self._followers.add(weakref.ref(follower, self._followers.discard))
+
+    def _live_followers(self) -> list[Any]:
+        return [found for held in self._followers.copy() if (found := held()) is not None]
+
+    def _hand_over(self, given: np.ndarray, handover: Handover) -> None:
+        if given.size:
+            self._epoch += 1
+            self._given_at[given] = self._epoch
+        for follower in self._live_followers() if handover.rows.size else ():
+            follower._follow(handover)
+
+    def _given_since(self, epoch: int, rows: np.ndarray) -> np.ndarray:
+        """Which of the rows, among which may be -1, have changed hands since then."""
+        return (rows >= 0) & (self._given_at[rows] > epoch)
+
+    def _take_over(self, other: "SlotTable", loaded: Collection[Follower] = ()) -> None:
+        """Become `other`, which is used up, but keep the way to evict.
+
+        The `loaded` followers already have its rows. In the others, each id's values move with it.
+        """
+        with self._exclusive():
+            now_at = other._index.find(self._index.keys[: self._used])
+            lost = np.flatnonzero(now_at != np.arange(self._used))
+            moved, fresh = lost[now_at[lost] >= 0], np.arange(self._used, other._used)
+            vars(self).update({name: getattr(other, name) for name in _CONTENTS}, _queue=None)
+            self._hand_over(np.r_[lost, fresh], Handover(lost, moved, now_at[moved], loaded))
 
     def _waiting_list(self, ids: np.ndarray, counts: np.ndarray) -> WaitingList:
         limit = min(max(4 * self._capacity, _LEAST_WAITING), _MOST_WAITING)

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from longtail.graph import Block
 from longtail.graph.sampling.blocks import Relation
-from longtail.layers.toolkit import Array, Features, Toolkit, check_rows, fitted
+from longtail.layers.toolkit import Array, Features, Map, Toolkit, call_map, check_rows, fitted
 
 COMBINERS = ("sum", "mean", "max", "min")
 
@@ -19,8 +19,8 @@ class HeteroConv(Protocol):
 
     def _conv(self, relation: Relation, /) -> Any: ...
 
-    def _root(self, kind: str, width: int, /) -> tuple[Array, Array | None]:
-        """The weight and bias of a type that is only ever a source."""
+    def _root(self, kind: str, width: int, /) -> tuple[Array, Array | None] | Map:
+        """The weight and bias of a type that is only ever a source, or a map to call."""
 
 
 def node_types_of(relations: Iterable[Relation]) -> list[str]:
@@ -70,8 +70,10 @@ def _combine(
         join = {"max": kit.maximum, "min": kit.minimum}.get(layer.combine, kit.add)
         out = functools.reduce(join, parts)
         out = out / len(parts) if layer.combine == "mean" else out
+    elif callable(root := layer._root(kind, roots.shape[1])):
+        out = call_map(kit, root, roots)
     else:
-        weight, bias = layer._root(kind, roots.shape[1])
+        weight, bias = root
         out = kit.project(fitted(kit, roots, weight, f"x_dict[{kind!r}]"), weight, bias)
     return kit.relu(out) if layer.activation else out
 

@@ -6,7 +6,16 @@ from typing import Any, NamedTuple, Protocol
 
 from longtail.graph import Block, Graph, aggregate
 from longtail.graph.operators import Inputs, Options, apply, checked_activation, checked_reduction
-from longtail.layers.toolkit import Array, Features, Toolkit, check_rows, fitted
+from longtail.layers.toolkit import (
+    Array,
+    Features,
+    Map,
+    Toolkit,
+    call_map,
+    check_rows,
+    fitted,
+    require_dense,
+)
 
 Size = tuple[int | None, int | None]
 
@@ -18,12 +27,20 @@ class Weights(NamedTuple):
     projection: tuple[Array, Array] | None  # The weight and bias that the sources pass first.
 
 
+class Maps(NamedTuple):
+    """In place of `Weights`: the inner layers themselves, of which one is more than its weight."""
+
+    neighbours: Map
+    roots: Map | None
+    projection: Map | None
+
+
 class Conv(Protocol):
     aggr: str
     normalize: bool
     activation: str | None
 
-    def _weights(self, width: int, root_width: int | None, /) -> Weights:
+    def _weights(self, width: int, root_width: int | None, /) -> Weights | Maps:
         """For sources and roots of these widths, which a lazy layer learns here."""
 
 
@@ -62,26 +79,29 @@ def as_graph(
 
 
 def _on_block(
-    kit: Toolkit, block: Block, x: Features, gathered: bool, w: Weights
+    kit: Toolkit, block: Block, x: Features, gathered: bool, w: Weights | Maps
 ) -> tuple[Graph, Features, Features]:
     if block._rooted_graph is None:
         raise TypeError("this Block is heterogeneous; use HeteroSAGEConv")
     graph = block._rooted_graph if gathered else block.global_graph
     check_rows(x, graph.num_sources, gathered)
     # Projecting or casting the whole graph's features for each batch would be a waste.
-    if kit.is_dense(x) and w.projection is None and (gathered or not kit.may_cast(x)):
+    must_gather = not gathered and (kit.may_cast(x) or block._has_repeats)
+    if kit.is_dense(x) and isinstance(w, Weights) and w.projection is None and not must_gather:
         return graph, x, x
     x = x if gathered else kit.take_rows(x, block.sources)
     return block.graph, x, kit.first_rows(x, block.num_destinations)
 
 
 def _convolve(
-    kit: Toolkit, conv: Conv, w: Weights, graph: Graph, x: Features, roots: Features | None,
+    kit: Toolkit, conv: Conv, w: Weights | Maps, graph: Graph, x: Features, roots: Features | None,
     edge_weight: Any,
 ) -> Array:  # fmt: skip
     reduce = checked_reduction("sum" if conv.aggr == "add" else conv.aggr)
     if roots is None and reduce == "gcn":
         raise ValueError("gcn needs the destinations' features, but x[1] is None")
+    if isinstance(w, Maps):
+        return _through_maps(kit, conv, w, graph, x, roots, reduce, edge_weight)
     is_one_matrix, x = roots is x, fitted(kit, x, w.weight, "x")
     if w.self_weight is None and reduce != "gcn":
         roots = None
@@ -97,16 +117,37 @@ def _convolve(
     return _with_sparse_features(kit, conv, w, graph, x, roots, reduce, edge_weight)
 
 
-def _with_sparse_features(
-    kit: Toolkit, conv: Conv, w: Weights, graph: Graph, x: Features, roots: Features | None,
+def _through_maps(
+    kit: Toolkit, conv: Conv, maps: Maps, graph: Graph, x: Features, roots: Features | None,
     reduce: str, edge_weight: Any,
 ) -> Array:  # fmt: skip
-    """They are multiplied first, so that nothing wide is dense."""
+    """Unfused, and in PyG's order."""
+    sources = require_dense(kit, x)
+    if maps.projection is not None:
+        sources = kit.relu(maps.projection(sources))
+    if reduce == "gcn" and roots is not x:
+        sources = sources, require_dense(kit, roots)
+    out = maps.neighbours(aggregate(graph, sources, reduce=reduce, edge_weights=edge_weight))
+    if maps.roots is not None:
+        _check_roots(graph, roots)
+        out = kit.add(out, call_map(kit, maps.roots, roots))
+    return _activate(kit, conv, out)
+
+
+def _check_roots(graph: Graph, roots: Features | None) -> None:
     if roots is not None and roots.shape[0] != graph.num_destinations:
         raise ValueError(
             f"the graph has {graph.num_destinations} destinations, but their features have "
             f"{roots.shape[0]} rows; pass x as a pair (sources, destinations), or pass a Block"
         )
+
+
+def _with_sparse_features(
+    kit: Toolkit, conv: Conv, w: Weights, graph: Graph, x: Features, roots: Features | None,
+    reduce: str, edge_weight: Any,
+) -> Array:  # fmt: skip
+    """They are multiplied first, so that nothing wide is dense."""
+    _check_roots(graph, roots)
     gather = functools.partial(aggregate, graph, reduce=reduce, edge_weights=edge_weight)
     if reduce in ("max", "min"):  # These do not commute with the product.
         if not kit.is_dense(x):
@@ -132,7 +173,10 @@ def _finish(kit: Toolkit, conv: Conv, w: Weights, out: Array, roots: Features | 
     """From rows of `aggregate(x) @ weight`, and the same nodes' own features."""
     if roots is not None and w.self_weight is not None:
         out = kit.add(out, kit.project(roots, w.self_weight, None))
-    out = out if w.bias is None else kit.add(out, w.bias)
+    return _activate(kit, conv, out if w.bias is None else kit.add(out, w.bias))
+
+
+def _activate(kit: Toolkit, conv: Conv, out: Array) -> Array:
     out = kit.normalize(out) if conv.normalize else out
     return kit.relu(out) if conv.activation else out
 
@@ -147,6 +191,7 @@ def convolve_in_chunks(
     its inputs, which must be dense. Without one they are its products, which only sums allow.
     """
     chunks, w = list(chunks), conv._weights(0, 0)
+    assert isinstance(w, Weights)
     for chunk in chunks:
         sources = _sources(kit, w, fitted(kit, rows(chunk), w.weight, "x"))
         messages[chunk] = kit.project(sources, w.weight, None) if out is None else _dense(sources)

@@ -1,11 +1,13 @@
 """What a layer's algebra needs of the library that holds its arrays."""
 
+from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
 
 from longtail.graph import Graph
 
 Array: TypeAlias = Any  # A dense array of that library.
 Features: TypeAlias = Any  # [nodes, width]: an Array, or sparse rows. Either has a `shape`.
+Map: TypeAlias = Callable[[Array], Array]  # An inner layer that must be called, as for its hooks.
 
 
 class Toolkit(Protocol):
@@ -48,6 +50,19 @@ def fitted(kit: Toolkit, x: Features, weight: Array, name: str) -> Features:
     if x.shape[1] != (width := weight.shape[1 if kit.TRANSPOSED else 0]):
         raise ValueError(f"{name} has {x.shape[1]} columns, but the layer's in_channels is {width}")
     return kit.cast(x, weight, name)
+
+
+def call_map(kit: Toolkit, layer: Map, x: Features) -> Array:
+    return layer(require_dense(kit, x))
+
+
+def require_dense(kit: Toolkit, x: Features) -> Array:
+    if not kit.is_dense(x):
+        raise ValueError(
+            "sparse features cannot pass an inner layer that has hooks or is no plain Linear; "
+            "convert them with .to_dense()"
+        )
+    return x
 
 
 def check_rows(x: Features, wanted: int, gathered: bool, name: str = "x") -> None:

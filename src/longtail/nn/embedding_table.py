@@ -1,26 +1,34 @@
 """What both embedding layers are: a table of rows, and the rule by which ids find them."""
 
-import json
 import math
 import numbers
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from longtail.embedding import checks, state
+from longtail.embedding import state
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.initial import initial_rows
-from longtail.embedding.operators import Lookup, bounds_of, look_up
-from longtail.frontends.torch.table_state import state_of, watch_optimizers
-from longtail.frontends.torch.tensors import new_table
+from longtail.embedding.operators import Lookup
+from longtail.frontends.torch.embedding import look_up
+from longtail.frontends.torch.table_state import state_of
+from longtail.frontends.torch.tensors import new_table, token_for
+from longtail.frontends.torch.tools import is_in_fsdp
+from longtail.hashing import SlotTable
 from longtail.hashing.ids import whole_number
+from longtail.hashing.slot_table import Handover
 from longtail.models.layer import Saved
-from longtail.runtime import dispatch
-from longtail.runtime.arrays import FLOAT64
+from longtail.nn import embedding_entries as entries
+from longtail.nn.reparametrized import parameter, to_serve
+from longtail.nn.wrappers import watch_wrappers
+from longtail.runtime.dispatch import refuse_script
+from longtail.runtime.exclusion import uninterrupted
 
-_VERSION = 1  # Of a state dict's "hasher".
 _FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _VALUES_AT_ONCE = 1 << 20
 
@@ -28,6 +36,7 @@ _VALUES_AT_ONCE = 1 << 20
 class EmbeddingTable(torch.nn.Module):
     weight: torch.nn.Parameter
     init_std: float
+    __prepare_scriptable__ = refuse_script
 
     def __init__(
         self, lookup: Lookup, dim: int, init_std: float, device: Any, dtype: torch.dtype | None
@@ -51,11 +60,19 @@ class EmbeddingTable(torch.nn.Module):
                 f"{math.prod(shape) * like.itemsize / 1e9:,.0f} GB; use fewer slots"
             ) from error
         self.reset_parameters()
-        self._watch_evictions()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._watch_evictions()
+        self._join_table()
+
+    def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        super().register_parameter(name, param)
+        self._join_table()
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # Which may replace the weight.
+        self._join_table()
+        return self
 
     @property
     def hasher(self) -> Any:
@@ -84,81 +101,98 @@ class EmbeddingTable(torch.nn.Module):
 
     def _initial(self, rows: np.ndarray) -> Tensor:
         values = initial_rows(rows, self.embedding_dim, self._init_seed, self.init_std)
-        return torch.from_numpy(values).to(self.weight)
+        return torch.from_numpy(values).to(next(self.parameters()))
 
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Tensor:
         lookup = self._lookup
-        if self.training and lookup.addressing.has_table and not hashed:
-            admit = self._admit
-            if torch.compiler.is_compiling():
-                admit = torch.compiler.disable(admit)
-            ids, hashed = admit(ids, offsets, sample_weights), True
+        inserts = lookup.addressing.has_table and self._inserts(hashed)
         if hashed:
             lookup = lookup._replace(addressing=READY_SLOTS)
-        return look_up(lookup, self.weight, ids, offsets, sample_weights)
+        if is_in_fsdp(self):
+            lookup = lookup._replace(sparse=False)
+        return look_up(lookup, parameter(self, "weight"), ids, offsets, sample_weights, inserts)
 
-    def _admit(self, ids: Any, offsets: Any, sample_weights: Any) -> np.ndarray:
-        on = dispatch.holding({"weight": self.weight})
-        keys, present = self._lookup.addressing.table_keys(on, ids)
-        bounds_of(on, self._lookup, keys.shape, offsets)  # A call that is refused evicts nobody.
-        if sample_weights is not None:
-            checks.sample_weights(on, sample_weights, keys.shape, FLOAT64)
-        slots, evicted = self._lookup.addressing.admit(keys, present)
-        for layer in list(self.hasher._layers) if evicted.size else ():
-            state_of(layer.weight).forget(layer.weight, evicted, layer._initial(evicted))
-        return slots
+    def _inserts(self, hashed: bool) -> bool:
+        if is_in_fsdp(self):
+            raise ValueError(
+                "FSDP cannot shard a layer on a SlotTable, whose keys would differ between the "
+                "ranks; use DistributedDataParallel, or a Hasher"
+            )
+        inserts = self.training and not hashed
+        if inserts and "weight" not in self._parameters and self.hasher.evict:
+            raise ValueError(
+                "an eviction cannot reset a row that pruning or a parametrization has computed; "
+                "use a SlotTable with evict=None, or a Hasher"
+            )
+        return inserts
 
-    def _watch_evictions(self) -> None:
-        if self._lookup.addressing.has_table and self.hasher.evict:
-            self.hasher._layers.add(self)
-            state_of(self.weight)  # So that optimizers' steps are noticed from now on.
-            watch_optimizers()
+    def _join_table(self) -> None:
+        watch_wrappers()
+        if self._lookup.addressing.has_table:
+            table = self.hasher
+            table._add_follower(self)
+            if table._token is None:
+                table._token = token_for(table)
+            if (weight := self._parameters.get("weight")) is not None:
+                state_of(weight).join(table)
+
+    def _follow(self, handover: Handover) -> None:
+        is_loaded = self in (handover.loaded or ())
+        for weight in self.parameters():  # Those of a reparametrized weight too.
+            if weight.shape == (self.num_embeddings, self.embedding_dim) and not weight.is_meta:
+                fresh = None if is_loaded else self._initial(handover.rows)
+                state_of(weight).follow(weight, handover, fresh)
+
+    @contextmanager
+    def _exclusive(self) -> Iterator[None]:
+        """No lookup in a SlotTable, and no signal handler, runs during the block."""
+        with self.hasher._exclusive() if self._lookup.addressing.has_table else uninterrupted():
+            yield
 
     def _saved_as(self, kind: str, **options: Any) -> Saved:
         addressing = self._lookup.addressing
-        tensors = {"weight": self.weight, **state.table_arrays(addressing)}
+        tensors = {**to_serve(self, "weight"), **state.table_arrays(addressing)}
         return Saved(kind, state.describe_addressing(addressing) | options, tensors)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        addressing = self._lookup.addressing
-        config = {"version": _VERSION, "init_seed": self._init_seed}
-        text = json.dumps(config | state.describe_addressing(addressing)).encode()
-        # Tensors alone, so that `weights_only` and safetensors take the state dict.
-        arrays = {"hasher": np.frombuffer(text, np.uint8).copy(), **state.table_arrays(addressing)}
-        destination.update({prefix + name: torch.from_numpy(v) for name, v in arrays.items()})
+        ours = entries.write(self._lookup.addressing, self._init_seed)
+        destination.update({prefix + name: values for name, values in ours.items()})
+
+    def _fqn_modifiers(self) -> dict[str, str]:
+        """torch's `get_state_dict` looks up each entry's name as attributes, by way of these."""
+        return {"table": "_entry_names"}
+
+    @property
+    def _entry_names(self) -> SimpleNamespace:
+        return SimpleNamespace(table=SimpleNamespace(**SlotTable(1).export()))
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, local_metadata: Any, strict: bool,
-        missing_keys: list[str], *rest: Any,
+        missing_keys: list[str], unexpected_keys: list[str], errors: list[str],
     ) -> None:  # fmt: skip
-        if prefix + "hasher" in state_dict:
-            self._load_hasher(state_dict, prefix)
+        """Everything is read and checked first. Then the rows and keys change in one step."""
+        addressing, seed, table = self._lookup.addressing, self._init_seed, None
+        absent = [name for name in self._parameters if prefix + name not in state_dict]
+        is_partial = bool(absent) or prefix + entries.HASHER not in state_dict
+        if prefix + entries.HASHER in state_dict:
+            seed, table = entries.take(addressing, state_dict, prefix)
         else:
-            missing_keys.append(prefix + "hasher")
-        super()._load_from_state_dict(
-            state_dict, prefix, local_metadata, strict, missing_keys, *rest
-        )
+            missing_keys.append(prefix + entries.HASHER)
+        if addressing.has_table and is_partial and entries.is_strict_load():
+            missing_keys += [prefix + name for name in absent]
+            return
+        with self._exclusive():
+            count, lists = len(errors), (missing_keys, unexpected_keys, errors)
+            super()._load_from_state_dict(state_dict, prefix, local_metadata, strict, *lists)
+            if len(errors) == count:
+                self._init_seed = seed
+                self._join_table()
+                if table is not None:
+                    self._take_keys(table, has_rows=not absent)
 
-    def _load_hasher(self, state_dict: dict[str, Any], prefix: str) -> None:
-        """Takes its entries out of `state_dict`, which is torch's copy of the caller's."""
-        name, addressing = prefix + "hasher", self._lookup.addressing
-        try:
-            config = json.loads(bytes(state_dict.pop(name).to(torch.uint8).tolist()))
-            if config["version"] != _VERSION:
-                raise ValueError(f"it has version {config['version']!r}; upgrade longtail")
-            theirs = state.slot_rule(config)
-            seed = whole_number(config["init_seed"], "init_seed", 0, 2**64 - 1)
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise ValueError(f"cannot read {name!r} of the state dict: {error}") from error
-        if theirs != (ours := state.slot_rule(state.describe_addressing(addressing))):
-            raise ValueError(
-                f"{prefix}weight was trained with {theirs}, but this layer has {ours}, which gives "
-                "ids other rows; build the layer as it was saved"
-            )
-        if addressing.has_table:
-            keys = [key for key in state_dict if key.startswith(prefix + state.TABLE)]
-            exported = {key[len(prefix + state.TABLE) :]: state_dict.pop(key).cpu() for key in keys}
-            # In place, for others who hold the table, and with this layer's own way to evict.
-            self.hasher.__setstate__(exported | {"evict": self.hasher.export()["evict"]})
-        self._init_seed = seed
+    def _take_keys(self, table: SlotTable, has_rows: bool) -> None:
+        self.hasher._take_over(table, [self] if has_rows else [])
+        for layer in self.hasher._live_followers():
+            for weight in layer.parameters():
+                state_of(weight).settled = self.hasher._epoch

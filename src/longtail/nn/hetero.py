@@ -12,7 +12,7 @@ from longtail.graph.sampling.blocks import Relation
 from longtail.layers.hetero import COMBINERS, hetero_conv, node_types_of, require_keys
 from longtail.models.layer import Saved
 from longtail.nn import features
-from longtail.nn.linear import linear, reset, weight_for, weights_to_save
+from longtail.nn.linear import is_plain, linear, reset, weight_for, weights_to_save
 from longtail.nn.sage_conv import SAGEConv
 
 
@@ -66,9 +66,9 @@ class HeteroSAGEConv(nn.Module):
     def _conv(self, relation: Relation) -> Any:
         return self.convs[_key(*relation)]
 
-    def _root(self, kind: str, width: int) -> tuple[Tensor, Tensor | None]:
+    def _root(self, kind: str, width: int) -> Any:
         root: Any = self.roots[_key(kind)]
-        return weight_for(root, width), root.bias
+        return (weight_for(root, width), root.bias) if is_plain(root) else root
 
     def _saved(self) -> Saved:
         weights, convs = weights_to_save(self), []

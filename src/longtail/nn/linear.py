@@ -1,11 +1,14 @@
 """Linear maps whose weights the layers read directly, and whose input width may be unknown."""
 
-from typing import Any
+from collections.abc import Iterator
 
 import torch
 from torch import nn
 
 from longtail.graph.sampling.arguments import integer
+from longtail.nn.reparametrized import PARAMETER_HOOKS, parameter, refresh, to_serve
+
+_MAPS, _LISTS_OF_MAPS = ("lin", "lin_l", "lin_r"), ("updates.", "roots.")
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
@@ -14,14 +17,23 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     return nn.LazyLinear(outputs, bias) if inputs == -1 else nn.Linear(inputs, outputs, bias)
 
 
-def parameter(layer: nn.Module, name: str) -> Any:
-    """`getattr`, which takes a module ten times as long. Pruning and the like need it."""
-    held = layer._parameters
-    return held[name] if name in held else getattr(layer, name)
+def is_plain(layer: nn.Module) -> bool:
+    """Whether a call of the layer would do nothing but compute its parameters and apply them."""
+    if type(layer).forward is not nn.Linear.forward or "forward" in layer.__dict__:
+        return False
+    if layer._forward_hooks or layer._backward_hooks or layer._backward_pre_hooks:
+        return False
+    for hook in layer._forward_pre_hooks.values():
+        is_lazy = isinstance(layer, nn.LazyLinear) and hook == layer._infer_parameters
+        if not (is_lazy or isinstance(hook, PARAMETER_HOOKS)):
+            return False
+    return True
 
 
 def weight_for(layer: nn.Linear, width: int) -> torch.Tensor:
     """The [out, in] weight, which a lazy layer first makes for inputs of `width`."""
+    if layer._forward_pre_hooks:
+        refresh(layer)
     if type(weight := parameter(layer, "weight")) is not nn.UninitializedParameter:
         return weight
     # A call is how a lazy layer learns its width. Training must be able to use the weight.
@@ -36,7 +48,26 @@ def weights_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
             f"this {type(module).__name__} has no weights yet, as its in_channels is -1; "
             "call it once before saving it"
         )
-    return dict(module.state_dict())
+    weights: dict[str, torch.Tensor] = {}
+    for name, layer in _maps_in(module, ""):
+        if type(layer).forward is not nn.Linear.forward:
+            raise ValueError(
+                f"{name} is a {type(layer).__name__}, and a saved model can run only a Linear; "
+                "merge it into one first"
+            )
+        weights |= {f"{name}.{k}": v for k, v in to_serve(layer, "weight", "bias").items()}
+    return weights
+
+
+def _maps_in(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
+    """The inner layers of a graph layer, which began as linear maps."""
+    for name, part in module._modules.items():
+        if part is None:
+            continue
+        if isinstance(part, nn.ModuleList | nn.ModuleDict) or hasattr(part, "_saved"):
+            yield from _maps_in(part, f"{prefix}{name}.")
+        elif name in _MAPS or prefix in _LISTS_OF_MAPS:
+            yield prefix + name, part
 
 
 def reset(module: nn.Module) -> None:

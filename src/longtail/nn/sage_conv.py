@@ -6,10 +6,12 @@ from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
 from longtail.graph.operators import REDUCTIONS, checked_activation
-from longtail.layers.sage import Size, Weights, sage_conv
+from longtail.layers.sage import Maps, Size, Weights, sage_conv
 from longtail.models.layer import Saved
 from longtail.nn import features
-from longtail.nn.linear import linear, parameter, reset, weight_for, weights_to_save
+from longtail.nn.linear import is_plain, linear, reset, weight_for, weights_to_save
+from longtail.nn.reparametrized import parameter
+from longtail.runtime.dispatch import refuse_script
 
 
 class SAGEConv(nn.Module):
@@ -20,6 +22,8 @@ class SAGEConv(nn.Module):
     `relu(lin(x))`. `in_channels` may be a pair (sources, destinations), and -1 where the first call
     should settle it. `activation` is None or "relu".
     """
+
+    __prepare_scriptable__ = refuse_script
 
     def __init__(
         self, in_channels: int | tuple[int, int], out_channels: int, aggr: str = "mean",
@@ -65,12 +69,16 @@ class SAGEConv(nn.Module):
         """
         return sage_conv(features, self, x, edge_index, size, edge_weight, gathered)
 
-    def _weights(self, width: int, root_width: int | None) -> Weights:
+    def _weights(self, width: int, root_width: int | None) -> Weights | Maps:
         modules: Any = self._modules
-        weight, root = weight_for(lin_l := modules["lin_l"], width), None
-        if self.root_weight and root_width is not None:
-            root = weight_for(modules["lin_r"], root_width)
-        projection = (self.lin.weight, self.lin.bias) if self.project else None
+        lin_l, lin = modules["lin_l"], modules["lin"] if self.project else None
+        lin_r = modules["lin_r"] if self.root_weight and root_width is not None else None
+        for layer in (lin_l, lin_r, lin):
+            if layer is not None and not is_plain(layer):
+                return Maps(lin_l, lin_r, lin)
+        projection = None if lin is None else (weight_for(lin, width), lin.bias)
+        weight = weight_for(lin_l, width)
+        root = None if lin_r is None else weight_for(lin_r, root_width or 0)
         return Weights(weight, root, parameter(lin_l, "bias"), projection)
 
     def _saved(self) -> Saved:

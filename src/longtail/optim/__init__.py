@@ -1,5 +1,6 @@
 """Optimizers that update only the rows that a batch touched."""
 
+from longtail.optim.clipping import clip_grad_norm_
 from longtail.optim.optimizers import SGD, Adagrad, AdamW, RowwiseAdagrad
 
-__all__ = ["SGD", "Adagrad", "AdamW", "RowwiseAdagrad"]
+__all__ = ["SGD", "Adagrad", "AdamW", "RowwiseAdagrad", "clip_grad_norm_"]

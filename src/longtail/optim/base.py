@@ -1,5 +1,6 @@
 """What the optimizers share: torch's protocol, and the way from a gradient to a kernel."""
 
+import contextlib
 import math
 import numbers
 from collections.abc import Callable
@@ -8,15 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from longtail.embedding.gradients import RowGradient, Unsummed
-from longtail.embedding.update import touched_rows, update
-from longtail.frontends.torch.embedding import as_gradient
+from longtail.embedding.gradients import Unsummed
+from longtail.embedding.update import update
 from longtail.frontends.torch.table_state import initial_state, state_of
 from longtail.frontends.torch.tensors import mark_changed, new_table, to_tensor
+from longtail.optim import resuming
+from longtail.optim.gradients import gradient_of
 from longtail.runtime import dispatch
-from longtail.runtime.arrays import INT64
-from longtail.runtime.backend import Backend, Buffer, Rates
+from longtail.runtime.backend import Rates
 from longtail.runtime.buffers import as_floats
+from longtail.runtime.exclusion import uninterrupted
 
 
 class Step(NamedTuple):
@@ -44,6 +46,7 @@ class RowOptimizer(torch.optim.Optimizer):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         for name, default in self.defaults.items():
             _check_option(name, param_group.get(name, default))
+        resuming.check_supported(param_group, type(self).__name__)
         super().add_param_group(param_group)
         self._take_charge()
 
@@ -68,7 +71,7 @@ class RowOptimizer(torch.optim.Optimizer):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        with torch.no_grad():
+        with torch.no_grad(), uninterrupted():
             for group in self.param_groups:
                 for parameter in group["params"]:
                     with (table := state_of(parameter)).lock:
@@ -76,18 +79,54 @@ class RowOptimizer(torch.optim.Optimizer):
                             self._update(parameter, group, table.pending)
         return loss
 
+    @property
+    def _step_supports_amp_scaling(self) -> bool:
+        """GradScaler asks this at the start of its `step`."""
+        if any(state_of(parameter).pending for parameter in self._parameters()):
+            raise ValueError(
+                "GradScaler cannot unscale the gradients that store_grad=False keeps out of .grad; "
+                "build the optimizer with store_grad=True"
+            )
+        return False
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict(state_dict)
-        # torch has cast the state to its parameter's type, which is too coarse at 16 bits.
-        keys = (key for group in state_dict["param_groups"] for key in group["params"])
-        parameters = (parameter for group in self.param_groups for parameter in group["params"])
-        for key, parameter in zip(keys, parameters, strict=True):
-            for name, saved in state_dict["state"].get(key, {}).items():
-                if isinstance(saved, Tensor) and name != "step":
-                    fresh = new_table(saved.shape, _state_type(parameter), parameter.device)
-                    self.state[parameter][name] = fresh.copy_(saved)
+        """Also takes the state of torch's optimizer of the same name. A refusal changes nothing."""
+        kind, groups = type(self).__name__, list(state_dict["param_groups"])
+        for index, (saved, ours) in enumerate(zip(groups, self.param_groups, strict=False)):
+            groups[index] = resuming.adapted_group(saved, ours, kind)
+        keys = (key for group in groups for key in group["params"])
+        pairs = list(zip(self._parameters(), keys, strict=False))  # torch checks the counts.
+        for parameter, key in pairs:
+            resuming.check_state(state_dict["state"].get(key, {}), self._state_shape(parameter))
+        with uninterrupted(), contextlib.ExitStack() as held:
+            for parameter, _ in pairs:
+                held.enter_context(state_of(parameter).lock)
+            super().load_state_dict(state_dict | {"param_groups": groups})
+            for parameter, key in pairs:
+                self._own_state(parameter, state_dict["state"].get(key, {}))
+
+    def _own_state(self, parameter: Tensor, saved: dict[str, Any]) -> None:
+        """torch shares the saved tensors, or casts them to a type that is too coarse at 16 bits."""
+        for name, values in saved.items():
+            if values is None:
+                del self.state[parameter][name]
+            elif name == "step":
+                self.state[parameter][name] = int(values)
+            elif isinstance(values, Tensor):
+                fresh = new_table(values.shape, _state_type(parameter), parameter.device)
+                self.state[parameter][name] = fresh.copy_(values.to_dense())
+
+    def _state_shape(self, parameter: Tensor) -> tuple[int, ...]:
+        return parameter.shape[:1] if self._is_rowwise else parameter.shape
 
     def _update(self, parameter: Tensor, group: dict[str, Any], pending: list[Unsummed]) -> None:
+        if type(parameter) is not torch.nn.Parameter and hasattr(parameter, "device_mesh"):
+            raise ValueError(
+                "lt.optim cannot update a DTensor, such as FSDP makes; use torch's optimizer"
+            )
         state = self.state[parameter]
         count = int(state.get("step", 0)) + 1
         step = self._plan(group, count)
@@ -95,7 +134,7 @@ class RowOptimizer(torch.optim.Optimizer):
         on = dispatch.holding({"a parameter": parameter, "its gradient": parameter.grad})
         values = as_floats(on, parameter, "a parameter")
         weight = values.reshape(len(values) if values.ndim else 1, -1)
-        gradient = _gradient(on, parameter, weight, pending)
+        gradient = gradient_of(on, parameter, weight, pending)
         shape = weight.shape[:1] if self._is_rowwise else weight.shape
         update(on, *step[:2], weight, gradient, [on.target(t).reshape(shape) for t in tensors])
         pending.clear()
@@ -106,15 +145,11 @@ class RowOptimizer(torch.optim.Optimizer):
 
     def _state(self, parameter: Tensor, name: str, group: dict[str, Any]) -> Tensor:
         state, dtype = self.state[parameter], _state_type(parameter)
-        shape = parameter.shape[:1] if self._is_rowwise else parameter.shape
+        shape = self._state_shape(parameter)
         if name not in state:
             fresh = new_table(shape, dtype, parameter.device)
             state[name] = fresh.fill_(initial_state(name, group))
-        if state[name].shape != shape:
-            raise ValueError(
-                f"the optimizer's {name!r} has the shape {tuple(state[name].shape)}, not "
-                f"{tuple(shape)}; load the state of the same kind of optimizer and parameters"
-            )
+        resuming.check_state({name: state[name]}, shape)
         state[name] = state[name].to(parameter.device, dtype).contiguous()
         return state[name]
 
@@ -132,35 +167,3 @@ def _check_option(name: str, value: Any) -> None:
             raise TypeError(f"{name} must be a number, not {number!r}")
         if not 0 <= float(number) < limit:
             raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}")
-
-
-def _gradient(
-    on: Backend, parameter: Tensor, weight: Buffer, pending: list[Unsummed]
-) -> RowGradient | Unsummed:
-    if not all(on.defers_gradients and part.fits(weight) for part in pending):
-        raise ValueError("a table has changed its shape or type since backward(); call zero_grad()")
-    if parameter.grad is None:
-        return Unsummed.join(pending)
-    if pending:  # The table has another use too.
-        summed = Unsummed.join(pending).summed(on, on.dtype(weight))
-        parameter.grad += as_gradient(summed, len(weight), sparse=True)
-        pending.clear()
-    gradient, (num_rows, dim) = parameter.grad, weight.shape
-    if gradient.shape != parameter.shape:
-        raise ValueError(
-            f"a parameter has the shape {tuple(parameter.shape)}, but its gradient has "
-            f"{tuple(gradient.shape)}; call zero_grad() after resizing a parameter"
-        )
-    if not gradient.is_sparse:
-        values = on.read(gradient.to(parameter.dtype), "a gradient")
-        return RowGradient(None, values.reshape(-1, dim))
-    if gradient._nnz() == 0:
-        return RowGradient(on.empty((0,), INT64), weight[:0])
-    if gradient.sparse_dim() != 1:
-        raise ValueError(
-            f"a gradient is sparse in {gradient.sparse_dim()} dimensions, but must list whole "
-            "rows; convert it with .to_dense()"
-        )
-    # torch neither checks a sparse tensor's rows and its mark, nor always keeps the mark.
-    values = on.read(gradient._values().to(parameter.dtype), "a gradient").reshape(-1, dim)
-    return touched_rows(on, on.read(gradient._indices()[0], "a gradient"), values, num_rows)

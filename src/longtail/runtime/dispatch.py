@@ -6,9 +6,9 @@ Both are found by name and loaded on first use, so operators import neither.
 import collections
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn, TypeVar
 
 from numpy import ndarray
 
@@ -23,6 +23,8 @@ BACK_ENDS = {
     "npu": "longtail.backends.triton.opening",
 }
 HOST = "cpu"
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 _front_ends: dict[str, dict[type, str | None]] = collections.defaultdict(dict)
 
@@ -49,6 +51,19 @@ def _front_end_of(kind: type, part: str) -> str | None:
 
 # `torch.compiler.assume_constant_result`, without torch: its tracer cannot follow an import.
 _front_end_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def refuse_script(holder: object = None) -> NoReturn:
+    raise ValueError(
+        "torch.jit.script cannot compile longtail's layers and functions; use torch.export, "
+        "torch.compile or torch.jit.trace"
+    )
+
+
+def unscriptable(function: Function) -> Function:
+    """TorchScript asks a function for this, before it fails on the first line that it lacks."""
+    function.__prepare_scriptable__ = refuse_script  # type: ignore[attr-defined]
+    return function
 
 
 def _tensor_class(library: str) -> type | None:
@@ -88,6 +103,9 @@ def holding(values: Mapping[str, Any]) -> Backend:
                     f"{' and '.join(list(BACK_ENDS)[1:])} only; move it with .cpu()"
                 )
             require(device, name, values)
+            for label, member in values.items():
+                if tensors := front_end("tensors", member):
+                    tensors.check_readable(member, label)
             return open_device(device)
     return host()
 

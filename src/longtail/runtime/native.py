@@ -2,22 +2,18 @@
 
 import functools
 import logging
-import os
-import threading
 from collections.abc import Callable
 
 import llvmlite.binding as llvm
 
 from longtail.runtime import cache, host
+from longtail.runtime.exclusion import new_lock
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
 
 # A fork waits for a compile in another thread: the child would inherit LLVM's locks held.
-_lock = threading.RLock()
-os.register_at_fork(
-    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+_lock = new_lock()
 _engines: list[llvm.ExecutionEngine] = []  # They own the code, for the life of the process.
 
 

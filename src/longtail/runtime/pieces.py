@@ -3,11 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import accumulate
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from longtail.runtime.exclusion import cached_property
 
 FLOAT_ADVICE = (
     "a float has already lost a large id's low digits. Read the ids as integers or text "

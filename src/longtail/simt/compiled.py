@@ -8,6 +8,7 @@ import numpy as np
 
 from longtail.runtime import arrays, buffers, dispatch
 from longtail.runtime.backend import Backend, Buffer, Elementwise
+from longtail.runtime.exclusion import cached_property
 from longtail.simt import c_source, rules
 from longtail.simt.analysis import Analysis, Analyzer
 from longtail.simt.library import LIBRARY
@@ -64,7 +65,7 @@ class Function(Template):
         """The source for "cuda", "ascend" or "c". Give `types` if the parameters have none."""
         return c_source.translation_unit(self._routine(*types), target)
 
-    @functools.cached_property
+    @cached_property
     def _signature(self) -> Routine:
         """The only specialisation of a function whose parameters are all annotated."""
         return self._routine()

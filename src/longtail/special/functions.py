@@ -8,7 +8,7 @@ import numpy as np
 
 from longtail.runtime import arrays, buffers
 from longtail.runtime.backend import Backend, Buffer
-from longtail.runtime.dispatch import front_end, holding, host
+from longtail.runtime.dispatch import front_end, holding, host, unscriptable
 from longtail.simt.compiled import Function
 from longtail.special import bessel, logarithm
 
@@ -21,6 +21,7 @@ _SHORT = {
 _IN_FLOAT64 = {"j0": "scipy.special.j0", "j1": "scipy.special.j1", "log10": "np.log10"}
 
 
+@unscriptable
 def j0(x: Any, *, out: Any = None) -> Any:
     """The Bessel function of the first kind of order 0, on float32, float16 or bfloat16.
 
@@ -30,11 +31,13 @@ def j0(x: Any, *, out: Any = None) -> Any:
     return _apply("j0", x, out)
 
 
+@unscriptable
 def j1(x: Any, *, out: Any = None) -> Any:
     """The Bessel function of the first kind of order 1, with the types and errors of `j0`."""
     return _apply("j1", x, out)
 
 
+@unscriptable
 def log10(x: Any, *, out: Any = None) -> Any:
     """The base-10 logarithm: within 2 ulp in float32, correctly rounded in float16 and bfloat16."""
     return _apply("log10", x, out)

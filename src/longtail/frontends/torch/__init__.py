@@ -1,1 +1,4 @@
-"""PyTorch: its tensors as buffers and back, its autograd, and its compiler."""
+"""PyTorch: its tensors as buffers and back, its autograd, its compiler and its exporters."""
+
+# Loading torch registers our operators, which must not find a module of this folder half loaded.
+import torch  # noqa: F401

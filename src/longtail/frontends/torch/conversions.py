@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch import tensors
+from longtail.frontends.torch.tools import is_watched
 from longtail.graph import checks
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.structure import EdgeList, Graph, adjacency_of_edges
@@ -64,7 +65,7 @@ def graph_of_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph
     if type(edge_index).__name__ == "EdgeIndex":  # PyG's wrapper, which has no memory of its own.
         edge_index = edge_index.as_tensor()  # type: ignore[attr-defined]
     size = sources, destinations
-    adjacency = None if torch.compiler.is_compiling() else adjacency_of(edge_index, size)
+    adjacency = None if is_watched() else adjacency_of(edge_index, size)
     return EdgeList(edge_index, size, adjacency)
 
 

@@ -1,45 +1,64 @@
-"""Autograd for lookups.
+"""Lookups on tensors, and the record of their gradient."""
 
-This is an autograd function and no registered operator, because the table's gradient is sparse
-and torch's compiler cannot trace one. Compiled code calls it between two graphs.
-"""
-
-import functools
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from longtail.embedding.gradients import RowGradient, Unsummed, backward
-from longtail.embedding.operators import Lookup, forward, plan_even_bags
-from longtail.frontends.torch import tensors
-from longtail.frontends.torch.table_state import fill_rows, state_of
-from longtail.frontends.torch.tensors import to_array, to_buffers, to_tensor
-from longtail.runtime.dispatch import HOST
+from longtail.embedding.addressing import READY_SLOTS
+from longtail.embedding.gradients import Unsummed, backward
+from longtail.embedding.operators import ARGUMENTS, Lookup, forward, plan_even_bags
+from longtail.frontends.torch import embedding_traced as traced
+from longtail.frontends.torch import tensors, tools
+from longtail.frontends.torch.embedding_gradients import (
+    accumulate,
+    as_gradient,
+    mark_coalesced,
+    still_owned,
+)
+from longtail.frontends.torch.embedding_operators import followed_gradients
+from longtail.frontends.torch.table_rows import found_rows
+from longtail.frontends.torch.table_state import TableState, state_of
+from longtail.frontends.torch.tensors import as_tensor, to_array, to_buffers, to_tensor
+from longtail.frontends.torch.tools import is_compiling, is_watched
+from longtail.hashing.distinct import distinct
+from longtail.runtime.dispatch import HOST, host
 from longtail.runtime.profiling import active as is_profiled
 
-ARGUMENTS = ("weight", "ids", "offsets", "per_sample_weights")
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
-def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Any:
-    if torch.compiler.is_compiling():
-        return torch.compiler.disable(look_up)(lookup, weight, ids, offsets, sample_weights)
-    trains = getattr(weight, "requires_grad", False)
-    needs_gradient = trains or getattr(sample_weights, "requires_grad", False)
-    if not (needs_gradient and torch.is_grad_enabled()):
-        is_even = offsets is None and sample_weights is None and type(ids) is Tensor
-        if is_even and (out := _by_address(lookup, weight, ids)) is not None:
-            return to_tensor(out)
-        on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))
-        return to_tensor(forward(on, lookup, *buffers, False)[0])  # type: ignore[call-arg]
-    if not (trains and weight.is_leaf):  # Few operators can pass a sparse gradient on.
-        lookup = lookup._replace(sparse=False)
-    elif lookup.sparse and not (state := state_of(weight)).is_hooked:
-        state.is_hooked = True
-        weight.register_post_accumulate_grad_hook(_mark_coalesced)
-    return _LookUp.apply(weight, ids, offsets, sample_weights, lookup)
+def look_up(
+    lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any, inserts: bool = False
+) -> Any:
+    """With `inserts`, a SlotTable admits the ids first."""
+    if is_watched():
+        run = traced.look_up
+        if is_compiling() and not (tools.exporter() or _is_traceable(lookup, ids)):
+            run = torch.compiler.disable(look_up)
+        return run(lookup, weight, ids, offsets, sample_weights, inserts)
+    needs_gradient = torch.is_grad_enabled() and (
+        getattr(weight, "requires_grad", False) or getattr(sample_weights, "requires_grad", False)
+    )
+    is_even = offsets is None and sample_weights is None and type(ids) is Tensor
+    if is_even and not needs_gradient and (out := _by_address(lookup, weight, ids)) is not None:
+        return torch.from_numpy(out) if out.dtype.kind == "f" else to_tensor(out)
+    if lookup.addressing.has_table:
+        with found_rows(lookup, weight, ids, offsets, sample_weights, inserts) as slots:
+            ready = lookup._replace(addressing=READY_SLOTS)
+            return look_up(ready, weight, slots, offsets, sample_weights)
+    if needs_gradient:
+        return _record(lookup, weight, ids, offsets, sample_weights)
+    on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))
+    return to_tensor(forward(on, lookup, *buffers, False)[0])  # type: ignore[call-arg]
+
+
+def _is_traceable(lookup: Lookup, ids: Any) -> bool:
+    addressing = lookup.addressing
+    if addressing.has_table and addressing.hasher._token is None:  # It was made before torch.
+        return False
+    return traced.tensor_of(ids, addressing.fields) is not None
 
 
 def _by_address(lookup: Lookup, weight: Any, ids: Tensor) -> Any:
@@ -61,63 +80,92 @@ def _by_address(lookup: Lookup, weight: Any, ids: Tensor) -> Any:
     return again(table, values) if again and not (table | values) & 7 else None
 
 
-def _mark_coalesced(weight: Tensor) -> None:
-    """Autograd drops the mark on the way to `.grad`, and torch's optimizers would sort again."""
-    gradient = weight.grad
-    if gradient is not None and gradient.is_sparse and gradient.sparse_dim() == 1:
-        rows = gradient._indices()[0]
-        # On a device, reading the answer would be a wait.
-        if not gradient.is_coalesced() and rows.is_cpu and (rows[1:] > rows[:-1]).all():
-            gradient._coalesced_(True)
-
-
-def as_gradient(found: RowGradient, num_rows: int, sparse: bool) -> Tensor:
-    rows, values = to_tensor(found.rows)[None], to_tensor(found.values)
-    shape = (num_rows, values.shape[1])
-    if not len(values):  # torch adds to an empty gradient by resizing it, which NumPy's forbids.
-        rows, values = rows.clone(), values.clone()
-    if not sparse:
-        return values.new_zeros(shape).index_copy_(0, rows[0], values)
-    return torch.sparse_coo_tensor(
-        rows, values, shape, device=values.device, is_coalesced=True, check_invariants=False
+def _record(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Tensor:
+    state = state_of(weight) if isinstance(weight, Tensor) and weight.is_leaf else None
+    if state is not None and traced.reads_evictable_rows(lookup, state.table, sample_weights):
+        slots = lookup.addressing.slots(host(), ids, len(weight))
+        touched, places, _ = distinct(slots.astype(np.int64).ravel())
+        rows = look_up(Lookup(READY_SLOTS, None, False, lookup.sparse), weight, touched, None, None)
+        places = np.where(slots < 0, -1, places.reshape(slots.shape))
+        ready = lookup._replace(addressing=READY_SLOTS, sparse=False)
+        return _LookUp.apply(rows, places, offsets, sample_weights, ready, None)
+    if state is not None and state.replicated is None and tools.replicator((weight,)):
+        state.replicated = "dense"  # It is no layer's, so the wrapper was not told.
+    is_dense = state and (
+        state.replicated == "dense" or (tools.COMPOSED and tools.is_gathered(weight))
     )
+    # Few operators can pass a sparse gradient on.
+    if state is None or not weight.requires_grad or is_dense:
+        lookup = lookup._replace(sparse=False)
+    elif lookup.sparse and not state.is_hooked:
+        state.is_hooked = True
+        weight.register_post_accumulate_grad_hook(mark_coalesced)
+    return _LookUp.apply(weight, ids, offsets, sample_weights, lookup, state)
+
+
+def _only_accumulates(weight: Tensor, state: TableState) -> bool:
+    """Whether this backward pass would add to `weight.grad`, and nothing is there to see it."""
+    hooks = (weight._post_accumulate_grad_hooks or {}).values()
+    is_seen = weight._backward_hooks or any(hook is not mark_coalesced for hook in hooks)
+    return not (is_seen or state.replicated) and torch.autograd._is_checkpoint_valid()
 
 
 class _LookUp(torch.autograd.Function):
+    """A registered operator costs several times as much to call, and cannot leave `.grad` alone."""
+
     @staticmethod
     def forward(
-        ctx: Any, weight: Any, ids: Any, offsets: Any, sample_weights: Any, lookup: Lookup
-    ) -> Tensor:
+        ctx: Any, weight: Any, ids: Any, offsets: Any, sample_weights: Any, lookup: Lookup,
+        state: TableState | None,
+    ) -> Tensor:  # fmt: skip
+        ctx.leaf, ctx.state, ctx.sparse = state and weight, state, lookup.sparse
+        ctx.table = state and state.table
+        ctx.epoch = 0 if ctx.table is None else ctx.table._epoch
         on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))
         out, ctx.bags = forward(on, lookup, *buffers, True)  # type: ignore[call-arg]
         needs_table = lookup.mode == "max" or ctx.needs_input_grad[3]
         saved = (weight if needs_table else None, sample_weights)
         ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in saved))
         ctx.constants = [None if isinstance(value, Tensor) else value for value in saved]
-        ctx.sparse, ctx.forgotten = lookup.sparse, []
-        if ctx.needs_input_grad[0]:
-            ctx.state = state_of(weight)
-            ctx.state.lookups.add(ctx)
         return to_tensor(out)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        weight, sample_weights = (
+        weight, factors = (
             constant if tensor is None else tensor
             for tensor, constant in zip(ctx.saved_tensors, ctx.constants, strict=True)
         )
-        needs_table, _, _, needs_factors, _ = ctx.needs_input_grad
-        of_table = of_factors = None
-        asked = needs_table, needs_factors, ctx.sparse and bool(ctx.state.collectors)
-        rows, shares = backward(ctx.bags, weight, sample_weights, gradient, *asked)
-        if isinstance(rows, Unsummed):
-            with ctx.state.lock:
-                ctx.state.pending.append(functools.reduce(Unsummed.without, ctx.forgotten, rows))
-        elif rows is not None:
-            of_table = as_gradient(rows, ctx.bags.num_rows, ctx.sparse)
-            for gone in ctx.forgotten:
-                fill_rows(of_table, torch.from_numpy(gone).to(of_table.device, torch.int64), 0)
-        if shares is not None:
-            of_factors = to_tensor(shares).to(sample_weights.dtype).view(sample_weights.shape)
-        return of_table, None, None, of_factors, None
+        if torch.is_grad_enabled() or is_watched():
+            of_table, of_factors = _followed_gradients(ctx, weight, factors, gradient)
+        else:
+            of_table, of_factors = _gradients(ctx, weight, factors, gradient)
+        return of_table, None, None, of_factors, None, None
+
+
+def _gradients(ctx: Any, weight: Any, factors: Any, gradient: Tensor) -> tuple[Any, Any]:
+    state, leaf, needed = ctx.state, ctx.leaf, ctx.needs_input_grad[0:4:3]
+    may_keep = state and (state.collectors or (ctx.table and ctx.table.evict))
+    keeps = bool(may_keep) and _only_accumulates(leaf, state)
+    defers = keeps and ctx.sparse and bool(state.collectors)
+    rows, shares = backward(ctx.bags, weight, factors, gradient, *needed, defers)  # type: ignore[call-arg]
+    of_factors = None if shares is None else to_tensor(shares).to(factors.dtype).view(factors.shape)
+    if rows is None:
+        return None, of_factors
+    if not (isinstance(rows, Unsummed) or (keeps and ctx.table)):
+        rows = still_owned(rows, ctx.table, ctx.epoch)
+        return as_gradient(rows, ctx.bags.num_rows, ctx.sparse), of_factors
+    with state.lock:  # Autograd would add it without the lock, while another thread evicts.
+        if isinstance(rows := still_owned(rows, ctx.table, ctx.epoch), Unsummed):
+            state.pending.append(rows)
+        else:
+            accumulate(leaf, as_gradient(rows, ctx.bags.num_rows, ctx.sparse))
+    return None, of_factors
+
+
+def _followed_gradients(ctx: Any, weight: Any, factors: Any, gradient: Tensor) -> Any:
+    bags, needed = ctx.bags, ctx.needs_input_grad[0:4:3]
+    arrays = to_tensor(bags.slots), to_tensor(bags.bounds), as_tensor(weight), as_tensor(factors)
+    owner = (ctx.table._token, torch.tensor(ctx.epoch)) if ctx.table else (None, None)
+    return followed_gradients(
+        gradient, (*arrays, *owner), bags.num_rows, bags.mode, ctx.sparse, needed
+    )

@@ -3,14 +3,13 @@
 import operator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from longtail.frontends.torch import graph_operators as registered
 from longtail.frontends.torch.relu import relu_
-from longtail.frontends.torch.tensors import is_traced, to_tensor
+from longtail.frontends.torch.tensors import as_tensor, to_tensor
+from longtail.frontends.torch.tools import is_compiling, is_watched
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.operators import Inputs, Options, forward, write
 from longtail.graph.structure import Graph
@@ -21,23 +20,23 @@ _RELU_APART_FROM_ROWS, _KEPT_BYTES = 1 << 12, 1 << 20
 
 def apply(graph: Graph, inputs: Inputs, options: Options, out: Any) -> Any:
     needs_gradient = torch.is_grad_enabled() and any(map(_requires_grad, inputs))
-    is_compiling = torch.compiler.is_compiling()
+    is_followed = is_watched()
     if out is not None:
         if needs_gradient:
             raise ValueError("out cannot carry a gradient; omit it, or call under torch.no_grad()")
-        run = torch.compiler.disable(write) if is_compiling else write
+        run = torch.compiler.disable(write) if is_compiling() else write
         return run(graph._adjacency, inputs, options, out)
-    if inputs.weight is not None and (is_compiling or torch._C._is_any_autocast_enabled()):
-        cast = [_autocast(_as_tensor(value)) for value in (*inputs[:2], *inputs[3:])]
+    if inputs.weight is not None and (is_followed or torch._C._is_any_autocast_enabled()):
+        cast = [_autocast(as_tensor(value)) for value in (*inputs[:2], *inputs[3:])]
         inputs = Inputs(cast[0], cast[1], inputs.edge_weights, *cast[2:])
-    if not (needs_gradient or is_compiling):
+    if not (needs_gradient or is_followed):
         return to_tensor(forward(registered.check(graph._adjacency, inputs, options)))
-    tensors = list(map(_as_tensor, inputs))
+    tensors = list(map(as_tensor, inputs))
     # Sources that need a gradient make the backward step large: see `relu_`.
     relu_apart = options.relu and not options.normalize and _requires_grad(inputs.x)
-    if relu_apart := relu_apart and (is_compiling or graph._sizes[1] >= _RELU_APART_FROM_ROWS):
+    if relu_apart := relu_apart and (is_followed or graph._sizes[1] >= _RELU_APART_FROM_ROWS):
         options = Options(options.reduce, False, False, options.transposed)
-    if is_compiling or is_traced():
+    if is_followed:
         result = registered.record(graph, tensors, options)
     else:
         result = _record(graph._adjacency, options, *tensors)
@@ -46,13 +45,6 @@ def apply(graph: Graph, inputs: Inputs, options: Options, out: Any) -> Any:
 
 def _requires_grad(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
-
-
-def _as_tensor(value: Any) -> Any:
-    if value is None or isinstance(value, Tensor):
-        return value
-    values = np.asarray(value)
-    return torch.from_numpy(values.astype(values.dtype.newbyteorder("=")))
 
 
 def _autocast(value: Tensor | None) -> Tensor | None:
@@ -78,21 +70,18 @@ class _Layer(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():  # The wrapper makes a second derivative an error.
-            return once_differentiable(_Layer.backward)(ctx, gradient)
         (*inputs, out), needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
         adjacency, options, call, originals = ctx.known
         if not torch._C._autograd._get_current_graph_task_keep_graph():
             ctx.known = None  # As torch frees the saved tensors: a kept loss must not hold a graph.
-        if is_traced():
-            graph = Graph._holding(adjacency)
-            passed = graph._arrays, graph._sizes, inputs, needed, out, gradient, options
-            return None, None, *registered.traced_gradients(*passed)
+        if torch.is_grad_enabled() or is_watched():
+            passed = registered.arrays_of(Graph._holding(adjacency)), inputs, needed, out, gradient
+            return None, None, *registered.followed_gradients(*passed, options)
         if call is None or not all(map(operator.is_, inputs, originals)):  # A hook gave others.
             call = registered.check(adjacency, inputs, options)
         found = registered.gradients(call, inputs, options.transposed, out, gradient, needed)
         return None, None, *found
 
 
-# `_Layer.apply`, without its Python part, which serves only the tools that `is_traced` finds.
+# `_Layer.apply`, without its Python part, which serves only the tools that `is_watched` finds.
 _record = super(torch.autograd.Function, _Layer).apply

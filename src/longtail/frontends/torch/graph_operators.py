@@ -11,7 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch import conversions
+from longtail.frontends.torch import conversions, tools
+from longtail.frontends.torch import graph_derivatives as derivatives
+from longtail.frontends.torch.registry import Gradient, define
+from longtail.frontends.torch.standard import graph as standard
+from longtail.frontends.torch.standard.graph import Arrays
 from longtail.frontends.torch.tensors import to_arrays, to_buffers, to_tensor, vouch_for, vouched
 from longtail.graph import operators
 from longtail.graph.adjacency import ARRAYS, Adjacency
@@ -20,18 +24,41 @@ from longtail.graph.operators import Call, Inputs, Options, checked, checked_red
 from longtail.graph.structure import Graph
 from longtail.runtime.dispatch import HOST, require
 
-_GRAPH = len(ARRAYS) + 3  # These arguments are in no list, which vmap and the tracer would refuse.
+# These arguments are in no list, which the tracer would refuse.
+_GRAPH = (
+    "Tensor indptr, Tensor indices, Tensor? root_rows, Tensor? input_edges, Tensor? stored_edges, "
+    "Tensor? weights, SymInt sources, SymInt rows, SymInt edges"
+)
+_OPTIONS = "str reduce, bool normalize, bool relu, bool transposed"
+_COUNT = len(Arrays._fields)
+_AS_FOUND = -1  # In place of the counts, which torch.jit.trace would keep as constants.
 
 
 def record(graph: Graph, inputs: list[Any], options: Options) -> Tensor:
+    arrays = arrays_of(graph)
+    if not tools.is_differentiating(*inputs):
+        return _call(arrays, inputs, options)
+    _call(arrays, [v if v is None else v.detach() for v in inputs], options)  # For its checks.
+    return derivatives.layer(arrays, inputs, options)
+
+
+def arrays_of(graph: Graph) -> Arrays:
     arrays: list[Any] = [a if a is None else torch.as_tensor(a) for a in graph._arrays]
-    sizes = list(graph._sizes)
-    if len(arrays) == 1:
-        indptr, columns, positions = _sort_edges(arrays[0], sizes[0], sizes[1])
-        arrays, sizes[2] = [indptr, columns, None, positions, None, None], positions.shape[0]
+    sources, rows, _ = sizes = graph._sizes
+    if len(arrays) > 1:
+        return Arrays(*arrays, *sizes)  # type: ignore[call-arg]
+    if tools.exporter() == tools.JIT:
+        counts = [n if isinstance(n, Tensor) else torch.tensor(n) for n in (sources, rows)]
+        indptr, columns, positions = _sort_edges_by_tensors(arrays[0], *counts)
+        return Arrays(indptr, columns, None, positions, None, None, *[_AS_FOUND] * 3)
+    indptr, columns, positions = _sort_edges(arrays[0], sources, rows)
+    return Arrays(indptr, columns, None, positions, None, None, sources, rows, positions.shape[0])
+
+
+def _call(graph: Arrays, inputs: list[Any], options: Options) -> Tensor:
     if inputs[3] is None:
-        return _aggregate(*arrays, *sizes, *inputs[:3], options.reduce)
-    return _sage(*arrays, *sizes, *inputs, *options)
+        return _aggregate(*graph, *inputs[:3], options.reduce)
+    return _sage(*graph, *inputs, *options)
 
 
 def check(adjacency: Adjacency, tensors: Sequence[Any], options: Options) -> Call:
@@ -69,8 +96,7 @@ def _adjacency(graph: list[Any], sizes: list[int]) -> Adjacency:
     return adjacency
 
 
-@torch.library.custom_op("longtail::sort_edges", mutates_args=())
-def _sort_edges(edge_index: Tensor, sources: int, destinations: int) -> list[Tensor]:
+def _run_sort(edge_index: Tensor, sources: int, destinations: int) -> list[Tensor]:
     """Copies, since compiled code may reuse an output's memory."""
     adjacency = conversions.adjacency_of(edge_index, (sources, destinations))
     arrays = [a if a is None else a + 0 for a in map(adjacency.arrays().get, ARRAYS)]
@@ -78,86 +104,126 @@ def _sort_edges(edge_index: Tensor, sources: int, destinations: int) -> list[Ten
     return [tensor for tensor in vouch_for(arrays, sizes, derived) if tensor is not None]
 
 
-@_sort_edges.register_fake
-def _fake_sorted(edge_index: Tensor, sources: int, destinations: int) -> list[Tensor]:
+def _fake_sort(edge_index: Tensor, sources: int, destinations: int) -> list[Tensor]:
     edges = edge_index.shape[1]
-    types = [torch.int32 if count <= 2**31 else torch.int64 for count in (2**32, sources, edges)]
-    sizes = zip((destinations + 1, edges, edges), types, strict=True)
+    # Comparing a size would bound it, which an export with unbounded sizes refuses.
+    is_wide = [not torch.compiler.is_exporting() and bool(n > 2**31) for n in (sources, edges)]
+    types = [torch.int64 if flag else torch.int32 for flag in is_wide]
+    sizes = zip((destinations + 1, edges, edges), (torch.int64, *types), strict=True)
     return [edge_index.new_empty(size, dtype=dtype) for size, dtype in sizes]
 
 
-@torch.library.custom_op("longtail::aggregate", mutates_args=())
-def _aggregate(
-    indptr: Tensor, indices: Tensor, root_rows: Tensor | None, input_edges: Tensor | None,
-    stored_edges: Tensor | None, weights: Tensor | None, sources: int, rows: int, edges: int,
-    x: Tensor, destinations: Tensor | None, edge_weights: Tensor | None, reduce: str,
-) -> Tensor:  # fmt: skip
-    graph = [indptr, indices, root_rows, input_edges, stored_edges, weights]
-    inputs, options = (x, destinations, edge_weights), Options(checked_reduction(reduce))
-    return to_tensor(forward(check(_adjacency(graph, [sources, rows, edges]), inputs, options)))
+def _standard_sort(*arguments: Any) -> list[Tensor]:
+    pairs = zip(standard.sort_edges(*arguments), _fake_sort(*arguments), strict=True)
+    return [values.to(like.dtype) for values, like in pairs]
 
 
-@torch.library.custom_op("longtail::sage", mutates_args=())
-def _sage(
-    indptr: Tensor, indices: Tensor, root_rows: Tensor | None, input_edges: Tensor | None,
-    stored_edges: Tensor | None, weights: Tensor | None, sources: int, rows: int, edges: int,
-    x: Tensor, destinations: Tensor | None, edge_weights: Tensor | None, weight: Tensor,
-    self_weight: Tensor | None, bias: Tensor | None,
-    reduce: str, normalize: bool, relu: bool, transposed: bool,
-) -> Tensor:  # fmt: skip
-    graph = [indptr, indices, root_rows, input_edges, stored_edges, weights]
-    inputs = x, destinations, edge_weights, weight, self_weight, bias
-    options = Options(checked_reduction(reduce), normalize, relu, transposed)
-    return to_tensor(forward(check(_adjacency(graph, [sources, rows, edges]), inputs, options)))
+def _split(arguments: Sequence[Any]) -> tuple[Arrays, Sequence[Any], Options]:
+    """`aggregate`'s arguments, or `sage`'s."""
+    graph, rest = Arrays(*arguments[:_COUNT]), arguments[_COUNT:]
+    if type(graph.rows) is int and graph.rows == _AS_FOUND:
+        sources, rows, edges = len(rest[0]), len(graph.indptr) - 1, len(graph.indices)
+        graph = graph._replace(sources=sources, rows=rows, edges=edges)
+    count = 3 if len(rest) == 4 else len(Inputs._fields)
+    return graph, rest[:count], Options(checked_reduction(rest[count]), *rest[count + 1 :])
 
 
-@torch.library.custom_op("longtail::graph_backward", mutates_args=())
-def _backward(
-    graph: list[Tensor | None], sizes: list[int], inputs: list[Tensor | None], needed: list[bool],
-    out: Tensor | None, gradient: Tensor,
-    reduce: str, normalize: bool, relu: bool, transposed: bool,
-) -> list[Tensor]:  # fmt: skip
-    options = Options(checked_reduction(reduce), normalize, relu, transposed)
-    adjacency = _adjacency(graph, sizes)
-    require(adjacency.on.name, "the graph", {"out": out, "the gradient": gradient})
-    found = gradients(check(adjacency, inputs, options), inputs, transposed, out, gradient, needed)
-    pairs: Any = zip(found, inputs, strict=True)
-    return [result.to(like.dtype).contiguous() for result, like in pairs if result is not None]
+def _checked(graph: Arrays, inputs: Sequence[Any], options: Options) -> Call:
+    return check(_adjacency(list(graph[:-3]), list(graph[-3:])), inputs, options)
+
+
+def _run(*arguments: Any) -> Tensor:
+    return to_tensor(forward(_checked(*_split(arguments))))
 
 
 def _fake(*arguments: Any) -> Tensor:
-    _, rows, _, x, _, _, weight, *rest = arguments[len(ARRAYS) :]
-    return x.new_empty(rows, weight.shape[0 if rest[-1] else 1] if rest else x.shape[1])
+    graph, (x, _, _, *dense), options = _split(arguments)
+    return x.new_empty(graph.rows, dense[0].shape[not options.transposed] if dense else x.shape[1])
 
 
-@_backward.register_fake
-def _fake_gradients(graph: Any, sizes: Any, inputs: Any, needed: Any, *rest: Any) -> list[Tensor]:
+def _standard(*arguments: Any) -> Tensor:
+    return standard.layer(*_split(arguments), standard.gather_messages)
+
+
+def _run_winners(*arguments: Any) -> Tensor:
+    *graph, x, edge_weights, reduce = arguments
+    if reduce not in ("max", "min"):
+        raise ValueError(f"only max and min have winners, not {reduce!r}")
+    call = _checked(Arrays(*graph), (x, None, edge_weights), Options(reduce))
+    return to_tensor(call.adjacency.on.winners(call.a)).long()
+
+
+def _fake_winners(*arguments: Any) -> Tensor:
+    *_, rows, _, x, _, _ = arguments
+    return x.new_empty(rows, x.shape[1], dtype=torch.int64)
+
+
+def _run_backward(
+    graph: list[Any], sizes: list[int], inputs: list[Any], needed: list[bool], out: Tensor | None,
+    gradient: Tensor, reduce: str, *flags: bool,
+) -> list[Tensor]:  # fmt: skip
+    options, adjacency = Options(checked_reduction(reduce), *flags), _adjacency(graph, sizes)
+    require(adjacency.on.name, "the graph", {"out": out, "the gradient": gradient})
+    call = check(adjacency, inputs, options)
+    pairs = zip(
+        gradients(call, inputs, options.transposed, out, gradient, needed), inputs, strict=True
+    )
+    return [result.to(like.dtype).contiguous() for result, like in pairs if result is not None]
+
+
+def _fake_backward(graph: Any, sizes: Any, inputs: Any, needed: Any, *rest: Any) -> list[Tensor]:
     return [like.new_empty(like.shape) for like in itertools.compress(inputs, needed)]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    graph, ctx.sizes, rest = inputs[: len(ARRAYS)], inputs[len(ARRAYS) : _GRAPH], inputs[_GRAPH:]
-    count = 3 if len(rest) == 4 else len(Inputs._fields)  # `aggregate` has no parameters.
-    options = ctx.options = Options(*rest[count:])
-    needs_out = options.relu and not options.normalize
-    ctx.save_for_backward(*graph, *rest[:count], output if needs_out else None)
+def _save(ctx: Any, arguments: Sequence[Any], output: Tensor) -> None:
+    graph, inputs, options = _split(arguments)
+    ctx.sizes, ctx.options, needs_out = graph[-3:], options, options.relu and not options.normalize
+    ctx.save_for_backward(*graph[:-3], *inputs, output if needs_out else None)
 
 
-def traced_gradients(
-    graph: list[Any], sizes: Sequence[int], inputs: list[Any], needed: Sequence[bool],
-    out: Tensor | None, gradient: Tensor, options: Options,
+def followed_gradients(
+    graph: Arrays, inputs: list[Any], needed: Sequence[bool], out: Tensor | None, gradient: Tensor,
+    options: Options,
 ) -> list[Tensor | None]:  # fmt: skip
-    found = iter(_backward(graph, sizes, inputs, needed[: len(inputs)], out, gradient, *options))
+    """For a backward pass that is traced, or differentiated in its turn."""
+    needed = needed[: len(inputs)]
+    if torch.is_grad_enabled() or tools.is_differentiating(gradient):
+        return derivatives.gradients(graph, inputs, options, gradient, needed)
+    found = iter(_backward(graph[:-3], graph[-3:], inputs, needed, out, gradient, *options))
     return [next(found) if is_needed else None for is_needed in needed]
 
 
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
-    (*saved, out), needed = ctx.saved_tensors, ctx.needs_input_grad[_GRAPH:]
-    graph, inputs = saved[: len(ARRAYS)], saved[len(ARRAYS) :]
-    found = traced_gradients(graph, ctx.sizes, inputs, needed, out, gradient, ctx.options)
-    return *[None] * _GRAPH, *found
+    (*saved, out), needed = ctx.saved_tensors, ctx.needs_input_grad[_COUNT:]
+    graph, inputs = Arrays(*saved[: len(ARRAYS)], *ctx.sizes), saved[len(ARRAYS) :]
+    return *[None] * _COUNT, *followed_gradients(graph, inputs, needed, out, gradient, ctx.options)
 
 
-for _operator in (_aggregate, _sage):
-    _operator.register_fake(_fake)
-    _operator.register_autograd(_differentiate, setup_context=_save)
+_sort_edges = define(
+    "sort_edges(Tensor edge_index, SymInt sources, SymInt destinations) -> Tensor[]",
+    _run_sort, _fake_sort, standard=_standard_sort,
+)  # fmt: skip
+_sort_edges_by_tensors = define(
+    "sort_edges_by_tensors(Tensor edge_index, Tensor sources, Tensor destinations) -> Tensor[]",
+    lambda edge_index, *counts: _run_sort(edge_index, *map(int, counts)),
+    lambda edge_index, *counts: _fake_sort(edge_index, *map(int, counts)),
+)  # fmt: skip
+_aggregate = define(
+    f"aggregate({_GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, str reduce) "
+    "-> Tensor",
+    _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
+)  # fmt: skip
+_sage = define(
+    f"sage({_GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, Tensor weight, "
+    f"Tensor? self_weight, Tensor? bias, {_OPTIONS}) -> Tensor",
+    _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
+)  # fmt: skip
+_backward = define(
+    "graph_backward(Tensor?[] graph, SymInt[] sizes, Tensor?[] inputs, bool[] needed, "
+    f"Tensor? out, Tensor gradient, {_OPTIONS}) -> Tensor[]",
+    _run_backward, _fake_backward,
+)  # fmt: skip
+define(
+    f"winners({_GRAPH}, Tensor x, Tensor? edge_weights, str reduce) -> Tensor",
+    _run_winners, _fake_winners,
+)  # fmt: skip

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch.tensors import to_tensor
+from longtail.frontends.torch.tools import is_watched
 from longtail.runtime.arrays import FLOAT32, empty
 
 
@@ -21,13 +22,14 @@ class _Relu(torch.autograd.Function):
         return x
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (out,) = ctx.saved_tensors
+        if torch.is_grad_enabled() or is_watched():
+            return torch.ops.aten.threshold_backward(gradient, out, 0)
         result = to_tensor(empty(tuple(out.shape), FLOAT32))  # On huge pages, unlike torch's own.
         return torch.ops.aten.threshold_backward.grad_input(gradient, out, 0, grad_input=result)
 
 
 def relu_(x: Tensor) -> Tensor:
     is_ours = x.device.type == "cpu" and x.dtype == torch.float32
-    return _Relu.apply(x) if is_ours and not torch.compiler.is_compiling() else x.relu_()
+    return _Relu.apply(x) if is_ours and not is_watched() else x.relu_()

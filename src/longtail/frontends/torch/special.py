@@ -9,6 +9,8 @@ import torch
 from torch.autograd import forward_ad
 
 from longtail.frontends.torch import tensors, tools
+from longtail.frontends.torch.registry import Gradient, define
+from longtail.frontends.torch.standard import special as standard
 from longtail.runtime.arrays import FLOAT32
 from longtail.runtime.dispatch import HOST, holding, host
 from longtail.runtime.profiling import active as is_profiled
@@ -18,12 +20,9 @@ from longtail.special.slopes import differentiable_slope, slope
 TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _OPERATORS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {}
 
-_library = torch.library.Library("longtail", "FRAGMENT")
-
 
 def apply(name: str, x: torch.Tensor) -> torch.Tensor:
-    is_plain = type(x) is torch.Tensor and not x.requires_grad
-    is_plain = is_plain and not tools.is_watched()
+    is_plain = type(x) is torch.Tensor and not x.requires_grad and not tools.is_watched()
     if is_plain and tensors.device_of(x) == HOST:  # The dispatcher is slower than a small call.
         values = tensors.to_array(x, "x")
         is_few = values.dtype is FLOAT32 and values.size <= 1024  # Their output needs no aligning.
@@ -33,11 +32,7 @@ def apply(name: str, x: torch.Tensor) -> torch.Tensor:
         return tensors.to_tensor(functions.evaluate(host(), name, values))
     if x.dtype not in TYPES:
         raise functions.wrong_type(name, str(x.dtype).removeprefix("torch."))
-    if torch.compiler.is_compiling():
-        return _OPERATORS[name](x)
-    # An operator's own gradient serves backward() and torch.compile, but torch.func refuses it,
-    # and forward mode silently takes its derivative for zero.
-    if torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(x).tangent is not None:
+    if tools.is_differentiating(x) or (not tools.is_compiling() and tools.is_transformed()):
         return _Transformable.apply(x, name)
     return _OPERATORS[name](x)
 
@@ -50,9 +45,9 @@ def _save(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> N
     ctx.save_for_backward(*inputs)
 
 
-def _backward(name: str, ctx: Any, grad: torch.Tensor) -> torch.Tensor:
+def _backward(name: str, ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor]:
     (x,) = ctx.saved_tensors
-    return _times_slope(name, x, grad)
+    return (_times_slope(name, x, grad),)
 
 
 def _times_slope(name: str, x: torch.Tensor, factor: torch.Tensor) -> torch.Tensor:
@@ -79,7 +74,7 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return _backward(ctx.function, ctx, grads[0]), None
+        return *_backward(ctx.function, ctx, grads[0]), None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: torch.Tensor) -> torch.Tensor:
@@ -94,14 +89,11 @@ class _Transformable(torch.autograd.Function):
         return apply(name, x), dims[0]
 
 
-def _register(name: str) -> None:
-    _library.define(f"{name}(Tensor x) -> Tensor")
-    _library.impl(name, functools.partial(_forward, name), "CompositeExplicitAutograd")
-    operator = _OPERATORS[name] = getattr(torch.ops.longtail, name).default
-    torch.library.register_fake(operator, lambda x: x.new_empty(x.shape), lib=_library)
-    backward = functools.partial(_backward, name)
-    torch.library.register_autograd(operator, backward, setup_context=_save, lib=_library)
-
-
 for _name in functions.FUNCTIONS:
-    _register(_name)
+    _OPERATORS[_name] = define(
+        f"{_name}(Tensor x) -> Tensor",
+        functools.partial(_forward, _name),
+        lambda x: x.new_empty(x.shape),
+        gradient=Gradient(_save, functools.partial(_backward, _name)),
+        standard=functools.partial(standard.evaluate, _name),
+    )

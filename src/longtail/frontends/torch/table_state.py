@@ -1,10 +1,9 @@
-"""All that goes with a table's rows, in one object that its weight holds."""
+"""All that goes with a table's rows: gradients that wait, optimizers, and the SlotTable's keys."""
 
 import functools
-import threading
 import weakref
 from collections import OrderedDict
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,21 +12,37 @@ from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from longtail.embedding.gradients import Unsummed
+from longtail.frontends.torch.tensors import mark_changed
+from longtail.hashing.slot_table import Handover, SlotTable
+from longtail.runtime.exclusion import new_lock
+
+_making = new_lock()
 
 
 class TableState:
+    """Its weight holds it. With a SlotTable, that is the owner: this shares its lock."""
+
     def __init__(self) -> None:
-        self.lock = threading.RLock()  # Held to evict, to queue a gradient and to take a step.
-        self.lookups: weakref.WeakSet[Any] = weakref.WeakSet()  # Those that await a backward pass.
+        self.lock = new_lock()  # Held to hand rows over, to queue a gradient and to take a step.
+        self.table: SlotTable | None = None
+        self.settled = 0  # The table's epoch at the last step or load.
         self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.reloaded: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # Since their last step.
         # Those of the optimizers with `store_grad=False`, and the gradients that wait for them.
         self.collectors: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.pending: list[Unsummed] = []
         self.is_hooked = False
+        # The gradient that DistributedDataParallel expects, once it has the weight.
+        self.replicated: Literal["sparse", "dense"] | None = None
         self.sharded_by: weakref.ref[Any] | None = None  # The layer, if this is one rank's rows.
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OrderedDict, ()  # A copy starts afresh. `weights_only` allows this class.
+
+    def join(self, table: SlotTable) -> None:
+        if self.table is not table:
+            self.table, self.lock, self.settled = table, table._lock, table._epoch
+            watch_optimizers()
 
     def attach(self, optimizer: Optimizer, collects: bool) -> None:
         """The latest optimizer decides where gradients go."""
@@ -35,33 +50,50 @@ class TableState:
             if not (collects and self.collectors):
                 self.collectors.clear()
                 self.pending.clear()
-            self.optimizers.add(optimizer)
+            self._meet(optimizer)
             if collects:
                 self.collectors.add(optimizer)
                 watch_optimizers()
 
-    def forget(self, weight: Tensor, rows: np.ndarray, fresh: Tensor) -> None:
-        """Give rows to new ids: `fresh` values, no gradient so far, and no optimizer's state."""
-        index = torch.from_numpy(rows).to(weight.device, torch.int64)
+    def follow(self, weight: Tensor, handover: Handover, fresh: Tensor | None) -> None:
+        """Give the rows `fresh` values, unless they were just loaded, and no past."""
+        if fresh is not None:
+            _hand_over(weight.data, handover, fresh)
+            mark_changed(weight)  # No lookup's backward pass reads it, but another's may.
+        self.pending[:] = [part.without(handover.rows) for part in self.pending]
+        if weight.grad is not None:
+            _hand_over(weight.grad.detach(), Handover(handover.rows), 0)
+        for optimizer in list(self.optimizers):
+            # A state that was loaded a moment ago belongs to the keys that are loaded now.
+            if handover.loaded is None or optimizer not in self.reloaded:
+                _hand_over_state(optimizer, weight, handover)
+
+    def begin_step(self, optimizer: Optimizer, weight: Tensor) -> None:
         with self.lock:
-            # Through `.data`: an earlier lookup that awaits its backward pass may hold the table.
-            weight.data[index] = fresh
-            for lookup in list(self.lookups):
-                lookup.forgotten.append(rows)
-            self.pending[:] = [part.without(rows) for part in self.pending]
-            if weight.grad is not None:
-                fill_rows(weight.grad, index, 0)
-            for optimizer in list(self.optimizers):
-                for group in optimizer.param_groups:
-                    if any(member is weight for member in group["params"]):
-                        for name, state in optimizer.state.get(weight, {}).items():
-                            if isinstance(state, Tensor) and state.shape[:1] == weight.shape[:1]:
-                                fill_rows(state, index, initial_state(name, group))
+            if (table := self.table) is not None:
+                if optimizer not in self.optimizers:  # It may have a state from before evictions.
+                    missed = np.flatnonzero(table._given_at > self.settled)
+                    _hand_over_state(optimizer, weight, Handover(missed))
+                self.settled = table._epoch
+                self._meet(optimizer)
+                self.reloaded.discard(optimizer)
+            # Only ours have `store_grad`. Another would find no gradient, and train nothing.
+            if self.pending and self.collectors and "store_grad" not in optimizer.defaults:
+                raise ValueError(
+                    f"{type(optimizer).__name__} cannot see the gradient of a table that a "
+                    "longtail optimizer with store_grad=False also holds; give it to one of them"
+                )
+
+    def _meet(self, optimizer: Optimizer) -> None:
+        self.optimizers.add(optimizer)
+        if _after_load not in optimizer._optimizer_load_state_dict_post_hooks.values():
+            optimizer.register_load_state_dict_post_hook(_after_load)
 
 
 def state_of(weight: Tensor) -> TableState:
     if (state := known_state(weight)) is None:
-        state = vars(weight)["_longtail"] = TableState()
+        with _making:
+            state = vars(weight)["_longtail"] = known_state(weight) or TableState()
     return state
 
 
@@ -74,11 +106,22 @@ def initial_state(name: str, group: dict[str, Any]) -> float:
     return float(group.get("initial_accumulator_value", 0) if name == "sum" else 0)
 
 
-def fill_rows(values: Tensor, rows: Tensor, value: float) -> None:
+def _hand_over_state(optimizer: Optimizer, weight: Tensor, handover: Handover) -> None:
+    for group in optimizer.param_groups:
+        if any(member is weight for member in group["params"]):
+            for name, state in optimizer.state.get(weight, {}).items():
+                if isinstance(state, Tensor) and state.shape[:1] == weight.shape[:1]:
+                    _hand_over(state, handover, initial_state(name, group))
+
+
+def _hand_over(values: Tensor, handover: Handover, fresh: Tensor | float) -> None:
+    rows, sources, targets = (torch.from_numpy(a).to(values.device).long() for a in handover[:3])
     if values.is_sparse:
-        values._values()[torch.isin(values._indices()[0], rows)] = value
+        values._values()[torch.isin(values._indices()[0], rows)] = fresh
     else:
-        values[rows] = value
+        moving = values[sources]
+        values[rows] = fresh
+        values[targets] = moving
 
 
 @functools.cache
@@ -87,13 +130,17 @@ def watch_optimizers() -> None:
     register_optimizer_step_pre_hook(_before_step)
 
 
+def _tables_of(optimizer: Optimizer) -> list[tuple[TableState, Tensor]]:
+    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    return [(state, weight) for weight in weights if (state := known_state(weight)) is not None]
+
+
 def _before_step(optimizer: Optimizer, *unused: Any) -> None:
-    for group in optimizer.param_groups:
-        for state in filter(None, map(known_state, group["params"])):
-            state.optimizers.add(optimizer)
-            # Only ours have `store_grad`. Another would find no gradient, and train nothing.
-            if state.pending and state.collectors and "store_grad" not in optimizer.defaults:
-                raise ValueError(
-                    f"{type(optimizer).__name__} cannot see the gradient of a table that a "
-                    "longtail optimizer with store_grad=False also holds; give it to one of them"
-                )
+    for state, weight in _tables_of(optimizer):
+        state.begin_step(optimizer, weight)
+
+
+def _after_load(optimizer: Optimizer) -> None:
+    for state, _ in _tables_of(optimizer):
+        with state.lock:
+            state.reloaded.add(optimizer)

@@ -1,19 +1,26 @@
 """Tensors as buffers, and back."""
 
 import math
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _disable_current_modes
 
+from longtail.frontends.torch import tools
+from longtail.frontends.torch.tools import check_readable
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import BFLOAT16, empty
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.dispatch import HOST
 
 _HUGE_FROM_BYTES = 1 << 22
+_COMPOSED = tools.COMPOSED.data  # type: ignore[attr-defined]  # Empty without FSDP, and quick to ask.
 
 
 def device_of(value: Tensor) -> str:
@@ -21,7 +28,11 @@ def device_of(value: Tensor) -> str:
 
 
 def to_array(value: Tensor, name: str) -> np.ndarray:
-    """On the same memory."""
+    """On the same memory, unless that is FSDP's: a view from NumPy would keep it from freeing."""
+    if _COMPOSED and tools.is_gathered(value):
+        value = value.clone()
+    if _is_tracing() or _len_torch_dispatch_stack() or forward_ad._current_level >= 0:
+        check_readable(value, name)
     if value.dtype is not torch.bfloat16 and not (value.requires_grad and torch.is_grad_enabled()):
         try:
             return value.numpy()
@@ -34,6 +45,8 @@ def to_array(value: Tensor, name: str) -> np.ndarray:
         )
     if value.layout != torch.strided:
         raise TypeError(f"{name} must be dense, not {value.layout}; convert it with .to_dense()")
+    if tools.is_transformed() or not torch._C._has_storage(value):
+        raise tools.cannot_follow("torch.func, torch.vmap or is_grads_batched", name)
     value = value.detach().resolve_neg()
     if value.dtype == torch.bfloat16:
         return value.view(torch.int16).numpy().view(BFLOAT16)
@@ -67,11 +80,12 @@ def to_tensor(values: Buffer) -> Tensor:
     return torch.from_numpy(values)
 
 
-def is_traced() -> bool:
-    """Whether a tool of torch watches each operator, and so must be given a registered one."""
-    core = torch._C
-    is_dispatched = core._len_torch_dispatch_stack() > 0
-    return is_dispatched or core._is_tracing() or core._are_functorch_transforms_active()
+def as_tensor(value: Any) -> Any:
+    """None stays None."""
+    if value is None or isinstance(value, Tensor):
+        return value
+    values = np.asarray(value)
+    return torch.from_numpy(values.astype(values.dtype.newbyteorder("=")))
 
 
 def check_output(out: Tensor) -> None:
@@ -92,6 +106,23 @@ def new_table(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) 
     if device.type != HOST or size < _HUGE_FROM_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
     return torch.from_numpy(empty((size,), np.dtype(np.uint8))).view(dtype).view(shape)
+
+
+def token_for(holder: object) -> Tensor:
+    """A tensor that stands for an object among a compiled program's inputs, while it lives."""
+    with torch.inference_mode(False), _disable_current_modes():
+        token = torch.zeros(1, dtype=torch.int64, device=HOST)
+    notes_on(token)["holder"] = weakref.ref(holder)
+    return token
+
+
+def holder_of(token: Tensor) -> Any:
+    if (holder := notes_on(token).get("holder", lambda: None)()) is None:
+        raise ValueError(
+            "this traced program has lost its SlotTable, which was freed or is in another process; "
+            "use torch.export, which saves the table's ids"
+        )
+    return holder
 
 
 def vouch_for(arrays: list[Buffer | None], sizes: Sequence[int], derived: dict[Any, Any]) -> Any:

@@ -1,0 +1,100 @@
+"""Registering an operator with torch, so that its compiler, tracers and exporters can name it.
+
+Saved programs hold these names and schemas: neither may change.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch import Tensor, _decomp
+
+from longtail.frontends.torch.tools import has_tangent
+
+_library = torch.library.Library("longtail", "FRAGMENT")
+
+
+class Gradient(NamedTuple):
+    save: Callable[[Any, tuple[Any, ...], Any], None]  # (context, arguments, output)
+    differentiate: Callable[..., tuple[Any, ...]]  # (context, *the outputs' gradients)
+
+
+def define(
+    schema: str, run: Callable[..., Any], fake: Callable[..., Any], *,
+    gradient: Gradient | None = None, standard: Callable[..., Any] | None = None,
+    is_stateful: bool = False,
+) -> Any:  # fmt: skip
+    """`fake` gives empty outputs of the right shapes, and `standard` the same values for ONNX."""
+    name = schema.partition("(")[0]
+    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.longtail, name).default
+    torch.library.register_fake(operator, fake, lib=_library)
+    torch.library.register_vmap(operator, functools.partial(_map, operator), lib=_library)
+    if gradient is None:
+        torch.library.register_autograd(operator, _refuse_gradient, lib=_library)
+    else:
+        record = functools.partial(_record, operator, gradient)
+        _library.impl(name, record, "Autograd", with_keyset=True)
+    if standard is not None:
+        # The ONNX exporter reads the first table. The second keeps fake tensors from using it.
+        _decomp.decomposition_table[operator], _decomp.meta_table[operator] = standard, fake
+    if is_stateful:  # The compiler then keeps each call, once, and in order.
+        from torch._higher_order_ops import effects
+
+        effects._register_effectful_op(operator, effects._EffectType.ORDERED)
+    return operator
+
+
+def _map(operator: Any, info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
+    """vmap, as a loop."""
+
+    def pick(value: Any, dim: Any, index: int) -> Any:
+        if isinstance(dim, tuple | list):
+            return [pick(*pair, index) for pair in zip(value, dim, strict=True)]
+        return value if dim is None else value.select(dim, index)
+
+    found = [operator(*pick(arguments, dims, index)) for index in range(info.batch_size)]
+    if not found:
+        raise ValueError(f"torch.vmap cannot map {operator} over an empty batch")
+    if isinstance(found[0], Tensor):
+        return torch.stack(found), 0
+    return type(found[0])(map(torch.stack, zip(*found, strict=True))), 0
+
+
+def _refuse_gradient(*unused: Any) -> NoReturn:
+    raise ValueError(
+        "a backward pass that make_fx or a compiler has traced has no derivative of its own; "
+        "take higher derivatives of the model itself"
+    )
+
+
+def _record(operator: Any, gradient: Gradient, keys: Any, *arguments: Any) -> Any:
+    """`torch.library.register_autograd` would take a derivative in forward mode for zero."""
+    if any(map(has_tangent, arguments)):
+        raise ValueError(
+            "forward-mode differentiation does not pass through a traced, exported or compiled "
+            f"{operator}; call the model itself"
+        )
+
+    def run() -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+        return _Recorded.apply(*arguments, run, gradient)
+    return run()
+
+
+class _Recorded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *passed: Any) -> Any:
+        *arguments, run, ctx.gradient = passed
+        ctx.gradient.save(ctx, arguments, output := run())
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Any, ...]:
+        found = ctx.gradient.differentiate(ctx, *gradients)
+        return *found, *[None] * (len(ctx.needs_input_grad) - len(found))

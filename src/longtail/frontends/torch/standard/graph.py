@@ -1,0 +1,82 @@
+"""`aggregate` and `sage`, around any way to gather along the edges."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longtail.frontends.torch.standard import segments
+from longtail.graph.operators import Inputs, Options
+
+
+class Arrays(NamedTuple):
+    """A graph as a registered operator takes it: `adjacency.ARRAYS`, and three counts."""
+
+    indptr: Tensor
+    indices: Tensor
+    root_rows: Tensor | None
+    input_edges: Tensor | None
+    stored_edges: Tensor | None
+    weights: Tensor | None
+    sources: int
+    rows: int
+    edges: int  # In the input.
+
+
+# (graph, x, edge_weights, "sum", "max" or "min") -> [rows, width]
+Gather = Callable[[Arrays, Tensor, Tensor | None, str], Tensor]
+
+
+def layer(graph: Arrays, inputs: Sequence[Any], options: Options, gather: Gather) -> Tensor:
+    wide = [None if values is None else segments.widened(values) for values in inputs]
+    x, roots, edge_weights, weight, self_weight, bias = Inputs(*wide)
+    if roots is None:
+        roots = x if graph.root_rows is None else x.index_select(0, graph.root_rows.long())
+    reduce = options.reduce if options.reduce in ("max", "min") else "sum"
+    out = gather(graph, x, None if edge_weights is None else edge_weights.to(x.dtype), reduce)
+    degrees = (graph.indptr[1:] - graph.indptr[:-1])[:, None]
+    if options.reduce == "mean":
+        out = out / degrees.clamp(min=1).to(x.dtype)
+    elif options.reduce == "gcn":
+        out = (out + roots) / (degrees + 1).to(x.dtype)
+    if weight is not None:
+        with torch.autocast(x.device.type, enabled=False):  # The inputs were cast already.
+            out = out @ (weight.T if options.transposed else weight)
+            if self_weight is not None:
+                out = out + roots @ (self_weight.T if options.transposed else self_weight)
+    out = out if bias is None else out + bias
+    out = functional.normalize(out) if options.normalize else out
+    return (out.relu() if options.relu else out).to(inputs[0].dtype)
+
+
+def stored_weights(graph: Arrays, edge_weights: Tensor | None, like: Tensor) -> Tensor | None:
+    """`Adjacency.stored_weights`."""
+    if edge_weights is None:
+        return None if graph.weights is None else graph.weights.to(like.dtype)
+    if graph.input_edges is not None:
+        edge_weights = edge_weights.index_select(0, graph.input_edges.long())
+    if graph.stored_edges is None:
+        return edge_weights
+    merged = edge_weights.new_zeros(graph.indices.shape[0])
+    return merged.scatter_add(0, graph.stored_edges.long(), edge_weights)
+
+
+def gather_messages(graph: Arrays, x: Tensor, edge_weights: Tensor | None, reduce: str) -> Tensor:
+    """With a row for each edge: ONNX has no other way."""
+    messages = x.index_select(0, graph.indices.long())
+    if (weights := stored_weights(graph, edge_weights, x)) is not None:
+        messages = messages * weights[:, None]
+    rows = segments.segment_of_each(graph.indptr, graph.indices.shape[0])
+    return segments.reduce_rows(messages, rows, graph.rows, reduce)
+
+
+def sort_edges(edge_index: Tensor, sources: int, destinations: int) -> list[Tensor]:
+    src, dst = edge_index.long().unbind()
+    # Narrowing would make a stray source pass for another. -1 - sources is stray from either end.
+    src = torch.where((src < 0) | (src >= sources), -1 - sources, src)
+    degrees = segments.counted(segments.guarded(dst, dst < 0), destinations)
+    order = dst.sort().indices
+    indptr = torch.cat([degrees.new_zeros(1), degrees.cumsum(0)])
+    return [indptr, src.index_select(0, order), order]

@@ -1,0 +1,91 @@
+"""Which of torch's tools is at work on this thread."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import _are_functorch_transforms_active as is_transformed
+from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C._functorch import TransformType, get_interpreter_stack
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
+from torch.distributed._composable_state import _module_state_mapping as COMPOSED
+from torch.nn.parallel import DistributedDataParallel
+
+JIT = "torch.jit.trace"
+
+
+def is_watched() -> bool:
+    """Whether a tool follows each operator, and so would not see a kernel that is called bare."""
+    return (
+        is_compiling()
+        or _len_torch_dispatch_stack() > 0
+        or _is_tracing()
+        or is_transformed()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_differentiating(*values: Any) -> bool:
+    """Whether forward mode or torch.func takes derivatives, which no registered operator gives."""
+    if is_compiling():
+        return False
+    kinds = [level.key() for level in get_interpreter_stack() or ()]
+    if TransformType.Grad in kinds or TransformType.Jvp in kinds:
+        return True
+    # vmap hides a tensor's tangent.
+    return forward_ad._current_level >= 0 and (bool(kinds) or any(map(has_tangent, values)))
+
+
+def has_tangent(value: Any) -> bool:
+    is_float = isinstance(value, Tensor) and value.is_floating_point()
+    return is_float and forward_ad._current_level >= 0 and _tangent(value) is not None
+
+
+def _tangent(value: Tensor) -> Tensor | None:
+    return None if value.layout != torch.strided else forward_ad.unpack_dual(value).tangent
+
+
+def exporter() -> str | None:
+    """The tool that is writing a program for another process, if any."""
+    if torch.compiler.is_exporting():
+        return "torch.export"
+    return JIT if not is_compiling() and _is_tracing() else None
+
+
+def check_readable(value: Tensor, name: str) -> None:
+    """Refuse a tensor whose use by a bare kernel a tool would miss, or take for a constant."""
+    tool = exporter()
+    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        tool = tool or "make_fx"
+    elif tool is None and not is_transformed() and has_tangent(value):
+        tool = "forward-mode differentiation"
+    if tool is not None:
+        raise cannot_follow(tool, name)
+
+
+def cannot_follow(tool: str, name: str) -> ValueError:
+    return ValueError(
+        f"{tool} cannot follow {name} through this call. It follows dense tensors through hashers, "
+        "lookups, graph layers and special functions, without out=; make any other call beforehand"
+    )
+
+
+def is_in_fsdp(layer: torch.nn.Module) -> bool:
+    return "_is_fsdp_managed_module" in layer.__dict__
+
+
+def is_gathered(value: Tensor) -> bool:
+    """Whether FSDP has gathered this parameter, or the one that it is a view of, for a moment."""
+    base = value if value._base is None else value._base
+    layers = (layer for root in list(COMPOSED) for layer in root.modules() if is_in_fsdp(layer))
+    return any(base is held for layer in layers for held in layer._parameters.values())
+
+
+def replicator(parameters: Iterable[Tensor]) -> Any:
+    """The DistributedDataParallel that is running, if it keeps one of these alike on all ranks."""
+    wrapper: Any = DistributedDataParallel._active_ddp_module
+    if wrapper is None or set(map(id, parameters)).isdisjoint(map(id, wrapper._module_parameters)):
+        return None
+    return wrapper

@@ -1,0 +1,82 @@
+"""An embedding layer's entries in a state dict, beside its weight."""
+
+import json
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longtail.embedding import state
+from longtail.embedding.addressing import Addressing
+from longtail.hashing import SlotTable
+from longtail.hashing.ids import whole_number
+
+HASHER = "hasher"
+_VERSION = 1
+
+
+class Resizable(Tensor):
+    """A plain tensor to all but torch.distributed.checkpoint, which stores it as an object.
+
+    That library loads a tensor only into one of the same size, and these sizes vary.
+    """
+
+    is_resizable = True
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.as_subclass(Tensor).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: Any) -> Tensor:
+        return self.clone().as_subclass(Resizable)
+
+    def __create_write_items__(self, name: str, unused: Any) -> list[Any]:
+        from torch.distributed.checkpoint import metadata, planner  # It is slow to import.
+
+        return [planner.WriteItem(metadata.MetadataIndex(name), planner.WriteItemType.BYTE_IO)]
+
+
+def write(addressing: Addressing, seed: int) -> dict[str, Tensor]:
+    """Tensors alone, so that `weights_only` and safetensors take the state dict."""
+    config = {"version": _VERSION, "init_seed": seed} | state.describe_addressing(addressing)
+    text = np.frombuffer(json.dumps(config).encode(), np.uint8).copy()
+    arrays = {HASHER: text, **state.table_arrays(addressing)}
+    return {name: torch.from_numpy(v).as_subclass(Resizable) for name, v in arrays.items()}
+
+
+def take(
+    addressing: Addressing, state_dict: dict[str, Any], prefix: str
+) -> tuple[int, SlotTable | None]:
+    """The seed of the first values, and the table. `state_dict` is torch's copy, and loses them."""
+    name = prefix + HASHER
+    try:
+        config = json.loads(bytes(state_dict.pop(name).to(torch.uint8).tolist()))
+        if config["version"] != _VERSION:
+            raise ValueError(f"it has version {config['version']!r}; upgrade longtail")
+        theirs = state.slot_rule(config)
+        seed = whole_number(config["init_seed"], "init_seed", 0, 2**64 - 1)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"cannot read {name!r} of the state dict: {error}") from error
+    if theirs != (ours := state.slot_rule(state.describe_addressing(addressing))):
+        raise ValueError(
+            f"{prefix}weight was trained with {theirs}, but this layer has {ours}, which gives "
+            "ids other rows; build the layer as it was saved"
+        )
+    if not addressing.has_table:
+        return seed, None
+    keys = [key for key in state_dict if key.startswith(prefix + state.TABLE)]
+    arrays = {key.removeprefix(prefix): state_dict.pop(key).cpu() for key in keys}
+    table = state.restore_table(arrays, addressing.hasher.capacity)
+    if table.min_count != addressing.hasher.min_count:
+        raise ValueError(f"{prefix}{state.TABLE}min_count is not that of {name!r}: it is damaged")
+    return seed, table
+
+
+def is_strict_load() -> bool:
+    """The `strict` of the `load_state_dict` that is running: layers are always told True."""
+    frame: Any = sys._getframe()
+    while frame is not None and frame.f_code is not torch.nn.Module.load_state_dict.__code__:
+        frame = frame.f_back
+    return frame is not None and bool(frame.f_locals["strict"])

@@ -1,0 +1,57 @@
+"""From a parameter's gradient, stored or pending, to what a kernel takes."""
+
+from torch import Tensor
+
+from longtail.embedding.gradients import RowGradient, Unsummed
+from longtail.embedding.update import touched_rows
+from longtail.frontends.torch.embedding_gradients import accumulate, as_gradient
+from longtail.frontends.torch.table_state import known_state
+from longtail.runtime import dispatch
+from longtail.runtime.arrays import INT64
+from longtail.runtime.backend import Backend, Buffer
+from longtail.runtime.exclusion import uninterrupted
+
+
+def store_pending(parameter: Tensor) -> None:
+    """Sum the gradients that wait for `store_grad=False` into `.grad`."""
+    if (state := known_state(parameter)) is None or not state.pending:
+        return
+    with uninterrupted(), state.lock:
+        on = dispatch.holding({"a parameter": parameter})
+        weight = on.read(parameter, "a parameter")
+        summed = _joined(on, weight, state.pending).summed(on, on.dtype(weight))
+        accumulate(parameter, as_gradient(summed, len(weight), sparse=True))
+        state.pending.clear()
+
+
+def _joined(on: Backend, weight: Buffer, pending: list[Unsummed]) -> Unsummed:
+    if not all(on.defers_gradients and part.fits(weight) for part in pending):
+        raise ValueError("a table has changed its shape or type since backward(); call zero_grad()")
+    return Unsummed.join(pending)
+
+
+def gradient_of(
+    on: Backend, parameter: Tensor, weight: Buffer, pending: list[Unsummed]
+) -> RowGradient | Unsummed:
+    if parameter.grad is None:
+        return _joined(on, weight, pending)
+    store_pending(parameter)  # If there is any, the table has another use too.
+    gradient, (num_rows, dim) = parameter.grad, weight.shape
+    if gradient.shape != parameter.shape:
+        raise ValueError(
+            f"a parameter has the shape {tuple(parameter.shape)}, but its gradient has "
+            f"{tuple(gradient.shape)}; call zero_grad() after resizing a parameter"
+        )
+    if not gradient.is_sparse:
+        values = on.read(gradient.to(parameter.dtype), "a gradient")
+        return RowGradient(None, values.reshape(-1, dim))
+    if gradient._nnz() == 0:
+        return RowGradient(on.empty((0,), INT64), weight[:0])
+    if gradient.sparse_dim() != 1:
+        raise ValueError(
+            f"a gradient is sparse in {gradient.sparse_dim()} dimensions, but must list whole "
+            "rows; convert it with .to_dense()"
+        )
+    # torch neither checks a sparse tensor's rows and its mark, nor always keeps the mark.
+    values = on.read(gradient._values().to(parameter.dtype), "a gradient").reshape(-1, dim)
+    return touched_rows(on, on.read(gradient._indices()[0], "a gradient"), values, num_rows)
