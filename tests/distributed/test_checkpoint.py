@@ -219,6 +219,34 @@ def test_another_model_is_refused_and_keeps_its_rows(saved):
         save_checkpoint(model, saved)
 
 
+def layers_with_keys(first, *, spare=False):
+    layers = {"keyed": lt.nn.HashedEmbedding(lt.SlotTable(8), DIM)}
+    layers["keyed"](torch.arange(first, first + 5))
+    return torch.nn.ModuleDict(layers | ({"spare": torch.nn.Linear(1, 1)} if spare else {}))
+
+
+@pytest.mark.parametrize("trouble", ["another layer", "another module", "damaged rows", "Ctrl-C"])
+def test_keys_and_rows_load_together_or_not_at_all(tmp_path, trouble):
+    theirs, ours = layers_with_keys(100), layers_with_keys(0, spare=trouble == "another layer")
+    save_checkpoint({"model": theirs, "head": torch.nn.Linear(1, 1)}, tmp_path)
+    head, error = torch.nn.Linear(1, 1 + (trouble == "another module")), RuntimeError
+    expected = {name: value.clone() for name, value in ours.state_dict().items()}
+    if trouble == "damaged rows":
+        save, error = next(tmp_path.glob("save-*")), OSError
+        places = dcp.FileSystemReader(save).read_metadata().storage_data
+        place = next(p for index, p in places.items() if index.fqn == "model.keyed.weight")
+        with open(save / place.relative_path, "r+b") as file:
+            file.seek(place.offset)
+            file.write(bytes(place.length))
+    elif trouble == "Ctrl-C":
+        expected, error = theirs.state_dict(), KeyboardInterrupt
+        ours.register_load_state_dict_post_hook(lambda *_: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(error):
+        load_checkpoint({"model": ours, "head": head}, tmp_path)
+    for name, value in ours.state_dict().items():
+        assert torch.equal(value, expected[name]), name
+
+
 def test_damage_is_named(saved):
     with pytest.raises(FileNotFoundError, match="no finished checkpoint"):
         load_checkpoint({}, saved / "absent")

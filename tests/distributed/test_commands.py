@@ -105,6 +105,37 @@ def test_ranks_that_differ_are_refused(files):
     assert "ranks 0 and 1 differ in the layers" in said
 
 
+def run_out_of_memory(rank, size, folder):
+    from longtail.workflows.torchrun import inference, training
+    from longtail.workflows.train import run
+
+    embed, train, said = f"embed {GRAPH} -o z.npy", f"{TRAIN} -o m --restart", []
+    for victim, owner, name, command in [
+        (1, run, "read_graph", train),
+        (0, training.RankBatches, "load", train),
+        (1, training.RankLearner, "_loss", train),
+        (0, training.Checkpoint, "save", train),
+        (1, neighbors, "aggregate", embed),
+        (0, inference, "allocate", embed),
+    ]:
+        with pytest.MonkeyPatch.context() as patch:
+            if rank == victim:
+                patch.setattr(owner, name, lambda *unused, **options: torch.empty(2**60))
+            assert as_a_rank(rank, size, folder, command) == [1]
+        said.append((victim, (folder / f"said-{rank}").read_text()))
+    with pytest.MonkeyPatch.context() as patch:  # After the last exchange, nobody is listening.
+        patch.setattr(run, "save_node_model", lambda *unused: torch.empty(2**60))
+        assert as_a_rank(rank, size, folder, train, embed) == [int(rank == 0), 0]
+    return said
+
+
+def test_a_rank_that_runs_out_of_memory_ends_the_command_on_all(files):
+    for rank, runs in enumerate(launch(2, run_out_of_memory, files)):
+        for victim, said in runs:
+            assert "error: out of memory" in said
+            assert (f"This happened on rank {victim}." in said) == (rank != victim)
+
+
 @pytest.mark.parametrize("size", [2, 3])
 def test_embeddings_equal_one_process(files, size):
     (files / "pair.csv").write_text("source,target\n0,1\n")  # Fewer nodes than ranks.

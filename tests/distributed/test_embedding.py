@@ -123,8 +123,16 @@ def send_one_hot_id(rank, size):
     # A rank that nobody asked must count the step too, or its bias correction would lag.
     assert optimizer.state[layer.weight]["step"] == 1
     served = size * (HASHER(np.array([7]))[0] in layer.local_slots)
-    assert sent == [size, 1, served, 1]  # Counts, slots, rows, gradients.
+    meeting = size  # The first one carries the counts.
+    assert sent[:5] == [meeting, 1, meeting, served, meeting]  # Slots, then rows.
+    assert sent[5:] == [meeting, 1, meeting]  # Gradients.
     assert layer(torch.empty(0, 4, dtype=torch.int64)).shape == (0, DIM)
+    # A rank with no batch of its own is asked for more slots than it has made room for.
+    torch.manual_seed(0)
+    layer = ShardedEmbeddingBag(lt.Hasher(10**5), 1)
+    torch.manual_seed(0)
+    ids = torch.arange(10**5 * rank).view(-1, 4)
+    assert torch.equal(layer(ids), HashedEmbeddingBag(lt.Hasher(10**5), 1)(ids))
 
 
 def test_a_row_travels_once_however_often_it_is_used():

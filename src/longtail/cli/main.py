@@ -79,17 +79,29 @@ def _with_clear_errors(command: Callable[..., None]) -> Callable[..., None]:
             # The reader, such as `head`, has had enough. Keep the flush at exit from failing too.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(141) from None
-        except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
-            print_error(_describe(error))
+        except Exception as error:
+            is_clear = isinstance(error, ValueError | TypeError | OSError | ImportError)
+            if not (is_clear or _is_out_of_memory(error)):
+                raise
+            # Under torchrun, a note names the rank that failed.
+            print_error("\n".join([_describe(error), *getattr(error, "__notes__", ())]))
             raise typer.Exit(1) from None
 
     return run
 
 
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, RuntimeError) and sys.modules.get("torch"):
+        from longtail.distributed.errors import is_out_of_memory
+
+        return is_out_of_memory(error)
+    return isinstance(error, MemoryError)
+
+
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None and error.strerror:
         return f"{error.filename}: {error.strerror}"
-    if isinstance(error, MemoryError):
+    if _is_out_of_memory(error):
         return f"out of memory. {error}".strip()
     return str(error) or type(error).__name__
 

@@ -1,8 +1,9 @@
 """Checkpoints that any number of ranks can load, whatever number saved them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,15 +11,11 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from longtail.distributed import folder
-from longtail.distributed.embedding import layer_of
+from longtail.distributed.loading import Loading, tables_in
+from longtail.distributed.optimizer_state import is_by_row, parameters_of
 from longtail.distributed.ranks import Ranks
-from longtail.distributed.shard import Shard
-from longtail.frontends.torch.tensors import new_table
-from longtail.nn.embedding_table import EmbeddingTable
+from longtail.distributed.shard import Shard, layer_of, span
 from longtail.runtime.saving import PathLike
-
-if TYPE_CHECKING:  # At run time it is imported on first use: torch's library takes a second.
-    from longtail.distributed.stored import Stored
 
 _MODULE, _STATEFUL, _VALUE = "module", "object with a state dict", "plain value"
 
@@ -29,23 +26,63 @@ def save_checkpoint(state: Mapping[str, Any], path: PathLike, *, process_group: 
     Every rank calls this. `path` is a folder that they all see. Its last checkpoint stays whole
     until the new one is.
     """
-    from longtail.distributed.stored import write
-
     ranks = Ranks.of(process_group)
-    values = ranks.together(lambda: _flatten(state))
-    save = Path(path) / ranks.on_first(lambda: folder.begin_save(Path(path)))
-    write(save, values, ranks)
-    index = folder.Index(save, {name: _kind(part) for name, part in state.items()})
-    ranks.on_first(lambda: folder.finish_save(index))
+    with ranks.task("save_checkpoint"):
+        from longtail.distributed.stored import write  # On first use: it takes a second.
+
+        values = ranks.together(lambda: _flatten(state))
+        save = Path(path) / ranks.on_first(lambda: folder.begin_save(Path(path)))
+        write(save, values, ranks)
+        if ranks.rank == 0:
+            parts = {name: _kind(part) for name, part in state.items()}
+            folder.finish_save(folder.Index(save, parts))
 
 
 def load_checkpoint(state: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
     """Restore the named modules, optimizers and other objects in place. Gives the plain values.
 
     A rank reads only its own rows. A table loads into a sharded or a single-process layer alike.
+    Where `state` has a sharded table, all of that table's ranks call this.
     """
-    from longtail.distributed.stored import Stored
+    groups = _groups(state)
+    with _task(groups, "load_checkpoint's reading"):
+        from longtail.distributed.stored import Stored
 
+        index = _checked_index(state, path)
+        loading = Loading(stored := Stored(index.save))
+        for name, part in state.items():
+            if isinstance(part, torch.nn.Module):
+                loading.add_module(_unwrap(part), f"{name}.")
+            elif isinstance(part, Optimizer):
+                loading.add_optimizer(part, f"{name}.")
+            else:
+                loading.add_other(part, name)
+        values = stored.read(name for name, kind in index.parts.items() if kind == _VALUE)
+    with _task(groups, "load_checkpoint's restoring"):
+        loading.restore()
+    return values
+
+
+def _groups(state: Any) -> list[Ranks]:
+    """Those over which the tables in `state` are sharded."""
+    parameters: list[Tensor] = []
+    for part in state.values() if isinstance(state, Mapping) else ():
+        if isinstance(part, torch.nn.Module):
+            parameters += part.parameters()
+        elif isinstance(part, Optimizer):
+            parameters += parameters_of(part)
+    return list(dict.fromkeys(layer._ranks for layer in filter(None, map(layer_of, parameters))))
+
+
+@contextmanager
+def _task(groups: list[Ranks], name: str) -> Iterator[None]:
+    with ExitStack() as tasks:
+        for ranks in groups:
+            tasks.enter_context(ranks.task(name))
+        yield
+
+
+def _checked_index(state: Mapping[str, Any], path: PathLike) -> folder.Index:
     _check_names(state)
     index = folder.read_index(Path(path))
     for name, part in state.items():
@@ -61,16 +98,7 @@ def load_checkpoint(state: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
                 f"{name!r} was saved from the kind {index.parts[name]!r}, not {_kind(part)!r}; "
                 "build it as it was saved"
             )
-    stored = Stored(index.save)
-    # Modules first: a wrong hasher or size is then refused before any optimizer has changed.
-    for name, part in sorted(state.items(), key=lambda pair: _kind(pair[1]) != _MODULE):
-        if isinstance(part, torch.nn.Module):
-            _load_module(_unwrap(part), f"{name}.", stored)
-        elif isinstance(part, Optimizer):
-            _load_optimizer(part, f"{name}.", stored)
-        else:
-            part.load_state_dict(stored.read([name])[name])
-    return stored.read(name for name, kind in index.parts.items() if kind == _VALUE)
+    return index
 
 
 def _check_names(state: Any) -> None:
@@ -98,33 +126,12 @@ def _unwrap(module: Any) -> torch.nn.Module:
     return module
 
 
-def _parameters(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
-
-
-def _span(parameter: Tensor) -> tuple[int, int]:
-    """A parameter's first row, and the number of rows on all ranks."""
-    layer = layer_of(parameter)
-    if layer is None:
-        return 0, len(parameter) if parameter.ndim else 0
-    return layer.local_slots.start, layer.num_embeddings
-
-
-def _tables(module: torch.nn.Module) -> dict[str, Shard]:
-    """These are stored in pieces and loaded in place, whether they are sharded or not."""
-    return {
-        f"{name}.weight".removeprefix("."): Shard(layer.weight, *_span(layer.weight))
-        for name, layer in module.named_modules(remove_duplicate=False)
-        if isinstance(layer, EmbeddingTable)
-    }
-
-
 def _flatten(state: Mapping[str, Any]) -> dict[str, Any]:
     _check_names(state)
     values: dict[str, Any] = {}
     for name, part in state.items():
         if isinstance(part, torch.nn.Module):
-            entries = _unwrap(part).state_dict() | _tables(_unwrap(part))
+            entries = _module_entries(_unwrap(part))
         elif isinstance(part, Optimizer):
             entries = _optimizer_entries(part)
         else:
@@ -146,66 +153,25 @@ def _holds_shard(value: Any) -> bool:
     return isinstance(value, Shard) or layer_of(value) is not None
 
 
+def _module_entries(module: torch.nn.Module) -> dict[str, Any]:
+    # Those that are resizable have a form of their own under `dcp.save`. Ours stores tensors.
+    entries = {
+        name: value.as_subclass(Tensor) if hasattr(type(value), "is_resizable") else value
+        for name, value in module.state_dict().items()
+    }
+    tables = tables_in(module).items()
+    return entries | {name: Shard(layer.weight, *span(layer.weight)) for name, layer in tables}
+
+
 def _optimizer_entries(optimizer: Optimizer) -> dict[str, Any]:
     entries = {"param_groups": optimizer.state_dict()["param_groups"]}
-    for i, parameter in enumerate(_parameters(optimizer)):
+    for i, parameter in enumerate(parameters_of(optimizer)):
         for key, value in optimizer.state.get(parameter, {}).items():
             if isinstance(value, Tensor) and value.is_sparse:
                 raise TypeError(
                     f"{type(optimizer).__name__} keeps {key!r} as a sparse tensor, which a "
                     "checkpoint cannot hold; use an optimizer of lt.optim"
                 )
-            shape = getattr(value, "shape", ())
-            by_row = parameter.ndim and parameter.numel() and shape[:1] == parameter.shape[:1]
-            entries[f"state.{i}.{key}"] = Shard(value, *_span(parameter)) if by_row else value
+            by_row = is_by_row(value, parameter)
+            entries[f"state.{i}.{key}"] = Shard(value, *span(parameter)) if by_row else value
     return entries
-
-
-def _load_module(module: torch.nn.Module, prefix: str, stored: "Stored") -> None:
-    tables = {prefix + name: shard for name, shard in _tables(module).items()}
-    for name, shard in tables.items():
-        if stored.shape(name) != shard.shape:
-            found = f"the shape {stored.shape(name)}" if stored.shape(name) else "no such table"
-            raise ValueError(
-                f"{name} has the shape {tuple(shard.shape)}, but the checkpoint has {found}; "
-                "build the model as it was saved"
-            )
-    entries = stored.read(name for name in stored.names(prefix) if name not in tables)
-    entries = {name.removeprefix(prefix): value for name, value in entries.items()}
-    own = module.state_dict()
-    # Each table is given its own rows, which copies nothing, so that its hasher is checked first.
-    entries = type(own)({name: own[name] for name in _tables(module)} | entries)
-    entries._metadata = own._metadata  # type: ignore[attr-defined]
-    module.load_state_dict(entries)
-    stored.read_into(tables)
-
-
-def _load_optimizer(optimizer: Optimizer, prefix: str, stored: "Stored") -> None:
-    parameters = _parameters(optimizer)
-    places, by_row = {}, []
-    for name in stored.names(prefix + "state."):
-        number, _, key = name.removeprefix(prefix + "state.").partition(".")
-        places[name], shape = (int(number), key), stored.shape(name)
-        # torch refuses an optimizer with too few parameters, below.
-        if shape and int(number) < len(parameters):
-            parameter = parameters[int(number)]
-            if parameter.numel() and shape[0] == _span(parameter)[1]:
-                by_row.append(name)
-            elif layer_of(parameter) is not None or (len(shape) == parameter.ndim and shape[0] > 1):
-                raise ValueError(
-                    f"{name} has the shape {shape}, which is not its parameter's; "
-                    "give the optimizer its parameters in the order that they were saved in"
-                )
-    small = stored.read([prefix + "param_groups", *(places.keys() - by_row)])
-    groups, state = small.pop(prefix + "param_groups"), dict[int, dict[str, Any]]()
-    for name, value in small.items():
-        state.setdefault(places[name][0], {})[places[name][1]] = value
-    # This frees the old state. It would also copy the new, so the rows go in afterwards.
-    optimizer.load_state_dict({"state": state, "param_groups": groups})
-    targets = {}
-    for name in by_row:
-        parameter, shape = parameters[places[name][0]], stored.shape(name) or ()
-        rows = new_table((len(parameter), *shape[1:]), stored.dtype(name), parameter.device)
-        optimizer.state[parameter][places[name][1]] = rows
-        targets[name] = Shard(rows, *_span(parameter))
-    stored.read_into(targets)

@@ -6,26 +6,25 @@ from typing import Any, NoReturn
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 from torch.nn.parallel import DistributedDataParallel
 
+from longtail.distributed import exchange, tools
+from longtail.distributed.exchange import Call
+from longtail.distributed.optimizer_state import mark_optimizer_states
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import Route, even_bounds, route
-from longtail.distributed.shard import Shard
+from longtail.distributed.shard import Shard, layer_of
 from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
-from longtail.embedding.operators import Lookup, bounds_of, look_up
-from longtail.frontends.torch.embedding import ARGUMENTS
-from longtail.frontends.torch.table_state import known_state, state_of
+from longtail.embedding.operators import ARGUMENTS, bounds_of
+from longtail.frontends.torch.table_state import state_of
 from longtail.frontends.torch.tensors import new_table, to_buffers
 from longtail.hashing import SlotTable
 from longtail.nn import HashedEmbeddingBag
 from longtail.runtime.arrays import FLOAT32, is_tensor
 from longtail.runtime.buffers import as_floats
-from longtail.runtime.profiling import record
 
 _VALUES_AT_ONCE = 1 << 20
-_REFUSED = -1  # In place of a count of rows.
 
 
 class ShardedEmbeddingBag(HashedEmbeddingBag):
@@ -42,30 +41,38 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         init_std: float = 1.0, device: Any = None, dtype: torch.dtype | None = None,
         process_group: Any = None,
     ) -> None:  # fmt: skip
-        if isinstance(hasher, SlotTable):
-            raise TypeError(
-                "hasher must be a Hasher: each rank's SlotTable would give an id another row"
-            )
-        if not torch.distributed.is_initialized():
-            raise ValueError(
-                "torch.distributed is not set up; call init_process_group() first and launch with "
-                "torchrun, or use lt.nn.HashedEmbeddingBag in a single process"
-            )
-        ranks = Ranks.of(process_group)
-        super().__init__(
-            hasher, dim, mode=mode, include_last_offset=include_last_offset, fields=fields,
-            padding_id=padding_id, sparse=sparse, init_std=init_std, device="meta", dtype=dtype,
-        )  # fmt: skip
-        self._ranks, self._bounds = ranks, even_bounds(self.num_embeddings, ranks.size)
-        self._check_agreement()
-        self.weight = ranks.together(lambda: self._allocate(torch.empty(0, device=device).device))
-        self._draw_rows()
+        is_set_up = torch.distributed.is_initialized()
+        ranks = Ranks.of(process_group) if is_set_up else Ranks()
+        with ranks.task("the building of a layer"):
+            if isinstance(hasher, SlotTable):
+                raise TypeError(
+                    "hasher must be a Hasher: each rank's SlotTable would give an id another row"
+                )
+            if not is_set_up:
+                raise ValueError(
+                    "torch.distributed is not set up; call init_process_group() first and launch "
+                    "with torchrun, or use lt.nn.HashedEmbeddingBag in a single process"
+                )
+            super().__init__(
+                hasher, dim, mode=mode, include_last_offset=include_last_offset, fields=fields,
+                padding_id=padding_id, sparse=sparse, init_std=init_std, device="meta", dtype=dtype,
+            )  # fmt: skip
+            self._ranks, self._bounds = ranks, even_bounds(self.num_embeddings, ranks.size)
+            self._check_agreement()
+            self.weight = self._allocate(torch.empty(0, device=device).device)
+            self._draw_rows()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight":  # FSDP puts its own tensor here, as it wraps the layer.
+            tools.refuse_resharding(self, value)
+        super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._claim_weight()
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
+        tools.refuse_resharding(self, param)
         super().register_parameter(name, param)
         self._claim_weight()
 
@@ -77,6 +84,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
     def _claim_weight(self) -> None:
         if (weight := self._parameters.get("weight")) is not None:
             state_of(weight).sharded_by = weakref.ref(self)
+            mark_optimizer_states()
 
     @property
     def local_slots(self) -> range:
@@ -89,7 +97,8 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         """Draw all rows again, from a seed that rank 0's generator gives. Every rank calls this."""
         self._init_seed = int(torch.randint(2**63 - 1, (), device="cpu"))
         if not self.weight.is_meta:
-            self._draw_rows()
+            with self._ranks.task("the drawing of a layer's rows"):
+                self._draw_rows()
 
     def _draw_rows(self) -> None:
         self._init_seed = self._ranks.gather(self._init_seed)[0]
@@ -124,29 +133,26 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
             ) from error
 
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Tensor:
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
             return torch.compiler.disable(self._look_up)(ids, offsets, sample_weights, hashed)
-        self._refuse_replication()
-        ranks = self._ranks
-        try:
-            plan = self._route(ids, offsets, sample_weights, hashed)
-        except (TypeError, ValueError):
-            self._announce([_REFUSED] * ranks.size)  # Or the others would wait for the timeout.
-            raise
-        asked_counts = self._announce(plan.counts)
-        if _REFUSED in asked_counts:
-            raise ValueError(
-                f"rank {asked_counts.index(_REFUSED)} refused its batch; its own error says why"
-            )
-        asked = ranks.swap(plan.wanted, plan.counts, asked_counts)
-        single_rows = Lookup(READY_SLOTS, None, sparse=self._lookup.sparse)
-        served = look_up(single_rows, self.weight, asked, None, None)
-        rows = _Deliver.apply(served, ranks, asked_counts, plan.counts)
-        pooling = self._lookup._replace(addressing=READY_SLOTS)
-        return look_up(pooling, rows, plan.places, offsets, sample_weights)
+        tools.refuse_tracers()
+        # The seed is the same on every rank, and differs between layers.
+        name = f"{type(self).__name__} {self._init_seed % 2**32:08x}"
+        with self._ranks.task(f"the forward pass of {name}"):
+            tools.refuse_replication(weight := self.weight)
+            tools.refuse_tangents(weight, sample_weights)
+            try:
+                plan = self._route(ids, offsets, sample_weights, hashed)
+            except (TypeError, ValueError) as error:
+                refusal = f"rank {self._ranks.rank} refused its batch: {error}"
+                self._ranks.report(ValueError(refusal))
+                raise
+            call = Call(self._ranks, name, self._lookup, plan, offsets)
+            out, kept = exchange.forward(call, weight, sample_weights)
+        return exchange.attach(out, kept, weight, sample_weights)
 
     def _route(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Route:
-        """Also makes every check, since nobody may leave once the exchange has begun."""
+        """Also makes every check, so that nothing travels for a batch that is refused."""
         lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
         on, buffers = to_buffers(ARGUMENTS, (self.weight, ids, offsets, sample_weights))
         weight, ids, offsets, sample_weights = buffers
@@ -157,26 +163,6 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
             checks.sample_weights(on, sample_weights, slots.shape, FLOAT32)
         with on.record("route ids", 4 * slots.nbytes):
             return route(on, slots, self._bounds)
-
-    def _announce(self, counts: list[int]) -> list[int]:
-        """Tell each rank how many of its rows we want, and learn how many it wants of ours."""
-        mark = self._init_seed % 2**63  # The same on every rank, and differs between layers.
-        answers = self._ranks.tell([[count, mark] for count in counts], self.weight.device)
-        for rank, (_, theirs) in enumerate(answers):
-            if theirs != mark:
-                raise ValueError(
-                    f"rank {rank} is calling another layer than rank {self._ranks.rank}; "
-                    "call the sharded layers in the same order on every rank"
-                )
-        return [count for count, _ in answers]
-
-    def _refuse_replication(self) -> None:
-        wrapper = getattr(DistributedDataParallel, "_active_ddp_module", None)
-        if any(p is self.weight for p in getattr(wrapper, "_module_parameters", ())):
-            raise ValueError(
-                "DistributedDataParallel has copied rank 0's rows over the other shards; build "
-                "the model again and wrap it with lt.distributed.data_parallel(model)"
-            )
 
     def _saved(self) -> NoReturn:
         raise TypeError(
@@ -215,28 +201,3 @@ def data_parallel(model: torch.nn.Module, **options: Any) -> DistributedDataPara
     ignored = [*getattr(model, "_ddp_params_and_buffers_to_ignore", ()), *shards]
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ignored)
     return DistributedDataParallel(model, **options)
-
-
-def layer_of(parameter: Tensor) -> ShardedEmbeddingBag | None:
-    """The layer whose shard this is, if it is one."""
-    state = known_state(parameter)
-    layer = state.sharded_by() if state and state.sharded_by else None
-    return layer if layer is not None and layer.weight is parameter else None
-
-
-class _Deliver(torch.autograd.Function):
-    """Rows go from their owners to who asked for them, and their gradients come back."""
-
-    @staticmethod
-    def forward(ctx: Any, rows: Tensor, ranks: Ranks, sent: list[int], received: list[int]) -> Any:
-        ctx.way_back = ranks, received, sent
-        with record("exchange rows", rows.nbytes):
-            return ranks.swap(rows, sent, received)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        ranks, sent, received = ctx.way_back
-        with record("exchange gradients", gradient.nbytes):
-            arrived = ranks.swap(gradient, sent, received)
-        return arrived.div_(ranks.size) if ranks.size > 1 else arrived, None, None, None

@@ -19,7 +19,6 @@ from longtail.runtime.dispatch import host
 VALUES_IN_A_CHUNK = 1 << 24
 
 _JOINS = {"sum": (np.add, 0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
-_HOST = torch.device("cpu")
 
 
 class _Edges(NamedTuple):
@@ -44,7 +43,18 @@ class Neighbors:
     """The edges into this rank's `nodes`, for rows of up to `width` values. Every rank calls."""
 
     def __init__(self, graph: Graph, width: int, ranks: Ranks) -> None:
-        self._ranks, self.bounds = ranks, split_by_edges(graph.indptr, ranks.size)
+        self._ranks = ranks
+        with ranks.task("the split of a graph"):
+            self._plan(graph, width)
+
+    def reduce(self, rows: np.ndarray, reduce: str) -> np.ndarray:
+        """`aggregate` for each of `nodes`, given their `rows`."""
+        with self._ranks.task("a reduction over neighbours"):
+            return self._reduce(rows, reduce)
+
+    def _plan(self, graph: Graph, width: int) -> None:
+        ranks = self._ranks
+        self.bounds = split_by_edges(graph.indptr, ranks.size)
         first, stop = self.bounds[ranks.rank : ranks.rank + 2].tolist()
         self.nodes, indptr = range(first, stop), graph.indptr[first : stop + 1]
         self.degrees, span = np.diff(indptr), slice(indptr[0], indptr[-1])
@@ -65,7 +75,8 @@ class Neighbors:
 
         remote = np.flatnonzero(~is_local)
         wanted, counts, places = route(host(), sources[remote], self.bounds)
-        busiest = max(ranks.gather(max(sum(counts), sum(ranks.tell(counts, _HOST)))))
+        asked = np.array(ranks.gather(counts))  # [who asks, who holds]
+        busiest = int(max(asked.sum(0).max(), asked.sum(1).max()))
         num_rounds = -(-busiest * width // VALUES_IN_A_CHUNK)
         # Wanted row i comes in round i mod num_rounds, so every round asks all owners evenly.
         positions, turns = np.divmod(places.numpy(), max(num_rounds, 1))
@@ -75,14 +86,12 @@ class Neighbors:
         self._rounds = []
         for turn, (begin, end) in enumerate(pairwise(cuts)):
             received = np.bincount(owners[turn::num_rounds], minlength=ranks.size).tolist()
-            sent = ranks.tell(received, _HOST)
-            served = ranks.swap(wanted[turn::num_rounds], received, sent)
+            served, sent, _ = ranks.send(wanted[turn::num_rounds], received)
             chosen = order[begin:end]
             part = edges(remote[chosen], positions[chosen], sum(received))
-            self._rounds.append(_Round(served.numpy(), sent, received, part))
+            self._rounds.append(_Round(served.numpy().copy(), sent, received, part))
 
-    def reduce(self, rows: np.ndarray, reduce: str) -> np.ndarray:
-        """`aggregate` for each of `nodes`, given their `rows`."""
+    def _reduce(self, rows: np.ndarray, reduce: str) -> np.ndarray:
         combine = reduce if reduce in _JOINS else "sum"
         join, start = _JOINS[combine]
         out = np.full(rows.shape, start, rows.dtype)

@@ -2,19 +2,23 @@
 
 import atexit
 import functools
+import pickle
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from longtail.distributed import meeting
 from longtail.frontends.torch.tensors import new_table
 
 Value = TypeVar("Value")
 
 _PAUSE_AT_EXIT = 0.1  # Seconds.
+_SPARE_VALUES = 1 << 12
 
 
 @functools.cache
@@ -27,8 +31,17 @@ def _pause_at_exit() -> None:
     atexit.register(time.sleep, _PAUSE_AT_EXIT)
 
 
+class Arrival(NamedTuple):
+    values: Tensor  # In the order of their senders.
+    counts: list[int]
+    serial: int = 0  # The same on every rank, and differs between exchanges.
+
+
 class Ranks(NamedTuple):
-    """A process group as one of its members sees it. The default is a process on its own."""
+    """A process group as one of its members sees it. The default is a process on its own.
+
+    An error inside one of these methods, or between two in a `task`, is raised on every rank.
+    """
 
     rank: int = 0
     size: int = 1
@@ -45,47 +58,80 @@ class Ranks(NamedTuple):
         _pause_at_exit()
         return cls(dist.get_rank(group), dist.get_world_size(group), group)
 
-    def gather(self, value: Value) -> list[Value]:
-        """Every rank's value, on every rank."""
-        values = [value] * self.size
+    def __deepcopy__(self, memo: Any) -> "Ranks":
+        return self  # A group cannot be copied.
+
+    @contextmanager
+    def task(self, name: str | None = None) -> Iterator[None]:
+        """A block that every rank runs, and that ends well on all of them or on none."""
+        with self.reporting(name):
+            yield
         if self.size > 1:
-            dist.all_gather_object(values, value, self.group)
-        return values
+            with meeting.meeting(self.group, "at its end", task=name):
+                pass
+
+    def reporting(self, name: str | None = None) -> AbstractContextManager[None]:
+        """A `task` without the meeting at its end, for code that leads up to one anyway."""
+        return meeting.reporting(self.group, name) if self.size > 1 else nullcontext()
+
+    def report(self, error: BaseException) -> None:
+        """Inside a task, give the others this error in place of the one that is being raised."""
+        if self.size > 1:
+            meeting.report(self.group, error)
+
+    def leave(self) -> None:
+        """The last exchange is over, and nobody will hear of a later error."""
+        if self.size > 1:
+            meeting.leave(self.group)
 
     def together(self, action: Callable[[], Value]) -> Value:
-        """Run `action` on every rank. If it refuses on one, all raise that error."""
-        try:
-            value = action()
-        except (OSError, TypeError, ValueError) as error:
-            self.gather(error)
-            raise
-        for rank, failure in enumerate(self.gather(None)):
-            if failure is not None:
-                failure.add_note(f"This happened on rank {rank}.")
-                raise failure
-        return value
+        """`action` as a task."""
+        with self.task():
+            return action()
 
     def on_first(self, action: Callable[[], Value]) -> Value:
         """Run `action` on rank 0, and give its value or its error to all."""
-        value: Any = self.together(action if self.rank == 0 else lambda: None)
-        first: Value = self.gather(value)[0]
-        return first
+        with self.task():
+            return cast(Value, self.gather(action() if self.rank == 0 else None)[0])
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every rank's value, on every rank."""
+        if self.size == 1:
+            return [value]
+        with self.reporting():
+            data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+            copies = data.to(meeting.device_for(self.group)).repeat(self.size)
+            values, counts, _ = self.send(copies, [len(data)] * self.size)
+        return [pickle.loads(part.numpy()) for part in values.cpu().split(counts)]
+
+    def send(self, values: Tensor, sent: list[int]) -> Arrival:
+        """`swap` for a flat tensor, where the ranks do not know how much will arrive."""
+        if self.size == 1:
+            return Arrival(values, sent)
+        with self.reporting():
+            # A guess, made before the meeting. If every rank's holds, there need be no second one.
+            room, values = values.new_empty(2 * len(values) + _SPARE_VALUES), values.contiguous()
+            with meeting.meeting(self.group, "sending", sent, len(room)) as messages:
+                _, serials, counts, most, rooms = zip(*messages, strict=True)
+                received, out = list(counts), room[: sum(counts)]
+                if fits := sum(most) <= min(rooms):
+                    dist.all_to_all_single(out, values, received, sent, self.group)
+            return Arrival(out if fits else self.swap(values, sent, received), received, serials[0])
 
     def swap(self, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Send rank r the next `sent[r]` rows of `values`, and join what arrives, in rank order."""
         if self.size == 1:
             return values
-        out = new_table((sum(received), *values.shape[1:]), values.dtype, values.device)
-        dist.all_to_all_single(out, values.contiguous(), received, sent, self.group)
+        with self.reporting():
+            out = new_table((sum(received), *values.shape[1:]), values.dtype, values.device)
+            values = values.contiguous()
+            with meeting.meeting(self.group, "swapping rows"):
+                dist.all_to_all_single(out, values, received, sent, self.group)
         return out
 
-    def add_up(self, values: Tensor) -> Tensor:
-        """The sum over the ranks, in place."""
+    def add_up(self, *tensors: Tensor) -> None:
+        """Each one's sum over the ranks, in place."""
         if self.size > 1:
-            dist.all_reduce(values, group=self.group)
-        return values
-
-    def tell(self, numbers: Any, device: torch.device) -> list[Any]:
-        """Send rank r `numbers[r]`, an integer or a list of them, and give what each sent here."""
-        ones = [1] * self.size
-        return self.swap(torch.tensor(numbers, device=device), ones, ones).tolist()
+            with self.reporting(), meeting.meeting(self.group, f"adding up {len(tensors)}"):
+                for values in tensors:
+                    dist.all_reduce(values, group=self.group)

@@ -5,8 +5,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longtail.frontends.torch.table_state import known_state
+
 # The reader takes in a stored piece whole, so this bounds the memory that loading adds.
 PIECE_BYTES = 1 << 26
+
+
+def layer_of(parameter: Any) -> Any:
+    """The `ShardedEmbeddingBag` whose weight this is, or None."""
+    state = known_state(parameter)
+    layer = state.sharded_by() if state and state.sharded_by else None
+    return layer if layer is not None and layer.weight is parameter else None
+
+
+def span(parameter: Tensor) -> tuple[int, int]:
+    """A parameter's first row, and the number of rows on all ranks."""
+    layer = layer_of(parameter)
+    if layer is None:
+        return 0, len(parameter) if parameter.ndim else 0
+    return layer.local_slots.start, layer.num_embeddings
 
 
 class Shard(Tensor):
@@ -22,7 +39,7 @@ class Shard(Tensor):
         shard: Any = Tensor._make_wrapper_subclass(
             cls, shape, dtype=local.dtype, device=local.device
         )
-        shard.local, shard.first = local.detach(), first
+        shard.local, shard.first = Tensor.detach(local), first
         return shard
 
     def __repr__(self) -> str:  # type: ignore[override]
@@ -33,11 +50,16 @@ class Shard(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        if func in (torch.ops.aten.detach.default, torch.ops.aten.clone.default):
-            return Shard(func(args[0].local), args[0].first, len(args[0]))
+        aten, shard = torch.ops.aten, args[0]
+        if func in (aten.detach.default, aten.clone.default, aten._to_copy.default):
+            return Shard(func(shard.local, **kwargs or {}), shard.first, len(shard))
+        if func is aten.new_empty.default and tuple(args[1]) == shard.shape:  # For `async_save`.
+            local = func(shard.local, shard.local.shape, **kwargs or {})
+            return Shard(local, shard.first, len(shard))
         raise TypeError(
             f"{func} needs a whole tensor, but this is one rank's shard; use the layer's .weight "
-            "for this rank's rows, or lt.distributed.save_checkpoint to save all of them"
+            "for this rank's rows, or lt.distributed.save_checkpoint to save all of them. "
+            "torch.distributed.checkpoint can save and load it, but not as a full state dict"
         )
 
     @property

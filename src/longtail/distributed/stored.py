@@ -2,13 +2,14 @@
 
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
 
+from longtail.distributed.errors import is_out_of_memory
 from longtail.distributed.folder import read_contents
 from longtail.distributed.ranks import Ranks
 
@@ -17,17 +18,40 @@ _AS_GIVEN = {"flatten_state_dict": False, "flatten_sharded_tensors": False}
 
 
 def write(save: Path, values: dict[str, Any], ranks: Ranks) -> None:
-    """Every rank writes its shards. Of anything else, rank 0's value is kept."""
+    """In a task, every rank writes its shards. Of anything else, rank 0's value is kept."""
     # The writer keeps a file's tensors until it closes the file: from a device, those are copies.
     on_host = all(value.is_cpu for value in values.values() if isinstance(value, torch.Tensor))
-    with _plain_errors(f"cannot write the checkpoint {save.parent}"):
-        dcp.save(
-            values,
-            storage_writer=dcp.FileSystemWriter(save, single_file_per_rank=on_host),
-            planner=dcp.DefaultSavePlanner(**_AS_GIVEN, dedup_save_to_lowest_rank=True),
-            process_group=ranks.group,
-            no_dist=ranks.size == 1,
-        )
+    writer = dcp.FileSystemWriter(save, single_file_per_rank=on_host)
+    planner = dcp.DefaultSavePlanner(**_AS_GIVEN, dedup_save_to_lowest_rank=True)
+    is_first = ranks.rank == 0
+
+    def writing() -> AbstractContextManager[None]:
+        return _plain_errors(f"cannot write the checkpoint {save.parent}", ranks.rank)
+
+    # The steps of `dcp.save`, whose own exchanges leave the others waiting if a rank fails in one.
+    with writing():
+        planner.set_up_planner(values, writer.storage_meta(), is_first)
+        writer.set_up_storage_writer(is_first)
+        plan = writer.prepare_local_plan(planner.create_local_plan())
+    plans, metadata = ranks.gather(plan), None
+    if is_first:
+        with writing():
+            plans, metadata = planner.create_global_plan(plans)
+            plans = writer.prepare_global_plan(plans)
+    plan = ranks.on_first(lambda: plans)[ranks.rank]
+    with writing():
+        written = writer.write_data(planner.finish_plan(plan), planner).wait()
+    results = ranks.gather(written)
+    if metadata is not None:
+        with writing():
+            writer.finish(metadata, results)
+
+
+class _Rehearsal(dcp.DefaultLoadPlanner):
+    """Reads every piece, and puts it nowhere."""
+
+    def resolve_tensor(self, read_item: dcp.ReadItem) -> torch.Tensor:
+        return torch.empty(read_item.lengths, device="meta")
 
 
 class Stored:
@@ -57,20 +81,27 @@ class Stored:
         return values
 
     def read_into(self, targets: dict[str, Any]) -> None:
-        planner = dcp.DefaultLoadPlanner(**_AS_GIVEN)
-        with _plain_errors(f"cannot read the checkpoint {self._save.parent}"):
-            dcp.load(targets, checkpoint_id=self._save, planner=planner, no_dist=True)
+        self._load(targets, dcp.DefaultLoadPlanner(**_AS_GIVEN))
+
+    def check(self, targets: dict[str, Any]) -> None:
+        """Fail where `read_into` would, and change nothing."""
+        self._load(targets, _Rehearsal(**_AS_GIVEN))
+
+    def _load(self, targets: dict[str, Any], planner: dcp.LoadPlanner) -> None:
+        failure = f"cannot read the checkpoint {self._save.parent}"
+        with _plain_errors(failure, Ranks.of().rank), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
+            if targets:
+                dcp.load(targets, checkpoint_id=self._save, planner=planner, no_dist=True)
 
 
 @contextmanager
-def _plain_errors(failure: str) -> Iterator[None]:
+def _plain_errors(failure: str, rank: int) -> Iterator[None]:
     """The library's own exception is no `Exception`, and would slip past a caller's handler."""
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
-            yield
-    except dcp.CheckpointException as error:
-        rank, (cause, _) = min(error.failures.items())
-        if not isinstance(cause, Exception):  # Such as Ctrl-C.
+        yield
+    except (Exception, dcp.CheckpointException) as error:
+        cause = error if isinstance(error, Exception) else min(error.failures.items())[1][0]
+        if is_out_of_memory(cause) or not isinstance(cause, Exception):  # Such as Ctrl-C.
             raise cause from None
         raise OSError(f"{failure}: {cause} (rank {rank})") from error

@@ -25,7 +25,7 @@ def is_first() -> bool:
 
 @contextmanager
 def joined() -> Iterator[None]:
-    """Under torchrun, meet the other ranks for as long as a command runs."""
+    """Under torchrun, meet the other ranks for as long as a command runs, and share errors."""
     if not has_peers():
         yield
         return
@@ -35,6 +35,8 @@ def joined() -> Iterator[None]:
     # The group's threads would then outlive `destroy_process_group`, and can abort the exit.
     import torch.distributed.nn.functional  # noqa: F401
 
+    from longtail.distributed.ranks import Ranks
+
     logger, is_ours = logging.getLogger("longtail"), not dist.is_initialized()
     level = logger.level
     try:
@@ -42,7 +44,8 @@ def joined() -> Iterator[None]:
             dist.init_process_group("gloo")
         if not is_first():
             logger.setLevel(logging.ERROR)
-        yield
+        with Ranks.of().reporting("a command"):
+            yield
     except RuntimeError as error:
         if not isinstance(error, dist.DistError) and "gloo" not in str(error).lower():
             raise

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 def embed_on_ranks(
     encoder: GraphSAGE, graph: Graph, features: Any, folder: str, report: Report
 ) -> np.ndarray:
-    """As `embed_nodes`, on rank 0. The other ranks get no rows."""
+    """As `embed_nodes`, on rank 0. The other ranks get no rows. It is the last exchange."""
     ranks = Ranks.of()
     shapes = [conv.weight.shape for conv in encoder.convs]
     sizes = {"the edges": graph.num_edges, "the features": features.shape, "the layers": shapes}
@@ -79,4 +79,5 @@ def _collect(rows: np.ndarray, bounds: np.ndarray, ranks: Ranks, folder: str) ->
             arrived = ranks.swap(torch.from_numpy(rows[part][: sent[0]]), sent, received)
             out[first + part.start : first + part.stop] = arrived.numpy()
     ranks.gather(None)  # Nobody hangs up before all has arrived.
+    ranks.leave()  # Rank 0 may take longer over its files than the others could wait.
     return out

@@ -50,16 +50,15 @@ class RankLearner(Learner):
         self._gradients.zero_()
         loss, totals = self._loss(batch)
         loss.backward()
-        totals = self._add_up(totals)
-        self._ranks.add_up(self._gradients).div_(totals[2])
+        self._ranks.add_up(torch.from_numpy(totals), self._gradients)
+        self._gradients.div_(totals[2])
         self.optimizer.step()
         return totals
 
     def score(self, batch: Batch) -> np.ndarray:
-        return self._add_up(super().score(batch))
-
-    def _add_up(self, totals: np.ndarray) -> np.ndarray:
-        return self._ranks.add_up(torch.from_numpy(totals)).numpy()
+        totals = super().score(batch)
+        self._ranks.add_up(torch.from_numpy(totals))
+        return totals
 
 
 class RankCheckpoint(Checkpoint):
