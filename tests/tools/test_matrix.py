@@ -28,6 +28,7 @@ REFUSED = {
     ("`GradScaler`", PENDING): "GradScaler.*store_grad=False",
     ("Pruning, spectral norm, parametrizations", TABLE): "pruning or a parametrization",
     ("FSDP", TABLE): "FSDP",
+    ("FSDP", PENDING): "FSDP",
     **{("`torch.jit.script`", case.column): "jit.script" for case in CASES.values()},
 }
 ACROSS_RANKS = ["`DistributedDataParallel`", "FSDP"]  # In tests/distributed/test_tools.py.

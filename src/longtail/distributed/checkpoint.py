@@ -1,7 +1,6 @@
 """Checkpoints that any number of ranks can load, whatever number saved them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -42,44 +41,21 @@ def load_checkpoint(state: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
     """Restore the named modules, optimizers and other objects in place. Gives the plain values.
 
     A rank reads only its own rows. A table loads into a sharded or a single-process layer alike.
-    Where `state` has a sharded table, all of that table's ranks call this.
     """
-    groups = _groups(state)
-    with _task(groups, "load_checkpoint's reading"):
-        from longtail.distributed.stored import Stored
+    from longtail.distributed.stored import Stored
 
-        index = _checked_index(state, path)
-        loading = Loading(stored := Stored(index.save))
-        for name, part in state.items():
-            if isinstance(part, torch.nn.Module):
-                loading.add_module(_unwrap(part), f"{name}.")
-            elif isinstance(part, Optimizer):
-                loading.add_optimizer(part, f"{name}.")
-            else:
-                loading.add_other(part, name)
-        values = stored.read(name for name, kind in index.parts.items() if kind == _VALUE)
-    with _task(groups, "load_checkpoint's restoring"):
-        loading.restore()
-    return values
-
-
-def _groups(state: Any) -> list[Ranks]:
-    """Those over which the tables in `state` are sharded."""
-    parameters: list[Tensor] = []
-    for part in state.values() if isinstance(state, Mapping) else ():
+    index = _checked_index(state, path)
+    loading = Loading(stored := Stored(index.save))
+    for name, part in state.items():
         if isinstance(part, torch.nn.Module):
-            parameters += part.parameters()
+            loading.add_module(_unwrap(part), f"{name}.")
         elif isinstance(part, Optimizer):
-            parameters += parameters_of(part)
-    return list(dict.fromkeys(layer._ranks for layer in filter(None, map(layer_of, parameters))))
-
-
-@contextmanager
-def _task(groups: list[Ranks], name: str) -> Iterator[None]:
-    with ExitStack() as tasks:
-        for ranks in groups:
-            tasks.enter_context(ranks.task(name))
-        yield
+            loading.add_optimizer(part, f"{name}.")
+        else:
+            loading.add_other(part, name)
+    values = stored.read(name for name, kind in index.parts.items() if kind == _VALUE)
+    loading.restore()
+    return values
 
 
 def _checked_index(state: Mapping[str, Any], path: PathLike) -> folder.Index:

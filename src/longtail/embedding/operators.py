@@ -12,7 +12,7 @@ from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
 from longtail.runtime.arrays import INT32, INT64, index_type
 from longtail.runtime.backend import Backend, Buffer, Hashing, Pool
-from longtail.runtime.dispatch import front_end, host, unscriptable
+from longtail.runtime.dispatch import front_end, host, uncompiled, unscriptable
 from longtail.runtime.profiling import active as is_profiled
 
 ARGUMENTS = ("weight", "ids", "offsets", "per_sample_weights")
@@ -89,9 +89,10 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
                 lookup = lookup._replace(addressing=READY_SLOTS)
     if front := front_end("embedding", weight, ids, offsets, sample_weights):
         return front.look_up(lookup, weight, ids, offsets, sample_weights)
-    return forward(host(), lookup, weight, ids, offsets, sample_weights, False)[0]
+    return _forward_uncompiled(host(), lookup, weight, ids, offsets, sample_weights, False)[0]
 
 
+@uncompiled
 def plan_even_bags(lookup: Lookup, weight: ndarray, ids: ndarray, is_ready: bool) -> Any:
     """`forward` for a small call, in which everything but the ids' values is already checked."""
     on, addressing = host(), lookup.addressing
@@ -123,6 +124,9 @@ def forward(
         if not pool(table, ids, bounds, longest, factors, out, slots, sizes):
             checks.refuse_stray_slots(on.download(ids), len(table))
     return out, bags
+
+
+_forward_uncompiled = uncompiled(forward)
 
 
 def _plan(

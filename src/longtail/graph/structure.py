@@ -73,6 +73,7 @@ class Graph:
         return self._adjacency
 
     @classmethod
+    @dispatch.uncompiled
     def from_edges(
         cls, src: Any, dst: Any, *, num_nodes: int | tuple[int, int] | None = None,
         weights: Any = None, undirected: bool = False, coalesce: bool = False,
@@ -94,6 +95,7 @@ class Graph:
         return cls._holding(adjacency)
 
     @classmethod
+    @dispatch.uncompiled
     def from_csr(
         cls, indptr: Any, indices: Any, *, num_sources: int | None = None, weights: Any = None
     ) -> "Graph":
@@ -113,6 +115,7 @@ class Graph:
         return cls._holding(Adjacency(on, segments, EdgeOrder(size), weights))
 
     @classmethod
+    @dispatch.uncompiled
     def from_sparse(cls, matrix: Any, *, rows: Literal["sources", "destinations"]) -> "Graph":
         """The graph with an edge for each stored entry of a SciPy or torch sparse matrix.
 
@@ -142,12 +145,14 @@ class Graph:
 
         storage.save(path, self.to("cpu")._adjacency, self._hasher if hasher is None else hasher)
 
+    @dispatch.uncompiled
     def to(self, device: Any) -> "Graph":
         """The graph on `device`, such as "cuda", "npu:1" or "cpu": itself if it is there."""
         if (on := dispatch.named(device)) is self._adjacency.on:
             return self
         return Graph._holding(self._adjacency.to(on), self._hasher)
 
+    @dispatch.uncompiled
     def reverse(self) -> "Graph":
         """The graph with every edge turned round. Edge weights keep their order."""
         return Graph._holding(self._adjacency.reverse(), self._hasher)

@@ -11,6 +11,7 @@ from longtail.hashing.ids import flat_integers, refuse_missing
 from longtail.hashing.unique_kernels import MOST_PARTS, TILE, TILE_SLOTS
 from longtail.runtime import arrays
 from longtail.runtime.arrays import INT32, INT64
+from longtail.runtime.dispatch import uncompiled
 from longtail.runtime.profiling import record
 from longtail.runtime.tiling import plan
 
@@ -23,6 +24,7 @@ class Distinct(NamedTuple):
     counts: np.ndarray
 
 
+@uncompiled
 def unique(ids: Any) -> tuple[Any, Any, Any]:
     """`(values, inverse, counts)` of integer ids, with the values in order of first appearance.
 

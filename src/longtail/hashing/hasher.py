@@ -104,8 +104,7 @@ class Hasher:
             )
         if isinstance(name, bool) or not isinstance(name, str | int | np.integer):
             raise TypeError(f"name must be text or an integer, not {name!r:.60}")
-        (seed,) = dispatch.host().digests("xxh64", self.seed, as_column(str(name), "name"))
-        return replace(self, seed=int(seed) % 2 ** RECIPES[self.recipe].bits)
+        return replace(self, seed=_seed_of_field(self.recipe, f"{self.seed}", str(name)))
 
     def to_json(self) -> str:
         return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)})
@@ -150,6 +149,7 @@ class Hasher:
         """For small calls: code by the ids' type, and `embedding_bag`'s lookup by its options."""
         return {}
 
+    @dispatch.uncompiled
     def _prepare_small(self, dtype: np.dtype) -> Callable[..., object] | None:
         if dtype.kind not in "iu" or not dtype.isnative:
             return None
@@ -183,6 +183,7 @@ class Hasher:
             return front.hash_columns(self._rule, list(named.values()), extra)
         return self._compute(named, out, extra)
 
+    @dispatch.uncompiled
     def _compute(self, named: dict[str, Any], out: Any, extra: str) -> list[Any]:
         on = dispatch.holding({**named, "out": out})
         columns = [self._read(on, ids, name) for name, ids in named.items()]
@@ -212,6 +213,13 @@ class Hasher:
             advice = f"a uint32 out cannot hold its slot of -1, so pass an {self._slot_type} one"
             refuse_missing(column, "ids", advice)
         return slots
+
+
+@dispatch.constant_to_compilers
+@dispatch.uncompiled
+def _seed_of_field(recipe: str, seed: str, name: str) -> int:
+    (digest,) = dispatch.host().digests("xxh64", int(seed), as_column(name, "name"))
+    return int(digest) % 2 ** RECIPES[recipe].bits
 
 
 def _integer_type_name(dtype: Any) -> str | None:

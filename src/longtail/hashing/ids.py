@@ -8,11 +8,12 @@ import numpy as np
 from longtail.hashing.columns import as_column
 from longtail.hashing.recipes import AS_IDS
 from longtail.runtime import arrays
-from longtail.runtime.dispatch import host
+from longtail.runtime.dispatch import host, uncompiled
 from longtail.runtime.pieces import Column, position
 from longtail.runtime.profiling import record
 
 
+@uncompiled
 def as_ids(values: Any, *, missing: int | None = None) -> Any:
     """Integers or text as int64 ids of the same shape.
 

@@ -51,6 +51,7 @@ class SlotTable:
     error. Text is read as `as_ids` reads it.
     """
 
+    @dispatch.uncompiled
     def __init__(self, capacity: int, *, min_count: int = 1, evict: str | None = None) -> None:
         capacity = whole_number(capacity, "capacity", 1, MOST_ROWS)
         min_count = whole_number(min_count, "min_count", 1, 2**62)
@@ -101,6 +102,7 @@ class SlotTable:
     def __repr__(self) -> str:
         return f"SlotTable({self._capacity}, min_count={self._min_count}, evict={self._evict!r})"
 
+    @dispatch.uncompiled
     def lookup(self, ids: Any) -> Any:
         """int32 rows, shaped like `ids`; -1 for an id without one. It changes nothing."""
         column = as_column(ids, "ids", mixed=True)
@@ -110,6 +112,7 @@ class SlotTable:
             rows[column.missing] = -1
         return arrays.like(rows.reshape(column.shape), ids)
 
+    @dispatch.uncompiled
     def insert(self, ids: Any) -> tuple[Any, Any]:
         """Count the ids and admit those that are due. Gives their rows, and the rows newly owned.
 

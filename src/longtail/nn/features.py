@@ -17,7 +17,7 @@ from longtail.graph.sampling import arguments
 from longtail.graph.sampling.kernels import choose_edges
 from longtail.runtime.backend import Segments
 from longtail.runtime.buffers import as_floats
-from longtail.runtime.dispatch import host
+from longtail.runtime.dispatch import host, uncompiled
 
 TRANSPOSED = True
 add, maximum, minimum = torch.add, torch.maximum, torch.minimum
@@ -99,6 +99,11 @@ def take_rows(x: Features, ids: np.ndarray | Tensor) -> Features:
     if isinstance(x, Tensor):
         index = ids if isinstance(ids, Tensor) else torch.tensor(ids)
         return x.index_select(0, index.to(x.device))
+    return _take_sparse_rows(x, ids)
+
+
+@uncompiled
+def _take_sparse_rows(x: SparseRows, ids: np.ndarray | Tensor) -> SparseRows:
     on, segments, (_, inputs, _), _ = x.pattern._on_host
     ids = arguments.ids(ids, "the block's sources", segments.num_rows)  # A caller may replace them.
     indptr, positions = choose_edges(segments, ids)

@@ -8,7 +8,7 @@ import functools
 import sys
 from collections.abc import Callable, Mapping
 from importlib import import_module
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from numpy import ndarray
 
@@ -29,6 +29,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _front_ends: dict[str, dict[type, str | None]] = collections.defaultdict(dict)
 
 
+def constant_to_compilers(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without loading torch or its compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def front_end(part: str, *values: Any) -> Any:
     """That module of the front end of the first tensor among the values. None without one."""
     for value in values:
@@ -38,6 +44,7 @@ def front_end(part: str, *values: Any) -> Any:
     return None
 
 
+@constant_to_compilers  # They cannot follow an import.
 def _front_end_of(kind: type, part: str) -> str | None:
     """The name of a module, which is then loaded."""
     try:
@@ -47,10 +54,6 @@ def _front_end_of(kind: type, part: str) -> str | None:
         owners = [name for name in FRONT_ENDS if issubclass(kind, _tensor_class(name) or ())]
         found = import_module(f"longtail.frontends.{owners[0]}.{part}").__name__ if owners else None
         return _front_ends[part].setdefault(kind, found)
-
-
-# `torch.compiler.assume_constant_result`, without torch: its tracer cannot follow an import.
-_front_end_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def refuse_script(holder: object = None) -> NoReturn:
@@ -64,6 +67,22 @@ def unscriptable(function: Function) -> Function:
     """TorchScript asks a function for this, before it fails on the first line that it lacks."""
     function.__prepare_scriptable__ = refuse_script  # type: ignore[attr-defined]
     return function
+
+
+def uncompiled(function: Function) -> Function:
+    """For work that is no registered operator. A compiler runs it between two graphs.
+
+    It would otherwise trace our NumPy code, and take that for its own to rewrite.
+    """
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        tools = sys.modules.get("longtail.frontends.torch.tools")
+        if tools is not None and tools.is_inside_compiled():
+            return tools.disable(function)(*arguments, **options)
+        return function(*arguments, **options)
+
+    return cast(Function, call)
 
 
 def _tensor_class(library: str) -> type | None:

@@ -33,6 +33,7 @@ class Function(Template):
     def __reduce__(self) -> str:
         return str(vars(self)["__qualname__"])  # by name, like a plain function
 
+    @dispatch.uncompiled
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """Apply the function to each element. The arguments broadcast, as in NumPy."""
         self._check_count(args)

@@ -69,6 +69,7 @@ def graph_of_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph
     return EdgeList(edge_index, size, adjacency)
 
 
+@dispatch.uncompiled
 def graph_of_matrix(matrix: Tensor, name: str) -> tuple[Graph, Tensor]:
     """The pattern of a sparse matrix, whose rows are destinations, and its values, as weights."""
     if matrix.layout == torch.sparse_coo:

@@ -52,7 +52,7 @@ def _run(*arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _run_in_table(*arguments: Any) -> tuple[Tensor, ...]:
-    weight, ids, offsets, factors, rule, mode, has_last, _, token, is_ready, inserts = arguments
+    weight, ids, offsets, factors, rule, mode, has_last, _, token, is_ready, inserts, _ = arguments
     table, ready = holder_of(token), _lookup(READY_SLOTS, mode, has_last)
     if is_ready:
         with table._lock:
@@ -149,15 +149,16 @@ def _parts_of(traced: Tensor) -> list[Tensor]:
 
         def add_the_rest(total: Tensor) -> Tensor:
             rest, parts[:] = parts[1:], []
-            return _add_gradients([total, *rest]) if rest else total
+            return _add_gradients([total, *rest], total.is_sparse) if rest else total
 
         traced.register_hook(add_the_rest)
     return vars(traced)["_longtail_parts"]
 
 
-def _add(parts: list[Tensor]) -> Tensor:
+def _add(parts: list[Tensor], sparse: bool) -> Tensor:
+    """`sparse` is the first part's layout, which Inductor forgets."""
     total = functools.reduce(torch.add, parts)
-    return total if total.is_sparse else total.contiguous()
+    return total if sparse else total.contiguous()
 
 
 def followed_gradients(
@@ -191,9 +192,9 @@ look_up = define(
     _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
 )  # fmt: skip
 look_up_in_table = define(
-    f"table_bag({_LOOKUP}, Tensor table, bool is_ready, bool inserts) "
+    f"table_bag({_LOOKUP}, Tensor table, bool is_ready, bool inserts, Tensor? after) "
     "-> (Tensor, Tensor, Tensor, Tensor)",
-    _run_in_table, _fake, gradient=Gradient(_save, _differentiate), is_stateful=True,
+    _run_in_table, _fake, gradient=Gradient(_save, _differentiate), changes=8,
 )  # fmt: skip
 _backward = define(
     "embedding_bag_backward(Tensor gradient, Tensor slots, Tensor bounds, Tensor? weight, "
@@ -202,6 +203,6 @@ _backward = define(
     _run_backward, _fake_backward,
 )  # fmt: skip
 _add_gradients = define(
-    "add_gradients(Tensor[] parts) -> Tensor", _add,
-    lambda parts: _empty_gradient(parts[0], parts[0].shape, parts[0].is_sparse),
+    "add_gradients(Tensor[] parts, bool sparse) -> Tensor", _add,
+    lambda parts, sparse: _empty_gradient(parts[0], parts[0].shape, sparse),
 )  # fmt: skip

@@ -80,8 +80,8 @@ def _call(lookup: Lookup, table: SlotTable | None, inserts: bool, *tensors: Any)
     options = addressing.rule, mode, lookup.include_last_offset, lookup.sparse
     if table is None:
         return operators.look_up(*tensors, *options)
-    is_ready = not addressing.has_table
-    return operators.look_up_in_table(*tensors, *options, table._token, is_ready, inserts)[:3]
+    state = table._token, not addressing.has_table, inserts, None
+    return operators.look_up_in_table(*tensors, *options, *state)[:3]
 
 
 def _refuse_insertion(table: SlotTable, weight: Tensor, is_differentiating: bool) -> None:

@@ -206,7 +206,7 @@ _sort_edges = define(
 _sort_edges_by_tensors = define(
     "sort_edges_by_tensors(Tensor edge_index, Tensor sources, Tensor destinations) -> Tensor[]",
     lambda edge_index, *counts: _run_sort(edge_index, *map(int, counts)),
-    lambda edge_index, *counts: _fake_sort(edge_index, *map(int, counts)),
+    lambda edges, *_: _fake_sort(edges, 0, torch.library.get_ctx().new_dynamic_size(min=1) - 1),
 )  # fmt: skip
 _aggregate = define(
     f"aggregate({_GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, str reduce) "

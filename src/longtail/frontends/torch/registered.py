@@ -1,5 +1,8 @@
-"""Importing this registers every operator that a saved program may name."""
+"""Importing this registers every operator that a saved program may name.
 
-from longtail.frontends.torch import embedding_operators, graph_operators, hashing, special
+It loads each part that `dispatch` finds by name: the compiler misses one that loads as it traces.
+"""
 
-__all__ = ["embedding_operators", "graph_operators", "hashing", "special"]
+from longtail.frontends.torch import conversions, embedding, graph, hashing, special, tensors
+
+__all__ = ["conversions", "embedding", "graph", "hashing", "special", "tensors"]

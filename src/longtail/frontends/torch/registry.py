@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor, _decomp
+from torch._subclasses.functional_tensor import FunctionalTensor
 
 from longtail.frontends.torch.tools import has_tangent
 
@@ -23,9 +24,12 @@ class Gradient(NamedTuple):
 def define(
     schema: str, run: Callable[..., Any], fake: Callable[..., Any], *,
     gradient: Gradient | None = None, standard: Callable[..., Any] | None = None,
-    is_stateful: bool = False,
+    changes: int | None = None,
 ) -> Any:  # fmt: skip
-    """`fake` gives empty outputs of the right shapes, and `standard` the same values for ONNX."""
+    """`fake` gives empty outputs of the right shapes, and `standard` the same values for ONNX.
+
+    An operator with an effect names the argument whose holder it `changes`: see `_in_order`.
+    """
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, run, "CompositeExplicitAutograd")
@@ -36,14 +40,12 @@ def define(
         torch.library.register_autograd(operator, _refuse_gradient, lib=_library)
     else:
         record = functools.partial(_record, operator, gradient)
+        if changes is not None:
+            record = functools.partial(_in_order, record, changes)
         _library.impl(name, record, "Autograd", with_keyset=True)
     if standard is not None:
         # The ONNX exporter reads the first table. The second keeps fake tensors from using it.
         _decomp.decomposition_table[operator], _decomp.meta_table[operator] = standard, fake
-    if is_stateful:  # The compiler then keeps each call, once, and in order.
-        from torch._higher_order_ops import effects
-
-        effects._register_effectful_op(operator, effects._EffectType.ORDERED)
     return operator
 
 
@@ -85,6 +87,18 @@ def _record(operator: Any, gradient: Gradient, keys: Any, *arguments: Any) -> An
     if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
         return _Recorded.apply(*arguments, run, gradient)
     return run()
+
+
+def _in_order(record: Callable[..., Any], changes: int, keys: Any, *arguments: Any) -> Any:
+    """Pass each call the last output of the one before, so that the compiler keeps their order.
+
+    It would also merge equal calls. torch's own ordered effects fail inside a checkpoint.
+    """
+    if not isinstance(changed := arguments[changes], FunctionalTensor):
+        return record(keys, *arguments)
+    outputs = record(keys, *arguments[:-1], vars(changed).get("_longtail_after"))
+    vars(changed)["_longtail_after"] = outputs[-1]
+    return outputs
 
 
 class _Recorded(torch.autograd.Function):

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_transformed
 from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.distributed._composable_state import _module_state_mapping as COMPOSED
 from torch.nn.parallel import DistributedDataParallel
 
 JIT = "torch.jit.trace"
+disable = torch.compiler.disable
 
 
 def is_watched() -> bool:
@@ -25,6 +27,11 @@ def is_watched() -> bool:
         or is_transformed()
         or forward_ad._current_level >= 0
     )
+
+
+def is_inside_compiled() -> bool:
+    """Also in a function that the compiler has skipped, whose own calls it would still trace."""
+    return is_dynamo_compiling() or get_eval_frame_callback() is not None
 
 
 def is_differentiating(*values: Any) -> bool:

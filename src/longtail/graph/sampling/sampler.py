@@ -17,7 +17,7 @@ from longtail.graph.sampling.keys import NEGATIVES, stream_key
 from longtail.graph.structure import Graph
 from longtail.runtime.arrays import is_tensor, like
 from longtail.runtime.backend import Segments
-from longtail.runtime.dispatch import host
+from longtail.runtime.dispatch import host, uncompiled
 from longtail.runtime.profiling import add_bytes, record
 
 Numberings = dict[str, cpu.Numbering]
@@ -32,6 +32,7 @@ class NeighborSampler:
     and on nothing else.
     """
 
+    @uncompiled
     def __init__(
         self, graph: Graph | Mapping[Relation, Graph],
         fanouts: Sequence[int] | Mapping[Relation, Sequence[int]], *, seed: int = 0,
@@ -46,6 +47,7 @@ class NeighborSampler:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_spare": []}
 
+    @uncompiled
     def sample(self, nodes: Any, *, epoch: int = 0) -> list[Block]:
         """A block for each layer, the input layer first. The last one's destinations are `nodes`.
 
@@ -71,6 +73,7 @@ class NeighborSampler:
             blocks = self._blocks(found, epoch, {}, has_repeats)
         return _like(blocks, *(nodes.values() if self._is_typed else [nodes]))
 
+    @uncompiled
     def sample_edges(
         self, src: Any, dst: Any, *, negatives: int = 1, epoch: int = 0,
         relation: Relation | None = None,

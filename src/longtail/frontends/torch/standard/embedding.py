@@ -9,6 +9,7 @@ from torch import Tensor
 from longtail.embedding.addressing import Addressing
 from longtail.frontends.torch.standard import segments
 from longtail.hashing import SlotTable
+from longtail.runtime.dispatch import constant_to_compilers
 
 
 def bounds_of(ids: Tensor, offsets: Tensor | None, mode: str, has_last: bool) -> Tensor:
@@ -66,20 +67,18 @@ def frozen_slots(addressing: Addressing, ids: Tensor) -> Tensor:
     return torch.where(given.eq(addressing._padding), -1, slots)
 
 
+@constant_to_compilers
 def _field_masks(addressing: Addressing) -> Tensor:
     return torch.tensor(addressing._field_masks.tolist())
 
 
+@constant_to_compilers
 def _count(table: SlotTable) -> int:
     return len(table)
 
 
+@constant_to_compilers
 def _sorted(table: SlotTable, name: str) -> Tensor:
     """By id, and then an entry without a row, so that even an empty table has one."""
     exported, last = table.export(), {"ids": 2**63 - 1, "rows": -1}[name]
     return torch.from_numpy(np.append(exported[name][exported["ids"].argsort()], last))
-
-
-# `torch.compiler.assume_constant_result`, which would load the compiler.
-for _constant in (_field_masks, _count, _sorted):
-    vars(_constant)["_dynamo_marked_constant"] = True
