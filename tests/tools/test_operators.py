@@ -1,6 +1,7 @@
 """The registered operators, as torch's own checks and its real compiler see them."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -207,3 +208,8 @@ def test_a_lookups_backward_pass_can_be_traced_alone():
         return torch.autograd.grad(out, layer.weight, vector, retain_graph=True)[0]
 
     assert_same(make_fx(pull_back)(vector)(2 * vector), 2 * pull_back(vector))
+
+
+def test_the_schemas_that_saved_programs_hold_never_change():
+    schemas = [str(getattr(torch.ops.longtail, name).default._schema) for name in OPERATORS]
+    assert set(Path(__file__).with_name("schemas.txt").read_text().splitlines()) == set(schemas)
