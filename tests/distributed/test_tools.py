@@ -85,6 +85,42 @@ def test_replicas_evict_alike_and_pass_through_a_checkpoint(tmp_path):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 
+class Sometimes(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.used, self.spare = (lt.nn.HashedEmbedding(HASHER, DIM) for _ in "ab")
+        self.frozen = lt.nn.HashedEmbedding(lt.SlotTable(4), DIM).requires_grad_(False).eval()
+
+    def forward(self, ids, uses_spare):
+        return self.used(ids) * (self.spare(ids) if uses_spare else 1) + self.frozen(ids)
+
+
+def replicate_awkward_tables(rank, size):
+    for skips in (False, True):
+        torch.manual_seed(0)
+        ours = Sometimes()
+        ours.frozen.hasher.insert([2, 0, 1])
+        twin = copy.deepcopy(ours)
+        ours.frozen.hasher.insert([3] * rank)
+        wrapped = DistributedDataParallel(ours, find_unused_parameters=skips)
+        for run, model, ranks in [(wrapped, ours, [rank]), (twin, twin, range(size))]:
+            losses = [loss_of(run(torch.arange(3) + r, not skips)) for r in ranks]
+            (sum(losses) / len(losses) + model.used.weight.square().sum()).backward()
+        assert not ours.used.weight.grad.is_sparse
+        assert_same(ours.used.weight.grad, twin.used.weight.grad)
+
+    sharded = lt.distributed.ShardedEmbeddingBag(HASHER, DIM)
+    optimizer, scaler = lt.optim.SGD(sharded.parameters()), torch.GradScaler("cpu")
+    out = sharded(torch.tensor([[0, 60]]), hashed=True) + sharded([[0]], hashed=True) * torch.inf
+    scaler.scale(out.sum()).backward()
+    with pytest.raises(ValueError, match="ShardedGradScaler"):
+        scaler.step(optimizer)
+
+
+def test_regularised_unused_frozen_and_overflowing_tables():
+    launch(2, replicate_awkward_tables)
+
+
 def shard_each(rank, size):
     warnings.simplefilter("ignore")
     mesh = init_device_mesh("cpu", (size,))

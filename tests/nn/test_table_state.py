@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
+import torch.distributed.checkpoint as dcp
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -286,12 +287,14 @@ def test_threads_that_train_and_evict_never_mix_two_ids(store_grad):
 
 def test_a_child_finds_a_table_whole_and_free():
     code = """
-import os, signal, threading, torch, longtail as lt
+import itertools, os, signal, threading, torch, longtail as lt
 torch.set_num_threads(1)
 layer = lt.nn.HashedEmbedding(lt.SlotTable(30_000, evict="lru"), 2)
 optimizer = lt.optim.SGD(layer.parameters(), store_grad=False)
+# Drawn beforehand: torch's generator has a lock of its own.
+batches = itertools.cycle([torch.randperm(60_000)[:20_000] for _ in range(3)])
 def work():
-    ids = torch.randperm(60_000)[:20_000]
+    ids = next(batches)
     lt.Hasher(9).for_field("a")(ids)
     layer(ids).sum().backward()
     optimizer.step()
@@ -333,12 +336,12 @@ def test_another_use_of_an_evicted_row_is_an_error():
 
 
 def test_torchs_optimizer_learns_of_evictions_before_its_first_step():
-    layer = keyed(2, evict="lru")
-    first, resumed = (torch.optim.SparseAdam(layer.parameters()) for _ in "ab")
-    layer([[1, 2]]).sum().backward()
+    layer, other = keyed(2, evict="lru"), keyed(2)
+    first, resumed = (torch.optim.SparseAdam(m.parameters()) for m in (other, layer))
+    other([[1, 2]]).sum().backward()
     first.step()
-    resumed.load_state_dict(copy.deepcopy(first.state_dict()))
-    layer.zero_grad()
+    resumed.load_state_dict(first.state_dict())
+    layer.hasher.insert([1, 2])
     layer.hasher.insert([3])
     resumed.step()
     assert resumed.state[layer.weight]["exp_avg"].any(1).tolist() == [False, True]
@@ -358,12 +361,83 @@ def test_checkpointing_repeats_a_call_as_it_was(reentrant):
     torch.testing.assert_close(found, gradients(lambda function, scale: function(scale)))
 
 
-def test_checkpointing_refuses_to_repeat_a_call_whose_rows_are_gone():
-    layer = keyed(1, evict="lru")
-    loss = checkpoint(lambda: layer([[1]]).sin(), use_reentrant=False).sum()
-    layer([[2]])
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("mode", ["sum", "max"])
+def test_checkpointing_repeats_a_call_whose_rows_were_evicted(reentrant, mode):
+    def trained(run):
+        torch.manual_seed(0)
+        layer = lt.nn.HashedEmbeddingBag(lt.SlotTable(5, evict="lfu"), 3, mode=mode)
+        scale = torch.ones(3, requires_grad=True)
+        optimizer = lt.optim.SGD([scale, layer.weight], 0.05)
+        for towers in torch.randint(30, (8, 3, 2, 2)):
+            optimizer.zero_grad()
+            sum(
+                run(lambda s, i=i: (s * layer(i)).sin(), scale) for i in towers
+            ).square().sum().backward()
+            optimizer.step()
+        return scale, layer.state_dict()
+
+    found = trained(lambda function, scale: checkpoint(function, scale, use_reentrant=reentrant))
+    torch.testing.assert_close(found, trained(lambda function, scale: function(scale)))
+
+
+def test_checkpointing_remembers_the_calls_whose_graphs_live():
+    layer, scale = keyed(99, min_count=2), torch.ones(3, requires_grad=True)
+
+    def run(ids):
+        return checkpoint(lambda s: s * layer([ids]), scale, use_reentrant=True).sum()
+
+    with torch.no_grad():
+        run([0])
+    sum(run([i]) for i in range(40)).backward()
+    assert layer.hasher.export()["counts"].tolist() == [2]
     with pytest.raises(ValueError, match="activation checkpointing"):
-        loss.backward()
+        (run([50]) + run([50])).backward()  # The second call admits it.
+
+
+def reordered(tied):
+    """Two layers on one table, and their state with the ids on other rows."""
+    models = []
+    for ids in ([1, 2, 3], [3, 1, 2]):
+        table = lt.SlotTable(3)
+        table.insert(ids)
+        models.append(torch.nn.ModuleList(lt.nn.HashedEmbedding(table, 1) for _ in "ab"))
+        for layer in models[-1]:
+            layer.weight = models[-1][0].weight if tied else layer.weight
+            layer.weight.data[:, 0] = torch.tensor(ids)
+    return models[0], *(copy.deepcopy(model.state_dict()) for model in models)
+
+
+def test_a_weight_that_two_layers_share_moves_once():
+    model, _, state = reordered(tied=True)
+    model.load_state_dict({k: v for k, v in state.items() if k[0] == "0"}, strict=False)
+    assert model[1]([1, 2, 3]).view(-1).tolist() == [1, 2, 3]
+
+
+def test_assigned_state_dicts_stay_as_they_are_and_are_served_whole():
+    model, *states = reordered(tied=False)
+    before, served, layer = copy.deepcopy(states), set(), model.eval()[0]
+    with in_threads(lambda: served.add(layer([1]).item()), 1):
+        for turn in range(100):
+            model.load_state_dict(states[turn % 2], assign=True)
+    assert served == {1}
+    torch.testing.assert_close(states, before)
+
+
+def test_writing_ids_into_a_state_dict_warns():
+    _, *states = reordered(tied=False)
+    with pytest.warns(UserWarning, match="load_state_dict"):
+        states[0]["0.table.ids"].copy_(states[1]["0.table.ids"])
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_a_checkpoint_that_was_saved_in_the_background_loads(tmp_path):
+    layer, fresh = keyed(), keyed()
+    expected = layer([[1, 2]])
+    dcp.async_save(layer.state_dict(), checkpoint_id=tmp_path).result()
+    dcp.load(state := fresh.state_dict(), checkpoint_id=tmp_path)
+    fresh.load_state_dict(state)
+    assert torch.equal(fresh.eval()([[1, 2]]), expected)
 
 
 def test_an_average_forgets_a_rows_earlier_owner():
@@ -373,7 +447,7 @@ def test_an_average_forgets_a_rows_earlier_owner():
         layer([value])
         layer.weight.data[:] = value
         average.update_parameters(layer)
-    assert average([8, 2]).tolist() == [[0], [1]]
+    assert average.train()([8, 2]).tolist() == [[0], [1]]  # As `update_bn` runs it.
 
 
 @pytest.mark.parametrize("store_grad", [True, False])

@@ -87,3 +87,25 @@ def test_clipping_without_gradients_and_with_bad_ones():
     for options, name in [((-1, 2), "max_norm"), ((1, 0), "norm_type")]:
         with pytest.raises(ValueError, match=name):
             lt.optim.clip_grad_norm_([weight], *options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
+def test_a_step_discards_a_pending_gradient_that_was_clipped(dtype):
+    layer = lt.nn.HashedEmbedding(lt.Hasher(1), 1, init_std=0, dtype=dtype)
+    optimizer = lt.optim.SGD(layer.parameters(), 1, store_grad=False)
+    for _ in range(3):
+        for _ in range(2):
+            layer([1]).sum().backward()
+            lt.optim.clip_grad_norm_(layer.parameters(), 99)
+        optimizer.step()
+    assert layer.weight.item() == -6
+
+
+def test_clipping_does_not_hide_a_pending_gradient_from_the_scalers_refusal():
+    model = torch.nn.Sequential(lt.nn.HashedEmbedding(lt.Hasher(9), 2), torch.nn.Linear(2, 1))
+    optimizer, scaler = lt.optim.SGD(model.parameters(), store_grad=False), torch.GradScaler("cpu")
+    scaler.scale(model([1]).sum()).backward()
+    scaler.unscale_(optimizer)
+    lt.optim.clip_grad_norm_(model.parameters(), 1)
+    with pytest.raises(ValueError, match="GradScaler"):
+        scaler.step(optimizer)

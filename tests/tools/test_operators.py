@@ -1,5 +1,6 @@
 """The registered operators, as torch's own checks and its real compiler see them."""
 
+import contextlib
 import copy
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import longtail as lt
 from longtail.frontends.torch import embedding_operators
 from support import require_tool
-from twins import CASES, DIM, HASHER, assert_same, loss_of
+from twins import CASES, DIM, GRAPH, HASHER, assert_same, loss_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
 
@@ -125,7 +126,8 @@ class Towers(torch.nn.Module):
     def forward(self, ids, edges):
         x = self.shared(ids) * self.shared(ids + 1) + self.tied(ids) + self.tied(HASHER(ids))
         x = x + checkpoint(self.keyed, ids, use_reentrant=False) * self.keyed(-ids).sin()
-        return lt.special.j0(self.conv(x, edges)) @ self.tied.weight.T
+        # The cast gives the table a dense gradient with transposed strides.
+        return lt.special.j0(self.conv(x, edges)).double() @ self.tied.weight.T.double()
 
 
 def test_inductor_trains_with_sparse_gradients_and_no_break():
@@ -183,6 +185,22 @@ def test_compiled_code_may_hash_text_and_arrays_and_take_sparse_matrices():
         return conv(x.to_sparse(), matrix.to_sparse_csr()) + torch.tensor(slots * rows)
 
     assert_same(torch.compile(mixed, backend="eager")(matrix), mixed(matrix))
+
+
+def test_a_blocks_sources_are_ids_without_a_break():
+    layer, (block,) = lt.nn.HashedEmbedding(HASHER, DIM), lt.NeighborSampler(GRAPH, [2]).sample([1])
+    compiled = torch.compile(lambda block: layer(block.sources), fullgraph=True, backend="eager")
+    assert torch.equal(compiled(block), layer(block.sources))
+
+
+def test_a_profiler_does_not_change_a_checkpoints_dropout():
+    model, x = lt.nn.GraphSAGE(DIM, 8, 2, dropout=0.5), torch.randn(9, DIM, requires_grad=True)
+    for watcher in (contextlib.nullcontext(), Calls()):
+        torch.manual_seed(1)
+        loss, first, x.grad = checkpoint(model, x, GRAPH, use_reentrant=True).sum(), x.grad, None
+        with watcher:
+            loss.backward()
+    assert_same(x.grad, first)
 
 
 def test_every_output_of_a_hasher_compiles():

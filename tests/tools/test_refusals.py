@@ -87,6 +87,19 @@ def test_inserting_into_a_table(tool):
     assert len(layer.hasher) == 0
 
 
+def test_other_weights_on_one_layers_table():
+    layer = lt.nn.HashedEmbedding(lt.SlotTable(9, evict="lru"), DIM)
+
+    def run(weight):
+        return torch.func.functional_call(layer, {"weight": weight}, IDS)
+
+    with pytest.raises(ValueError, match=r"torch\.func"):
+        run(torch.ones(9, DIM))
+    layer.eval()
+    with pytest.raises(ValueError, match="vmap over the weights"):
+        torch.vmap(run)(torch.ones(2, 9, DIM))
+
+
 def test_a_sparse_matrix_under_the_tracer():
     with pytest.raises(ValueError, match=r"jit\.trace"):
         torch.jit.trace(CONV, (X, torch.eye(NODES).to_sparse()))

@@ -11,9 +11,10 @@ from torch.optim import Optimizer
 
 from longtail.distributed import folder
 from longtail.distributed.loading import Loading, tables_in
-from longtail.distributed.optimizer_state import is_by_row, parameters_of
+from longtail.distributed.optimizer_state import is_by_row
 from longtail.distributed.ranks import Ranks
-from longtail.distributed.shard import Shard, layer_of, span
+from longtail.distributed.shard import Shard, span
+from longtail.frontends.torch.table_state import parameters_of, sharded_layer
 from longtail.runtime.saving import PathLike
 
 _MODULE, _STATEFUL, _VALUE = "module", "object with a state dict", "plain value"
@@ -126,7 +127,7 @@ def _holds_shard(value: Any) -> bool:
         return any(map(_holds_shard, value.values() if isinstance(value, Mapping) else value))
     if isinstance(value, torch.nn.Module):
         return _holds_shard(list(value.parameters()))
-    return isinstance(value, Shard) or layer_of(value) is not None
+    return isinstance(value, Shard) or sharded_layer(value) is not None
 
 
 def _module_entries(module: torch.nn.Module) -> dict[str, Any]:

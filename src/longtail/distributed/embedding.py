@@ -13,11 +13,11 @@ from longtail.distributed.exchange import Call
 from longtail.distributed.optimizer_state import mark_optimizer_states
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import Route, even_bounds, route
-from longtail.distributed.shard import Shard, layer_of
+from longtail.distributed.shard import Shard
 from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import ARGUMENTS, bounds_of
-from longtail.frontends.torch.table_state import state_of
+from longtail.frontends.torch.table_state import sharded_layer, state_of
 from longtail.frontends.torch.tensors import new_table, to_buffers
 from longtail.hashing import SlotTable
 from longtail.nn import HashedEmbeddingBag
@@ -196,7 +196,7 @@ def data_parallel(model: torch.nn.Module, **options: Any) -> DistributedDataPara
     shards = [
         name
         for name, parameter in model.named_parameters(remove_duplicate=False)
-        if layer_of(parameter) is not None
+        if sharded_layer(parameter) is not None
     ]
     ignored = [*getattr(model, "_ddp_params_and_buffers_to_ignore", ()), *shards]
     DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(model, ignored)

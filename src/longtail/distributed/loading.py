@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from longtail.distributed.optimizer_state import parameters_of
-from longtail.distributed.shard import Shard, layer_of, span
+from longtail.distributed.shard import Shard, span
 from longtail.embedding.state import TABLE
+from longtail.frontends.torch.table_state import parameters_of, sharded_layer
 from longtail.frontends.torch.tensors import new_table
 from longtail.hashing import SlotTable
 from longtail.nn.embedding_entries import HASHER, take
@@ -26,7 +26,7 @@ def tables_in(module: torch.nn.Module) -> dict[str, EmbeddingTable]:
     return {
         f"{name}.weight".removeprefix("."): layer
         for name, layer in module.named_modules(remove_duplicate=False)
-        if isinstance(layer, EmbeddingTable)
+        if isinstance(layer, EmbeddingTable) and "weight" in layer._parameters
     }
 
 
@@ -84,7 +84,7 @@ class Loading:
                 is_alike = len(shape) == parameter.ndim and shape[0] > 1
                 if parameter.numel() and shape[0] == span(parameter)[1]:
                     by_row[name] = parameter, key
-                elif layer_of(parameter) is not None or is_alike:
+                elif sharded_layer(parameter) is not None or is_alike:
                     raise ValueError(
                         f"{name} has the shape {shape}, which is not its parameter's; "
                         "give the optimizer its parameters in the order that they were saved in"

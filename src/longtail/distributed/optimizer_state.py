@@ -12,11 +12,8 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from longtail.distributed.shard import Shard, layer_of, span
-
-
-def parameters_of(optimizer: Optimizer) -> list[Tensor]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+from longtail.distributed.shard import Shard, span
+from longtail.frontends.torch.table_state import parameters_of, sharded_layer
 
 
 def is_by_row(value: Any, parameter: Tensor) -> bool:
@@ -47,7 +44,7 @@ def _mark(optimizer: Optimizer, state_dict: dict[str, Any]) -> None:
     keys = (key for group in state_dict["param_groups"] for key in group["params"])
     states = state_dict["state"]
     for key, parameter in zip(keys, parameters_of(optimizer), strict=True):
-        if key in states and (layer := layer_of(parameter)) and layer._ranks.size > 1:
+        if key in states and (layer := sharded_layer(parameter)) and layer._ranks.size > 1:
             states[key] = {
                 name: _marked(value, *span(parameter)) if is_by_row(value, parameter) else value
                 for name, value in states[key].items()

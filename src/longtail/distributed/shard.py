@@ -5,22 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch.table_state import known_state
+from longtail.frontends.torch.table_state import sharded_layer
 
 # The reader takes in a stored piece whole, so this bounds the memory that loading adds.
 PIECE_BYTES = 1 << 26
 
 
-def layer_of(parameter: Any) -> Any:
-    """The `ShardedEmbeddingBag` whose weight this is, or None."""
-    state = known_state(parameter)
-    layer = state.sharded_by() if state and state.sharded_by else None
-    return layer if layer is not None and layer.weight is parameter else None
-
-
 def span(parameter: Tensor) -> tuple[int, int]:
     """A parameter's first row, and the number of rows on all ranks."""
-    layer = layer_of(parameter)
+    layer = sharded_layer(parameter)
     if layer is None:
         return 0, len(parameter) if parameter.ndim else 0
     return layer.local_slots.start, layer.num_embeddings

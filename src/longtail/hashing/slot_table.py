@@ -1,7 +1,6 @@
 """Ids to rows, without collisions."""
 
 import weakref
-from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Protocol
@@ -22,7 +21,6 @@ from longtail.runtime.profiling import record
 
 _LEAST_WAITING, _MOST_WAITING = 1 << 20, 1 << 29
 _NOBODY = np.empty(0, np.int64)
-_MOST_CALLS = 1024
 # What loading replaces. The rest of a table is its identity, which its holders rely on.
 _CONTENTS = ("_index", "_counts", "_last_seen", "_used", "_clock", "_waiting")
 
@@ -39,8 +37,8 @@ class Handover(NamedTuple):
 class Follower(Protocol):
     """What keeps values for each row of a table, such as a layer."""
 
-    def _follow(self, handover: Handover, /) -> None:
-        """Called with the table's lock held, as a part of the change."""
+    def _follow(self, handover: Handover, done: set[int], /) -> None:
+        """Called under the table's lock. `done` is for the `id`s of arrays, which may be shared."""
 
 
 class SlotTable:
@@ -78,7 +76,7 @@ class SlotTable:
         # that activation checkpointing may repeat.
         front = dispatch.loaded_front_end("tensors")
         self._token = front.token_for(self) if front else None
-        self._calls: deque[Any] = deque(maxlen=_MOST_CALLS)
+        self._calls: list[Any] = []
 
     @property
     def capacity(self) -> int:
@@ -173,10 +171,19 @@ class SlotTable:
 
     def _hand_over(self, given: np.ndarray, handover: Handover) -> None:
         if given.size:
-            self._epoch += 1
-            self._given_at[given] = self._epoch
-        for follower in self._live_followers() if handover.rows.size else ():
-            follower._follow(handover)
+            self._epoch += 2
+            self._given_at[given] = self._epoch - 1  # Odd: the row was free.
+            self._given_at[handover.rows] = self._epoch
+        if handover.rows.size:
+            for call in self._calls:
+                call._before(self, handover)
+            done: set[int] = set()
+            for follower in self._live_followers():
+                follower._follow(handover, done)
+
+    def _taken_since(self, epoch: int) -> np.ndarray:
+        """The rows that an id has lost since then."""
+        return np.flatnonzero((self._given_at > epoch) & (self._given_at % 2 == 0))
 
     def _given_since(self, epoch: int, rows: np.ndarray) -> np.ndarray:
         """Which of the rows, among which may be -1, have changed hands since then."""

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,19 @@ class Resizable(Tensor):
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone().as_subclass(Resizable)
+
+    def new_empty(self, *size: Any, **options: Any) -> Any:
+        """`async_save` makes its copy from this."""
+        return super().new_empty(*size, **options).as_subclass(Resizable)
+
+    def copy_(self, other: Any, non_blocking: bool = False) -> Tensor:
+        if self.dtype == torch.int64 and not (self.shape == other.shape and self.equal(other)):
+            warnings.warn(
+                "a state dict holds a copy of a SlotTable's ids, so writing into it does not "
+                "change the layer; call load_state_dict",
+                stacklevel=2,
+            )
+        return super().copy_(other, non_blocking)
 
     def __create_write_items__(self, name: str, unused: Any) -> list[Any]:
         from torch.distributed.checkpoint import metadata, planner  # It is slow to import.

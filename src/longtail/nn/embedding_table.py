@@ -16,7 +16,7 @@ from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.initial import initial_rows
 from longtail.embedding.operators import Lookup
 from longtail.frontends.torch.embedding import look_up
-from longtail.frontends.torch.table_state import state_of
+from longtail.frontends.torch.table_state import known_state, state_of
 from longtail.frontends.torch.tensors import new_table, token_for
 from longtail.frontends.torch.tools import is_in_fsdp
 from longtail.hashing import SlotTable
@@ -110,7 +110,13 @@ class EmbeddingTable(torch.nn.Module):
             lookup = lookup._replace(addressing=READY_SLOTS)
         if is_in_fsdp(self):
             lookup = lookup._replace(sparse=False)
-        return look_up(lookup, parameter(self, "weight"), ids, offsets, sample_weights, inserts)
+        weight = parameter(self, "weight")
+        out = look_up(lookup, weight, ids, offsets, sample_weights, inserts)
+        # Another thread's load, with assign=True, may have come between the weight and its keys.
+        while self._parameters.get("weight", weight) is not weight:
+            weight = self._parameters["weight"]
+            out = look_up(lookup, weight, ids, offsets, sample_weights)
+        return out
 
     def _inserts(self, hashed: bool) -> bool:
         if is_in_fsdp(self):
@@ -119,10 +125,10 @@ class EmbeddingTable(torch.nn.Module):
                 "ranks; use DistributedDataParallel, or a Hasher"
             )
         inserts = self.training and not hashed
-        if inserts and "weight" not in self._parameters and self.hasher.evict:
+        if inserts and self.hasher.evict and known_state(self._parameters.get("weight")) is None:
             raise ValueError(
-                "an eviction cannot reset a row that pruning or a parametrization has computed; "
-                "use a SlotTable with evict=None, or a Hasher"
+                "an eviction cannot reset a weight that pruning or a parametrization computes, or "
+                "that torch.func has swapped in; use a SlotTable with evict=None, or call .eval()"
             )
         return inserts
 
@@ -136,11 +142,13 @@ class EmbeddingTable(torch.nn.Module):
             if (weight := self._parameters.get("weight")) is not None:
                 state_of(weight).join(table)
 
-    def _follow(self, handover: Handover) -> None:
-        is_loaded = self in (handover.loaded or ())
+    def _follow(self, handover: Handover, done: set[int]) -> None:
+        loaded = {id(weight) for layer in handover.loaded or () for weight in layer.parameters()}
         for weight in self.parameters():  # Those of a reparametrized weight too.
-            if weight.shape == (self.num_embeddings, self.embedding_dim) and not weight.is_meta:
-                fresh = None if is_loaded else self._initial(handover.rows)
+            has_rows = weight.shape == (self.num_embeddings, self.embedding_dim)
+            if has_rows and not weight.is_meta and id(weight) not in done:
+                done.add(id(weight))
+                fresh = None if id(weight) in loaded else self._initial(handover.rows)
                 state_of(weight).follow(weight, handover, fresh)
 
     @contextmanager
@@ -189,10 +197,16 @@ class EmbeddingTable(torch.nn.Module):
                 self._init_seed = seed
                 self._join_table()
                 if table is not None:
-                    self._take_keys(table, has_rows=not absent)
+                    is_assigned = local_metadata.get("assign_to_params_buffers", False)
+                    self._take_keys(table, not absent, is_assigned)
 
-    def _take_keys(self, table: SlotTable, has_rows: bool) -> None:
-        self.hasher._take_over(table, [self] if has_rows else [])
-        for layer in self.hasher._live_followers():
-            for weight in layer.parameters():
-                state_of(weight).settled = self.hasher._epoch
+    def _take_keys(self, table: SlotTable, has_rows: bool, is_assigned: bool) -> None:
+        layers, loaded = self.hasher._live_followers(), [self] if has_rows else []
+        if is_assigned and len(self.hasher):  # Rows that move may be an earlier state dict's.
+            for weight in (
+                w for layer in layers if layer not in loaded for w in layer.parameters()
+            ):
+                weight.data = weight.data.clone()
+        self.hasher._take_over(table, loaded)
+        for weight in (weight for layer in layers for weight in layer.parameters()):
+            state_of(weight).settled = self.hasher._epoch

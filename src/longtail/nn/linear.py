@@ -17,9 +17,13 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     return nn.LazyLinear(outputs, bias) if inputs == -1 else nn.Linear(inputs, outputs, bias)
 
 
+def _is_linear(layer: nn.Module) -> bool:
+    return type(layer).forward is nn.Linear.forward and "forward" not in layer.__dict__
+
+
 def is_plain(layer: nn.Module) -> bool:
     """Whether a call of the layer would do nothing but compute its parameters and apply them."""
-    if type(layer).forward is not nn.Linear.forward or "forward" in layer.__dict__:
+    if not _is_linear(layer):
         return False
     if layer._forward_hooks or layer._backward_hooks or layer._backward_pre_hooks:
         return False
@@ -50,10 +54,10 @@ def weights_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
         )
     weights: dict[str, torch.Tensor] = {}
     for name, layer in _maps_in(module, ""):
-        if type(layer).forward is not nn.Linear.forward:
+        if not _is_linear(layer):
             raise ValueError(
-                f"{name} is a {type(layer).__name__}, and a saved model can run only a Linear; "
-                "merge it into one first"
+                f"{name} is a {type(layer).__name__} with a forward of its own, and a saved model "
+                "can run only a plain Linear; merge it into one first"
             )
         weights |= {f"{name}.{k}": v for k, v in to_serve(layer, "weight", "bias").items()}
     return weights

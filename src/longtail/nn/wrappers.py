@@ -7,8 +7,10 @@ has a way to ask a layer, so each is met as it takes the model in. No class of t
 import contextlib
 import functools
 import re
+import weakref
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.modules.module import register_module_module_registration_hook
@@ -26,52 +28,88 @@ def watch_wrappers() -> None:
     register_module_module_registration_hook(_on_registration)
 
 
-def _tables_in(model: nn.Module) -> dict[str, Any]:
-    return {name: part for name, part in model.named_modules() if hasattr(type(part), "_follow")}
+def _tables_in(model: nn.Module) -> list[Any]:
+    return [part for part in model.modules() if hasattr(type(part), "_follow")]
+
+
+def _keyed_in(model: nn.Module) -> list[Any]:
+    return [layer for layer in _tables_in(model) if isinstance(layer.hasher, SlotTable)]
 
 
 def _on_registration(wrapper: nn.Module, name: str, model: nn.Module | None) -> None:
     if name not in ("module", "_orig_mod") or model is None or not _tables_in(model):
         return
-    if isinstance(wrapper, AveragedModel):
-        vars(wrapper)["update_parameters"] = functools.partial(_update_average, wrapper)
+    if isinstance(wrapper, AveragedModel) and _keyed_in(model):
+        vars(wrapper)["update_parameters"] = _UpdateAverage(wrapper)
+        wrapper.register_forward_pre_hook(_stop_inserting)
     if isinstance(wrapper, DistributedDataParallel):
         vars(wrapper)["_ddp_init_helper"] = functools.partial(_set_up_replicas, wrapper)
     if isinstance(wrapper, DistributedDataParallel) or name == "_orig_mod":
         nn.Module.register_load_state_dict_pre_hook(wrapper, _prefix_entries)
 
 
-def _update_average(average: AveragedModel, model: nn.Module) -> None:
-    """The keys first. A new id's average then starts from its row's first values."""
-    pairs = zip(_tables_in(average.module).values(), _tables_in(model).values(), strict=False)
-    tables = {ours.hasher: theirs.hasher for ours, theirs in pairs}
-    tables = {a: b for a, b in tables.items() if isinstance(a, SlotTable) and a is not b}
-    with contextlib.ExitStack() as held:
-        for ours, theirs in tables.items():
-            held.enter_context(theirs._exclusive())
-            held.enter_context(ours._exclusive())
-            ours._take_over(SlotTable.from_export(theirs.export()))
-        type(average).update_parameters(average, model)
+class _UpdateAverage:
+    """`update_parameters`, keys first. A new id's average starts from its row's first values."""
+
+    def __init__(self, average: AveragedModel) -> None:
+        self._average: Any = weakref.ref(average)  # A cycle would keep its tables in memory.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _UpdateAverage, (self._average(),)
+
+    def __call__(self, model: nn.Module, *arguments: Any, **options: Any) -> Any:
+        average = self._average()
+        pairs = zip(_keyed_in(average.module), _keyed_in(model), strict=False)
+        tables = {a.hasher: b.hasher for a, b in pairs if a.hasher is not b.hasher}
+        with contextlib.ExitStack() as held:
+            for ours, theirs in tables.items():
+                held.enter_context(theirs._exclusive())
+                held.enter_context(ours._exclusive())
+                ours._take_over(SlotTable.from_export(theirs.export()))
+            return type(average).update_parameters(average, model, *arguments, **options)
+
+
+def _stop_inserting(average: AveragedModel, inputs: Any) -> None:
+    """`update_bn` runs an average in training mode, in which it would evict what it has learned."""
+    for layer in _keyed_in(average.module):
+        layer.training = False
 
 
 def _set_up_replicas(
-    wrapper: Any, parameters: list[Any], is_sparse: list[bool], *rest: Any
+    wrapper: Any, parameters: list[Any], is_sparse: list[bool], names: Any, is_static: bool
 ) -> None:
     """It has given every rank the first one's weights, and is about to build its reducer."""
     del wrapper._ddp_init_helper
     group, places = wrapper.process_group, {id(p): at for at, p in enumerate(parameters)}
-    replicated = [
-        layer
-        for layer in _tables_in(wrapper.module).values()
-        if any(id(p) in places for p in layer.parameters())
-    ]
-    for layer in replicated:
-        if (weight := layer._parameters.get("weight")) is not None and layer._lookup.sparse:
-            backend = group._get_backend(weight.device).name()  # Only gloo adds sparse tensors.
-            is_sparse[places[id(weight)]] = backend == "gloo"
-            state_of(weight).replicated = "sparse" if backend == "gloo" else "dense"
-    _copy_keys([layer for layer in replicated if isinstance(layer.hasher, SlotTable)], group)
-    wrapper._ddp_init_helper(parameters, is_sparse, *rest)
+    layers = _tables_in(wrapper.module)
+    others = (part for part in wrapper.module.modules() if part not in layers)
+    tied = {id(p) for part in others for p in part.parameters(recurse=False)}
+    for layer in layers:
+        weight = layer._parameters.get("weight")
+        if id(weight) in places and layer._lookup.sparse:
+            # Only gloo adds sparse tensors, and only those that every step gives.
+            is_gloo = group._get_backend(weight.device).name() == "gloo"
+            is_dense = id(weight) in tied or wrapper.find_unused_parameters or is_static
+            is_sparse[places[id(weight)]] = sparse = is_gloo and not is_dense
+            state_of(weight).replicated = "sparse" if sparse else "dense"
+            if sparse:
+                weight.register_post_accumulate_grad_hook(_pass_as_sparse)
+    synced = set(map(id, wrapper._module_parameters))  # Frozen ones too.
+    keyed = _keyed_in(wrapper.module)
+    _copy_keys([layer for layer in keyed if synced & set(map(id, layer.parameters()))], group)
+    wrapper._ddp_init_helper(parameters, is_sparse, names, is_static)
+
+
+def _pass_as_sparse(weight: Any) -> None:
+    """Another use of the table has made its gradient dense, which the reducer does not expect."""
+
+    def restore() -> None:
+        weight.grad = weight.grad.to_dense()
+
+    if not weight.grad.is_sparse and state_of(weight).replicated == "sparse":
+        weight.grad = weight.grad.to_sparse(1)
+        later = torch.autograd.Variable._execution_engine.queue_callback
+        later(lambda: later(restore))  # After the reducer's own, which may not be queued yet.
 
 
 def _copy_keys(layers: list[Any], group: Any) -> None:

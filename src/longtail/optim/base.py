@@ -3,6 +3,7 @@
 import contextlib
 import math
 import numbers
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,9 +12,9 @@ from torch import Tensor
 
 from longtail.embedding.gradients import Unsummed
 from longtail.embedding.update import update
-from longtail.frontends.torch.table_state import initial_state, state_of
+from longtail.frontends.torch.table_state import initial_state, parameters_of, state_of
 from longtail.frontends.torch.tensors import mark_changed, new_table, to_tensor
-from longtail.optim import resuming
+from longtail.optim import resuming, scaling
 from longtail.optim.gradients import gradient_of
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Rates
@@ -60,7 +61,8 @@ class RowOptimizer(torch.optim.Optimizer):
         super().zero_grad(set_to_none)
         for group in self.param_groups:
             for parameter in () if group["store_grad"] else group["params"]:
-                state_of(parameter).pending.clear()
+                (table := state_of(parameter)).pending.clear()
+                table.was_pending = False
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         """What to do to a parameter of the group on its `step`, which counts from 1."""
@@ -77,20 +79,15 @@ class RowOptimizer(torch.optim.Optimizer):
                     with (table := state_of(parameter)).lock:
                         if (parameter.grad is not None or table.pending) and parameter.numel():
                             self._update(parameter, group, table.pending)
+                        if table.was_pending:  # A step discards those.
+                            parameter.grad, table.was_pending = None, False
         return loss
 
     @property
     def _step_supports_amp_scaling(self) -> bool:
         """GradScaler asks this at the start of its `step`."""
-        if any(state_of(parameter).pending for parameter in self._parameters()):
-            raise ValueError(
-                "GradScaler cannot unscale the gradients that store_grad=False keeps out of .grad; "
-                "build the optimizer with store_grad=True"
-            )
+        scaling.check(parameters_of(self), sys._getframe(1).f_locals.get("self"))
         return False
-
-    def _parameters(self) -> list[Tensor]:
-        return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Also takes the state of torch's optimizer of the same name. A refusal changes nothing."""
@@ -98,7 +95,7 @@ class RowOptimizer(torch.optim.Optimizer):
         for index, (saved, ours) in enumerate(zip(groups, self.param_groups, strict=False)):
             groups[index] = resuming.adapted_group(saved, ours, kind)
         keys = (key for group in groups for key in group["params"])
-        pairs = list(zip(self._parameters(), keys, strict=False))  # torch checks the counts.
+        pairs = list(zip(parameters_of(self), keys, strict=False))  # torch checks the counts.
         for parameter, key in pairs:
             resuming.check_state(state_dict["state"].get(key, {}), self._state_shape(parameter))
         with uninterrupted(), contextlib.ExitStack() as held:

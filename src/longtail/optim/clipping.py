@@ -1,12 +1,11 @@
 """Clipping by norm, over every form that a gradient takes."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch.table_state import known_state
+from longtail.frontends.torch.table_state import sharded_layer, state_of
 from longtail.optim.gradients import store_pending
 
 
@@ -29,7 +28,7 @@ def clip_grad_norm_(
     local, spread = list[Tensor](), list[Tensor]()
     for parameter in parameters:
         values = _stored_values(parameter)
-        if (layer := _sharded_layer(parameter)) is None:
+        if (layer := sharded_layer(parameter)) is None:
             local += values
         else:  # Every rank answers, with a gradient or without.
             norm = torch.nn.utils.get_total_norm(_wide(values), norm_type).item()
@@ -48,7 +47,8 @@ def clip_grad_norm_(
 
 def _stored_values(parameter: Tensor) -> list[Tensor]:
     """All the values of its gradient that may not be zero, each once."""
-    store_pending(parameter)
+    if store_pending(parameter):
+        state_of(parameter).was_pending = True
     if (gradient := parameter.grad) is not None and gradient.is_sparse:
         parameter.grad = gradient = gradient.coalesce()
         gradient = gradient._values()
@@ -58,8 +58,3 @@ def _stored_values(parameter: Tensor) -> list[Tensor]:
 def _wide(tensors: list[Tensor]) -> list[Tensor]:
     """The norm of 16-bit values may not fit their type."""
     return [values.float() if values.itemsize == 2 else values for values in tensors]
-
-
-def _sharded_layer(parameter: Tensor) -> Any:
-    state = known_state(parameter)
-    return state.sharded_by() if state and state.sharded_by else None

@@ -12,16 +12,17 @@ from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.exclusion import uninterrupted
 
 
-def store_pending(parameter: Tensor) -> None:
-    """Sum the gradients that wait for `store_grad=False` into `.grad`."""
+def store_pending(parameter: Tensor) -> bool:
+    """Sum the gradients that wait for `store_grad=False` into `.grad`. False if there are none."""
     if (state := known_state(parameter)) is None or not state.pending:
-        return
+        return False
     with uninterrupted(), state.lock:
         on = dispatch.holding({"a parameter": parameter})
         weight = on.read(parameter, "a parameter")
         summed = _joined(on, weight, state.pending).summed(on, on.dtype(weight))
         accumulate(parameter, as_gradient(summed, len(weight), sparse=True))
         state.pending.clear()
+    return True
 
 
 def _joined(on: Backend, weight: Buffer, pending: list[Unsummed]) -> Unsummed:

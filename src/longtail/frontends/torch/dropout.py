@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch.tensors import to_tensor
-from longtail.frontends.torch.tools import is_watched
+from longtail.frontends.torch.tools import is_only_observed
 from longtail.runtime.dispatch import host
 
 _LEVELS = 1 << 16  # Each value gets 16 random bits.
@@ -31,7 +31,7 @@ def dropout(x: Tensor, share: float) -> Tensor:
     """Zero `share` of the values and scale up the rest. `torch.manual_seed` fixes which."""
     threshold = round(share * _LEVELS)
     is_ours = x.device.type == "cpu" and x.dtype in (torch.float32, torch.float64)
-    # Tools can follow torch's dropout, and on an accelerator it is fast as it is.
-    if is_watched() or not is_ours or not 0 < threshold < _LEVELS:
+    # Tracers can follow torch's dropout, and on an accelerator it is fast as it is.
+    if not is_only_observed() or not is_ours or not 0 < threshold < _LEVELS:
         return torch.nn.functional.dropout(x, share)
     return _Dropout.apply(x, int(torch.randint(2**63 - 1, (), device="cpu")), threshold)

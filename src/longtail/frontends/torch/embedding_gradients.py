@@ -56,11 +56,18 @@ def mark_coalesced(weight: Tensor) -> None:
             gradient._coalesced_(True)
 
 
+def add(first: Tensor, second: Tensor) -> Tensor:
+    """On the CPU, torch cannot add two sparse tensors of float16."""
+    if first.is_sparse and first.dtype == torch.float16:
+        return (first.float() + second.float()).half()
+    return first + second
+
+
 def accumulate(weight: Tensor, gradient: Tensor) -> None:
     if weight.grad is None:
         weight.grad = gradient
     elif weight.grad.is_sparse:
-        weight.grad = gradient + weight.grad
+        weight.grad = add(gradient, weight.grad)
         mark_coalesced(weight)
     else:
         weight.grad += gradient

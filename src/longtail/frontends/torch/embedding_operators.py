@@ -16,6 +16,7 @@ from longtail.embedding.operators import ARGUMENTS, Lookup, forward
 from longtail.frontends.torch import tools
 from longtail.frontends.torch.embedding_gradients import (
     ROWS,
+    add,
     as_gradient,
     differentiable,
     still_owned,
@@ -142,23 +143,40 @@ def _save(ctx: Any, arguments: Any, output: tuple[Tensor, ...]) -> None:
 def _parts_of(traced: Tensor) -> list[Tensor]:
     """Where the lookups of one table collect their gradients, while the compiler traces them.
 
-    Inductor cannot add two sparse tensors. So autograd gets the first, and we add the rest.
+    Inductor cannot be trusted to add a sparse tensor to anything. So an operator does, at the end.
     """
     if "_longtail_parts" not in vars(traced):
         parts = vars(traced)["_longtail_parts"] = list[Tensor]()
 
-        def add_the_rest(total: Tensor) -> Tensor:
-            rest, parts[:] = parts[1:], []
-            return _add_gradients([total, *rest], total.is_sparse) if rest else total
+        def add_the_parts(total: Tensor) -> Tensor:
+            (zeros, *rest), parts[:] = parts or [total], []
+            if not rest:
+                return total
+            is_alone = total is zeros  # No other use has added a dense gradient.
+            return _add_gradients(rest if is_alone else [total, *rest], is_alone)
 
-        traced.register_hook(add_the_rest)
+        traced.register_hook(add_the_parts)
     return vars(traced)["_longtail_parts"]
 
 
+def _collect(parts: list[Tensor], part: Tensor) -> Tensor | None:
+    """What autograd gets: zeros for the first part, since a hook runs only on some gradient."""
+    if is_first := not parts:
+        parts.append(torch.zeros((), dtype=part.dtype, device=part.device).expand(part.shape))
+    parts.append(part)
+    return parts[0] if is_first else None
+
+
+def _fake_sum(parts: list[Tensor], sparse: bool) -> Tensor:
+    """A hook may not change a layout. So a sparse sum passes for strided, with its own strides."""
+    like = parts[0]
+    strides = (0, 0) if sparse else (like.shape[1], 1)
+    return torch.empty_strided(like.shape, strides, dtype=like.dtype, device=like.device)
+
+
 def _add(parts: list[Tensor], sparse: bool) -> Tensor:
-    """`sparse` is the first part's layout, which Inductor forgets."""
-    total = functools.reduce(torch.add, parts)
-    return total if sparse else total.contiguous()
+    total = functools.reduce(add, parts)
+    return total.detach() if sparse else total.contiguous()
 
 
 def followed_gradients(
@@ -180,8 +198,7 @@ def _differentiate(ctx: Any, gradient: Tensor, *unused: Any) -> tuple[Tensor | N
     options = ctx.num_rows, ctx.mode, ctx.sparse, ctx.needs_input_grad[0:4:3]
     of_table, of_factors = followed_gradients(gradient, ctx.saved_tensors, *options)
     if ctx.parts is not None:
-        ctx.parts.append(of_table)
-        of_table = of_table if len(ctx.parts) == 1 else None
+        of_table = _collect(ctx.parts, of_table)
     return of_table, None, None, of_factors
 
 
@@ -202,7 +219,4 @@ _backward = define(
     "bool sparse, bool of_weight, bool of_per_sample_weights) -> Tensor[]",
     _run_backward, _fake_backward,
 )  # fmt: skip
-_add_gradients = define(
-    "add_gradients(Tensor[] parts, bool sparse) -> Tensor", _add,
-    lambda parts, sparse: _empty_gradient(parts[0], parts[0].shape, sparse),
-)  # fmt: skip
+_add_gradients = define("add_gradients(Tensor[] parts, bool sparse) -> Tensor", _add, _fake_sum)

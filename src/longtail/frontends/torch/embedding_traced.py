@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -25,6 +26,8 @@ def tensor_of(ids: Any, fields: Any) -> Tensor | None:
         if all(isinstance(column, Tensor) for column in columns):
             is_alike = all(column.dtype == columns[0].dtype for column in columns)  # type: ignore[union-attr]
             return torch.stack([c if is_alike else _widened(c) for c in columns], -1)  # type: ignore[misc]
+    if tools.is_dynamo_compiling() and type(ids) is np.ndarray:  # It traces only those of numbers.
+        return torch.from_numpy(ids)
     return ids if isinstance(ids, Tensor) else None
 
 
@@ -40,11 +43,16 @@ def look_up(
     is_differentiating = tools.is_differentiating(weight, factors)
     if inserts:
         _refuse_insertion(addressing.hasher, weight, is_differentiating)
+    if addressing.has_table and tools.is_mapped(weight):
+        raise ValueError(
+            "torch.vmap over the weights of several layers would give them all one layer's "
+            "SlotTable; call them in turn"
+        )
     if (values := tensor_of(ids, addressing.fields)) is None:  # Text and lists are constants.
         if not addressing.has_table:
             slots = addressing.slots(host(), ids, weight.shape[0])
             return look_up(ready, weight, to_tensor(slots.copy()), offsets, factors, False)
-        with found_rows(lookup, None, ids, None, None, inserts) as slots:
+        with found_rows(lookup, weight, ids, None, None, inserts, checks_all=False) as slots:
             return look_up(ready, weight, to_tensor(slots), offsets, factors, False)
     state, is_exported = known_state(weight), tools.exporter() is not None
     if addressing.has_table and is_exported:

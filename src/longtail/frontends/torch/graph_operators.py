@@ -104,7 +104,7 @@ def _run_sort(edge_index: Tensor, sources: int, destinations: int) -> list[Tenso
     return [tensor for tensor in vouch_for(arrays, sizes, derived) if tensor is not None]
 
 
-def _fake_sort(edge_index: Tensor, sources: int, destinations: int) -> list[Tensor]:
+def _fake_sort(edge_index: Tensor, sources: int, destinations: Any) -> list[Tensor]:
     edges = edge_index.shape[1]
     # Comparing a size would bound it, which an export with unbounded sizes refuses.
     is_wide = [not torch.compiler.is_exporting() and bool(n > 2**31) for n in (sources, edges)]

@@ -32,4 +32,6 @@ class _Relu(torch.autograd.Function):
 
 def relu_(x: Tensor) -> Tensor:
     is_ours = x.device.type == "cpu" and x.dtype == torch.float32
-    return _Relu.apply(x) if is_ours and not is_watched() else x.relu_()
+    if is_watched():  # Selective checkpointing may have kept `x`.
+        return x.relu()
+    return _Relu.apply(x) if is_ours else x.relu_()

@@ -5,7 +5,6 @@ import weakref
 from collections import OrderedDict
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
@@ -31,6 +30,7 @@ class TableState:
         # Those of the optimizers with `store_grad=False`, and the gradients that wait for them.
         self.collectors: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.pending: list[Unsummed] = []
+        self.was_pending = False  # Whether clipping has moved those to `.grad`, until the step.
         self.is_hooked = False
         # The gradient that DistributedDataParallel expects, once it has the weight.
         self.replicated: Literal["sparse", "dense"] | None = None
@@ -72,7 +72,7 @@ class TableState:
         with self.lock:
             if (table := self.table) is not None:
                 if optimizer not in self.optimizers:  # It may have a state from before evictions.
-                    missed = np.flatnonzero(table._given_at > self.settled)
+                    missed = table._taken_since(self.settled)
                     _hand_over_state(optimizer, weight, Handover(missed))
                 self.settled = table._epoch
                 self._meet(optimizer)
@@ -95,6 +95,17 @@ def state_of(weight: Tensor) -> TableState:
         with _making:
             state = vars(weight)["_longtail"] = known_state(weight) or TableState()
     return state
+
+
+def sharded_layer(weight: Any) -> Any:
+    """The `ShardedEmbeddingBag` whose weight this is, or None."""
+    state = known_state(weight)
+    layer = state.sharded_by() if state and state.sharded_by else None
+    return layer if layer is not None and layer.weight is weight else None
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def known_state(weight: Any) -> TableState | None:
@@ -131,7 +142,7 @@ def watch_optimizers() -> None:
 
 
 def _tables_of(optimizer: Optimizer) -> list[tuple[TableState, Tensor]]:
-    weights = (weight for group in optimizer.param_groups for weight in group["params"])
+    weights = parameters_of(optimizer)
     return [(state, weight) for weight in weights if (state := known_state(weight)) is not None]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_transformed
-from torch._C import _is_tracing, _len_torch_dispatch_stack
+from torch._C import _functorch, _is_tracing, _len_torch_dispatch_stack
 from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
@@ -29,6 +29,21 @@ def is_watched() -> bool:
     )
 
 
+def is_only_observed() -> bool:
+    """Whether any watcher is one like a profiler's, which lets a call run once and as it is."""
+    if is_compiling() or _is_tracing() or is_transformed() or forward_ad._current_level >= 0:
+        return False
+    return not is_in_make_fx() and not _has_mode(torch._C._TorchDispatchModeKey.FAKE)
+
+
+def is_in_make_fx() -> bool:
+    return _has_mode(torch._C._TorchDispatchModeKey.PROXY)
+
+
+def _has_mode(key: Any) -> bool:
+    return torch._C._get_dispatch_mode(key) is not None
+
+
 def is_inside_compiled() -> bool:
     """Also in a function that the compiler has skipped, whose own calls it would still trace."""
     return is_dynamo_compiling() or get_eval_frame_callback() is not None
@@ -43,6 +58,15 @@ def is_differentiating(*values: Any) -> bool:
         return True
     # vmap hides a tensor's tangent.
     return forward_ad._current_level >= 0 and (bool(kinds) or any(map(has_tangent, values)))
+
+
+def is_mapped(value: Tensor) -> bool:
+    """Whether it is one of a batch under vmap."""
+    while not is_compiling() and _functorch.is_functorch_wrapped_tensor(value):
+        if _functorch.is_batchedtensor(value):
+            return True
+        value = _functorch.get_unwrapped(value)
+    return False
 
 
 def has_tangent(value: Any) -> bool:
@@ -64,7 +88,7 @@ def exporter() -> str | None:
 def check_readable(value: Tensor, name: str) -> None:
     """Refuse a tensor whose use by a bare kernel a tool would miss, or take for a constant."""
     tool = exporter()
-    if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+    if is_in_make_fx():
         tool = tool or "make_fx"
     elif tool is None and not is_transformed() and has_tangent(value):
         tool = "forward-mode differentiation"

@@ -1,0 +1,106 @@
+"""Repeating a lookup in a SlotTable as it was, for activation checkpointing.
+
+By the backward pass, later calls may have admitted some of its ids and evicted others.
+"""
+
+import sys
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.autograd.function import FunctionCtx
+
+from longtail.hashing.slot_table import Handover, SlotTable
+from longtail.runtime.exclusion import uninterrupted
+
+_LATEST_CALLS = 8  # Kept in any case, for a kind of checkpointing whose graph we cannot find.
+
+
+class Call:
+    """A lookup that may be run again, for as long as one of its `holders` lives."""
+
+    def __init__(self, table: SlotTable, keys: np.ndarray, rows: np.ndarray, holders: Any) -> None:
+        self.keys, self.rows, self.epoch = _digest(keys), rows.copy(), table._epoch
+        self.holders = list(map(weakref.ref, holders))
+        self.evicted: list[tuple[Tensor, dict[int, Tensor]]] = []  # Rows, and each weight's values.
+        self.is_repeated = self.is_lost = False
+
+    def is_alive(self) -> bool:
+        return any(holder() is not None for holder in self.holders)
+
+    def saw_the_same(self, other: "Call") -> bool:
+        return np.array_equal(self.rows, other.rows) and len(self.evicted) == len(other.evicted)
+
+    def _before(self, table: SlotTable, handover: Handover) -> None:
+        """Keep the values that it saw in the rows that are about to change hands."""
+        if self.is_alive() or not self.holders:
+            rows = torch.from_numpy(np.intersect1d(self.rows, handover.rows)).long()
+            self.is_lost |= len(rows) > 0 and handover.loaded is not None
+            if len(rows) and not self.is_lost:
+                weights = (w for layer in table._live_followers() for w in layer.parameters())
+                self.evicted.append((rows, {w.data_ptr(): w.data[rows] for w in weights}))
+
+
+def _digest(values: np.ndarray) -> int:
+    return values.size << 32 | zlib.crc32(values.data)
+
+
+def note(table: SlotTable, keys: np.ndarray, rows: np.ndarray) -> None:
+    """One kind of checkpointing hooks saved tensors. The other runs inside an autograd Function."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+    if hooks is not None or is_in_function:
+        holders = [*_running_functions(), *(hooks[1:] if hooks else ())]
+        older, latest = table._calls[:-_LATEST_CALLS], table._calls[-_LATEST_CALLS:]
+        table._calls = [*filter(Call.is_alive, older), *latest, Call(table, keys, rows, holders)]
+
+
+def _running_functions() -> Iterator[Any]:
+    frame: Any = sys._getframe()
+    while frame := frame.f_back:
+        if frame.f_code.co_name == "forward" and frame.f_code.co_argcount:
+            first = frame.f_locals.get(frame.f_code.co_varnames[0])
+            if isinstance(first, FunctionCtx):
+                yield first
+
+
+def first_run(table: SlotTable, keys: np.ndarray) -> Call | None:
+    """The call that this one repeats, if a backward pass is running it."""
+    if torch._C._current_graph_task_id() < 0:
+        return None
+    digest = _digest(keys)
+    if not (calls := [call for call in table._calls if call.keys == digest]):
+        return None
+    calls = list(filter(Call.is_alive, calls)) or calls[-1:]
+    *others, call = [call for call in calls if not call.is_repeated] or calls[-1:]
+    call.is_repeated = True
+    if call.is_lost or not all(map(call.saw_the_same, others)):
+        raise ValueError(
+            "activation checkpointing cannot repeat this lookup: its table was reloaded, or the "
+            "same ids were looked up twice with different results; look them up outside the "
+            "checkpointed function"
+        )
+    return call
+
+
+@contextmanager
+def as_it_was(table: SlotTable, call: Call, weight: Any) -> Iterator[None]:
+    """The table's epoch and the rows that it has evicted since. Hold its lock."""
+    address = weight.data_ptr() if isinstance(weight, Tensor) else None
+    old = [(rows, values[address]) for rows, values in call.evicted if address in values]
+    with uninterrupted():
+        epoch, present = table._epoch, [(rows, weight.data[rows]) for rows, _ in old]
+        try:
+            for rows, values in reversed(old):  # A row's first eviction has the values it saw.
+                weight.data[rows] = values
+            table._epoch = call.epoch
+            yield
+        finally:
+            table._epoch = epoch
+            for rows, values in present:
+                weight.data[rows] = values
