@@ -54,7 +54,7 @@ def embedding_bag(
     options, front = (mode, bool(include_last_offset)), None
     if type(weight) is not ndarray:
         front = front_end("embedding", weight, ids, offsets, per_sample_weights)
-    if front and front.is_compiling():  # A compiler would guard on what is kept.
+    if front and front.is_dynamo_compiling():  # A compiler would guard on what is kept.
         lookup = _lookup(hasher, *options)
     elif type(hasher) is not Hasher or type(mode) is not str:
         is_constant = hasher is None and type(mode) is str

@@ -56,7 +56,8 @@ def sage_conv(
         roots = None if roots is None else kit.as_features(roots, "x[1]")
     else:
         x = roots = kit.as_features(x, "x")
-    w = conv._weights(x.shape[1], None if roots is None else roots.shape[1])
+    width = x.shape[1]
+    w = conv._weights(width, width if roots is x else None if roots is None else roots.shape[1])
     if isinstance(edges, Block):
         graph, x, roots = _on_block(kit, edges, x, gathered, w)
     else:
@@ -69,8 +70,10 @@ def as_graph(
 ) -> tuple[Graph, Any]:
     destinations = None if size is None else size[1]
     if not isinstance(edges, Graph):
-        rows = (x if roots is None else roots).shape[0] if destinations is None else destinations
-        edges, weights = kit.as_graph(edges, x.shape[0], rows, weights)
+        sources = x.shape[0]
+        if destinations is None:
+            destinations = sources if roots is None or roots is x else roots.shape[0]
+        edges, weights = kit.as_graph(edges, sources, destinations, weights)
     if size is not None:
         found = edges.num_sources, edges.num_destinations
         if any(n is not None and n != count for n, count in zip(size, found, strict=True)):
@@ -108,11 +111,11 @@ def _convolve(
     elif roots is not None:
         weight = w.weight if w.self_weight is None else w.self_weight
         roots = fitted(kit, x, weight, "x") if is_one_matrix else fitted(kit, roots, weight, "x[1]")
-    x = _sources(kit, w, x)
-    if kit.is_dense(x) and (roots is None or kit.is_dense(roots)):
+    x = x if w.projection is None else _sources(kit, w, x)
+    if kit.is_dense(x) and (roots is x or roots is None or kit.is_dense(roots)):
         parameters = w.weight, None if roots is None else w.self_weight, w.bias
         inputs = Inputs(x, None if roots is x else roots, edge_weight, *parameters)
-        relu = checked_activation(conv.activation) is not None
+        relu = conv.activation is not None and checked_activation(conv.activation) == "relu"
         return apply(graph, inputs, Options(reduce, bool(conv.normalize), relu, kit.TRANSPOSED))
     return _with_sparse_features(kit, conv, w, graph, x, roots, reduce, edge_weight)
 

@@ -39,16 +39,16 @@ Features = Tensor | SparseRows
 
 
 def as_features(x: Any, name: str = "x") -> Features:
-    if isinstance(x, SparseRows):
-        return x
     if not isinstance(x, Tensor):
+        if isinstance(x, SparseRows):
+            return x
         if not isinstance(x, np.ndarray):
             raise TypeError(
                 f"{name} must be a dense or sparse tensor or a NumPy array, not {type(x).__name__}"
             )
         with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only; we only read.
             x = torch.from_numpy(as_floats(host(), x, name))
-    if x.layout != torch.strided:
+    if x.layout is not torch.strided:
         return SparseRows(*graph_of_matrix(x, name))
     if x.ndim != 2:
         raise ValueError(f"{name} must have the shape (nodes, width), not {tuple(x.shape)}")
@@ -65,7 +65,7 @@ def as_graph(edges: Any, sources: int, destinations: int, edge_weight: Any) -> t
             "edge_index must be a Graph, a Block, a (2, edges) tensor or a torch sparse matrix, "
             f"not {type(edges).__name__}; see Graph.from_edges and Graph.from_sparse"
         )
-    if edges.layout == torch.strided:
+    if edges.layout is torch.strided:
         return graph_of_edges(edges, sources, destinations), edge_weight
     graph, values = graph_of_matrix(edges, "edge_index")
     # Weights of 1 give the same results, without being read.

@@ -1,6 +1,7 @@
 """Linear maps whose weights the layers read directly, and whose input width may be unknown."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import nn
@@ -19,6 +20,15 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
 
 def _is_linear(layer: nn.Module) -> bool:
     return type(layer).forward is nn.Linear.forward and "forward" not in layer.__dict__
+
+
+def untouched(layer: nn.Module) -> Any:
+    """The parameters of a Linear that is as it was built, or None: the quickest `is_plain`."""
+    is_hooked = layer._forward_pre_hooks or layer._forward_hooks
+    if is_hooked or layer._backward_hooks or layer._backward_pre_hooks:
+        return None
+    is_built = type(layer) is nn.Linear and len(layer._parameters) == 2
+    return layer._parameters if is_built and "forward" not in layer.__dict__ else None
 
 
 def is_plain(layer: nn.Module) -> bool:

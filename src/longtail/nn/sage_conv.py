@@ -9,7 +9,7 @@ from longtail.graph.operators import REDUCTIONS, checked_activation
 from longtail.layers.sage import Maps, Size, Weights, sage_conv
 from longtail.models.layer import Saved
 from longtail.nn import features
-from longtail.nn.linear import is_plain, linear, reset, weight_for, weights_to_save
+from longtail.nn.linear import is_plain, linear, reset, untouched, weight_for, weights_to_save
 from longtail.nn.reparametrized import parameter
 from longtail.runtime.dispatch import refuse_script
 
@@ -73,6 +73,11 @@ class SAGEConv(nn.Module):
         modules: Any = self._modules
         lin_l, lin = modules["lin_l"], modules["lin"] if self.project else None
         lin_r = modules["lin_r"] if self.root_weight and root_width is not None else None
+        if lin is None and (left := untouched(lin_l)):
+            if lin_r is None:
+                return Weights(left["weight"], None, left["bias"], None)
+            if right := untouched(lin_r):
+                return Weights(left["weight"], right["weight"], left["bias"], None)
         for layer in (lin_l, lin_r, lin):
             if layer is not None and not is_plain(layer):
                 return Maps(lin_l, lin_r, lin)

@@ -21,7 +21,7 @@ from longtail.frontends.torch.embedding_operators import followed_gradients
 from longtail.frontends.torch.table_rows import found_rows
 from longtail.frontends.torch.table_state import TableState, state_of
 from longtail.frontends.torch.tensors import as_tensor, to_array, to_buffers, to_tensor
-from longtail.frontends.torch.tools import is_compiling, is_watched
+from longtail.frontends.torch.tools import is_dynamo_compiling, is_watched
 from longtail.hashing.distinct import distinct
 from longtail.runtime.dispatch import HOST, host
 from longtail.runtime.profiling import active as is_profiled
@@ -35,7 +35,7 @@ def look_up(
     """With `inserts`, a SlotTable admits the ids first."""
     if is_watched():
         run = traced.look_up
-        if is_compiling() and not (tools.exporter() or _is_traceable(lookup, ids)):
+        if is_dynamo_compiling() and not (tools.exporter() or _is_traceable(lookup, ids)):
             run = torch.compiler.disable(look_up)
         return run(lookup, weight, ids, offsets, sample_weights, inserts)
     needs_gradient = torch.is_grad_enabled() and (
@@ -43,7 +43,7 @@ def look_up(
     )
     is_even = offsets is None and sample_weights is None and type(ids) is Tensor
     if is_even and not needs_gradient and (out := _by_address(lookup, weight, ids)) is not None:
-        return torch.from_numpy(out) if out.dtype.kind == "f" else to_tensor(out)
+        return to_tensor(out) if weight.dtype is torch.bfloat16 else torch.from_numpy(out)
     if lookup.addressing.has_table:
         with found_rows(lookup, weight, ids, offsets, sample_weights, inserts) as slots:
             ready = lookup._replace(addressing=READY_SLOTS)

@@ -24,7 +24,7 @@ _OPERATORS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {}
 def apply(name: str, x: torch.Tensor) -> torch.Tensor:
     is_plain = type(x) is torch.Tensor and not x.requires_grad and not tools.is_watched()
     if is_plain and tensors.device_of(x) == HOST:  # The dispatcher is slower than a small call.
-        values = tensors.to_array(x, "x")
+        values = tensors.view(x, "x")  # A parameter, as FSDP's are, is not plain.
         is_few = values.dtype is FLOAT32 and values.size <= 1024  # Their output needs no aligning.
         if is_few and values.flags.carray and not is_profiled():
             functions.plan(host(), name, FLOAT32)((values,), out := np.empty(values.shape, FLOAT32))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch._C import _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
@@ -33,7 +33,12 @@ def to_array(value: Tensor, name: str) -> np.ndarray:
         value = value.clone()
     if _is_tracing() or _len_torch_dispatch_stack() or forward_ad._current_level >= 0:
         check_readable(value, name)
-    if value.dtype is not torch.bfloat16 and not (value.requires_grad and torch.is_grad_enabled()):
+    return view(value, name)
+
+
+def view(value: Tensor, name: str) -> np.ndarray:
+    """`to_array`, where no tool is watching and no FSDP is in use."""
+    if value.dtype is not torch.bfloat16 and not (value.requires_grad and is_grad_enabled()):
         try:
             return value.numpy()
         except (RuntimeError, TypeError):
@@ -56,11 +61,13 @@ def to_array(value: Tensor, name: str) -> np.ndarray:
 def to_arrays(names: Sequence[str], values: Sequence[Any]) -> list[Any] | None:
     """The values with each tensor as an array, or None if one lies on another device."""
     found = list(values)
+    is_plain = not (_COMPOSED or _is_tracing() or _len_torch_dispatch_stack())
+    read = view if is_plain and forward_ad._current_level < 0 else to_array  # One look for all.
     for index, value in enumerate(values):
         if value is not None and isinstance(value, Tensor):
             if device_of(value) != HOST:
                 return None
-            found[index] = to_array(value, names[index])
+            found[index] = read(value, names[index])
     return found
 
 

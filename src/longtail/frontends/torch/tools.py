@@ -21,7 +21,7 @@ disable = torch.compiler.disable
 def is_watched() -> bool:
     """Whether a tool follows each operator, and so would not see a kernel that is called bare."""
     return (
-        is_compiling()
+        is_dynamo_compiling()
         or _len_torch_dispatch_stack() > 0
         or _is_tracing()
         or is_transformed()
