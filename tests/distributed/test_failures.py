@@ -103,7 +103,7 @@ def test_a_failure_at_any_call_of_a_step_is_every_ranks():
     assert building >= {"__init__", "new_table", "_initial"}
     assert forward >= {"route", "send", "look_up", "new_table", "forward"}
     assert backward >= {"backward", "new_table", "apply"}
-    assert splitting >= {"route", "from_csr"}
+    assert splitting >= {"route", "split_by_edges"}
     assert reducing >= {"aggregate", "new_table"}
 
 

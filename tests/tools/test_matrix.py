@@ -26,7 +26,6 @@ TABLE, PENDING = CASES["table"].column, CASES["pending"].column
 # (row, column) -> what the error must name. All else must be right.
 REFUSED = {
     ("`GradScaler`", PENDING): "GradScaler.*store_grad=False",
-    ("Pruning, spectral norm, parametrizations", TABLE): "pruning or a parametrization",
     ("FSDP", TABLE): "FSDP",
     ("FSDP", PENDING): "FSDP",
     **{("`torch.jit.script`", case.column): "jit.script" for case in CASES.values()},

@@ -7,6 +7,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn.utils import prune
 
 import longtail as lt
 from twins import DIM, GRAPH, HASHER, NODES
@@ -89,6 +90,7 @@ def test_inserting_into_a_table(tool):
 
 def test_other_weights_on_one_layers_table():
     layer = lt.nn.HashedEmbedding(lt.SlotTable(9, evict="lru"), DIM)
+    layer(torch.arange(10, 19))
 
     def run(weight):
         return torch.func.functional_call(layer, {"weight": weight}, IDS)
@@ -98,6 +100,16 @@ def test_other_weights_on_one_layers_table():
     layer.eval()
     with pytest.raises(ValueError, match="vmap over the weights"):
         torch.vmap(run)(torch.ones(2, 9, DIM))
+
+
+def test_evicting_from_a_pruned_table():
+    layer = prune.l1_unstructured(
+        lt.nn.HashedEmbedding(lt.SlotTable(4, evict="lru"), DIM), "weight", 0.5
+    )
+    layer(IDS)
+    with pytest.raises(ValueError, match="pruning"):
+        layer([7])
+    assert layer.hasher.lookup(IDS).tolist() == [0, 1, 2, 3]
 
 
 def test_a_sparse_matrix_under_the_tracer():

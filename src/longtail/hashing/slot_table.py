@@ -37,6 +37,9 @@ class Handover(NamedTuple):
 class Follower(Protocol):
     """What keeps values for each row of a table, such as a layer."""
 
+    def _check_eviction(self) -> None:
+        """Raise if it could not follow one now. Nothing has changed yet."""
+
     def _follow(self, handover: Handover, done: set[int], /) -> None:
         """Called under the table's lock. `done` is for the `id`s of arrays, which may be shared."""
 
@@ -243,6 +246,8 @@ class SlotTable:
                 f"ids needs {known + admitted} rows at once, and the SlotTable has "
                 f"{self._capacity}; raise capacity or min_count, or insert fewer ids at a time"
             )
+        for follower in self._live_followers() if self._used + admitted > self._capacity else ():
+            follower._check_eviction()
 
     def _give(
         self, rows: np.ndarray, ids: np.ndarray, counts: np.ndarray, last: np.ndarray

@@ -124,13 +124,7 @@ class EmbeddingTable(torch.nn.Module):
                 "FSDP cannot shard a layer on a SlotTable, whose keys would differ between the "
                 "ranks; use DistributedDataParallel, or a Hasher"
             )
-        inserts = self.training and not hashed
-        if inserts and self.hasher.evict and known_state(self._parameters.get("weight")) is None:
-            raise ValueError(
-                "an eviction cannot reset a weight that pruning or a parametrization computes, or "
-                "that torch.func has swapped in; use a SlotTable with evict=None, or call .eval()"
-            )
-        return inserts
+        return self.training and not hashed
 
     def _join_table(self) -> None:
         watch_wrappers()
@@ -141,6 +135,13 @@ class EmbeddingTable(torch.nn.Module):
                 table._token = token_for(table)
             if (weight := self._parameters.get("weight")) is not None:
                 state_of(weight).join(table)
+
+    def _check_eviction(self) -> None:
+        if known_state(self._parameters.get("weight")) is None:
+            raise ValueError(
+                "the SlotTable is full, and an eviction cannot reset a weight that pruning or a "
+                "parametrization computes, or that torch.func has swapped in; raise its capacity"
+            )
 
     def _follow(self, handover: Handover, done: set[int]) -> None:
         loaded = {id(weight) for layer in handover.loaded or () for weight in layer.parameters()}

@@ -9,7 +9,7 @@ import torch
 
 from longtail.embedding import checks
 from longtail.embedding.addressing import spread
-from longtail.embedding.operators import ARGUMENTS, Lookup, bounds_of
+from longtail.embedding.operators import Lookup, bounds_of
 from longtail.frontends.torch import recomputation, tools
 from longtail.hashing import SlotTable
 from longtail.runtime import dispatch
@@ -26,7 +26,7 @@ def found_rows(
     Unless it `checks_all`, only the ids are checked.
     """
     addressing, table = lookup.addressing, lookup.addressing.hasher
-    on = dispatch.holding(dict(zip(ARGUMENTS, (weight, ids, offsets, sample_weights), strict=True)))
+    on = dispatch.holding({"weight": weight})
     keys, present = addressing.table_keys(on, ids)
     if checks_all:
         checks.table(on, weight, table.capacity)
