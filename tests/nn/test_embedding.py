@@ -88,6 +88,7 @@ def test_a_compiled_model_trains_as_the_plain_one_does(make):
     for run in (model, torch.compile(twin, backend="eager")):
         run(torch.arange(6).view(2, 3)).sum().backward()
     assert torch.equal(twin[0].weight.grad.to_dense(), model[0].weight.grad.to_dense())
+    assert twin[0].weight.grad.is_coalesced()
 
 
 def test_first_values_are_normal_and_depend_on_the_seed_and_row_alone():

@@ -72,11 +72,13 @@ def checked_bags(on: Backend, slots: Any, bounds: Any, num_rows: int, mode: str)
     """What `forward` remembered, after a way through other hands."""
     slots = READY_SLOTS.slots(on, slots, num_rows)
     bounds = checks.bag_bounds(on, slots.shape, bounds, True)
-    before = filled(on, (len(slots) + 1,), INT64, 0)
-    before[1:] = (slots >= 0).cumsum(0)
-    sizes = before[bounds[1:]] - before[bounds[:-1]]
+    ends = bounds
+    if not (kept := slots >= 0).all():
+        before = filled(on, (len(slots) + 1,), INT64, 0)
+        before[1:] = kept.cumsum(0)
+        ends = before[bounds]
     slots = on.convert(slots, index_type(num_rows))
-    return Bags(on, bounds, slots, sizes, num_rows, checks.mode(mode))
+    return Bags(on, bounds, slots, ends[1:] - ends[:-1], num_rows, checks.mode(mode))
 
 
 def backward(

@@ -14,6 +14,7 @@ from longtail.frontends.torch import tensors, tools
 from longtail.frontends.torch.embedding_gradients import (
     accumulate,
     as_gradient,
+    keep_coalesced,
     mark_coalesced,
     still_owned,
 )
@@ -97,9 +98,8 @@ def _record(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
     # Few operators can pass a sparse gradient on.
     if state is None or not weight.requires_grad or is_dense:
         lookup = lookup._replace(sparse=False)
-    elif lookup.sparse and not state.is_hooked:
-        state.is_hooked = True
-        weight.register_post_accumulate_grad_hook(mark_coalesced)
+    elif lookup.sparse:
+        keep_coalesced(weight)
     return _LookUp.apply(weight, ids, offsets, sample_weights, lookup, state)
 
 

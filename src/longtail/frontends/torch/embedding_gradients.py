@@ -56,6 +56,11 @@ def mark_coalesced(weight: Tensor) -> None:
             gradient._coalesced_(True)
 
 
+def keep_coalesced(weight: Tensor) -> None:
+    if mark_coalesced not in (weight._post_accumulate_grad_hooks or {}).values():
+        weight.register_post_accumulate_grad_hook(mark_coalesced)
+
+
 def add(first: Tensor, second: Tensor) -> Tensor:
     """On the CPU, torch cannot add two sparse tensors of float16."""
     if first.is_sparse and first.dtype == torch.float16:

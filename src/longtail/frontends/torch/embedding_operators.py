@@ -19,6 +19,7 @@ from longtail.frontends.torch.embedding_gradients import (
     add,
     as_gradient,
     differentiable,
+    keep_coalesced,
     still_owned,
 )
 from longtail.frontends.torch.registry import Gradient, define
@@ -36,11 +37,13 @@ _LOOKUP = (
 _addressing = functools.lru_cache(maxsize=256)(Addressing.of_rule)
 
 
-def _lookup(addressing: Addressing, mode: str, has_last: bool) -> Lookup:
-    return Lookup(addressing, None if mode == ROWS else checks.mode(mode), has_last)
+def _lookup(addressing: Addressing, mode: str, has_last: bool, sparse: bool) -> Lookup:
+    return Lookup(addressing, None if mode == ROWS else checks.mode(mode), has_last, sparse)
 
 
 def _pool(lookup: Lookup, *arguments: Any) -> tuple[Tensor, ...]:
+    if lookup.sparse and arguments[0].is_leaf and arguments[0].requires_grad:
+        keep_coalesced(arguments[0])  # Here it is the real weight, which a compiler never sees.
     on, (weight, ids, offsets, sample_weights) = to_buffers(ARGUMENTS, arguments)
     out, bags = forward(on, lookup, weight, ids, offsets, sample_weights, True)
     assert bags is not None
@@ -48,13 +51,12 @@ def _pool(lookup: Lookup, *arguments: Any) -> tuple[Tensor, ...]:
 
 
 def _run(*arguments: Any) -> tuple[Tensor, ...]:
-    rule, mode, has_last, _ = arguments[4:]
-    return _pool(_lookup(_addressing(rule), mode, has_last), *arguments[:4])
+    return _pool(_lookup(_addressing(arguments[4]), *arguments[5:]), *arguments[:4])
 
 
 def _run_in_table(*arguments: Any) -> tuple[Tensor, ...]:
-    weight, ids, offsets, factors, rule, mode, has_last, _, token, is_ready, inserts, _ = arguments
-    table, ready = holder_of(token), _lookup(READY_SLOTS, mode, has_last)
+    weight, ids, offsets, factors, rule, *options, token, is_ready, inserts, _ = arguments
+    table, ready = holder_of(token), _lookup(READY_SLOTS, *options)
     if is_ready:
         with table._lock:
             return *_pool(ready, weight, ids, offsets, factors), torch.tensor(table._epoch)
