@@ -1,6 +1,9 @@
 PYTHON ?= python3
 DEVICE ?= cpu
 
+# The tests start hundreds of interpreters, and each would compile what it imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-kernels test-ascend bench check-gpu clean
 
 demo: .venv-demo/installed
@@ -54,15 +57,17 @@ clean:
 	$(@D)/bin/pip install --quiet --editable .
 	touch $@
 
+# Compiling every module of torch and the rest takes minutes, and the tests import few of them.
 .venv/installed: pyproject.toml requirements-dev.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable . --requirement requirements-dev.txt
+	$(@D)/bin/pip install --quiet --no-compile --editable . --requirement requirements-dev.txt
 	touch $@
 
 # triton-ascend installs as `triton`, so it has an environment of its own.
 .venv-ascend/installed: pyproject.toml requirements-ascend.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --editable '.[ascend]' --requirement requirements-ascend.txt
+	$(@D)/bin/pip install --quiet --no-compile --editable '.[ascend]' \
+		--requirement requirements-ascend.txt
 	touch $@
 
 # DGL's declared dependencies would replace torch, so it comes without them.
