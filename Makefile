@@ -1,7 +1,7 @@
 PYTHON ?= python3
 DEVICE ?= cpu
 
-# The tests start hundreds of interpreters, and each would compile what it imports again.
+# The tests start many interpreters, and each would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-kernels test-ascend bench check-gpu clean
