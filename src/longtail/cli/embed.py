@@ -32,6 +32,8 @@ def command(
         int | None, Option(metavar="N", min=0, help="Of the random weights. [default: 0]")
     ] = None,
     directed: flags.Directed = None,
+    keep_repeats: flags.KeepRepeats = None,
+    bipartite: flags.Bipartite = None,
     reverse: Annotated[
         bool | None, Option("--reverse/--no-reverse", help="Swap the two ends of every edge.")
     ] = None,
@@ -40,6 +42,7 @@ def command(
     id_column: flags.IdColumn = None,
     label_column: flags.LabelColumn = None,
     feature_columns: flags.FeatureColumns = None,
+    categories: flags.Categories = None,
     by_row: flags.ByRow = False,
     first_id: flags.FirstId = None,
     formula_guard: flags.FormulaGuard = True,

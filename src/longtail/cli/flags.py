@@ -1,8 +1,9 @@
 """Flags that several commands share."""
 
+import re
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 # Reading text
 Header = Annotated[
@@ -13,7 +14,7 @@ Header = Annotated[
 ]
 Delimiter = Annotated[
     str | None,
-    Option(metavar="CHAR", help="One character, or comma, tab, semicolon, pipe or space."),
+    Option(metavar="CHAR", help="One character, or comma, tab, semicolon, pipe, space or ctrl-a."),
 ]
 Encoding = Annotated[
     str | None, Option(metavar="NAME", help="Of text that is not Unicode, such as cp1252.")
@@ -35,7 +36,17 @@ FormulaGuard = Annotated[
 # Hashing
 Tables = Annotated[
     list[str],
-    Argument(metavar="FILE...", help="CSV, TSV, Parquet or Arrow; - is standard input."),
+    Argument(
+        metavar="FILE...",
+        help="CSV, TSV, JSON lines, Parquet or Arrow, or folders or globs of them; "
+        "- is standard input.",
+    ),
+]
+Slots = Annotated[
+    str | None,
+    Option(
+        metavar="N", help="The number of slots; a column may have its own: 1048576,country=256."
+    ),
 ]
 Recipe = Annotated[
     str | None,
@@ -51,6 +62,22 @@ Integers = Annotated[
     str | None,
     Option(metavar="COLUMNS", help="Hash these as integers, not text: user,item:int32."),
 ]
+
+
+def slot_counts(text: str | None) -> tuple[int | None, dict[str, int]]:
+    """`--slots` as the count for any column, and those for the columns that it names."""
+    counts: dict[str, int] = {}
+    for item in () if text is None else text.split(","):
+        name, _, count = (part.strip() for part in item.rpartition("="))
+        if not re.fullmatch(r"\+?\d(_?\d){0,30}", count) or not int(count) or name in counts:
+            raise BadParameter(
+                "give one count from 1 to 2^63 for all columns, or one for each, "
+                "as in 1048576,country=256",
+                param_hint="'--slots'",
+            )
+        counts[name] = int(count)
+    return counts.pop("", None), counts
+
 
 # Reading a graph
 Edges = Annotated[
@@ -70,6 +97,17 @@ Directed = Annotated[
         "Needed unless the list is symmetric.",
     ),
 ]
+KeepRepeats = Annotated[
+    bool | None,
+    Option("--keep-repeats/--merge-repeats", help="With --undirected. [default: merge]"),
+]
+Bipartite = Annotated[
+    bool | None,
+    Option(
+        "--bipartite/--no-bipartite",
+        help="Whether the two ends are two kinds of node, so that user 1 is not item 1.",
+    ),
+]
 Reverse = Annotated[bool, Option("--reverse", help="Swap the two ends of every edge.")]
 EdgeColumns = Annotated[str | None, Option(metavar="SRC,DST", help="The ends of an edge.")]
 WeightColumn = Annotated[str | None, Option(metavar="COLUMN", help="The weight of an edge.")]
@@ -77,6 +115,9 @@ IdColumn = Annotated[str | None, Option(metavar="COLUMN", help="The node id in a
 LabelColumn = Annotated[str | None, Option(metavar="COLUMN", help="The label, never a feature.")]
 FeatureColumns = Annotated[
     str | None, Option(metavar="COLUMNS", help="The features. [default: all other columns]")
+]
+Categories = Annotated[
+    str | None, Option(metavar="COLUMNS", help="Features that are categories, though like numbers.")
 ]
 ByRow = Annotated[bool, Option("--by-row", help="Join tables to nodes by row number, not by id.")]
 FirstId = Annotated[
@@ -91,5 +132,6 @@ DecimalComma = Annotated[bool, Option("--decimal-comma", help="Numbers are writt
 READING = (
     "features", "directed", "reverse", "edge_columns", "weight_column", "id_column",
     "label_column", "feature_columns", "by_row", "first_id", "header", "features_header",
-    "delimiter", "encoding", "skip_rows", "quotes", "decimal_comma",
+    "delimiter", "encoding", "skip_rows", "quotes", "decimal_comma", "bipartite", "keep_repeats",
+    "categories",
 )  # fmt: skip

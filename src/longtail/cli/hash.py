@@ -12,7 +12,7 @@ def command(
         str | None,
         Option("--columns", "-c", metavar="COLUMNS", help="Names, numbers or ranges: id,3,15-40."),
     ] = None,
-    slots: Annotated[int | None, Option(metavar="N", min=1, help="The number of slots.")] = None,
+    slots: flags.Slots = None,
     output: Annotated[
         str,
         Option("--output", "-o", metavar="FILE", help="- is standard output."),
@@ -49,8 +49,9 @@ def command(
     from longtail.workflows.hash import hash_files
     from longtail.workflows.hash_flags import Hashing
 
+    count, counts = flags.slot_counts(slots)
     hashing = Hashing(
-        columns, cross or (), slots, recipe, seed, per_field, fingerprints, integers, hasher
+        columns, cross or (), count, recipe, seed, per_field, fingerprints, integers, hasher, counts
     )
     with progress(output) as report:
         hash_files(

@@ -15,9 +15,7 @@ def command(
             "--columns", "-c", metavar="COLUMNS", help="Names, numbers or ranges. [default: all]"
         ),
     ] = None,
-    slots: Annotated[
-        int | None, Option(metavar="N", min=1, help="Measure collisions in this many slots.")
-    ] = None,
+    slots: flags.Slots = None,
     budget: Annotated[
         float, Option(metavar="SHARE", help="Recommend slots for this share of ids to collide.")
     ] = 0.01,
@@ -38,7 +36,7 @@ def command(
     skip_rows: flags.SkipRows = None,
     quotes: flags.Quotes = True,
 ) -> None:
-    """Describe a table's ids, and what hashing them would cost."""
+    """Show how a file is read, describe its ids, and what hashing them would cost."""
     from longtail.io.options import TextOptions
     from longtail.workflows import inspect_plot
     from longtail.workflows.hash_flags import Hashing
@@ -46,7 +44,8 @@ def command(
 
     if plot:
         inspect_plot.check_plot(plot, files)
-    hashing = Hashing(columns, (), slots, recipe, seed, per_field, False, integers, hasher)
+    count, counts = flags.slot_counts(slots)
+    hashing = Hashing(columns, (), count, recipe, seed, per_field, False, integers, hasher, counts)
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes)
     with progress() as report:
         inspection = inspect_files(

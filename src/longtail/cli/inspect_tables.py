@@ -14,10 +14,23 @@ if TYPE_CHECKING:
     from longtail.workflows.inspect import Inspection
 
 _TEXT_LENGTH = 32
+_ROLES = {
+    "table": "As a table, by hash and inspect",
+    "edges": "As edges, by embed and train",
+    "features": "As --features",
+    "labels": "As --labels",
+    "graph": "As a graph, by embed and train",
+}
 
 
 def print_inspection(inspection: "Inspection") -> None:
-    for table in _tables(inspection):
+    for reading in inspection.readings:
+        out.print(plain(_ROLES[reading.role], "bold"), soft_wrap=True)
+        for line in [f"refused: {reading.refusal}"] if reading.refusal else reading.notices:
+            out.print(plain(f"  {line}"), soft_wrap=True)
+    if inspection.readings and inspection.columns:
+        out.print()
+    for table in _tables(inspection) if inspection.columns else ():
         # At its natural width: a terminal may wrap a line, but a number must never be cut.
         table.width = Measurement.get(out, out.options.update_width(10_000), table).maximum
         out.print(table, crop=False)
@@ -66,16 +79,20 @@ def _tables(inspection: "Inspection") -> Iterator[Table]:
             },
         )
     if hasher := inspection.hasher:
+        slots = {
+            id(found): n for (_, found), n in zip(inspection.columns, inspection.slots, strict=True)
+        }
+        is_one = len(set(inspection.slots)) == 1
+        where = f" in {inspection.slots[0]:,} slots" if is_one else ""
         yield table(
-            f"Collisions in {hasher.num_slots:,} slots, under {hasher.recipe}",
+            f"Collisions{where}, under {hasher.recipe}",
             {
+                **({} if is_one else {"slots": lambda r: f"{slots[id(r)]:,}"}),
                 "load": lambda r: f"{r.collisions.load:.3g}",
                 "by id": lambda r: _percent(r.collisions.id_share),
                 "by traffic": lambda r: _percent(r.collisions.traffic_share),
                 "theory": lambda r: _percent(r.collisions.expected_share),
-                "chi2/df": lambda r: (
-                    f"{r.collisions.chi_square / max(hasher.num_slots - 1, 1):.3f}"
-                ),
+                "chi2/df": lambda r: f"{r.collisions.chi_square / max(slots[id(r)] - 1, 1):.3f}",
                 "p": lambda r: f"{r.collisions.p_value:.2g}",
             },
         )

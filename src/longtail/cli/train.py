@@ -79,12 +79,18 @@ def command(
         float, Option(metavar="SECONDS", min=0, help="Between saves of OUTPUT.checkpoint.")
     ] = 10,
     directed: flags.Directed = None,
+    keep_repeats: flags.KeepRepeats = None,
+    bipartite: flags.Bipartite = None,
     reverse: flags.Reverse = False,
     edge_columns: flags.EdgeColumns = None,
     weight_column: flags.WeightColumn = None,
     id_column: flags.IdColumn = None,
     label_column: flags.LabelColumn = None,
+    missing_label: Annotated[
+        str | None, Option(metavar="TEXT", help="The label that means none, such as unknown.")
+    ] = None,
     feature_columns: flags.FeatureColumns = None,
+    categories: flags.Categories = None,
     by_row: flags.ByRow = False,
     first_id: flags.FirstId = None,
     header: flags.Header = None,
@@ -106,7 +112,8 @@ def command(
 
     given["fanouts"] = parse_fanouts(fanouts)
     settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
-    reading = {name: given[name] for name in (*flags.READING, "labels", "labels_header", "split")}
+    of_labels = ("labels", "labels_header", "missing_label", "split")
+    reading = {name: given[name] for name in (*flags.READING, *of_labels)}
     with torchrun.joined(), progress() as report:
         outcome = train(
             edges, reading, output, settings, plot=plot, restart=restart,

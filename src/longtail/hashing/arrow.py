@@ -1,5 +1,8 @@
 """Arrow arrays as columns, on their own buffers. pandas and Polars come this way too."""
 
+import functools
+import logging
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,7 +32,31 @@ def as_chunks(ids: Any, library: str) -> Any:
     return ids if isinstance(ids, pa.ChunkedArray) else pa.chunked_array([ids])
 
 
+def as_written(ids: Any, place: Callable[[int], str]) -> Any:
+    """Whole decimals and dates as the text that a CSV file has for them; other types as they are."""
+    if pa.types.is_date(ids.type):
+        return ids.cast(pa.date32()).cast(pa.string())
+    if not pa.types.is_decimal(ids.type):
+        return ids
+    try:
+        return ids.cast(pa.decimal256(76, 0) if ids.type.scale else ids.type).cast(pa.string())
+    except pa.ArrowInvalid:
+        row, value = next((i, v) for i, v in enumerate(ids.to_pylist()) if v and v != int(v))
+        raise TypeError(f"{place(row)} is {value}; an id is a whole number, or text") from None
+
+
+@functools.cache
+def _warn_of_uuids() -> None:
+    logging.getLogger("longtail").warning(
+        "A column of Arrow's UUIDs is hashed as 16 bytes each, but the commands hash a UUID as its "
+        "text. For their slots, pass [str(id) for id in column.to_pylist()]"
+    )
+
+
 def as_column(ids: Any, name: str) -> Column:
+    if isinstance(ids.type, pa.UuidType):
+        _warn_of_uuids()
+    ids = as_written(ids, lambda row: f"{name}[{row}]")
     dtype = _integer_type(ids.type, name)
     parts = [_read(chunk, name) for chunk in ids.chunks if len(chunk)]
     missing = None

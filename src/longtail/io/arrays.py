@@ -2,6 +2,9 @@
 
 import io
 import os
+import re
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from tokenize import TokenError
@@ -9,13 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from longtail.io.source import DAMAGE, Source
+from longtail.io.source import Source
 
 # NumPy reads a header as Python source, and SciPy takes an archive's arrays on trust.
 _PARSER_ERRORS = (
-    ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxError, TokenError,
-    TypeError, ValueError,
+    ArithmeticError, AttributeError, EOFError, LookupError, OSError, RuntimeError, SyntaxError,
+    TokenError, TypeError, ValueError, zipfile.BadZipFile, zlib.error,
 )  # fmt: skip
+_MATRIX_HEADER = re.compile(rb"%*MatrixMarket(.*\n(?:\s*%.*\n)*)", re.IGNORECASE)
+# In a number, and no whole word: inf and nan are refused later, with their place.
+_NOT_A_NUMBER = re.compile(rb"(?<=[0-9.])[^0-9.eE\s]|[0-9.][eE](?![-+]?[0-9])|[0-9]*\.[0-9]*\.")
 
 
 def check_fits_memory(size: int, what: str) -> None:
@@ -36,7 +42,7 @@ def reading(source: Source) -> Iterator[None]:
         yield
     except MemoryError as error:
         raise ValueError(f"{source.name} is damaged, or too large for memory: {error}") from None
-    except (*_PARSER_ERRORS, *DAMAGE) as error:
+    except _PARSER_ERRORS as error:
         if isinstance(error, ValueError | OSError) and source.name in str(error):
             raise
         if "pickle" in str(error) or "Python objects" in str(error):
@@ -49,7 +55,7 @@ def reading(source: Source) -> Iterator[None]:
 
 def load_npy(source: Source) -> np.ndarray:
     """Memory-mapped, unless the file is compressed or a pipe."""
-    content = source.seekable()
+    content = source.seekable
     with reading(source):
         if isinstance(content, bytes):
             return np.load(io.BytesIO(content))
@@ -61,7 +67,7 @@ class Archive(Mapping[str, np.ndarray]):
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._content = source.seekable()
+        self._content = source.seekable
         with self._open() as arrays:
             self._names = list(arrays)
 
@@ -69,6 +75,8 @@ class Archive(Mapping[str, np.ndarray]):
         if name not in self._names:
             raise KeyError(name)
         with self._open() as arrays:
+            for member in (m for m in arrays.zip.infolist() if m.filename == f"{name}.npy"):
+                check_fits_memory(member.file_size, f"the array {name!r} of {self._source.name}")
             return np.asarray(arrays[name])
 
     def __contains__(self, name: object) -> bool:
@@ -112,9 +120,16 @@ def load_matrix_market(source: Source) -> Any:
     from scipy import io as scipy_io
     from scipy import sparse
 
+    text = b"".join(source.text_blocks()).strip() + b"\n"
+    header = _MATRIX_HEADER.match(text)
+    assert header is not None
+    # SciPy reads a number up to the first character that it does not know, and drops the rest.
+    body = text[header.end() :].replace(b"D", b"e").replace(b"d", b"e")
+    if body.translate(None, b"0123456789 \t\n") and (odd := _NOT_A_NUMBER.search(body)):
+        line = 1 + text.count(b"\n", 0, header.end() + odd.start())
+        raise ValueError(f"{source.name}, line {line:,} holds something that is not a number")
     # Network Repository's files often start with one percent sign, which SciPy refuses.
-    text = b"".join(source.text_blocks()).strip().lstrip(b"%")
-    text = b"%%MatrixMarket" + text[len(b"MatrixMarket") :] + b"\n"
+    text = b"%%MatrixMarket" + header[1] + body
     with reading(source):
         rows, columns, entries, *_ = scipy_io.mminfo(io.BytesIO(text))
         check_fits_memory(16 * (rows + entries), f"{source.name}, of {rows:,} × {columns:,},")

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longtail.hashing.arrow import as_written
+
 logger = logging.getLogger(__name__)
 
 # Says where a row of a column is, for a message: "edges.csv, line 7, column 'src'".
@@ -24,6 +26,7 @@ _MANGLED_INTEGER = "|".join(
     ]
 )
 _ROWS_CHECKED_FOR_MANGLING = 1000
+_FLOAT32 = pa.float32()
 
 
 class Chunk(NamedTuple):
@@ -39,6 +42,10 @@ class Chunk(NamedTuple):
 
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return pa.types.is_nested(kind) and hasattr(kind, "value_field")
 
 
 def text_buffers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
@@ -64,23 +71,49 @@ def first_true(mask: pa.Array) -> int | None:
 
 
 def holds_ids(kind: pa.DataType) -> bool:
-    if pa.types.is_dictionary(kind):
-        return holds_ids(kind.value_type)
-    is_whole = pa.types.is_integer(kind) or (pa.types.is_decimal(kind) and kind.scale == 0)
-    return is_whole or is_text(kind) or kind in (pa.null(), pa.binary(), pa.large_binary())
+    """Whether a column of this type is worth trying as ids, or as lists of them."""
+    if is_list(kind):
+        return not is_list(kind.value_type) and holds_ids(kind.value_type)
+    try:
+        id_cells(pa.nulls(0, kind), str)
+    except TypeError:
+        return False
+    return not (pa.types.is_decimal(kind) and kind.scale)  # Prices, as a rule.
 
 
 def id_cells(cells: pa.Array, place: Place) -> pa.Array:
-    """A column of ids as integers or text. Floats have lost digits, so they are refused."""
+    """A column of ids as integers, text or bytes. Floats have lost digits, so they are refused."""
+    if cells.type == pa.string():
+        return cells
     if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    kind = cells.type
-    if not holds_ids(kind):
+        return id_cells(cells.dictionary_decode(), place)
+    if cells.type == pa.uuid():
+        return uuid_text(cells)
+    if isinstance(cells.type, pa.BaseExtensionType):
+        return id_cells(cells.storage, place)
+    if pa.types.is_run_end_encoded(cells.type):
+        return id_cells(pc.run_end_decode(cells), place)
+    kind = (cells := as_written(cells, place)).type
+    if kind in (pa.string_view(), pa.null()):
+        return cells.cast(pa.string())
+    if kind == pa.binary_view() or pa.types.is_fixed_size_binary(kind):
+        return cells.cast(pa.binary())
+    if not (pa.types.is_integer(kind) or is_text(kind) or kind in (pa.binary(), pa.large_binary())):
         lost = ", which may have lost an id's low digits" if pa.types.is_floating(kind) else ""
         raise TypeError(f"{place(0)} holds {kind}{lost}; save ids as integers or as text")
-    if kind in (pa.string_view(), pa.null()) or pa.types.is_decimal(kind):
-        return cells.cast(pa.string())
     return cells
+
+
+def uuid_text(cells: pa.Array) -> pa.Array:
+    """In lower case with hyphens, as every warehouse writes a UUID to a text file."""
+    raw = cells.storage
+    start, rows = 16 * raw.offset, len(raw)
+    digits = bytes(memoryview(raw.buffers()[1] or b"")[start : start + 16 * rows]).hex().encode()
+    text = np.insert(
+        np.frombuffer(digits, np.uint8).reshape(rows, 32), [8, 12, 16, 20], ord("-"), 1
+    )
+    fixed = pa.Array.from_buffers(pa.binary(36), rows, [None, pa.py_buffer(text)])
+    return null_where(fixed.cast(pa.binary()).cast(pa.string()), raw.is_null())
 
 
 def warn_of_mangled_ids(cells: pa.Array, place: Place) -> None:
@@ -91,6 +124,11 @@ def warn_of_mangled_ids(cells: pa.Array, place: Place) -> None:
         logger.warning(
             f"{place(row)}: {head[row].as_py()!r} looks like an integer that a program has "
             "reformatted; ids are taken as written, so it differs from the plain integer"
+        )
+    elif (row := first_true(pc.match_substring_regex(head, r"^\[.*[, ].*\]$"))) is not None:
+        logger.warning(
+            f"{place(row)}: {head[row].as_py()[:40]!r} is taken as one id; for a list of ids, "
+            "save the table as Parquet or JSON lines"
         )
 
 
@@ -127,34 +165,45 @@ def integers(cells: pa.Array, kind: pa.DataType, place: Place, advice: str = "")
         ) from None
 
 
+def has_words(cells: pa.Array) -> bool:
+    """Whether a `pa.string()` array holds a character that no plain number has."""
+    bounds, data = text_buffers(cells)
+    return bool(data[bounds[0] : bounds[-1]].tobytes().translate(None, b"0123456789+-.eE"))
+
+
 def numbers(
-    cells: pa.Array, place: Place, *, decimal_comma: bool, advice: str, only_finite: bool = True
-) -> np.ndarray:
-    """float32 values. Unless `only_finite`, an empty cell is NaN."""
+    cells: pa.Array, place: Place, *, decimal_comma: bool, advice: str, gaps: bool = False,
+    kind: pa.DataType = _FLOAT32,
+) -> np.ndarray:  # fmt: skip
+    """Finite values, unless `gaps` allows NaN for an empty cell, and infinities."""
     plain = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
     if is_text(plain.type):
         plain = plain.cast(pa.string())
         if decimal_comma:  # A point may then separate thousands: make it fail.
             plain = pc.replace_substring(pc.replace_substring(plain, ".", "?"), ",", ".")
-        if plain[:1].to_pylist() in (["True"], ["False"], ["true"], ["false"], ["TRUE"], ["FALSE"]):
+        if has_words(plain):
             plain = pc.replace_substring_regex(plain, "(?i)^true$", "1")
             plain = pc.replace_substring_regex(plain, "(?i)^false$", "0")
     try:
-        values = plain.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+        values = plain.cast(kind, safe=False).to_numpy(zero_copy_only=False)
     except pa.ArrowNotImplementedError:
         raise TypeError(f"{place(0)} holds {cells.type}, not numbers; {advice}") from None
     except pa.ArrowInvalid:
-        row = _first_failure(plain, pa.float32())
+        row = _first_failure(plain, kind)
         text = str(cells[row].as_py())
         if not decimal_comma and text.lstrip("+-").replace(",", "", 1).isdecimal():
             advice = "if its comma marks decimals, pass --decimal-comma; if thousands, remove it"
         raise ValueError(f"{place(row)}: {text[:40]!r} is not a number; {advice}") from None
-    if only_finite and not (finite := np.isfinite(values)).all():
-        row = int(finite.argmin())
-        value = cells[row].as_py()
+    if not gaps:
+        refuse_where(~np.isfinite(values), cells, place, advice)
+    return values
+
+
+def refuse_where(wrong: np.ndarray, cells: pa.Array, place: Place, advice: str) -> None:
+    if wrong.any():
+        value = cells[row := int(wrong.argmax())].as_py()
         problem = "the cell is empty" if value is None else f"{value!r} is not a finite float32"
         raise ValueError(f"{place(row)}: {problem}; give it a value, or {advice}")
-    return values
 
 
 def _first_failure(cells: pa.Array, kind: pa.DataType) -> int:

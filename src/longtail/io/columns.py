@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Collection, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 logger = logging.getLogger(__name__)
@@ -12,6 +13,12 @@ Selection = str | int | Sequence[str | int]
 
 _NUMBERS = re.compile(r"([0-9]+)|([0-9]*)-([0-9]*)")
 _NAMES_SHOWN = 12
+# An index with no name, as pandas stores it in Parquet and reads it back from CSV.
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)*|#")
+
+
+class Remembered(tuple[str, ...]):
+    """Columns that were chosen in an earlier file, and that this one need not have."""
 
 
 class Column(NamedTuple):
@@ -43,10 +50,23 @@ def listing(names: Sequence[str]) -> str:
 
 
 class Columns:
-    """The columns of one file. With no header, each is named by its number."""
+    """The columns of one table. With no header, each is named by its number.
 
-    def __init__(self, file: str, names: Sequence[str], has_header: bool) -> None:
+    `index` holds the positions of pandas's named index. `row_labels` holds those of an index with
+    no name, whose values may be ids or may only number the rows.
+    """
+
+    def __init__(
+        self, file: str, names: Sequence[str], has_header: bool, index: Sequence[str] = ()
+    ) -> None:
         self.file, self.names, self.has_header = file, list(names), has_header
+        self.row_labels = [
+            position
+            for position, name in enumerate(names)
+            if _UNNAMED_INDEX.fullmatch(name) or not (name or any(names[:position]))
+        ]
+        stored = (self.names.index(name) for name in index if name in names)
+        self.index = [position for position in stored if position not in self.row_labels]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -54,6 +74,15 @@ class Columns:
     def describe(self, position: int) -> str:
         name = self.names[position]
         return f"column {name!r}" if self.has_header and name else f"column {position + 1}"
+
+    def describe_all(self, positions: Sequence[int]) -> str:
+        if len(positions) == 1:
+            return self.describe(positions[0])
+        if self.has_header:
+            return f"columns {listing([self.names[position] for position in positions])}"
+        runs = [list(run) for _, run in groupby(enumerate(positions), lambda p: p[1] - p[0])]
+        ends = (sorted({run[0][1] + 1, run[-1][1] + 1}) for run in runs)
+        return "columns " + ",".join("-".join(map(str, pair)) for pair in ends)
 
     def matched_to(self, names: Sequence[str], has_header: bool, other: str) -> list[int]:
         """Where each of another file's columns is in this one, which must have just those."""
@@ -90,6 +119,18 @@ class Columns:
         if len(chosen) != 1:
             raise ValueError(f"{flag} takes one column, but {selection!r} is {len(chosen)}")
         return chosen[0].position
+
+    def unless_lacking(self, selection: Selection | None, flag: str) -> Selection | None:
+        if not isinstance(selection, Remembered):
+            return selection
+        given = f"{flag} {','.join(selection)}"
+        try:
+            self.select(selection, flag)
+        except ValueError:
+            logger.warning(f"the model was trained with {given}, which does not fit {self.file}")
+            return None
+        logger.info(f"As in training: {given}")
+        return selection
 
     def usual(self, names: Collection[str], flag: str) -> int | None:
         """The column that goes by one of these loose names, if there is exactly one."""

@@ -17,16 +17,13 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from longtail.io.cells import Chunk, Place, first_true, trimmed
-from longtail.io.columns import Columns
 from longtail.io.layout import find_layout
 from longtail.io.options import TextOptions, delimiter_name
 from longtail.io.pipeline import ordered_map
-from longtail.io.quoting import UnclosedQuoteError, outside, single_spaced, strict_rows
-from longtail.io.source import DamagedError, Source
+from longtail.io.quoting import QuoteError, outside, single_spaced, strict_rows
+from longtail.io.source import MAX_ROW_BYTES, Lines, Source
 
 logger = logging.getLogger(__name__)
-
-MAX_ROW_BYTES = 1 << 24
 
 _COMPILED_FROM_BYTES = 1 << 20  # A smaller file would not repay loading the compiler.
 _SAMPLE_BYTES = 1 << 20
@@ -64,14 +61,16 @@ def _without_blank_rows(cells: list[pa.Array]) -> list[pa.Array]:
 class DelimitedText:
     def __init__(self, source: Source, options: TextOptions, expected: Sequence[str]) -> None:
         self._file, self._quotes = source.name, options.quotes
-        self._line = 1
-        self._text = source.text_blocks()
-        lines, self._head = self._sample()
+        self._text, self._head = source.line_blocks(), b""
+        for block in self._text:
+            self._head += block.data
+            if len(self._head) >= _SAMPLE_BYTES and self._head.count(b"\n") > 4:
+                break
+        sample = self._head.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
+        lines = [line.decode("utf-8", "surrogateescape") for line in sample]
         self.layout = find_layout(source.name, source.suffix, lines, options, expected=expected)
-        names = self.layout.names
-        if re.search("[\udc80-\udcff]", "".join(names)):
+        if re.search("[\udc80-\udcff]", "".join(self.layout.names)):
             raise self._not_utf8(self.layout.data_line)
-        self.columns = Columns(source.name, names, self.layout.has_header)
 
     def chunks(self, verbatim: Collection[int]) -> Iterator[Chunk]:
         """Columns in `verbatim` keep their spaces, unless the whole file is padded."""
@@ -92,63 +91,45 @@ class DelimitedText:
             cells = [c if i in verbatim else trimmed(c) for i, c in enumerate(cells)]
         if self.layout.width > 1:
             cells = _without_blank_rows(cells)
-        chunk = Chunk(cells[: len(self.columns)], self._locator(block))
-        self._check(chunk, spare=cells[len(self.columns) :])
+        chunk = Chunk(cells[: len(self.layout.names)], self._locator(block))
+        self._check(chunk, spare=cells[len(self.layout.names) :])
         return chunk, rows - chunk.num_rows
 
-    def _sample(self) -> tuple[list[str], bytes]:
-        head = b""
-        for block in self._text:
-            head += block
-            if len(head) >= _SAMPLE_BYTES and (head.count(b"\n") > 4 or head[MAX_ROW_BYTES:]):
-                lines = head.split(b"\n", _SAMPLE_LINES)[:-1]
-                break
-        else:
-            lines = head.split(b"\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
-        if not lines:
-            raise self._too_long()
-        return [line.decode("utf-8", "surrogateescape") for line in lines], head
-
     def _blocks(self) -> Iterator[_Block]:
-        self._line = self.layout.data_line + 1
-        above = self._head.split(b"\n", self.layout.data_line)
-        body = above[-1] if len(above) > self.layout.data_line else b""
-        rest = self._head = b""
-        del above
-        try:
-            for text in chain([body], self._text, [None]):
-                if len(rest) > MAX_ROW_BYTES:
-                    raise self._too_long()
-                block, rest = self._whole_rows(rest, b"\n" if text is None else text)
-                if block.data:
-                    yield block
-                    codes = np.frombuffer(block.data, np.uint8)
-                    self._line += int(np.count_nonzero(codes == ord("\n")))
-        except DamagedError as error:
-            raise ValueError(f"{error}; it was read as far as line {self._line:,}") from None
-        if rest.strip():
-            raise self._unclosed(self._line)
+        above, rest, line = self.layout.data_line, b"", 0
+        body, self._head = b"".join(self._head.split(b"\n", above)[above:]), b""
+        for text, first in chain([Lines(body, above + 1)], self._text):
+            line = first - rest.count(b"\n")
+            block, rest = self._whole_rows(rest + text, line)
+            if block.data:
+                yield block
+            if rest:
+                line += block.data.count(b"\n")
+            if len(rest) > MAX_ROW_BYTES:
+                break
+        if rest.strip() or len(rest) > MAX_ROW_BYTES:
+            raise self._unclosed(line)
 
-    def _whole_rows(self, begun: bytes, text: bytes) -> tuple[_Block, bytes]:
-        """The rows that `text` completes, and what is left for the next call."""
-        if not (end := text.rfind(b"\n") + 1):
-            return _Block(b"", _NO_SPANS, self._line), begun + text
-        rows, rest, spans = begun + memoryview(text)[:end], text[end:], _NO_SPANS
+    def _whole_rows(self, rows: bytes, line: int) -> tuple[_Block, bytes]:
+        """The rows that these lines complete, and the lines that are left for the next call."""
+        rest, spans = b"", _NO_SPANS
         if self.layout.width == 1:
             # Blank lines are missing values only if a row follows them, so they wait for one.
             filled = len(rows.rstrip(b" \t\n"))
             end = rows.index(b"\n", filled) + 1 if filled else 0
-            rows, rest = rows[:end], rows[end:] + rest
+            rows, rest = rows[:end], rows[end:]
         if self._quotes and b'"' in rows:
             try:
                 rows, unfinished, spans = strict_rows(rows, self.layout.delimiter)
-            except UnclosedQuoteError as error:
-                raise self._unclosed(self._line + error.lines_before) from None
+            except QuoteError as error:
+                raise self._unclosed(line + error.args[0]) from None
             rest = unfinished + rest
-        return _Block(rows, spans, self._line), rest
+        return _Block(rows, spans, line), rest
 
     def _parse(self, block: _Block) -> list[pa.Array]:
-        data = single_spaced(block.data, block.spans) if self._spaced else block.data
+        data = block.data
+        if self.layout.delimiter == " ":
+            data = single_spaced(data, block.spans)
         if len(data) >= _COMPILED_FROM_BYTES:
             from longtail.io.plain_rows import plain_columns
 
@@ -157,20 +138,14 @@ class DelimitedText:
         if data.startswith(codecs.BOM_UTF8):
             data = codecs.BOM_UTF8 + data  # Arrow drops one, but here it belongs to a cell.
         try:
-            return self._read(data, None)
-        except pa.ArrowInvalid:
-            pass
-        try:
             data.decode()
         except UnicodeDecodeError as error:
             raise self._not_utf8(block.first_line + data.count(b"\n", 0, error.start)) from None
-        ragged = []
+        ragged: list[Any] = []
 
         def skip_if_blank(row: Any) -> str:
-            if self._is_blank(row.text.encode()):
-                return "skip"
-            ragged.append(row)
-            return "error"
+            ragged.extend([] if self._is_blank(row.text.encode()) else [row])
+            return "error" if ragged else "skip"
 
         try:
             return self._read(data, skip_if_blank)
@@ -195,13 +170,10 @@ class DelimitedText:
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
+                check_utf8=False,
             ),
         )
         return [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
-
-    @property
-    def _spaced(self) -> bool:
-        return self.layout.delimiter == " "
 
     def _may_be_padded(self, data: bytes) -> bool:
         blanks = {" ": b"", "\t": b" "}.get(self.layout.delimiter, b" \t")
@@ -255,18 +227,13 @@ class DelimitedText:
 
     def _unclosed(self, line: int) -> ValueError:
         return ValueError(
-            f"{self._file}, line {line:,}: a quote opens a cell and does not close it. "
-            "The file may be truncated; if its quotes are ordinary text, pass --no-quotes"
+            f"{self._file}, line {line:,}: a quote opens a cell and does not close it. The file may "
+            'be truncated; if its quotes are ordinary text, pass --no-quotes; if it has \\" for a '
+            "quote, as Spark writes by default, write it again with the option escape='\"'"
         )
 
     def _not_utf8(self, line: int) -> ValueError:
         return ValueError(
             f"{self._file}, line {line:,} is not UTF-8; name the file's encoding, "
             "such as --encoding cp1252 for a Western Windows program"
-        )
-
-    def _too_long(self) -> ValueError:
-        return ValueError(
-            f"{self._file}, line {self._line:,}: the row is longer than {MAX_ROW_BYTES >> 20} MiB. "
-            "If a stray quote has joined many lines, pass --no-quotes"
         )

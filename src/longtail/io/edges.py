@@ -1,58 +1,51 @@
 """Edge lists, with the ids that the file gives."""
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from longtail.io.arrays import Archive, check_fits_memory, load_matrix_market, load_npy
-from longtail.io.cells import numbers, warn_of_mangled_ids
-from longtail.io.columns import Columns, Selection, listing, loosely, named_in
-from longtail.io.nodes import array_ids, node_ids
+from longtail.io.cells import numbers
+from longtail.io.columns import Remembered, Selection, listing, loosely, named_in
+from longtail.io.edge_table import END_NAMES, read_edge_table
+from longtail.io.nodes import EdgeList, array_ids
 from longtail.io.options import TextOptions
+from longtail.io.parts import Input
 from longtail.io.progress import Report
-from longtail.io.source import Source
-from longtail.io.tables import TableReader, to_arrow
+from longtail.io.tables import TableReader
+from longtail.io.typed_tables import to_arrow
 
 logger = logging.getLogger(__name__)
 
-_SOURCES = ("src", "source", "from", "head")
-_DESTINATIONS = ("dst", "dest", "destination", "target", "to", "tail")
-_ENDINGS = ("", "id", "node", "nodeid")
 _MATRIX_VALUES = ("3", "weight", "value")
 _BYTES_PER_NODE = 32
 
 
-@dataclass
-class EdgeList:
-    src: list[pa.Array]
-    dst: list[pa.Array]
-    weights: np.ndarray | None = None
-    nodes: range | None = None  # Every node's id, where the file states them.
-
-
 def read_edges(
-    source: Source, options: TextOptions, columns: Selection | None,
-    weight_column: str | int | None, first_id: int | None, report: Report,
+    input: Input, options: TextOptions, report: Report, *, columns: Selection | None = None,
+    weight: str | int | None = None, first_id: int | None = None, bipartite: bool = False,
 ) -> EdgeList:  # fmt: skip
-    if source.kind == "mtx":
+    source, is_chosen = input.source, not isinstance(columns, Remembered | None)
+    if input.kind == "mtx":
         first = 1 if first_id is None else first_id
-        return _from_matrix(source.name, load_matrix_market(source), weight_column, first)
-    if source.kind == "npy":
+        return _from_matrix(source.name, load_matrix_market(source), weight, first, bipartite)
+    if input.kind == "npy":
         array = load_npy(source)
-        if array.ndim == 2 and 2 in array.shape and columns is None and weight_column is None:
-            return _from_pairs(source.name, array, by_row=array.shape[1] == 2)
-    if source.kind == "npz":
+        if array.ndim == 2 and 2 in array.shape and not is_chosen and weight is None:
+            return _announced(source.name, array, "its", by_row=array.shape[1] == 2)
+    if input.kind == "npz":
         archive = Archive(source)
         if archive.is_sparse_matrix:
-            return _from_matrix(source.name, archive.sparse_matrix(), weight_column, first_id or 0)
-        if columns is None and (name := archive.usual(("edges", "edge_index", "edge_list"))):
-            return _from_archive(source.name, archive, name, weight_column)
-    expected = named_in(columns, weight_column)
-    reader = TableReader(source, replace(options, header_is_usual=False), expected=expected)
-    return _from_table(reader, columns, weight_column, report)
+            matrix = archive.sparse_matrix()
+            return _from_matrix(source.name, matrix, weight, first_id or 0, bipartite)
+        if not is_chosen and (name := archive.usual(("edges", "edge_index", "edge_list"))):
+            return _from_archive(source.name, archive, name, weight)
+    options = replace(options, header_is_usual=False, usual_names=END_NAMES)
+    reader = TableReader(input, options, expected=named_in(columns, weight))
+    return read_edge_table(reader, columns, weight, report)
 
 
 def declared_nodes(file: str, count: int, first: int = 0) -> range:
@@ -60,56 +53,7 @@ def declared_nodes(file: str, count: int, first: int = 0) -> range:
     return range(first, first + count)
 
 
-def _from_table(
-    reader: TableReader, columns: Selection | None, weight_column: str | int | None, report: Report
-) -> EdgeList:
-    weight = None if weight_column is None else reader.columns.one(weight_column, "--weight-column")
-    ends = _end_columns(reader.columns, columns, weight)
-    edges, weights = EdgeList([], []), []
-    for chunk in reader.chunks():
-        for position, ids in zip(ends, (edges.src, edges.dst), strict=True):
-            place = reader.place(chunk, position)
-            if not ids:
-                warn_of_mangled_ids(chunk.columns[position], place)
-            ids.append(node_ids(chunk.columns[position], place))
-        if weight is not None:
-            comma, advice = reader.options.decimal_comma, "choose another --weight-column"
-            place = reader.place(chunk, weight)
-            weights.append(
-                numbers(chunk.columns[weight], place, decimal_comma=comma, advice=advice)
-            )
-        report("Reading edges", reader.share_read(), 1)
-    edges.weights = np.concatenate(weights) if weights else None
-    return edges
-
-
-def _end_columns(columns: Columns, chosen: Selection | None, weight: int | None) -> list[int]:
-    if chosen is not None:
-        ends = [column.position for column in columns.select(chosen, "--edge-columns")]
-        if len(ends) != 2:
-            raise ValueError(f"--edge-columns takes two columns, but {chosen!r} is {len(ends)}")
-        return ends
-    source, destination = (
-        columns.usual({stem + ending for stem in stems for ending in _ENDINGS}, "--edge-columns")
-        for stems in (_SOURCES, _DESTINATIONS)
-    )
-    # The unnamed first column of a pandas export only numbers the rows.
-    free = [i for i, name in enumerate(columns.names) if name and i != weight]
-    if len(free) < 2:
-        raise ValueError(
-            f"{columns.file} needs two columns of ids, but has only {listing(columns.names)}; "
-            "if its cells were not told apart, pass --delimiter"
-        )
-    ends = free[:2] if source is None or destination is None else [source, destination]
-    if len(free) > 2:
-        logger.info(
-            f"{columns.file}: edges go from {columns.describe(ends[0])} to "
-            f"{columns.describe(ends[1])}; --edge-columns and --weight-column choose others"
-        )
-    return ends
-
-
-def _from_pairs(file: str, array: np.ndarray, *, by_row: bool) -> EdgeList:
+def from_pairs(file: str, array: np.ndarray, *, by_row: bool) -> EdgeList:
     if array.ndim != 2 or array.shape[1 if by_row else 0] != 2:
         raise ValueError(f"{file}: the edges have shape {array.shape}; [n, 2] or [2, n] is needed")
     src, dst = (
@@ -119,10 +63,16 @@ def _from_pairs(file: str, array: np.ndarray, *, by_row: bool) -> EdgeList:
     return EdgeList([src], [dst])
 
 
+def _announced(file: str, array: np.ndarray, whose: str, *, by_row: bool) -> EdgeList:
+    edges = from_pairs(file, array, by_row=by_row)
+    logger.info(f"{file}: each of {whose} {'rows' if by_row else 'columns'} is an edge")
+    return edges
+
+
 def _from_archive(file: str, archive: Archive, name: str, weight: str | int | None) -> EdgeList:
     array = archive[name]
     by_row = name.lower() != "edge_index" if array.shape == (2, 2) else array.shape[:1] != (2,)
-    edges = _from_pairs(file, array, by_row=by_row)
+    edges = _announced(file, array, f"the array {name!r}'s", by_row=by_row)
     if weight is not None:
         if str(weight) not in archive or archive[str(weight)].shape != (len(edges.src[0]),):
             raise ValueError(
@@ -133,18 +83,26 @@ def _from_archive(file: str, archive: Archive, name: str, weight: str | int | No
     return edges
 
 
-def _from_matrix(file: str, matrix: Any, weight: str | int | None, first: int) -> EdgeList:
+def _from_matrix(
+    file: str, matrix: Any, weight: str | int | None, first: int, bipartite: bool
+) -> EdgeList:
     """Entry (i, j) is an edge from i to j."""
     from scipy import sparse
 
     matrix = sparse.coo_array(matrix)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"{file} has shape {matrix.shape}; a graph's matrix must be square")
+    if matrix.ndim != 2 or (matrix.shape[0] != matrix.shape[1] and not bipartite):
+        raise ValueError(
+            f"{file} has shape {matrix.shape}; a graph's matrix must be square, unless --bipartite"
+        )
     if weight is not None and loosely(str(weight)) not in _MATRIX_VALUES:
         raise ValueError(f"{file} is a matrix; for its values, pass --weight-column weight")
-    nodes = declared_nodes(file, matrix.shape[0], first)
-    src, dst = (pa.array(index.astype(np.int64) + first) for index in (matrix.row, matrix.col))
-    return EdgeList([src], [dst], None if weight is None else _weights(file, matrix.data), nodes)
+    nodes, kept = declared_nodes(file, matrix.shape[0], first), matrix.data != 0
+    logger.info(f"{file}: entry (i, j) is an edge from i to j, counting from {first}")
+    if zeros := len(kept) - np.count_nonzero(kept):
+        logger.warning(f"{file}: skipped {zeros:,} stored zero(s), which are no edges")
+    src, dst = (pa.array(ends[kept].astype(np.int64) + first) for ends in (matrix.row, matrix.col))
+    weights = None if weight is None else _weights(file, matrix.data[kept])
+    return EdgeList([src], [dst], weights, nodes)
 
 
 def _weights(file: str, values: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -10,83 +9,74 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.io.arrays import Archive, check_fits_memory, load_matrix_market, load_npy
-from longtail.io.cells import Chunk, numbers
-from longtail.io.columns import listing, named_in
-from longtail.io.node_tables import (
-    LABEL_NAMES,
-    SPLIT_NAMES,
-    KeyFinder,
-    Roles,
-    has_words,
-    open_node_table,
-)
+from longtail.io.columns import listing
+from longtail.io.feature_table import read_feature_table
+from longtail.io.node_rows import Features, Labels
+from longtail.io.node_tables import Roles, open_node_table
 from longtail.io.nodes import array_ids, node_ids, refuse_duplicates
 from longtail.io.options import TextOptions
+from longtail.io.parts import Input
 from longtail.io.progress import Report
 from longtail.io.source import Source
-from longtail.io.tables import TableReader
 
 logger = logging.getLogger(__name__)
 
 FEATURE_ARRAYS = ("features", "node_features", "node_feat", "feat", "x", "embedding")
+MATRIX_KINDS = ("npy", "npz", "mtx", "json")  # Any other is a table.
 MAX_FEATURE_ID = 2**31 - 2
 
-_ADVICE = "choose the features with --feature-columns"
 _VALUES_CHECKED_AT_ONCE = 1 << 22
 
 
-@dataclass
-class Features:
-    file: str
-    values: Any  # [rows, width]: a NumPy array or a SciPy CSR array.
-    keys: pa.Array | None = None  # None if rows go by number.
-    names: list[str] | None = None
-
-
 def read_features(
-    source: Source, options: TextOptions, roles: Roles, edge_nodes: pa.Array, label: int | None,
+    input: Input, options: TextOptions, roles: Roles, edge_nodes: pa.Array, labels: Labels | None,
     report: Report,
 ) -> Features:  # fmt: skip
-    """`label` is the column that the labels were read from, if that was in this file."""
-    if source.kind in ("text", "parquet", "arrow"):
-        reader = open_node_table(source, options, roles.id_column, roles.feature_columns)
-        return _from_table(reader, roles, edge_nodes, label, report)
-    if roles.feature_columns is not None:
-        raise ValueError(f"--feature-columns is for tables, and {source.name} is not one")
+    if input.kind not in MATRIX_KINDS:
+        named = (roles.id_column, roles.feature_columns, roles.categories)
+        reader = open_node_table(input, options, *named)
+        return read_feature_table(reader, roles, edge_nodes, labels, report)
+    source = input.source
+    if roles.feature_columns is not None or roles.categories is not None:
+        flag = "--categories" if roles.feature_columns is None else "--feature-columns"
+        raise ValueError(f"{flag} is for tables, and {source.name} is not one")
     if source.kind == "json":
-        return _from_bags(source)
-    if source.kind == "npz":
-        return from_archive(source.name, Archive(source))
-    load = load_npy if source.kind == "npy" else load_matrix_market
-    return Features(source.name, _checked(source.name, load(source)))
+        features = _from_bags(source)
+    elif source.kind == "npz":
+        features = _from_archive(source.name, Archive(source))
+    else:
+        load = load_npy if source.kind == "npy" else load_matrix_market
+        features = Features(source.name, checked_matrix(source.name, load(source)))
+    logger.info(f"{source.name}: {features.values.shape[1]:,} feature(s) for each node")
+    return features
 
 
-def from_archive(file: str, archive: Archive) -> Features:
+def _from_archive(file: str, archive: Archive) -> Features:
     if archive.is_sparse_matrix:
-        return Features(file, _checked(file, archive.sparse_matrix()))
+        return Features(file, checked_matrix(file, archive.sparse_matrix()))
     name = next(iter(archive)) if len(archive) == 1 else archive.usual(FEATURE_ARRAYS)
     if name is None:
         raise ValueError(
             f"{file}: none of {listing(list(archive))} is known to be the features; "
             "save them under the name 'features'"
         )
-    features = Features(file, _checked(file, archive[name]))
+    features = Features(file, checked_matrix(file, archive[name]))
     features.keys = archive_keys(file, archive, len(features.values))
     return features
 
 
-def archive_keys(file: str, archive: Archive, rows: int) -> pa.Array | None:
+def archive_keys(file: str, archive: Archive, rows: int | None) -> pa.Array | None:
     if (name := archive.usual(("id", "ids", "node_id", "node_ids"))) is None:
         return None
     ids = archive[name]
-    if ids.shape != (rows,):
+    if ids.shape != (rows := rows or ids.size,):
         raise ValueError(f"{file}: {name!r} has shape {ids.shape}, but there are {rows:,} rows")
     keys = array_ids(ids, lambda row: f"{file}, {name}[{row}]")
     refuse_duplicates(keys, file)
     return keys
 
 
-def _checked(file: str, matrix: Any) -> Any:
+def checked_matrix(file: str, matrix: Any) -> Any:
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"{file} holds {matrix.dtype}; features must be real numbers")
     if isinstance(matrix, np.ndarray) and matrix.ndim == 1:
@@ -107,74 +97,6 @@ def _checked(file: str, matrix: Any) -> Any:
                 "neighbours; give it a finite value"
             )
     return matrix if dense else matrix.tocsr()
-
-
-def _from_table(
-    reader: TableReader, roles: Roles, edge_nodes: pa.Array, label: int | None, report: Report
-) -> Features:
-    columns = reader.columns
-    chunks = reader.chunks()
-    if (first := next(chunks, None)) is None:
-        raise ValueError(f"{columns.file} has no rows of features")
-    label = _label_column(reader, roles, first) if label is None else label
-    excluded = {label, columns.usual(SPLIT_NAMES, "--feature-columns")} - {None}
-    if roles.feature_columns is None:
-        chosen, taken = list(range(len(columns))), set[int]()
-    else:
-        chosen = [c.position for c in columns.select(roles.feature_columns, "--feature-columns")]
-        taken = set(chosen) if roles.id_column is None and not columns.has_header else set()
-    finder = KeyFinder(reader, roles, taken | {i for i in excluded if i is not None})
-    # An unnamed first column is pandas's row index: an id or a row number, never a feature.
-    chosen = [i for i in chosen if i not in excluded and (i or columns.names[0])]
-
-    parts: dict[int, list[np.ndarray]] = {position: [] for position in chosen}
-    for chunk in chain([first], chunks):
-        finder.add(chunk)
-        if finder.certain and finder.position is not None:
-            parts.pop(finder.position, None)
-        for position, values in parts.items():
-            values.append(_column_values(reader, chunk, position))
-        report("Reading features", reader.share_read(), 1)
-    keys = finder.keys(edge_nodes)
-    if finder.position is not None:
-        parts.pop(finder.position, None)
-    if not parts:
-        raise ValueError(f"{columns.file} has no features beside its id and label")
-    matrix = np.concatenate([np.hstack(blocks) for blocks in zip(*parts.values(), strict=True)])
-    names = [columns.names[position] for position in parts] if columns.has_header else None
-    return Features(columns.file, matrix, None if roles.by_row else keys, names)
-
-
-def _label_column(reader: TableReader, roles: Roles, first: Chunk) -> int | None:
-    """A label that lies among the features, though the labels may be read from elsewhere."""
-    columns = reader.columns
-    if roles.label_column is not None and not roles.label_elsewhere:
-        return columns.one(roles.label_column, "--label-column")
-    if columns.has_header:
-        named = [columns.find(name) for name in named_in(roles.label_column)]
-        position = named[0] if named else None
-        position = columns.usual(LABEL_NAMES, "--label-column") if position is None else position
-    else:
-        position = len(columns) - 1 if len(columns) > 1 and has_words(first.columns[-1]) else None
-    if position is not None:
-        logger.info(f"{columns.file}: {columns.describe(position)} is taken as a label, no feature")
-    return position
-
-
-def _column_values(reader: TableReader, chunk: Chunk, position: int) -> np.ndarray:
-    """[rows, 1], or [rows, length] for a column of lists."""
-    cells, place = chunk.columns[position], reader.place(chunk, position)
-    width = 1
-    if hasattr(cells, "value_lengths"):
-        lengths = cells.value_lengths().fill_null(0).to_numpy()
-        width = int(lengths[0])
-        if not width or (lengths != width).any():
-            row = int((lengths != width).argmax())
-            raise ValueError(f"{place(row)}: the lists must all have one length, above zero")
-        cells = cells.flatten()
-    comma = reader.options.decimal_comma
-    values = numbers(cells, lambda i: place(i // width), decimal_comma=comma, advice=_ADVICE)
-    return values.reshape(-1, width)
 
 
 def _from_bags(source: Source) -> Features:

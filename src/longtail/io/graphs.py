@@ -1,9 +1,7 @@
 """A graph with its features and labels, from files."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,20 +9,26 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.graph import Graph
-from longtail.io import features as feature_files
-from longtail.io import labels as label_files
-from longtail.io.arrays import Archive
+from longtail.io.building import build, require_symmetry
 from longtail.io.columns import Selection
 from longtail.io.edges import declared_nodes, read_edges
-from longtail.io.joining import choose_nodes, join_features, join_labels, warn_of_odd_ids
+from longtail.io.feature_column import check_encoding
+from longtail.io.id_spaces import doubt_one_space, keep_apart
+from longtail.io.joining import warn_of_odd_ids
+from longtail.io.node_files import NodeFiles
 from longtail.io.node_tables import Roles
 from longtail.io.nodes import distinct, positions
-from longtail.io.ogb import OGB_TEXT, OgbFolder
+from longtail.io.ogb import OgbFolder, find_ogb_folder
 from longtail.io.options import TextOptions
+from longtail.io.parts import Input
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph, load_saved_graph
-from longtail.io.source import Source
 from longtail.runtime.saving import PathLike
+
+_AS_OGB = (
+    ". OGB's own loader gives ogbn-products and ogbn-proteins as --undirected --keep-repeats does, "
+    "and the others as --directed does"
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class GraphData:
     splits: dict[str, np.ndarray]  # The nodes in "train", "val" and "test", where files give them.
     directed: bool | None  # As given; None for a list that was symmetric as it stood.
     files: list[str]  # Every file that was read.
+    # How each column of a table became features. `read_graph` takes it, to treat another alike.
+    feature_encoding: list[dict[str, Any]] | None = None
 
 
 def read_graph(
@@ -52,6 +58,8 @@ def read_graph(
     header: bool | None = None, features_header: bool | None = None,
     labels_header: bool | None = None, delimiter: str | None = None, encoding: str | None = None,
     skip_rows: int | None = None, quotes: bool = True, decimal_comma: bool = False,
+    bipartite: bool | None = None, keep_repeats: bool | None = None, categories: Selection | None = None,
+    missing_label: str | None = None, feature_encoding: list[dict[str, Any]] | None = None,
     report: Report = silent,
 ) -> GraphData:  # fmt: skip
     """Read an edge list, a matrix, a saved Graph or an OGB folder, with features and labels.
@@ -61,171 +69,63 @@ def read_graph(
     unless `labels=False` says that none are wanted.
     `report(stage, done, total)` is called as the work goes on.
     """
+    if first_id is not None and abs(first_id) >= 2**63 - 2**40:
+        raise ValueError(f"--first-id is {first_id}; the nodes' ids must fit 64 bits")
+    check_encoding(feature_encoding)
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes, decimal_comma)
     node_text = replace(text, skip_rows=None)
-    roles = Roles(id_column, label_column, feature_columns, by_row)
-    edge_file = _Input(edges, text, roles)
-    feature_file = label_file = None
-    if features is not None:
-        options = replace(node_text, header=features_header, header_flag="features-header")
-        feature_file = _Input(features, options, roles)
-    if labels:
-        options = replace(node_text, header=labels_header, header_flag="labels-header")
-        label_file = _Input(labels, options, roles)
-
-    def join_nodes(
-        name: str, edge_nodes: pa.Array, declared: range | None, ogb: OgbFolder | None
-    ) -> tuple[pa.Array, Callable[[Graph], GraphData]]:
-        """Every node, and the result but for its graph."""
-        label_input = None if labels is False else label_file
-        label_rows = _read_labels(label_input, edge_nodes, ogb, split) if label_input else None
-        feature_rows = None
-        if feature_file:
-            feature_rows = _read_features(feature_file, edge_nodes, label_input, label_rows, report)
-        nodes = choose_nodes(name, edge_nodes, declared, first_id, feature_rows, label_rows)
-        matrix = join_features(feature_rows, nodes, edge_nodes) if feature_rows else None
-        codes, splits = join_labels(label_rows, nodes, edge_nodes) if label_rows else (None, {})
-        return nodes, partial(
-            GraphData,
-            node_ids=nodes.to_numpy(zero_copy_only=False),
-            features=matrix,
-            feature_names=feature_rows.names if feature_rows else None,
-            labels=codes,
-            classes=label_rows.classes if label_rows else [],
-            splits=splits,
-            directed=directed,
-            files=[os.fspath(file.path) for file in (edge_file, feature_file, label_input) if file],
-        )
-
+    nodes = NodeFiles(
+        features, replace(node_text, header=features_header, header_flag="features-header"),
+        labels, replace(node_text, header=labels_header, header_flag="labels-header"),
+        Roles(id_column, label_column, feature_columns, by_row, categories, missing_label, feature_encoding),
+        None if split is None else str(split), first_id, report,
+    )  # fmt: skip
     if is_saved_graph(edges):
         graph = load_saved_graph(
-            edges, undirected=directed is False, reverse=reverse,
+            edges, undirected=directed is False, reverse=reverse, bipartite=bool(bipartite),
             edge_columns=edge_columns is not None, weight_column=weight_column is not None,
         )  # fmt: skip
-        ids = declared_nodes(os.fspath(edges), graph.num_nodes, first_id or 0)
-        every_node = pa.array(np.arange(ids.start, ids.stop))
-        return join_nodes(os.fspath(edges), every_node, ids, None)[1](graph)
+        nodes.files.append(name := os.fspath(edges))
+        ids = declared_nodes(name, graph.num_nodes, first_id or 0)
+        _, fields = nodes.join(name, pa.array(np.arange(ids.start, ids.stop)), ids)
+        return GraphData(graph=graph, directed=directed, **fields)
 
-    ogb = OgbFolder.at(Path(edges)) if os.path.isdir(edges) else None
-    if ogb:
-        edge_file = _ogb_input(ogb, "edge") or edge_file
-        feature_file = feature_file or _ogb_input(ogb, "node-feat")
-        label_file = label_file or _ogb_input(ogb, "node-label")
-    with edge_file.open() as source:
-        name = source.name
-        edge_list = read_edges(
-            source, edge_file.text, edge_columns, weight_column, first_id, report
-        )
-        if source.kind == "npz" and source.size is not None:
-            archive = Archive(source)
-            if archive.usual(feature_files.FEATURE_ARRAYS):
-                feature_file = feature_file or edge_file
-            if archive.usual(label_files.LABEL_ARRAYS):
-                label_file = label_file or edge_file
-    num_edges = sum(map(len, edge_list.src))
-    if not num_edges:
+    if raw := find_ogb_folder(Path(edges)):
+        if bipartite or weight_column is not None:
+            flag = "--bipartite" if bipartite else "--weight-column"
+            raise ValueError(
+                f"{edges} is an OGB folder, which says what its edges are; leave out {flag}"
+            )
+        nodes.ogb = OgbFolder(raw, report)
+        name, edge_list, nodes.files = os.fspath(edges), nodes.ogb.edges(), nodes.ogb.files
+    else:
+        with Input(edges, encoding=encoding) as input:
+            name, edge_list = input.name, read_edges(
+                input, text, report, columns=edge_columns, weight=weight_column, first_id=first_id,
+                bipartite=bool(bipartite),
+            )  # fmt: skip
+            nodes.add_edge_file(input)
+    if not sum(map(len, edge_list.src)):
         raise ValueError(f"{name} has no edges")
-    if ogb:
-        if (stated := ogb.count("edge")) not in (None, num_edges):
-            raise ValueError(f"{name} has {num_edges:,} edges, but its folder states {stated:,}")
-        if (count := ogb.count("node")) is not None:
-            edge_list.nodes = declared_nodes(name, count)
-    edge_nodes = distinct(edge_list.src, edge_list.dst)
+    if bipartite:
+        keep_apart(edge_list)
+        nodes.roles = replace(nodes.roles, sides=edge_list.sides)
+    elif bipartite is None:
+        doubt_one_space(name, edge_list)
+    edge_nodes = distinct(edge_list.src, edge_list.dst, edge_list.isolated)
     warn_of_odd_ids(name, edge_nodes)
-
-    nodes, data = join_nodes(name, edge_nodes, edge_list.nodes, ogb)
+    every_node, fields = nodes.join(name, edge_nodes, edge_list.nodes)
 
     report("Building the graph", 0, None)
-    src, dst = positions(edge_list.src, nodes), positions(edge_list.dst, nodes)
+    src, dst = positions(edge_list.src, every_node), positions(edge_list.dst, every_node)
     weights = edge_list.weights
     del edge_list  # Its 64-bit ids are the largest thing here.
     if directed is None:
-        _require_symmetry(name, src, dst, nodes)
+        require_symmetry(name, src, dst, every_node, _AS_OGB if raw else "")
     if reverse:
         src, dst = dst, src
-    return data(_build(src, dst, weights, len(nodes), undirected=directed is False))
-
-
-@dataclass(frozen=True)
-class _Input:
-    path: PathLike
-    text: TextOptions
-    roles: Roles
-
-    def open(self) -> Source:
-        return Source(self.path, self.text.encoding)
-
-
-def _ogb_input(ogb: OgbFolder, stem: str) -> _Input | None:
-    path = ogb.file(stem)
-    return None if path is None else _Input(path, OGB_TEXT, Roles(by_row=True))
-
-
-def _read_labels(
-    file: _Input, edge_nodes: pa.Array, ogb: OgbFolder | None, split: str | int | None
-) -> label_files.Labels:
-    if ogb and file.text is OGB_TEXT:
-        with file.open() as source:
-            labels = label_files.read_labels(source, file.text, file.roles, edge_nodes, None)
-        if labels.column:
-            raise ValueError(f"{file.path} has several labels for each node; one class is needed")
-        labels.splits = ogb.splits(None if split is None else str(split), len(labels.codes))
-        return labels
-    if split is not None and not str(split).isdecimal():
-        raise ValueError(f"--split is {split!r}; outside an OGB folder it is a number, from 0")
-    with file.open() as source:
-        index = None if split is None else int(split)
-        return label_files.read_labels(source, file.text, file.roles, edge_nodes, index)
-
-
-def _read_features(
-    file: _Input, edge_nodes: pa.Array, label_file: _Input | None,
-    labels: label_files.Labels | None, report: Report,
-) -> feature_files.Features:  # fmt: skip
-    roles, label = file.roles, None
-    if label_file and labels:
-        if os.path.realpath(file.path) == os.path.realpath(label_file.path):
-            label = labels.column
-        else:
-            roles = replace(roles, label_elsewhere=True)
-    with file.open() as source:
-        return feature_files.read_features(source, file.text, roles, edge_nodes, label, report)
-
-
-def _pair_keys(first: np.ndarray, second: np.ndarray, num_nodes: int) -> np.ndarray:
-    keys = first.astype(np.uint64)
-    keys *= np.uint64(num_nodes)
-    return np.add(keys, second, out=keys, dtype=np.uint64, casting="unsafe")
-
-
-def _require_symmetry(file: str, src: np.ndarray, dst: np.ndarray, nodes: pa.Array) -> None:
-    forward, backward = _pair_keys(src, dst, len(nodes)), _pair_keys(dst, src, len(nodes))
-    forward.sort()
-    backward.sort()
-    differs = forward != backward
-    if not differs.any():
-        return
-    index = differs.argmax()
-    a, b = divmod(int(min(forward[index], backward[index])), len(nodes))
-    a, b = (a, b) if forward[index] < backward[index] else (b, a)
-    raise ValueError(
-        f"{file} is not symmetric: the edge {nodes[a].as_py()!r} -> {nodes[b].as_py()!r} has no "
-        "reverse to match it. Pass --undirected to add the reverses, or --directed to keep the "
-        "edges as they are"
-    )
-
-
-def _build(
-    src: np.ndarray, dst: np.ndarray, weights: np.ndarray | None, count: int, *, undirected: bool
-) -> Graph:
-    if undirected and weights is not None:
-        # A mean, so that listing an edge in both directions does not double its weight.
-        keys = _pair_keys(np.minimum(src, dst), np.maximum(src, dst), count)
-        _, first, pair, copies = np.unique(
-            keys, return_index=True, return_inverse=True, return_counts=True
-        )
-        src, dst = src[first], dst[first]
-        weights = (np.bincount(pair, weights) / copies).astype(np.float32)
-    return Graph.from_edges(
-        src, dst, num_nodes=count, weights=weights, undirected=undirected, coalesce=undirected
-    )
+    graph = build(
+        name, src, dst, weights, len(every_node), undirected=directed is False,
+        keep_repeats=bool(keep_repeats),
+    )  # fmt: skip
+    return GraphData(graph=graph, directed=directed, **fields)

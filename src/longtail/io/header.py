@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 from enum import Enum, auto
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
 from longtail.io.columns import loosely
 
 NUMBER = re.compile(r"[-+]?([0-9][0-9.,]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-NOT_AVAILABLE = ("na", "n/a", "nan", "null", "none")
+NOT_AVAILABLE = ("na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>")
 
 _HEX_ID = re.compile(r"(?=.*[0-9])[0-9a-f-]{6,}", re.IGNORECASE)
 _USUAL_NAME = re.compile(
@@ -27,9 +27,7 @@ class Verdict(Enum):
 
 
 def judge(row: Sequence[str], below: Sequence[Sequence[str]]) -> Verdict:
-    row = row[:_COLUMNS_JUDGED]
-    columns = zip_longest(row, *(each[: len(row)] for each in below), fillvalue="")
-    pairs = [(top, [cell for cell in rest if cell]) for top, *rest in columns if top]
+    pairs = _columns(row, below)
     numbers = [top for top, _ in pairs if NUMBER.fullmatch(top)]
     word_over_numbers = any(_is_word(top) and _mostly_numbers(rest) for top, rest in pairs)
     if numbers:
@@ -54,6 +52,18 @@ def judge(row: Sequence[str], below: Sequence[Sequence[str]]) -> Verdict:
     return Verdict.PROBABLY_HEADER if usual else Verdict.UNKNOWN
 
 
+def is_units(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether every column of numbers has a word or nothing in this row, and one has a word."""
+    tops = [top for top, rest in _columns(row, below) if _mostly_numbers(rest)]
+    return bool(tops) and all(map(_is_word, tops))
+
+
+def _columns(row: Sequence[str], below: Sequence[Sequence[str]]) -> list[tuple[str, list[str]]]:
+    row = row[:_COLUMNS_JUDGED]
+    columns = zip_longest(row, *(each[: len(row)] for each in below), fillvalue="")
+    return [(top, [cell for cell in rest if cell]) for top, *rest in columns if top]
+
+
 def _is_word(cell: str) -> bool:
     return not (NUMBER.fullmatch(cell) or _HEX_ID.fullmatch(cell) or cell.lower() in NOT_AVAILABLE)
 
@@ -63,11 +73,8 @@ def _mostly_numbers(cells: Sequence[str]) -> bool:
 
 
 def _counts_up(numbers: Sequence[str]) -> bool:
-    return (
-        len(numbers) > 1
-        and all(number.isdecimal() and len(number) < 10 for number in numbers)
-        and all(int(b) == int(a) + 1 for a, b in pairwise(numbers))
-    )
+    values = [int(number) for number in numbers if number.isdecimal() and len(number) < 10]
+    return len(values) > 1 and values == list(range(values[0], values[0] + len(numbers)))
 
 
 def _has_digit(cell: str) -> bool:

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.cells import first_true
-from longtail.io.features import Features
-from longtail.io.labels import Labels
+from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt
+from longtail.io.node_rows import Features, Labels
 from longtail.io.nodes import distinct, positions
 
 logger = logging.getLogger(__name__)
@@ -21,6 +21,8 @@ def choose_nodes(
     features: Features | None, labels: Labels | None,
 ) -> pa.Array:  # fmt: skip
     """Ids in ascending order. A node with features and no edges is kept."""
+    files = [rows for rows in (features, labels) if rows is not None]
+    _doubt_headers(files, edge_nodes, declared, first_id or 0)
     counts = [] if declared is None else [(file, len(declared))]
     if features is not None and features.keys is None:
         counts.append((features.file, features.values.shape[0]))
@@ -34,6 +36,7 @@ def choose_nodes(
             raise ValueError(
                 f"{counted} has {count:,} nodes, but {other} has {rows:,} rows; rows with no id "
                 "go by number, so they must agree (--id-column names a column of ids)"
+                + "".join(f". {each.header_doubt}" for each in files if each.header_doubt)
             )
     first = (first_id or 0) if declared is None else declared.start
     nodes = pa.array(np.arange(first, first + count))
@@ -49,6 +52,20 @@ def choose_nodes(
             f"the nodes {first} to {first + count - 1}; {advice}"
         )
     return nodes
+
+
+def _doubt_headers(
+    files: list[Features | Labels], edge_nodes: pa.Array, declared: range | None, first: int
+) -> None:
+    """A header that is read as data leaves one node over, with no edges."""
+    is_counted = declared is not None or any(f.keys is None and not f.header_doubt for f in files)
+    for file in files:
+        if not file.header_doubt or (file.keys is None and is_counted):
+            continue
+        rows, width = file.values.shape if isinstance(file, Features) else (len(file.codes), 1)
+        spare = pa.array([first + rows - 1]) if file.keys is None else file.keys[:1]
+        if positions([spare], edge_nodes)[0] < 0:
+            doubt(file.header_doubt, refuse=rows >= ROWS_BEYOND_CHANCE and width > 2)
 
 
 def join_features(features: Features, nodes: pa.Array, edge_nodes: pa.Array) -> Any:

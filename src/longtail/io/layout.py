@@ -3,22 +3,23 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence, Set
+from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
 from longtail.io.columns import listing, loosely
-from longtail.io.header import NUMBER, Verdict, judge
+from longtail.io.formats import refuse_other_text
+from longtail.io.header import NUMBER, Verdict, is_units, judge
 from longtail.io.options import TextOptions, delimiter_name
-from longtail.io.quoting import first_row
+from longtail.io.quoting import sampled_rows
 
 logger = logging.getLogger(__name__)
 
 MAX_COLUMNS = 100_000
 
 # In order of preference: a file with semicolons between cells may have commas inside them.
-_DELIMITERS = ("\t", ";", ",", "|", " ")
+_DELIMITERS = ("\t", ";", ",", "|", "\x01", " ")
 _SAMPLE_ROWS = 100
 _SAMPLE_CHARACTERS = 1 << 18
 _TITLE_ROWS = 20
@@ -26,8 +27,7 @@ _COMMENT = re.compile(r'\s*$|\s*"?[#%]')
 _EXCEL_SEPARATOR = re.compile(r'"?sep=([ -~\t])"?\s*$', re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     delimiter: str  # " " stands for any run of spaces.
     width: int  # Cells in each row.
     names: list[str]  # Fewer than `width` if every row ends with a delimiter.
@@ -63,6 +63,8 @@ def find_layout(
     expected: Sequence[str] = (),
 ) -> Layout:  # fmt: skip
     """`expected` are names that the header, if any, must hold. Every guess is logged."""
+    if options.delimiter is None:
+        refuse_other_text(file, suffix, lines)
     top = options.skip_rows or 0
     if options.skip_rows is None:
         if stated := _EXCEL_SEPARATOR.match(lines[0]):
@@ -79,20 +81,22 @@ def find_layout(
     if reading.width > MAX_COLUMNS:
         raise ValueError(f"{file} has {reading.width:,} columns; the limit is {MAX_COLUMNS:,}")
 
-    first = reading.rows[0]
-    _report_skipped(file, lines, top, reading, options)
-    if not _has_header(
-        file, reading, options, options.header_is_usual and reading.delimiter != " "
-    ):
-        kept = reading.width
-        if options.trailing_delimiter and not any(_cell(row, kept - 1) for row in reading.rows):
-            kept -= 1
-        numbers = [str(number) for number in range(1, kept + 1)]
-        return Layout(reading.delimiter, reading.width, numbers, False, first.line, first.padded)
+    rows, width, first = reading.rows, reading.width, reading.rows[0]
+    if options.skip_rows is None:
+        _report_skipped(file, lines, top, reading, options.quotes)
+    if not _has_header(file, reading, options):
+        spare = options.trailing_delimiter and not any(_cell(row, width - 1) for row in rows)
+        numbers = [str(number + 1) for number in range(width - spare)]
+        return Layout(reading.delimiter, width, numbers, False, first.line, first.padded)
     header = list(first.cells)
-    while not header[-1] and not any(_cell(row, len(header) - 1) for row in reading.rows):
+    while not header[-1] and not any(_cell(row, len(header) - 1) for row in rows):
         header.pop()
-    return Layout(reading.delimiter, reading.width, header, True, first.next_line, first.padded)
+    if rows[2:] and is_units(rows[1].cells, [row.cells for row in rows[2:]]):
+        logger.warning(
+            f"{file}: line {rows[1].line + 1} ({listing(rows[1].cells)}) is taken as data; "
+            "if it holds units or more of the header, remove it"
+        )
+    return Layout(reading.delimiter, width, header, True, first.next_line, first.padded)
 
 
 def _cell(row: _Row, position: int) -> str:
@@ -100,24 +104,15 @@ def _cell(row: _Row, position: int) -> str:
 
 
 def _split(lines: Sequence[str], top: int, delimiter: str, quotes: bool) -> list[_Row]:
-    rows: list[_Row] = []
-    line = top
-    characters = 0
-    while line < len(lines) and len(rows) < _SAMPLE_ROWS:
-        if characters > _SAMPLE_CHARACTERS and len(rows) > 4:
+    rows, line, characters = list[_Row](), top, 0
+    for raw, used, is_whole in sampled_rows("\n".join(lines[top:]), delimiter, quotes):
+        if any(cells := [cell.strip(" \t") for cell in raw]):
+            gaps = (left.endswith(" ") or right.startswith(" ") for left, right in pairwise(raw))
+            rows.append(_Row(line, line + used, cells, len(raw) > 1 and all(gaps), is_whole))
+        line, characters = line + used, characters + sum(map(len, raw)) + len(raw)
+        if len(rows) == _SAMPLE_ROWS or (characters > _SAMPLE_CHARACTERS and len(rows) > 4):
             break
-        raw, used, is_whole = first_row(lines, line, delimiter, quotes)
-        cells = [cell.strip(" \t") for cell in raw]
-        if any(cells):
-            padded = len(raw) > 1 and raw != cells and _all_padded(raw)
-            rows.append(_Row(line, line + used, cells, padded, is_whole))
-        characters += len(lines[line])
-        line += used
     return rows
-
-
-def _all_padded(cells: Sequence[str]) -> bool:
-    return all(left.endswith(" ") or right.startswith(" ") for left, right in pairwise(cells))
 
 
 def _read(
@@ -125,15 +120,16 @@ def _read(
 ) -> _Reading | None:
     rows = _split(lines, top, delimiter, options.quotes)
     guessing = options.skip_rows is None
+    if _has_row_names(rows, lines) and options.header is not False:
+        rows[0].cells.insert(0, "")
     candidates = rows[: _TITLE_ROWS if guessing else 1]
     start = next((i for i, row in enumerate(candidates) if _holds(row, names)), None)
-    if start is None and names and guessing and top:
-        # A header written as a comment, as NumPy and SNAP do.
-        comment = _split([lines[top - 1].lstrip("#% ")], 0, delimiter, options.quotes)
-        comment = comment if comment and _holds(comment[0], names) else []
-        comment = comment or _split([lines[top - 1]], 0, delimiter, options.quotes)
-        if comment and _holds(comment[0], names):
-            rows, start = [comment[0]._replace(line=top - 1, next_line=top), *rows], 0
+    if start is None and guessing and top:  # A header written as a comment, as NumPy and SNAP do.
+        usual = options.usual_names if options.header is None and not names else frozenset()
+        for text in (lines[top - 1].lstrip("#% "), lines[top - 1]):
+            for row in _split([text], 0, delimiter, options.quotes) if start is None else ():
+                if _holds(row, names) or _is_usual_header(row, rows, delimiter, usual):
+                    rows, start = [row._replace(line=top - 1, next_line=top), *rows], 0
     if not rows:
         return None
     is_named = start is not None
@@ -148,6 +144,21 @@ def _read(
     if spare and verdict in (None, Verdict.HEADER) and options.header is not False:
         width += 1
     return _Reading(delimiter, rows, verdict, width)
+
+
+def _has_row_names(rows: Sequence[_Row], lines: Sequence[str]) -> bool:
+    """R's write.table quotes every name, and starts each row with one that the header lacks."""
+    if len(rows) < 2 or not 2 < lines[rows[0].line].count('"') == 2 * len(rows[0].cells):
+        return False
+    fit = (len(r.cells) == len(rows[0].cells) + 1 and lines[r.line][0] == '"' for r in rows[1:])
+    return all(fit) and bool(rows[1].cells[-1]) and _judge(rows, 1) is not Verdict.HEADER
+
+
+def _is_usual_header(row: _Row, below: Sequence[_Row], delimiter: str, usual: Set[str]) -> bool:
+    """Prose is words between spaces too, so there one usual name is not enough."""
+    fits = bool(below) and len(row.cells) == len(below[0].cells) > 1
+    known = sum(loosely(cell) in usual for cell in row.cells)
+    return fits and known > (delimiter == " ") and _judge(below, 0) is not Verdict.HEADER
 
 
 def _holds(row: _Row, names: set[str]) -> bool:
@@ -240,16 +251,21 @@ def _is_plausible(reading: _Reading, suffix: str) -> bool:
     return reading.fit > 0.6
 
 
-def _has_header(file: str, reading: _Reading, options: TextOptions, usual: bool) -> bool:
-    if options.header is not None:
-        return options.header
-    if reading.verdict is None:
-        return True
-    first, flag = reading.rows[0], options.header_flag
-    header = reading.verdict in (Verdict.HEADER, Verdict.PROBABLY_HEADER) or (
-        reading.verdict is Verdict.UNKNOWN and usual
+def _has_header(file: str, reading: _Reading, options: TextOptions) -> bool:
+    if options.header is not None or reading.verdict is None:
+        return options.header is not False
+    first, flag, verdict = reading.rows[0], options.header_flag, reading.verdict
+    if options.is_later_part:
+        return verdict is Verdict.HEADER or (
+            options.header_is_usual and verdict is not Verdict.DATA
+        )
+    known = {"", *options.usual_names} if options.usual_names else ()
+    if first.cells[1:] == ["0"] and loosely(first.cells[0]) in known:
+        verdict = Verdict.HEADER if not first.cells[0] else Verdict.PROBABLY_HEADER  # A Series.
+    header = verdict in (Verdict.HEADER, Verdict.PROBABLY_HEADER) or (
+        verdict is Verdict.UNKNOWN and options.header_is_usual and reading.delimiter != " "
     )
-    sure = reading.verdict in (Verdict.HEADER, Verdict.DATA)
+    sure = verdict in (Verdict.HEADER, Verdict.DATA)
     role, other = ("the header", f"--no-{flag}") if header else ("data", f"--{flag}")
     cells = "" if sure else f" ({listing(first.cells)})"
     logger.log(
@@ -260,17 +276,18 @@ def _has_header(file: str, reading: _Reading, options: TextOptions, usual: bool)
 
 
 def _report_skipped(
-    file: str, lines: Sequence[str], top: int, reading: _Reading, options: TextOptions
+    file: str, lines: Sequence[str], top: int, reading: _Reading, quotes: bool
 ) -> None:
-    start = reading.rows[0].line
-    if options.skip_rows is not None:
-        return
-    if start > top:
-        logger.info(f"{file}: the table is taken to start on line {start + 1}, below a title")
-    elif start and re.match(r'"?[#%]\w', last := lines[start - 1]):
-        cells = first_row([last], 0, reading.delimiter, options.quotes).cells
-        if len(cells) == reading.width:
-            logger.warning(
-                f"{file}: line {start} ({last[:40]!r}) is taken as a comment; "
-                "if it belongs to the table, say where that starts with --skip-rows"
-            )
+    """With a warning, if one of the lines has as many cells as a row and is not "# prose"."""
+    if start := reading.rows[0].line:
+        like_rows = [
+            listing(row.cells)
+            for row in _split(lines[:start], max(top - 1, 0), reading.delimiter, quotes)
+            if len(row.cells) == reading.width and all(row.cells)
+            if not re.match(r"[#%]+(\s|$)|sep=", lines[row.line])
+        ]
+        doubt = f" ({like_rows[0]}); if they belong to it, pass --skip-rows" if like_rows else ""
+        logger.log(
+            logging.WARNING if like_rows else logging.INFO,
+            f"{file}: skipped {start:,} line(s) of comments or titles above the table{doubt}",
+        )

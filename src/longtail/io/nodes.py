@@ -1,15 +1,26 @@
 """Node ids: integers if every one of them is written as a plain integer, else text."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.cells import Place, canonical_integers, first_true, id_cells
-from longtail.io.tables import to_arrow
+from longtail.io.typed_tables import to_arrow
 
 _TEXT = pa.large_string()
+
+
+@dataclass
+class EdgeList:
+    src: list[pa.Array]
+    dst: list[pa.Array]
+    weights: np.ndarray | None = None
+    nodes: range | None = None  # Every node's id, where the file states them.
+    isolated: list[pa.Array] = field(default_factory=list)  # More nodes, which may be in no edge.
+    sides: tuple[str, str] = ("src", "dst")  # What the file calls the two ends.
 
 
 def node_ids(cells: pa.Array, place: Place) -> pa.Array:
@@ -18,7 +29,10 @@ def node_ids(cells: pa.Array, place: Place) -> pa.Array:
     if (row := first_true(cells.is_null())) is not None:
         raise ValueError(f"{place(row)}: the id is missing; fill it in or remove the row")
     if not pa.types.is_integer(cells.type):
-        cells = cells.cast(_TEXT)
+        try:
+            cells = cells.cast(_TEXT)
+        except pa.ArrowInvalid:
+            raise TypeError(f"{place(0)} holds bytes that are not text; save them as hex") from None
     values = canonical_integers(cells)
     return cells if values is None else values
 

@@ -9,6 +9,7 @@ _DELIMITER_WORDS = {
     "semicolon": ";",
     "pipe": "|",
     "space": " ",
+    "ctrl-a": "\x01",
 }
 
 
@@ -26,6 +27,10 @@ class TextOptions:
     header_is_usual: bool = True  # The guess when nothing speaks for or against a header.
     trailing_delimiter: bool = False  # With no header, an empty last column is no column.
     header_flag: str = "header"  # How messages spell the flag that settles this file's header.
+    usual_names: frozenset[str] = frozenset()  # Loose names that mark a comment as the header.
+    is_later_part: bool = False  # Its header must be as the first part's, so no guess is logged.
+    unnamed_range_index: bool = False  # Whether that of pandas, unless 0, 1, 2..., is a column.
+    most_chunks: int | None = None  # For a look at the start alone.
 
     def __post_init__(self) -> None:
         if self.skip_rows is not None and self.skip_rows < 0:
@@ -36,7 +41,7 @@ class TextOptions:
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
             raise ValueError(
                 f"delimiter is {self.delimiter!r}; give one ASCII character other than a quote, "
-                "or one of comma, tab, semicolon, pipe and space"
+                "or one of comma, tab, semicolon, pipe, space and ctrl-a"
             )
         object.__setattr__(self, "delimiter", delimiter)
 

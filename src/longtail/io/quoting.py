@@ -1,28 +1,21 @@
 """Quoted cells, as people write them, rewritten into the strict form that Arrow parses.
 
 A cell is quoted if, spaces aside, it starts and ends with a quote and doubles those inside.
-Any other quote is ordinary text, except one that opens a cell and is not closed in it.
+Any other quote is ordinary text, except one that opens a cell and is not closed in it, or that a
+backslash escapes there.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import cache
-from typing import NamedTuple
 
 import numpy as np
 
 _QUOTE, _NEWLINE, _SPACE, _TAB = b'"\n \t'
 
 
-class UnclosedQuoteError(Exception):
-    def __init__(self, lines_before: int) -> None:
-        self.lines_before = lines_before
-
-
-class SampledRow(NamedTuple):
-    cells: list[str]
-    lines: int
-    is_whole: bool  # Otherwise the lines ran out inside a quoted cell, which is read as text.
+class QuoteError(Exception):
+    """Its argument is the number of lines before the cell."""
 
 
 def _syntax(delimiter: str) -> tuple[str, str]:
@@ -30,15 +23,6 @@ def _syntax(delimiter: str) -> tuple[str, str]:
     if delimiter == " ":
         return r" \t\n", ""
     return re.escape(delimiter) + r"\n", " *" if delimiter == "\t" else r"[ \t]*"
-
-
-@cache
-def _cell_pattern(delimiter: str) -> re.Pattern[str]:
-    ends, pad = _syntax(delimiter)
-    return re.compile(
-        rf'({pad})"((?:[^"]++|"")*+)"({pad})(?=[{ends}]|\Z)'
-        rf'|(?P<open>(?={pad}"(?:[^"]++|"")*+\Z))?[^{ends}]*'
-    )
 
 
 @cache
@@ -53,31 +37,24 @@ def _opening_quote_pattern(delimiter: str) -> re.Pattern[bytes]:
     )
 
 
-def first_row(lines: Sequence[str], start: int, delimiter: str, quotes: bool) -> SampledRow:
-    """The row that starts on this line. For samples: it is slow."""
-    count = 1
-    while True:
-        row = _row_of("\n".join(lines[start : start + count]), delimiter, quotes)
-        if row.is_whole or start + count >= len(lines):
-            return row
-        count *= 4
-
-
-def _row_of(text: str, delimiter: str, quotes: bool) -> SampledRow:
-    gap = re.compile(r" *\t *| +" if delimiter == " " else re.escape(delimiter))
-    text = text.strip(" ") if delimiter == " " else text
-    if not quotes or '"' not in text:
-        return SampledRow(gap.split(text), 1, is_whole=True)
-    cells, position, is_whole = [], 0, True
-    while cell := _cell_pattern(delimiter).match(text, position):
-        quoted = cell[2] is not None
-        cells.append(cell[1] + cell[2].replace('""', '"') + cell[3] if quoted else cell[0])
-        is_whole &= cell["open"] is None
-        position = cell.end()
-        if not (separator := gap.match(text, position)):
-            break
-        position = separator.end()
-    return SampledRow(cells, 1 + text.count("\n", 0, position), is_whole)
+def sampled_rows(text: str, delimiter: str, quotes: bool) -> Iterator[tuple[list[str], int, bool]]:
+    """Each row's cells, its number of lines, and whether its quotes close. It is slow."""
+    ends, pad = _syntax(delimiter)
+    gap = r" *\t *| +(?![ \n])" if delimiter == " " else re.escape(delimiter)
+    edge, quote = " *" if delimiter == " " else "", '"' if quotes else "(?!)"
+    pattern = re.compile(
+        rf'{edge}(?:({pad}){quote}((?:[^"]++|"")*+)"({pad})(?=[{ends}])'
+        rf'|(?P<open>(?={pad}{quote}(?:[^"]++|"")*+\Z))?(?P<plain>[^{ends}]*))'
+        rf"(?:{gap}|(?P<last>{edge}\n))"
+    )
+    cells, lines, is_whole = [], 0, True
+    for cell in pattern.finditer(text + "\n"):
+        is_plain = cell[2] is None
+        cells.append(cell["plain"] if is_plain else cell[1] + cell[2].replace('""', '"') + cell[3])
+        lines, is_whole = lines + cell[0].count("\n"), is_whole and cell["open"] is None
+        if cell["last"]:
+            yield cells, lines, is_whole
+            cells, lines, is_whole = [], 0, True
 
 
 def strict_rows(data: bytes, delimiter: str) -> tuple[bytes, bytes, np.ndarray]:
@@ -109,8 +86,8 @@ def _is_strict(codes: np.ndarray, marks: np.ndarray, delimiter: str) -> bool:
 def _rewritten(data: bytes, delimiter: str) -> tuple[bytes, np.ndarray]:
     pieces, marks, position, size = [], [], 0, 0
     for match in _opening_quote_pattern(delimiter).finditer(data):
-        if match.lastgroup is None:
-            raise UnclosedQuoteError(data.count(b"\n", 0, match.end() - 1))
+        if match.lastgroup is None or (match["text"] and re.match(rb'"[^"]*\\"', match["text"])):
+            raise QuoteError(data.count(b"\n", 0, match.start()))
         cell = match[match.lastgroup]
         if match.lastgroup == "text":
             cell = b'"' + cell.replace(b'"', b'""') + b'"'

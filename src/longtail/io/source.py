@@ -1,105 +1,64 @@
-"""A file or a pipe as bytes: decompressed, recognised by its content, and as UTF-8 if text."""
+"""A file or a pipe as bytes: decompressed, and as UTF-8 if text."""
 
-import bz2
 import codecs
-import gzip
 import io
-import lzma
 import os
+import re
 import stat
 import sys
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-import pyarrow as pa
+import charset_normalizer
+import lz4.frame
+import numpy as np
+from xopen import xopen
 
+from longtail.io.formats import ZIP, recognise
 from longtail.runtime.saving import PathLike
 
 BLOCK_BYTES = 1 << 22
+MAX_ROW_BYTES = 1 << 24
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
-# What the decompressors raise on a file that was cut short or damaged.
-DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
-_HEAD_BYTES = 4096
-_ZIP = b"PK\x03\x04"
-_DECOMPRESSORS: dict[tuple[bytes, ...], Any] = {
-    (b"\x1f\x8b",): gzip.open,
-    tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)): bz2.open,
-    (b"\xfd7zXZ\x00",): lzma.open,
-    (b"\x28\xb5\x2f\xfd",): lambda raw: pa.CompressedInputStream(raw, "zstd"),
-    (b"\x04\x22\x4d\x18",): lambda raw: pa.CompressedInputStream(raw, "lz4"),
-}
-_MAGIC = {
-    b"PAR1\x15": "parquet",
-    b"ARROW1\0\0": "arrow",
-    b"\xff\xff\xff\xff": "arrow",
-    b"\x93NUMPY": "npy",
-    _ZIP: "npz",
-}
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_HEAD_BYTES = 1 << 20
+_LZ4 = b"\x04\x22\x4d\x18"
+_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# The longest start of a file that cuts no character in two, in any of those encodings.
+_WHOLE_CHARACTERS = re.compile(rb"(?s)(?:....){0,1023}..[\0-\x7f]{2}|")
 
 
-class DamagedError(ValueError):
-    """The bytes stop or make no sense part-way through the file."""
+class EmptyError(ValueError):
+    """An error for a file on its own, and none for one part among others."""
 
 
-class _Peeked(io.RawIOBase):
-    """A stream whose first bytes have been looked at, which a pipe could not give again."""
-
-    def __init__(self, stream: Any) -> None:
-        self.head = self._unread = stream.read(_HEAD_BYTES)
-        self._stream = stream
-        self.bytes_read = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def read(self, size: int | None = -1) -> bytes:
-        if size is None or size < 0:
-            return b"".join(iter(lambda: self.read(BLOCK_BYTES), b""))
-        data, self._unread = self._unread[:size], self._unread[size:]
-        if len(data) < size:
-            data += self._stream.read(size - len(data))
-        self.bytes_read += len(data)
-        return data
+class Lines(NamedTuple):
+    data: bytes  # Each line ends with a line feed.
+    first: int  # The number of the first, from 1.
 
 
 class Source:
-    """An open input; "-" is standard input.
-
-    `kind` is "text", "parquet", "arrow", "npy", "npz", "mtx" or "json".
-    """
+    """An open file; "-" is standard input. `kind` is as `recognise` gives it."""
 
     def __init__(self, path: PathLike, encoding: str | None = None) -> None:
         self.path = os.fspath(path)
         self.name = "standard input" if self.path == "-" else self.path
         self.suffix = plain_suffix(self.path)
         self.size: int | None = None
+        self._line = 0
         with ExitStack() as files:
-            if self.path == "-":
-                file = sys.stdin.buffer
-            else:
-                file = files.enter_context(open(self.path, "rb"))
-                status = os.fstat(file.fileno())
-                self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
-            self._raw = _Peeked(file)
-            try:
-                self._stream = self._decompressed(files)
-            except (*DAMAGE, NotImplementedError, UnicodeError) as error:  # Also a zip's index.
-                raise self._damaged(error) from None
-            self._encoding = self._choose_encoding(encoding)
-            self.kind = self._recognise()
+            self._raw = io.BufferedReader(self._open(files))
+            files.callback(self._raw.detach)  # Standard input stays open.
+            self._stream = self._checked(self._decompressed, files)
+            self._head = self._checked(self._stream.read, _HEAD_BYTES)
+            if not self._head:
+                raise EmptyError(f"{self.name} is empty")
+            self.encoding = _encoding_of(self._head, encoding)
+            self.kind = recognise(self.name, self.suffix, self._head, self.encoding)
             self._files = files.pop_all()
 
     def __enter__(self) -> Self:
@@ -109,58 +68,72 @@ class Source:
         self._files.close()
 
     def share_read(self) -> float:
-        return min(1.0, self._raw.bytes_read / self.size) if self.size else 0.0
+        return min(1.0, self._raw.tell() / self.size) if self.size else 0.0
 
+    @cached_property
     def seekable(self) -> str | bytes:
         """The path of a plain file, or else the whole content, for formats that need to seek."""
-        if self._stream is self._raw and self.size is not None:
-            return self.path
-        return b"".join(self._blocks())
+        is_plain = self._stream is self._raw and self.size is not None
+        return self.path if is_plain else b"".join(self._blocks())
 
     def text_blocks(self) -> Iterator[bytes]:
         """The content as UTF-8 with no byte-order mark, and every line end a line feed."""
-        blocks = self._blocks() if self._encoding == "utf-8" else self._transcoded()
-        after_return = False
-        for index, block in enumerate(blocks):
-            if index == 0:
-                block = block.removeprefix(codecs.BOM_UTF8)
-            if after_return:
-                block = block.removeprefix(b"\n")
-            after_return = block.endswith(b"\r")
-            if b"\r" in block:
-                block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            if block:
-                yield block
+        blocks = self._blocks()
+        if self.encoding != "utf-8":
+            blocks = map(str.encode, codecs.iterdecode(blocks, self.encoding))
+        skipped = codecs.BOM_UTF8
+        while (block := self._checked(next, blocks, None)) is not None:
+            block, skipped = block.removeprefix(skipped), b"\n" * block.endswith(b"\r")
+            yield block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+
+    def line_blocks(self) -> Iterator[Lines]:
+        self._line, rest = 1, b""
+        for text in self.text_blocks():
+            if end := text.rfind(b"\n") + 1:
+                lines, rest = rest + memoryview(text)[:end], b""
+                yield Lines(lines, self._line)
+                self._line += int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n")))
+            rest += text[end:]
+            if len(rest) > MAX_ROW_BYTES:
+                limit = f"{MAX_ROW_BYTES >> 20} MiB"
+                raise ValueError(f"{self.name}, line {self._line:,}: the row is over {limit} long")
+        if rest:
+            yield Lines(rest + b"\n", self._line)
+
+    def _open(self, files: ExitStack) -> Any:
+        if self.path == "-":
+            return sys.stdin.buffer
+        file = files.enter_context(io.FileIO(self.path))
+        status = os.fstat(file.fileno())
+        self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        file.name = ""  # Or xopen would believe the suffix, and browsers unpack files under theirs.
+        return file
 
     def _blocks(self) -> Iterator[bytes]:
-        try:
-            while block := self._stream.read(BLOCK_BYTES):
+        for stream in (io.BytesIO(self._head), self._stream):
+            while block := self._checked(stream.read, BLOCK_BYTES):
                 yield block
-        except DAMAGE as error:
-            raise self._damaged(error) from None
 
-    def _transcoded(self) -> Iterator[bytes]:
+    def _checked(self, read: Any, *arguments: Any) -> Any:
+        reached = f"; it was read as far as line {self._line:,}" if self._line else ""
         try:
-            for text in codecs.iterdecode(self._blocks(), self._encoding):
-                yield text.encode()
+            return read(*arguments)
         except UnicodeError as error:
-            raise DamagedError(
-                f"{self.name} is truncated, or is not {self._encoding} text ({error}); "
-                "name its encoding with --encoding"
-            ) from None
+            problem = f"is not {getattr(error, 'encoding', 'Unicode')} text (pass --encoding)"
+            raise ValueError(f"{self.name} is truncated, or {problem}{reached}") from None
+        except (MemoryError, ValueError):
+            raise
+        except Exception as error:  # Each decompressor has an error class of its own.
+            raise ValueError(f"{self.name} is truncated or damaged ({error}){reached}") from None
 
-    def _damaged(self, error: Exception) -> DamagedError:
-        return DamagedError(f"{self.name} is truncated or damaged ({error})")
-
-    def _decompressed(self, files: ExitStack) -> _Peeked:
-        for magic, decompressor in _DECOMPRESSORS.items():
-            if self._raw.head.startswith(magic):
-                return _Peeked(files.enter_context(decompressor(self._raw)))
-        if not self._raw.head.startswith(_ZIP) or self.size is None or self.suffix == ".npz":
-            return self._raw
+    def _decompressed(self, files: ExitStack) -> Any:
+        # xopen knows gzip, bzip2, xz and Zstandard, but not these two.
+        if (start := self._raw.peek(4)[:4]) == _LZ4:
+            return lz4.frame.open(self._raw)
+        if start != ZIP or self.size is None or self.suffix == ".npz":
+            return xopen(self._raw, "rb", threads=0)
         archive = files.enter_context(zipfile.ZipFile(self.path))
-        names = [name for name in archive.namelist() if not name.startswith("__MACOSX/")]
-        names = [name for name in names if not name.endswith("/")]
+        names = [n for n in archive.namelist() if not n.startswith("__MACOSX/") and n[-1:] != "/"]
         if all(name.endswith(".npy") for name in names):
             return self._raw
         if len(names) > 1:
@@ -168,51 +141,19 @@ class Source:
             advice = "a workbook; save it as CSV" if sheet else "several files; unpack it"
             raise ValueError(f"{self.name} holds {advice}")
         self.suffix = plain_suffix(names[0])
-        try:
-            return _Peeked(files.enter_context(archive.open(names[0])))
-        except RuntimeError as error:  # A password, or an unknown method.
-            raise ValueError(f"{self.name} cannot be unpacked: {error}") from None
-
-    def _choose_encoding(self, given: str | None) -> str:
-        head = self._stream.head
-        for mark, encoding in _MARKS.items():
-            if head.startswith(mark):
-                return encoding
-        if given is not None:
-            try:
-                "".encode(given)
-            except LookupError:
-                raise ValueError(f"unknown encoding {given!r}; try cp1252 or utf-16") from None
-            return codecs.lookup(given).name
-        # UTF-16 with no mark: every other byte of its ASCII is zero.
-        even, odd = head[0::2].count(0), head[1::2].count(0)
-        if max(even, odd) > len(head) / 4 and min(even, odd) < len(head) / 50:
-            return "utf-16-le" if odd > even else "utf-16-be"
-        return "utf-8"
-
-    def _recognise(self) -> str:
-        head = self._stream.head
-        for magic, kind in _MAGIC.items():
-            if head.startswith(magic):
-                return kind
-        if not head:
-            raise ValueError(f"{self.name} is empty")
-        text = head.decode(self._encoding, "replace").lstrip("\ufeff \t\r\n")
-        if "\0" in text:
-            raise ValueError(
-                f"{self.name} is not text, Parquet, Arrow, .npy or .npz; "
-                "if it is text, name its encoding with --encoding"
-            )
-        if text.startswith("%") and text.lstrip("%").lower().startswith("matrixmarket"):
-            return "mtx"
-        if self.suffix == ".json" or (text[:1] == "{" and text[1:].lstrip()[:1] == '"'):
-            return "json"
-        return "text"
+        return archive.open(names[0])
 
 
-def input_files(*paths: str | None) -> list[str]:
-    """The names that an output must not replace, with a file on standard input among them."""
-    return ["/dev/stdin" if path == "-" else path for path in paths if path]
+def _encoding_of(head: bytes, given: str | None) -> str:
+    """A byte-order mark overrules `given`, which may be meant for another of the run's files."""
+    sample = _WHOLE_CHARACTERS.findall(head[:4096])[0]
+    found = charset_normalizer.from_bytes(sample, cp_isolation=_UNICODE).best()
+    name = found.encoding if found is not None and (found.bom or not given) else given or "utf-8"
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError(f"unknown encoding {given!r}; try cp1252 or utf-16") from None
+    return codecs.lookup(name).name
 
 
 def plain_suffix(path: PathLike) -> str:

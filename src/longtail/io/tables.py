@@ -1,136 +1,149 @@
-"""The one table reader: every format as a stream of Arrow columns."""
+"""The one table reader: a file, or many parts, as a stream of Arrow columns."""
 
+import logging
+import os
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
-import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, load_npy, reading
-from longtail.io.cells import Chunk, Place
-from longtail.io.columns import Columns, Selection, listing, named_in
-from longtail.io.delimited import DelimitedText
+from longtail.io.cells import Chunk, Place, is_list, is_text
+from longtail.io.columns import Selection, named_in
+from longtail.io.file_table import FileTable
+from longtail.io.json_lines import find_schema
 from longtail.io.options import TextOptions
-from longtail.io.source import Source
+from longtail.io.parts import Input, Part
+from longtail.io.source import Lines, Source
 from longtail.runtime.saving import PathLike
 
-_CELLS_IN_A_CHUNK = 1 << 20
+logger = logging.getLogger(__name__)
 
 
 class TableReader:
     """A table that is read once, in chunks. Text gives text cells; other formats keep their types.
 
     `expected` are column names that the user has given, which tell a text file's header.
+    The first part settles the columns' names, order and types.
     """
 
-    def __init__(
-        self, source: Source, options: TextOptions, *, expected: Sequence[str] = ()
-    ) -> None:
-        self.source, self.options = source, options
-        self._text: DelimitedText | None = None
-        self._rows_read = 0
-        self._num_rows: int | None = None
-        if source.kind == "text":
-            self._text = DelimitedText(source, options, expected)
-            self.columns = self._text.columns
-            self.schema = pa.schema((name, pa.string()) for name in self.columns.names)
-            return
-        if source.kind not in ("parquet", "arrow", "npy", "npz"):
-            kind = "JSON" if source.kind == "json" else "Matrix Market"
-            raise ValueError(f"{source.name} is {kind}; a table is needed, such as CSV or Parquet")
-        with reading(source):
-            self.schema, self._batches = getattr(self, f"_open_{source.kind}")()
-            names = self.schema.names
-        if not names:
-            raise ValueError(f"{source.name} has no columns")
-        numbered = names == [str(index + 1) for index in range(len(names))]
-        self.columns = Columns(source.name, names, has_header=not numbered)
+    def __init__(self, input: Input, options: TextOptions, *, expected: Sequence[str] = ()) -> None:
+        if not input.is_one_file:
+            options = replace(options, unnamed_range_index=False)
+        self.input, self.options = input, options
+        self._json_schema = self._survey_json()
+        self.first = self._current = self._table(input.source, input.parts[0], options, expected)
+        self._parts_done = 0
+        self.columns, self.schema = self.first.columns, self.first.schema
+        self.columns.file = input.name
+        self._settle_null_columns()
 
     @property
     def delimiter(self) -> str | None:
-        return self._text.layout.delimiter if self._text else None
+        return self.first.text.layout.delimiter if self.first.text else None
 
     def share_read(self) -> float:
-        return self._rows_read / self._num_rows if self._num_rows else self.source.share_read()
+        return (self._parts_done + self._current.share_read()) / len(self.input.parts)
 
     def chunks(self, verbatim: Collection[int] = ()) -> Iterator[Chunk]:
         """Columns in `verbatim` are only passed on, so their text is not trimmed."""
-        if self._text:
-            yield from self._text.chunks(verbatim)
-            return
-        with reading(self.source):
-            for batch in self._batches:
-                for start in range(0, batch.num_rows, self._chunk_rows(batch.num_columns)):
-                    rows = batch.slice(start, self._chunk_rows(batch.num_columns))
-                    where = self._locator(self._rows_read)
-                    self._rows_read += rows.num_rows
-                    yield Chunk(rows.columns, where)
+        return islice(self._chunks(verbatim), self.options.most_chunks)
 
     def place(self, chunk: Chunk, position: int) -> Place:
         return lambda row: f"{chunk.where(row)}, {self.columns.describe(position)}"
 
-    def _locator(self, first: int) -> Place:
-        return lambda row: f"{self.source.name}, row {first + row + 1:,}"
+    def check_types(self, chunk: Chunk, positions: Collection[int], advice: str) -> None:
+        for position in positions:
+            if (kind := chunk.columns[position].type) != (first := self.schema[position].type):
+                place = self.place(chunk, position)(0)
+                raise TypeError(f"{place} holds {kind}, but {first} in the first file; {advice}")
 
-    @staticmethod
-    def _chunk_rows(num_columns: int) -> int:
-        return max(256, _CELLS_IN_A_CHUNK // max(num_columns, 4))
+    def _chunks(self, verbatim: Collection[int]) -> Iterator[Chunk]:
+        types = self.schema.types
+        for table, order in self._tables():
+            self._current = table
+            for columns, where in table.chunks({order[position] for position in verbatim}):
+                yield Chunk([*map(_conformed, map(columns.__getitem__, order), types)], where)
+            self._parts_done += 1
+        if not self.input.is_one_file:
+            empty = self.input.empty_parts + len(self.input.parts) - self._parts_done
+            skipped = f", and skipped {empty:,} that are empty" if empty else ""
+            logger.info(f"Read {self._parts_done:,} file(s) as one table{skipped}")
 
-    def _open_parquet(self) -> tuple[pa.Schema, Any]:
-        from pyarrow import parquet
+    def _tables(self) -> Iterator[tuple[FileTable, list[int]]]:
+        """Each part, and where in it each of the first part's columns is."""
+        first = self.columns
+        yield self.first, list(range(len(first)))
+        options = replace(self.options, header_is_usual=first.has_header, is_later_part=True)
+        for source, part in self._opened(self.input.parts[1:]):
+            table = self._table(source, part, options, first.names if first.has_header else ())
+            name = self.first.source.name
+            yield table, table.columns.matched_to(first.names, first.has_header, name)
 
-        content = self.source.seekable()
-        stream = pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(content)
-        # Without these two settings, whole row groups are read ahead and kept.
-        file = parquet.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 16)
-        self._num_rows = file.metadata.num_rows
-        return file.schema_arrow, file.iter_batches(self._chunk_rows(len(file.schema_arrow)))
+    def _table(
+        self, source: Source, part: Part, options: TextOptions, expected: Sequence[str]
+    ) -> FileTable:
+        return FileTable(source, options, expected, part.partition, self._json_schema)
 
-    def _open_arrow(self) -> tuple[pa.Schema, Any]:
-        content = self.source.seekable()
-        stream = pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(content)
-        is_file = stream.read(6) == b"ARROW1"
-        stream.seek(0)
-        file = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
-        batches = map(file.get_batch, range(file.num_record_batches)) if is_file else file
+    def _opened(self, parts: Sequence[Part]) -> Iterator[tuple[Source, Part]]:
+        for part in parts:
+            if source := self.input.open(part):
+                with source:
+                    yield source, part
 
-        def checked() -> Iterator[pa.RecordBatch]:
-            for batch in batches:
-                batch.validate(full=True)  # Arrow trusts a file's offsets, and so do the kernels.
-                yield batch
+    def _can_read_twice(self) -> bool:
+        return all(os.path.isfile(part.path) for part in self.input.parts)
 
-        return file.schema, checked()
+    def _survey_json(self) -> pa.Schema | None:
+        """A part with one row is one JSON object, which on its own could be a table by columns."""
+        kinds = ("jsonl",) if self.input.is_one_file else ("jsonl", "json")
+        if self.input.source.kind not in kinds or not self._can_read_twice():
+            return None
 
-    def _open_npy(self) -> tuple[pa.Schema, Any]:
-        array = load_npy(self.source)
-        if array.dtype.names:
-            return self._from_arrays({name: array[name] for name in array.dtype.names})
-        if array.ndim not in (1, 2):
-            raise ValueError(f"{self.source.name} has shape {array.shape}; a table has 1 or 2 axes")
-        columns = [array] if array.ndim == 1 else array.T
-        return self._from_arrays({str(i + 1): column for i, column in enumerate(columns)})
+        def blocks() -> Iterator[tuple[str, Lines]]:
+            for source, _ in self._opened(self.input.parts):
+                if source.kind in kinds:
+                    yield from ((source.name, block) for block in source.line_blocks())
 
-    def _open_npz(self) -> tuple[pa.Schema, Any]:
-        return self._from_arrays(dict(Archive(self.source)))
+        return find_schema(islice(blocks(), self.options.most_chunks))
 
-    def _from_arrays(self, arrays: dict[str, np.ndarray]) -> tuple[pa.Schema, Any]:
-        shapes = {array.shape for array in arrays.values()}
-        if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
-            raise ValueError(
-                f"{self.source.name} is no table: its arrays ({listing(list(arrays))}) "
-                "must each have one axis, of the same length"
-            )
-        self._num_rows, step = shape[0], self._chunk_rows(len(arrays))
-
-        def batch(start: int) -> pa.RecordBatch:
-            columns = [to_arrow(array[start : start + step]) for array in arrays.values()]
-            return pa.record_batch(columns, names=list(arrays))
-
-        return batch(0).schema, map(batch, range(0, shape[0], step))
+    def _settle_null_columns(self) -> None:
+        """A part in which a column is empty may have no type for it."""
+        untyped = {i for i, kind in enumerate(self.schema.types) if _is_untyped(kind)}
+        if not untyped or self._json_schema is not None or not self._can_read_twice():
+            return
+        for table, order in self._tables():
+            for at in [i for i in untyped if not _is_untyped(table.schema[order[i]].type)]:
+                field = self.schema[at].with_type(table.schema[order[at]].type)
+                self.schema, untyped = self.schema.set(at, field), untyped - {at}
+            if not untyped:
+                return
 
 
-def to_arrow(array: np.ndarray) -> pa.Array:
-    return pa.array(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
+def _is_untyped(kind: pa.DataType) -> bool:
+    return _family(kind) in (pa.null(), ("list", pa.null()))
+
+
+def _family(kind: pa.DataType) -> object:
+    """Equal for types that differ only in width or layout."""
+    if pa.types.is_dictionary(kind):
+        return _family(kind.value_type)
+    if is_list(kind):
+        return "list", _family(kind.value_type)
+    return "text" if is_text(kind) else "integer" if pa.types.is_integer(kind) else kind
+
+
+def _conformed(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """In the first part's type, where that changes no value. `check_types` refuses the rest."""
+    if cells.type == kind:
+        return cells
+    if cells.null_count == len(cells):
+        return pa.nulls(len(cells), kind)
+    if _is_untyped(cells.type) or _family(cells.type) == _family(kind):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            return cells.cast(kind)
+    return cells
 
 
 def read_table(
@@ -138,21 +151,21 @@ def read_table(
     delimiter: str | None = None, encoding: str | None = None, skip_rows: int | None = None,
     quotes: bool = True,
 ) -> pa.Table:  # fmt: skip
-    """Read a table by the same rules as the commands, so that its ids get the same slots.
+    """Read a file, a folder or a glob by the commands' rules, so that its ids get the same slots.
 
     Delimited text gives text columns, trimmed, with null for an empty cell: no type is guessed.
-    Parquet, Arrow, `.npy` and `.npz` keep their types. `columns` chooses by name, by number
-    from 1 or by range. The other arguments settle what is otherwise guessed and logged.
+    Other formats keep their types. `columns` chooses by name, by number from 1 or by range.
+    The other arguments settle what is otherwise guessed and logged.
     """
     options = TextOptions(header, delimiter, encoding, skip_rows, quotes)
-    with Source(path, encoding) as source:
-        reader = TableReader(source, options, expected=named_in(columns))
+    with Input(path, encoding=encoding) as input:
+        reader = TableReader(input, options, expected=named_in(columns))
         positions = list(range(len(reader.columns)))
         if columns is not None:
             positions = [each.position for each in reader.columns.select(columns, "columns")]
         schema = pa.schema(reader.schema.field(position) for position in positions)
-        batches = [
-            pa.record_batch([chunk.columns[position] for position in positions], schema=schema)
-            for chunk in reader.chunks()
-        ]
+        batches = []
+        for chunk in reader.chunks():
+            reader.check_types(chunk, positions, "read the parts one at a time")
+            batches.append(pa.record_batch([chunk.columns[i] for i in positions], schema=schema))
     return pa.Table.from_batches(batches, schema)

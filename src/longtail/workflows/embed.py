@@ -12,8 +12,8 @@ from longtail.hashing import Hasher
 from longtail.io.arrays import check_fits_memory
 from longtail.io.graphs import GraphData
 from longtail.io.node_output import check_node_output, write_node_vectors
+from longtail.io.parts import input_files
 from longtail.io.progress import Report, silent
-from longtail.io.source import input_files
 from longtail.workflows import torchrun
 from longtail.workflows.large_arrays import folder_of
 

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from longtail.io.columns import Remembered
+from longtail.io.features import MATRIX_KINDS
 from longtail.io.graphs import GraphData, read_graph
 from longtail.io.node_output import write_node_vectors
+from longtail.io.parts import Input, find_parts
 from longtail.io.prediction_output import write_predictions
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph
-from longtail.io.source import Source, plain_suffix
+from longtail.io.source import plain_suffix
 from longtail.workflows import torchrun
 from longtail.workflows.embed import id_features
 from longtail.workflows.inference import embed_nodes
@@ -56,12 +59,20 @@ def embed_with_model(
 def read_for_model(
     model: NodeModel, edges: str, reading: dict[str, Any], report: Report = silent
 ) -> tuple[GraphData, NodeFeatures]:
-    reading, kind = dict(reading), file_kind(reading.get("features"))
+    reading, kind = dict(reading), file_kind(reading.get("features"), reading.get("encoding"))
     if inputs := model.inputs:
         if not is_saved_graph(edges):  # That has had its direction settled.
             reading |= _edge_choices(inputs, reading)
-        if kind in ("text", "parquet", "arrow") and reading.get("feature_columns") is None:
+        if kind not in (*MATRIX_KINDS, None) and reading.get("feature_columns") is None:
             reading["feature_columns"] = inputs.feature_names
+        reading["feature_encoding"] = inputs.feature_encoding
+        for name in ("edge_columns", "id_column"):
+            if (
+                reading.get(name) is None
+                and getattr(inputs, name)
+                and (name == "id_column" or not is_saved_graph(edges))
+            ):
+                reading[name] = Remembered(getattr(inputs, name))
     reading["reverse"] = bool(reading.get("reverse"))
     data = read_graph(edges, **reading, labels=False, report=report)
     if inputs and inputs.weighted != (data.graph.weights is not None):
@@ -70,12 +81,12 @@ def read_for_model(
     return data, NodeFeatures(_matrix(model, data, kind == "json"), model.scaling)
 
 
-def file_kind(path: str | None) -> str | None:
-    """`Source.kind`. A pipe can be read only once, so all that counts there is its name."""
-    if path is None or not os.path.isfile(path):
+def file_kind(path: str | None, encoding: str | None) -> str | None:
+    """`Input.kind`. A pipe can be read only once, so all that counts there is its name."""
+    if path is None or not all(os.path.isfile(part.path) for part in find_parts(path)):
         return "json" if path and plain_suffix(path) == ".json" else None
-    with Source(path) as source:
-        return source.kind
+    with Input(path, encoding=encoding) as input:
+        return input.kind
 
 
 def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
@@ -83,12 +94,14 @@ def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
         "directed": (inputs.directed, _DIRECTIONS.get(bool(inputs.directed))),
         "reverse": (inputs.reverse, "--reverse" if inputs.reverse else "--no-reverse"),
         "weight_column": (inputs.weight_column, f"--weight-column {inputs.weight_column}"),
+        "bipartite": (inputs.bipartite, "--bipartite" if inputs.bipartite else "--no-bipartite"),
+        "keep_repeats": (inputs.keep_repeats or None, "--keep-repeats"),
     }
     choices, flags = {}, []
     for name, (value, flag) in remembered.items():
         if value is not None and reading.get(name) is None:
             choices[name] = value
-            flags += [] if flag == "--no-reverse" else [str(flag)]
+            flags += [] if str(flag).startswith("--no-") else [str(flag)]
         elif value is not None and reading[name] != value and name != "weight_column":
             logger.warning(f"the model was trained with {flag}; the edges are read as you asked")
     if flags:
@@ -105,6 +118,13 @@ def _matrix(model: NodeModel, data: GraphData, is_bags: bool) -> Any:
         return id_features(data.node_ids)
     if matrix is None:
         raise ValueError(f"the model needs {width:,} features a node; pass --features")
+    if not (model.inputs and model.inputs.feature_encoding):
+        for number, column in enumerate(data.feature_encoding or (), start=1):
+            if "categories" in column or column.get("marked"):
+                raise ValueError(
+                    f"the feature {column['name'] or number!r} has words or empty cells, and the "
+                    "model was trained on numbers alone; give every cell a number"
+                )
     if is_bags and trained_on == "bags":  # Their width is only the largest id that occurs.
         if unknown := np.count_nonzero(matrix.indices >= width):
             logger.warning(f"{unknown:,} feature ids above {width - 1:,} are new, and are left out")

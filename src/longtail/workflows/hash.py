@@ -8,25 +8,20 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
+from longtail.io.cells import Chunk, is_list
 from longtail.io.columns import listing
 from longtail.io.options import TextOptions
+from longtail.io.parts import Input, input_files
 from longtail.io.pipeline import ordered_map
 from longtail.io.progress import Report, silent
-from longtail.io.source import input_files
 from longtail.io.tables import TableReader
 from longtail.io.writing import table_format, table_writer
 from longtail.runtime.saving import atomic_write, check_output
 from longtail.workflows.hash_flags import Hashing, check_flags, expected_names, make_plan
 from longtail.workflows.hash_plan import METADATA_KEY, SIDECAR_SUFFIX, HashPlan, load_plan
-from longtail.workflows.id_files import (
-    Rows,
-    note_integers_read_as_text,
-    open_id_files,
-    typed_ids,
-)
+from longtail.workflows.id_files import id_chunks, note_integers_read_as_text, typed_ids
 
 logger = logging.getLogger(__name__)
 
@@ -48,10 +43,11 @@ def hash_files(
     if isinstance(saved, HashPlan):
         text = replace(text, header_is_usual=saved.header)
 
-    with open_id_files(paths, text, expected) as files, ExitStack() as outputs:
-        first = files.first
-        plan = make_plan(hashing, saved, first)
-        types, step = plan.types(), _Step(plan, first)
+    with Input(*paths, encoding=text.encoding) as input, ExitStack() as outputs:
+        reader = TableReader(input, text, expected=expected)
+        plan = make_plan(hashing, saved, reader)
+        types, step = plan.types(), _Step(plan, reader)
+        logger.info(_describe(plan, reader))
         # The hasher is renamed into place only after its table.
         if save_hasher and not (save_hasher == saved_in and plan == saved):
             if Path(save_hasher).resolve() == Path(output).resolve():
@@ -62,20 +58,20 @@ def hash_files(
             table_writer(
                 output,
                 step.schema,
-                table_format(output, format, "tsv" if first.delimiter == "\t" else "csv"),
+                table_format(output, format, "tsv" if reader.delimiter == "\t" else "csv"),
                 inputs=inputs,
-                header=first.columns.has_header,
+                header=reader.columns.has_header,
                 guard_formulas=guard_formulas,
             )
         )
-        chunks = files.rows(types, "Hashing", report)
+        chunks = id_chunks(reader, types, "Hashing", report)
         if (head := next(chunks, None)) is not None:
             if not isinstance(saved, HashPlan):
-                note_integers_read_as_text(head, types, first.columns, plan.hasher.recipe)
+                note_integers_read_as_text(head, types, reader.columns, plan.hasher.recipe)
             chunks = chain([head], chunks)
 
-        def encode(rows: Rows) -> tuple[int, Any]:
-            return len(rows.columns[0]), writer.encode(step(rows))
+        def encode(chunk: Chunk) -> tuple[int, Any]:
+            return chunk.num_rows, writer.encode(step(chunk))
 
         total = 0
         for count, encoded in ordered_map(encode, chunks):
@@ -85,47 +81,63 @@ def hash_files(
         logger.info(f"Wrote {total:,} rows to {output}, and their hasher to {save_hasher}")
 
 
+def _describe(plan: HashPlan, reader: TableReader) -> str:
+    by_count: dict[int, list[int]] = {}
+    crosses = []
+    for field in plan.fields:
+        count = plan.hasher_for(field).num_slots
+        if field.inputs[1:]:
+            crosses.append(f"the cross {field.name!r} into {count:,} slots")
+        else:
+            by_count.setdefault(count, []).append(field.inputs[0] - 1)
+    hashed = [f"{reader.columns.describe_all(at)} into {n:,} slots" for n, at in by_count.items()]
+    others = len(reader.columns) - sum(map(len, by_count.values()))
+    return f"Hashing {'; '.join(hashed + crosses)}; {others:,} column(s) pass through"
+
+
 class _Step:
     """One chunk's output: slots in their ids' places, then crosses, then fingerprints."""
 
     def __init__(self, plan: HashPlan, reader: TableReader) -> None:
-        self._plan, self._types = plan, plan.types()
+        self._plan, self._types, self._reader = plan, plan.types(), reader
         self._hashers = [plan.hasher_for(field) for field in plan.fields]
-        slot = pa.int32() if plan.hasher.num_slots <= 2**31 else pa.int64()
         fields, crosses, fingerprints = list(reader.schema), [], []
-        for field in plan.fields:
+        self._passed = set(range(len(fields)))
+        for field, hasher in zip(plan.fields, self._hashers, strict=True):
+            slot, mark = pa.int32() if hasher.num_slots <= 2**31 else pa.int64(), pa.uint16()
             if len(field.inputs) > 1:
                 crosses.append(pa.field(field.name, slot))
                 continue
-            name = fields[field.inputs[0] - 1].name
-            fields[field.inputs[0] - 1] = pa.field(name, slot)
+            ids = reader.schema[position := field.inputs[0] - 1]
+            if is_list(ids.type):
+                slot, mark = pa.list_(slot), pa.list_(mark)
+            fields[position] = pa.field(ids.name, slot)
+            self._passed.discard(position)
             if plan.fingerprints:
-                fingerprints.append(pa.field(f"{name}_fingerprint", pa.uint16()))
+                fingerprints.append(pa.field(f"{ids.name}_fingerprint", mark))
         added = [field.name for field in (*crosses, *fingerprints)]
         if taken := [name for name in added if (plan.columns + added).count(name) > 1]:
             raise ValueError(f"the output would have two columns named {listing(taken[:1])}")
         self.schema = pa.schema([*fields, *crosses, *fingerprints], {METADATA_KEY: plan.to_json()})
 
-    def __call__(self, rows: Rows) -> list[pa.Array]:
-        recipe = self._plan.hasher.recipe
-        ids = {at: typed_ids(rows, at, kind, recipe) for at, kind in self._types.items()}
-        columns: list[Any] = list(rows.columns)
-        crosses, fingerprints = [], []
+    def __call__(self, chunk: Chunk) -> list[pa.Array]:
+        reader, recipe = self._reader, self._plan.hasher.recipe
+        reshaped = [
+            at
+            for at in self._types
+            if is_list(chunk.columns[at].type) != is_list(reader.schema[at].type)
+        ]
+        advice = "hash these files one at a time, with --hasher"
+        reader.check_types(chunk, [*self._passed, *reshaped], advice)
+        ids = {at: typed_ids(reader, chunk, at, kind, recipe) for at, kind in self._types.items()}
+        columns, crosses, fingerprints = list(chunk.columns), [], []
         for field, hasher in zip(self._plan.fields, self._hashers, strict=True):
-            position = field.inputs[0] - 1
+            own = ids[position := field.inputs[0] - 1]
             if len(field.inputs) > 1:
-                crosses.append(hasher.cross(*(ids[number - 1] for number in field.inputs)))
+                crosses.append(pa.array(hasher.cross(*(ids[n - 1].values for n in field.inputs))))
             elif self._plan.fingerprints:
-                columns[position], marks = hasher.with_fingerprints(ids[position])
+                columns[position], marks = map(own.shaped, hasher.with_fingerprints(own.values))
                 fingerprints.append(marks)
             else:
-                columns[position] = hasher(ids[position])
-        columns += [*crosses, *fingerprints]
-        columns = [pa.array(each) if isinstance(each, np.ndarray) else each for each in columns]
-        for column, field, place in zip(columns, self.schema, rows.places, strict=False):
-            if column.type != field.type:
-                raise TypeError(
-                    f"{place(0)} holds {column.type}, but {field.type} in the first file; "
-                    "hash these files one at a time, with --hasher"
-                )
-        return columns
+                columns[position] = own.shaped(hasher(own.values))
+        return [*columns, *crosses, *fingerprints]

@@ -1,13 +1,17 @@
 """From the flags of `hash` and `inspect`, and a file's columns, to a plan."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from longtail.hashing import Hasher
-from longtail.io.columns import Columns, named_in
+from longtail.io.cells import is_list
+from longtail.io.columns import Columns, listing, named_in
 from longtail.io.tables import TableReader
 from longtail.workflows.hash_plan import Field, HashPlan
 from longtail.workflows.id_files import id_types
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Hashing:
     fingerprints: bool = False
     integers: str | None = None
     hasher: str | None = None  # A file.
+    column_slots: Mapping[str, int] = field(default_factory=dict)  # In place of `slots`.
 
 
 def expected_names(hashing: Hashing, saved: HashPlan | Hasher | None) -> list[str]:
@@ -35,8 +40,14 @@ def expected_names(hashing: Hashing, saved: HashPlan | Hasher | None) -> list[st
 
 def make_plan(hashing: Hashing, saved: HashPlan | Hasher | None, reader: TableReader) -> HashPlan:
     if isinstance(saved, HashPlan):
-        return _reused_plan(saved, hashing, reader.columns)
-    return _new_plan(saved, hashing, reader)
+        plan = _reused_plan(saved, hashing, reader.columns)
+    else:
+        plan = _new_plan(saved, hashing, reader)
+    for number in (n for each in plan.fields if each.inputs[1:] for n in each.inputs):
+        if is_list(reader.schema[number - 1].type):
+            column = reader.columns.describe(number - 1)
+            raise ValueError(f"{column} holds lists, and a cross takes one id from each column")
+    return plan
 
 
 def check_flags(hashing: Hashing, saved: HashPlan | Hasher | None) -> None:
@@ -47,10 +58,10 @@ def check_flags(hashing: Hashing, saved: HashPlan | Hasher | None) -> None:
         raise ValueError("say which columns hold ids, as in --columns user,item or --columns 15-40")
     for name in settled:
         value = getattr(hashing, name)
-        if value or type(value) is int:
+        if value or type(value) is int or (name == "slots" and hashing.column_slots):
             flag = "--" + name.replace("_", "-")
             raise ValueError(f"{hashing.hasher} already settles {flag}; leave out one of the two")
-    if saved is None and hashing.slots is None:
+    if saved is None and hashing.slots is None and not hashing.column_slots:
         raise ValueError(
             "give the number of slots, as in --slots 1048576; `longtail inspect` recommends one"
         )
@@ -58,8 +69,8 @@ def check_flags(hashing: Hashing, saved: HashPlan | Hasher | None) -> None:
 
 def _new_plan(hasher: Hasher | None, hashing: Hashing, reader: TableReader) -> HashPlan:
     if hasher is None:
-        assert hashing.slots is not None
-        hasher = Hasher(hashing.slots, recipe=hashing.recipe or "fmix64", seed=hashing.seed)
+        slots = hashing.slots or max(hashing.column_slots.values())
+        hasher = Hasher(slots, recipe=hashing.recipe or "fmix64", seed=hashing.seed)
     columns = reader.columns
     chosen = [] if hashing.columns is None else columns.select(hashing.columns, "--columns")
     groups = [[column] for column in chosen]
@@ -77,27 +88,77 @@ def _new_plan(hasher: Hasher | None, hashing: Hashing, reader: TableReader) -> H
         )
         for group in groups
     ]
+    if hashing.column_slots:
+        fields = _with_slots(fields, hashing, columns)
     return HashPlan(
         hasher, columns.names, columns.has_header, fields, hashing.per_field, hashing.fingerprints
     )
 
 
+def _with_slots(fields: list[Field], hashing: Hashing, columns: Columns) -> list[Field]:
+    """A count is for a cross by its name, or for columns as `--columns` chooses them."""
+    counts: dict[int, int] = {}
+    inputs = [each.inputs for each in fields]
+    for key, count in hashing.column_slots.items():
+        chosen = [i for i, each in enumerate(fields) if each.inputs[1:] and each.name == key]
+        for column in () if chosen else columns.select([key], "--slots"):
+            if [column.position + 1] not in inputs:
+                name = columns.describe(column.position)
+                raise ValueError(f"--slots names {name}, which is not in --columns")
+            chosen.append(inputs.index([column.position + 1]))
+        if twice := counts.keys() & set(chosen):
+            raise ValueError(f"--slots gives {fields[min(twice)].name!r} two counts")
+        counts |= dict.fromkeys(chosen, count)
+    lacking = [each.name for i, each in enumerate(fields) if i not in counts]
+    if lacking and hashing.slots is None:
+        raise ValueError(
+            f"--slots has no count for {listing(lacking)}; add one for all the other columns, "
+            "as in --slots 1048576,country=256"
+        )
+    return [replace(each, slots=counts.get(i)) for i, each in enumerate(fields)]
+
+
 def _reused_plan(saved: HashPlan, hashing: Hashing, columns: Columns) -> HashPlan:
     """The saved plan, renumbered for this file's order of columns."""
+    fields = saved.fields
     if hashing.columns is None:
-        try:
-            order = dict(enumerate(columns.matched_to(saved.columns, saved.header, "the hasher")))
-        except ValueError as error:
-            if not (saved.header and columns.has_header):
-                raise
-            raise ValueError(f"{error}. To hash it even so, name its ids in --columns") from None
-        fields = saved.fields
+        order = _same_columns(saved, columns)
+    elif (moved := _moved_columns(saved, hashing, columns)) is not None:
+        order = moved
     else:
         own = Columns(str(hashing.hasher), saved.columns, saved.header)
         wanted = {column.position for column in own.select(hashing.columns, "--columns")}
         fields = [f for f in saved.fields if all(number - 1 in wanted for number in f.inputs)]
-        if unused := wanted - {number - 1 for field in fields for number in field.inputs}:
+        if unused := wanted - {number - 1 for f in fields for number in f.inputs}:
             raise ValueError(f"{hashing.hasher} does not hash {own.describe(min(unused))} alone")
         order = {i: columns.one([saved.columns[i]], "--columns") for i in wanted}
     fields = [replace(f, inputs=[order[number - 1] + 1 for number in f.inputs]) for f in fields]
     return replace(saved, columns=columns.names, header=columns.has_header, fields=fields)
+
+
+def _same_columns(saved: HashPlan, columns: Columns) -> dict[int, int]:
+    # Release 1 did not see an index that pandas keeps as a range, so its plans lack that column.
+    unseen = [columns.names[i] for i in columns.index if columns.names[i] not in saved.columns]
+    try:
+        return dict(
+            enumerate(columns.matched_to(saved.columns + unseen, saved.header, "the hasher"))
+        )
+    except ValueError as error:
+        if saved.header != columns.has_header:
+            raise
+        raise ValueError(f"{error}. To hash it even so, name its ids in --columns") from None
+
+
+def _moved_columns(saved: HashPlan, hashing: Hashing, columns: Columns) -> dict[int, int] | None:
+    """With no names to go by, a file of another width has its ids in the same order."""
+    if saved.header or len(columns) == len(saved.columns) or hashing.columns is None:
+        return None
+    before = sorted(saved.types())
+    now = sorted(column.position for column in columns.select(hashing.columns, "--columns"))
+    if len(now) == len(before):
+        return dict(zip(before, now, strict=True))
+    logger.warning(
+        f"{columns.file} has {len(columns)} columns and the hasher's file had {len(saved.columns)}; "
+        f"their numbers are taken to be the same. If the ids have moved, choose all {len(before)}"
+    )
+    return None

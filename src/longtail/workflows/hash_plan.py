@@ -1,23 +1,21 @@
 """A hasher with the columns that it is applied to: what `longtail hash` saves and reuses."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 from longtail.hashing import Hasher
+from longtail.io.arrays import reading
 from longtail.io.columns import listing
-from longtail.io.options import TextOptions
 from longtail.io.source import Source
-from longtail.io.tables import TableReader
+from longtail.io.typed_tables import open_typed
 from longtail.workflows.id_files import INTEGER_TYPES, TEXT
 
 METADATA_KEY = b"longtail.hash"
 SIDECAR_SUFFIX = ".hasher.json"
 
-_FORMAT, _VERSION = "longtail.hash", 1
+_FORMAT, _VERSIONS = "longtail.hash", (1, 2)
 
 
 @dataclass(frozen=True)
@@ -27,6 +25,7 @@ class Field:
     name: str  # What `for_field` is given.
     inputs: list[int]  # Columns, from 1: one to replace, or several to cross.
     types: list[str]  # For each, "text" or an integer type.
+    slots: int | None = None  # Its own count, in place of the hasher's.
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,8 @@ class HashPlan:
     fingerprints: bool
 
     def hasher_for(self, field: Field) -> Hasher:
-        return self.hasher.for_field(field.name) if self.per_field else self.hasher
+        hasher = self.hasher if field.slots is None else replace(self.hasher, num_slots=field.slots)
+        return hasher.for_field(field.name) if self.per_field else hasher
 
     def types(self) -> dict[int, str]:
         """The type of each column that is read, by its position from 0."""
@@ -48,7 +48,10 @@ class HashPlan:
 
     def to_json(self) -> str:
         parts = asdict(self) | {"hasher": json.loads(self.hasher.to_json())}
-        return json.dumps({"format": _FORMAT, "version": _VERSION, **parts}, indent=1) + "\n"
+        # Version 2 only adds `slots`, so a plan with none stays readable by earlier releases.
+        parts["fields"] = [{k: v for k, v in f.items() if v is not None} for f in parts["fields"]]
+        version = 2 if any("slots" in field for field in parts["fields"]) else 1
+        return json.dumps({"format": _FORMAT, "version": version, **parts}, indent=1) + "\n"
 
 
 def load_plan(path: str) -> tuple[HashPlan | Hasher, str]:
@@ -60,7 +63,8 @@ def load_plan(path: str) -> tuple[HashPlan | Hasher, str]:
         if source.kind == "json":
             return _parse(b"".join(source.text_blocks()), path), path
         if source.kind in ("parquet", "arrow"):
-            schema: pa.Schema = TableReader(source, TextOptions()).schema
+            with reading(source):
+                schema = open_typed(source).schema
             if text := (schema.metadata or {}).get(METADATA_KEY):
                 return _parse(text, path), path
     if Path(path + SIDECAR_SUFFIX).is_file():
@@ -73,7 +77,7 @@ def _parse(text: bytes, file: str) -> HashPlan | Hasher:
         saved = json.loads(text)
         if saved["format"] != _FORMAT:
             return Hasher.from_json(text)
-        if (version := saved["version"]) != _VERSION:
+        if (version := saved["version"]) not in _VERSIONS:
             raise ValueError(f"it is in version {version!r} of the format; upgrade longtail")
         return _checked(saved)
     except KeyError as error:
@@ -100,4 +104,5 @@ def _checked(saved: dict[str, Any]) -> HashPlan:
             and all(kind in (TEXT, *INTEGER_TYPES) for kind in field.types)
         ):
             raise ValueError(f"its field {field.name!r} does not fit {listing(plan.columns)}")
+        plan.hasher_for(field)  # Checks its count.
     return plan

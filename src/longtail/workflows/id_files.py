@@ -1,20 +1,17 @@
-"""Columns of ids from several files, read alike by `hash` and `inspect`."""
+"""A table's columns of ids, read alike by `hash` and `inspect`."""
 
 import logging
-import os
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from longtail.hashing.recipes import RECIPES
 from longtail.io import cells
 from longtail.io.columns import Columns, items
-from longtail.io.options import TextOptions
 from longtail.io.progress import Report
-from longtail.io.source import Source
 from longtail.io.tables import TableReader
 
 logger = logging.getLogger(__name__)
@@ -25,55 +22,30 @@ INTEGER_TYPES = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 1
 _INTEGER_ADVICE = "; --integers takes a type, as in id:uint64, and other ids are hashed as text"
 
 
-class Rows(NamedTuple):
-    """A chunk, with its columns in the first file's order."""
+class Ids(NamedTuple):
+    """One column of a chunk. `lists` is the column as it was read, if each row holds a list."""
 
-    columns: list[pa.Array]
-    places: list[cells.Place]
+    values: pa.Array
+    lists: pa.Array | None
 
-
-class IdFiles:
-    def __init__(self, first: TableReader, paths: Sequence[str]) -> None:
-        self.first, self._paths = first, paths
-
-    def rows(self, used: Collection[int], stage: str, report: Report) -> Iterator[Rows]:
-        """`used` are the columns of ids; the others are left as they are."""
-        for index, (reader, order) in enumerate(self._readers()):
-            verbatim = {own for position, own in enumerate(order) if position not in used}
-            for count, chunk in enumerate(reader.chunks(verbatim)):
-                rows = Rows(
-                    [chunk.columns[own] for own in order],
-                    [reader.place(chunk, own) for own in order],
-                )
-                for position in used if count == 0 else ():
-                    cells.warn_of_mangled_ids(rows.columns[position], rows.places[position])
-                yield rows
-                total = len(self._paths) if reader.source.size else None
-                report(stage, index + reader.share_read(), total)
-
-    def _readers(self) -> Iterator[tuple[TableReader, list[int]]]:
-        columns = self.first.columns
-        options = replace(self.first.options, header_is_usual=columns.has_header)
-        yield self.first, list(range(len(columns)))
-        expected = columns.names if columns.has_header else ()
-        for path in self._paths[1:]:
-            with Source(path, options.encoding) as source:
-                reader = TableReader(source, options, expected=expected)
-                order = reader.columns.matched_to(columns.names, columns.has_header, columns.file)
-                yield reader, order
+    def shaped(self, results: np.ndarray) -> pa.Array:
+        """A result for each id, as a column: in lists if the ids were."""
+        if self.lists is None:
+            return pa.array(results)
+        offsets = pa.array(np.append(0, _list_ends(self.lists)), pa.int32())
+        return pa.ListArray.from_arrays(offsets, results, mask=self.lists.is_null())
 
 
-@contextmanager
-def open_id_files(
-    paths: Sequence[str], options: TextOptions, expected: Sequence[str]
-) -> Iterator[IdFiles]:
-    if list(paths).count("-") > 1:
-        raise ValueError("standard input (-) can be read only once")
-    for path in paths:
-        if path != "-":
-            os.stat(path)  # A mistyped last name should not wait for the files before it.
-    with Source(paths[0], options.encoding) as source:
-        yield IdFiles(TableReader(source, options, expected=expected), paths)
+def id_chunks(
+    reader: TableReader, used: Collection[int], stage: str, report: Report
+) -> Iterator[cells.Chunk]:
+    """`used` are the columns of ids; the others are left as they are."""
+    verbatim = set(range(len(reader.columns))) - set(used)
+    for count, chunk in enumerate(reader.chunks(verbatim)):
+        for position in used if count == 0 else ():
+            cells.warn_of_mangled_ids(chunk.columns[position], reader.place(chunk, position))
+        yield chunk
+        report(stage, reader.share_read(), 1 if reader.input.source.size else None)
 
 
 def declared_integers(columns: Columns, integers: str | None, recipe: str) -> dict[int, str]:
@@ -99,7 +71,8 @@ def id_types(
     types = dict.fromkeys(used, TEXT)
     for position in used if recipe != "fmix64" else ():
         kind = reader.schema.field(position).type
-        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        while hasattr(kind, "value_type"):  # Of a list, a dictionary or runs.
+            kind = kind.value_type
         column = reader.columns.describe(position)
         if pa.types.is_integer(kind) and RECIPES[recipe].of_integer is None:
             logger.info(f"{recipe} hashes only text, so {column} is hashed as its decimal digits")
@@ -108,23 +81,39 @@ def id_types(
     return types | declared
 
 
-def typed_ids(rows: Rows, position: int, kind: str, recipe: str) -> pa.Array:
-    place = rows.places[position]
-    ids = cells.id_cells(rows.columns[position], place)
+def typed_ids(
+    reader: TableReader, chunk: cells.Chunk, position: int, kind: str, recipe: str
+) -> Ids:
+    column, place = chunk.columns[position], reader.place(chunk, position)
+    lists = column if cells.is_list(column.type) else None
+    if lists is not None:
+        column, place = lists.flatten(), _place_in_lists(lists, place)
+    ids = cells.id_cells(column, place)
     if kind != TEXT:
-        return cells.integers(ids, pa.type_for_alias(kind), place, _INTEGER_ADVICE)
-    # fmix64 gives an integer and its digits one slot.
-    return ids.cast(pa.string()) if pa.types.is_integer(ids.type) and recipe != "fmix64" else ids
+        ids = cells.integers(ids, pa.type_for_alias(kind), place, _INTEGER_ADVICE)
+    elif pa.types.is_integer(ids.type) and recipe != "fmix64":
+        ids = ids.cast(pa.string())  # fmix64 gives an integer and its digits one slot.
+    return Ids(ids, lists)
+
+
+def _list_ends(lists: pa.Array) -> np.ndarray:
+    return np.cumsum(pc.list_value_length(lists).fill_null(0))
+
+
+def _place_in_lists(lists: pa.Array, place: cells.Place) -> cells.Place:
+    return lambda item: place(
+        min(int(_list_ends(lists).searchsorted(item, "right")), len(lists) - 1)
+    )
 
 
 def note_integers_read_as_text(
-    rows: Rows, types: dict[int, str], columns: Columns, recipe: str
+    chunk: cells.Chunk, types: dict[int, str], columns: Columns, recipe: str
 ) -> None:
     if recipe == "fmix64" or RECIPES[recipe].of_integer is None:
         return
     found = []
     for position, kind in types.items():
-        head = rows.columns[position][:1000]
+        head = chunk.columns[position][:1000]
         if kind == TEXT and cells.is_text(head.type):
             head = head.cast(pa.string()).drop_null()
             if len(head) and cells.canonical_integers(head) is not None:

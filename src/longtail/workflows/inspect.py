@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import pyarrow as pa
 
@@ -12,11 +12,13 @@ from longtail.hashing.inspection import IdReport, inspect_ids
 from longtail.io.cells import holds_ids
 from longtail.io.columns import listing
 from longtail.io.options import TextOptions
+from longtail.io.parts import Input
 from longtail.io.progress import Report, silent
 from longtail.io.tables import TableReader
 from longtail.workflows.hash_flags import Hashing, check_flags, expected_names, make_plan
 from longtail.workflows.hash_plan import HashPlan, load_plan
-from longtail.workflows.id_files import note_integers_read_as_text, open_id_files, typed_ids
+from longtail.workflows.id_files import id_chunks, note_integers_read_as_text, typed_ids
+from longtail.workflows.inspect_reading import Reading, readings_of
 
 logger = logging.getLogger(__name__)
 
@@ -27,12 +29,16 @@ _FORMAT, _VERSION = "longtail.inspect", 1
 class Inspection:
     hasher: Hasher | None  # None if no slot count was given.
     columns: list[tuple[str, IdReport]]
+    slots: list[int] = field(default_factory=list)  # Each column's count, if there is a hasher.
+    readings: list[Reading] = field(default_factory=list)
 
     def to_json(self) -> str:
         hasher = None if self.hasher is None else json.loads(self.hasher.to_json())
         columns = [{"name": name, **asdict(report)} for name, report in self.columns]
+        for column, count in zip(columns, self.slots, strict=False):
+            column["num_slots"] = count
         whole = {"format": _FORMAT, "version": _VERSION, "hasher": hasher, "columns": columns}
-        return json.dumps(whole, default=bytes.hex)
+        return json.dumps(whole | {"readings": list(map(asdict, self.readings))}, default=bytes.hex)
 
 
 def inspect_files(
@@ -42,44 +48,53 @@ def inspect_files(
     """The chosen columns are held in memory, because distinct ids are counted exactly."""
     if not 0 < budget < 1:
         raise ValueError(f"--budget is {budget}; give a share above 0 and below 1, such as 0.01")
+    # Flags about ids ask about ids alone, and an error is then the answer.
+    readings = readings_of(paths[0], text) if hashing == Hashing() else []
+    is_read = [reading.refusal is None for reading in readings]
+    if any(is_read) and not (readings[0].role == "table" and is_read[0]):
+        return Inspection(None, [], readings=readings)
     saved = load_plan(hashing.hasher)[0] if hashing.hasher else None
-    measured = saved is not None or hashing.slots is not None
+    measured = saved is not None or hashing.slots is not None or bool(hashing.column_slots)
     if not measured:
         if hashing.recipe or hashing.seed is not None or hashing.per_field:
             raise ValueError("--recipe, --seed and --per-field change only collisions; add --slots")
         hashing = replace(hashing, slots=1)
 
-    with open_id_files(paths, text, expected_names(hashing, saved)) as files:
+    with Input(*paths, encoding=text.encoding) as input:
+        reader = TableReader(input, text, expected=expected_names(hashing, saved))
         if hashing.columns is None and not isinstance(saved, HashPlan):
-            hashing = replace(hashing, columns=_every_id_column(files.first))
+            if any(is_read[1:]) and not any(map(holds_ids, reader.schema.types)):
+                return Inspection(None, [], readings=readings)
+            hashing = replace(hashing, columns=_every_id_column(reader))
         check_flags(hashing, saved)
-        plan = make_plan(hashing, saved, files.first)
-        fields = {field.inputs[0] - 1: field for field in plan.fields if len(field.inputs) == 1}
+        plan = make_plan(hashing, saved, reader)
+        fields = {each.inputs[0] - 1: each for each in plan.fields if len(each.inputs) == 1}
         if not fields:
             raise ValueError(f"{hashing.hasher} has only crosses, which are not inspected")
-        types, recipe = {at: field.types[0] for at, field in fields.items()}, plan.hasher.recipe
+        types, recipe = {at: each.types[0] for at, each in fields.items()}, plan.hasher.recipe
         chunks: dict[int, list[pa.Array]] = {position: [] for position in fields}
-        for count, rows in enumerate(files.rows(types, "Reading", report)):
+        for count, rows in enumerate(id_chunks(reader, types, "Reading", report)):
             if count == 0 and not isinstance(saved, HashPlan):
-                note_integers_read_as_text(rows, types, files.first.columns, recipe)
+                note_integers_read_as_text(rows, types, reader.columns, recipe)
             for position, kind in types.items():
-                chunks[position].append(typed_ids(rows, position, kind, recipe))
+                chunks[position].append(typed_ids(reader, rows, position, kind, recipe).values)
 
     columns: list[tuple[str, IdReport]] = []
-    for position, field in fields.items():
+    for position, each in fields.items():
         report("Counting", len(columns), len(fields))
-        hasher = plan.hasher_for(field) if measured else None
+        hasher = plan.hasher_for(each) if measured else None
         ids = _joined(chunks.pop(position))
         found = inspect_ids(ids, hasher, budget=budget, dim=dim, top=top)
         columns.append((plan.columns[position] or str(position + 1), found))
-    return Inspection(plan.hasher if measured else None, columns)
+    slots = [plan.hasher_for(each).num_slots for each in fields.values() if measured]
+    return Inspection(plan.hasher if measured else None, columns, slots, readings)
 
 
 def _every_id_column(reader: TableReader) -> str:
     usable = [holds_ids(field.type) for field in reader.schema]
     others = listing([name for name, ok in zip(reader.schema.names, usable, strict=True) if not ok])
     if not any(usable):
-        raise ValueError(f"{reader.source.name} has no column of integers or text, only {others}")
+        raise ValueError(f"{reader.input.name} has no column of integers or text, only {others}")
     if others:
         logger.info(f"Left out, as neither integers nor text: {others}")
     # Ranges, because a bare number might be some column's name.

@@ -1,5 +1,6 @@
 """Features as a model takes them: float32, and scaled as they were when it was trained."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,12 @@ from scipy import sparse
 
 from longtail.workflows.large_arrays import allocate, chunks
 
+logger = logging.getLogger(__name__)
+
 SCALINGS = ("rows", "columns", "none")
 _MOSTLY_ZEROS = 0.25  # The largest share of other values.
+_WIDEST_MADE_DENSE = 1000
+_VALUES_SAMPLED = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,7 @@ class Scaling:
         return np.ascontiguousarray(rows, np.float32)
 
 
-def fit_scaling(matrix: Any, kind: str | None) -> Scaling:
-    """By default, bags of words are scaled by row, and measurements by column."""
-    kind = kind or ("rows" if is_mostly_zeros(matrix) else "columns")
+def fit_scaling(matrix: Any, kind: str) -> Scaling:
     if kind != "columns":
         return Scaling(kind)
     # Sums about the first row: exact for a constant column, and stable for one far from zero.
@@ -62,6 +65,28 @@ def is_mostly_zeros(matrix: Any) -> bool:
     else:
         others = sum(int(np.count_nonzero(matrix[chunk])) for chunk in chunks(*matrix.shape))
     return bool(others <= _MOSTLY_ZEROS * matrix.shape[0] * matrix.shape[1])
+
+
+def has_measurements(matrix: Any, encoding: list[dict[str, Any]] | None) -> bool:
+    """Whether a matrix of mostly zeros is one-hots beside amounts, and so no bag of words.
+
+    Scaling a row to length 1 would erase an amount, which makes up nearly all of that length.
+    """
+    if any("categories" in column for column in encoding or ()):
+        return True
+    rows = matrix[:: 1 + matrix.size // _VALUES_SAMPLED]
+    rows = sparse.csr_array(rows.astype(np.float64))
+    squares = np.bincount(rows.indices, rows.data**2)
+    is_amount = np.bincount(rows.indices, (rows.data != 0) & (rows.data != 1)) > rows.shape[0] / 2
+    if squares[is_amount].sum() <= squares.sum() / 2:
+        return False
+    if sparse.issparse(matrix) and matrix.shape[1] > _WIDEST_MADE_DENSE:
+        logger.warning(
+            f"feature {is_amount.argmax() + 1:,} outweighs the others, and scaling by row may erase "
+            "it; scale it yourself, or pass --scale columns, which makes the features dense"
+        )
+        return False
+    return True
 
 
 class NodeFeatures:

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from longtail.io.feature_column import check_encoding
 from longtail.models import load_model, save_model
 from longtail.models.features import project
 from longtail.models.sage import GraphSAGE
 from longtail.models.storage import Model
 from longtail.workflows.node_features import SCALINGS, Scaling
 
-_FORMAT, _VERSION = "longtail.classifier", 1
+_FORMAT, _VERSION = "longtail.classifier", 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,12 @@ class Inputs:
     weight_column: str | None = None
     features: str = "matrix"  # Or "bags" of ids, whose width is open; or the hashes of the "ids".
     feature_names: list[str] | None = None
+    # Version 1 of the format lacks the rest.
+    feature_encoding: list[dict[str, Any]] | None = None
+    edge_columns: list[str] | None = None
+    id_column: list[str] | None = None
+    bipartite: bool | None = False
+    keep_repeats: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -76,7 +83,7 @@ def load_node_model(path: str) -> NodeModel:
                 "run its parts from Python, with lt.load_model"
             )
         return NodeModel(encoders[0])
-    if (version := model.metadata.get("version")) != _VERSION:
+    if (version := model.metadata.get("version")) not in (1, _VERSION):
         raise ValueError(f"{path} has the classifier format version {version!r}; upgrade longtail")
     try:
         return _checked(model)
@@ -98,4 +105,6 @@ def _checked(model: Model) -> NodeModel:
         raise ValueError(f"the scaling is {kind!r}")
     names = ("scaling.mean", "scaling.deviation") if kind == "columns" else ()
     scaling = Scaling(kind, *(array(name, np.float64, encoder.in_channels) for name in names))
-    return NodeModel(encoder, head, Inputs(**metadata["inputs"]), scaling)
+    inputs = Inputs(**metadata["inputs"])
+    check_encoding(inputs.feature_encoding)
+    return NodeModel(encoder, head, inputs, scaling)

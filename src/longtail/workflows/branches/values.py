@@ -7,7 +7,7 @@ import numpy as np
 from longtail.io import cells
 from longtail.io.columns import listing, named_in
 from longtail.io.options import TextOptions
-from longtail.io.source import Source
+from longtail.io.parts import Input
 from longtail.io.tables import TableReader
 from longtail.runtime.saving import PathLike
 
@@ -17,12 +17,13 @@ MOST_VALUES = 1 << 22
 
 
 def read_values(path: PathLike, column: str | None, text: TextOptions) -> np.ndarray:
-    with Source(path, text.encoding) as source:
+    with Input(path, encoding=text.encoding) as source:
         reader = TableReader(source, text, expected=named_in(column))
         if column is None and len(reader.columns) > 1:
             names = listing(reader.columns.names)
             raise ValueError(f"{source.name} has the columns {names}; choose one with --column")
         position = 0 if column is None else reader.columns.one(column, "--column")
+        logger.info(f"{source.name}: the values are {reader.columns.describe(position)}")
         parts, count, missing = [], 0, 0
         for chunk in reader.chunks():
             count += chunk.num_rows
@@ -35,7 +36,7 @@ def read_values(path: PathLike, column: str | None, text: TextOptions) -> np.nda
             advice = "write a missing value as nan, or leave its cell empty"
             parts.append(
                 cells.numbers(
-                    found, place, decimal_comma=text.decimal_comma, advice=advice, only_finite=False
+                    found, place, decimal_comma=text.decimal_comma, advice=advice, gaps=True
                 )
             )
     if not count:

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,13 @@ logger = logging.getLogger(__name__)
 
 SUFFIX = ".checkpoint"
 _FORMAT, _VERSION = "longtail.checkpoint", 1
+
+
+def rules_of_run(output: str) -> int | None:
+    """The `RULES` under which the unfinished run began, if there is one."""
+    with suppress(AttributeError, KeyError, OSError, ValueError):  # `resume` says what is wrong.
+        return int(load_model(output + SUFFIX).metadata["identity"].get("rules", 1))
+    return None
 
 
 class Checkpoint:

@@ -15,11 +15,21 @@ from longtail.io.columns import listing
 from longtail.io.graphs import GraphData
 from longtail.workflows.embed import id_features
 from longtail.workflows.large_arrays import chunks
-from longtail.workflows.node_features import NodeFeatures, Scaling, fit_scaling
+from longtail.workflows.node_features import (
+    NodeFeatures,
+    Scaling,
+    fit_scaling,
+    has_measurements,
+    is_mostly_zeros,
+)
 from longtail.workflows.train.settings import Settings
-from longtail.workflows.train.splits import choose_splits
+from longtail.workflows.train.splits import SPLIT_STREAM, choose_splits
 
 logger = logging.getLogger(__name__)
+
+# The edition of the defaults, which a resumed run keeps. In 1, a drawn split used the seed's own
+# random stream, a table was always float32, and any matrix of mostly zeros was scaled by row.
+RULES = 2
 
 
 @dataclass(frozen=True)
@@ -34,14 +44,21 @@ class Problem:
     identity: dict[str, Any]  # Whatever steers training: a run resumes only if this is equal.
 
 
-def pose_problem(data: GraphData, settings: Settings) -> Problem:
+def pose_problem(data: GraphData, settings: Settings, rules: int = RULES) -> Problem:
     if data.labels is None:
         raise ValueError("there are no labels to learn; name their file with --labels")
     splits = choose_splits(
-        data.labels, data.splits, settings.val_share, settings.test_share, settings.seed
+        data.labels,
+        data.splits,
+        settings.val_share,
+        settings.test_share,
+        settings.seed,
+        stream=() if rules == 1 else SPLIT_STREAM,
     )
     _check_classes(data.labels[splits["train"]], data.classes)
     matrix = data.features
+    if rules == 1 and data.feature_encoding:
+        matrix = matrix.astype(np.float32, copy=False)
     if matrix is None:
         matrix = id_features(data.node_ids)
         logger.info(f"No features were given: using {matrix.shape[1]} from each id's hash")
@@ -52,10 +69,12 @@ def pose_problem(data: GraphData, settings: Settings) -> Problem:
         40 * widths * settings.hidden,
         f"a model of {matrix.shape[1]:,} features and --hidden {settings.hidden:,}",
     )
-    scaling = fit_scaling(matrix, settings.scale)
+    is_bag = is_mostly_zeros(matrix) if settings.scale is None else False
+    is_bag = is_bag and (rules == 1 or not has_measurements(matrix, data.feature_encoding))
+    scaling = fit_scaling(matrix, settings.scale or ("rows" if is_bag else "columns"))
     stored = matrix.size if scaling.kind != "columns" else matrix.shape[0] * matrix.shape[1]
     settings = settings.for_graph(data.graph, stored, scaling.kind, splits["train"].size)
-    identity = _identity(data, matrix, splits, settings)
+    identity = _identity(data, matrix, splits, settings) | ({} if rules == 1 else {"rules": rules})
     features = NodeFeatures(matrix, scaling)
     return Problem(
         data.graph, features, scaling, data.labels, data.classes, splits, settings, identity

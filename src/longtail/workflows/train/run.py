@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from longtail.io.columns import items
 from longtail.io.graphs import read_graph
+from longtail.io.parts import input_files
 from longtail.io.progress import Report, silent
 from longtail.runtime.saving import check_output
 from longtail.workflows import torchrun
@@ -15,11 +17,11 @@ from longtail.workflows.inference import embed_nodes
 from longtail.workflows.inspect_plot import check_plot
 from longtail.workflows.large_arrays import folder_of
 from longtail.workflows.node_model import Inputs, NodeModel, save_node_model
-from longtail.workflows.train.checkpoint import SUFFIX, Checkpoint
+from longtail.workflows.train.checkpoint import SUFFIX, Checkpoint, rules_of_run
 from longtail.workflows.train.metrics import measure
 from longtail.workflows.train.outcome import Outcome
 from longtail.workflows.train.plot import plot as draw_curves
-from longtail.workflows.train.problem import Problem, pose_problem
+from longtail.workflows.train.problem import RULES, Problem, pose_problem
 from longtail.workflows.train.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,20 +38,27 @@ def train(
 ) -> Outcome | None:  # fmt: skip
     """`reading` holds the keywords of `read_graph`. Under torchrun, only rank 0 has an outcome."""
     named = (edges, reading.get("features"), reading.get("labels"))
-    _check_outputs(output, plot, [path for path in named if path])
+    _check_outputs(output, plot, input_files(*named))
     _require_torch()
     make_batches, make_learner, make_checkpoint = _parts()
     from longtail.workflows.train.loop import fit
 
     data = read_graph(edges, **reading, report=report)
-    _check_outputs(output, plot, data.files)  # A folder's files are known only now.
     report("Preparing the features", 0, None)
-    problem, folder = pose_problem(data, settings), folder_of(output)
-    kind = "bags" if file_kind(reading.get("features")) == "json" else "matrix"
+    rules = RULES if restart else rules_of_run(output) or RULES
+    problem, folder = pose_problem(data, settings, rules), folder_of(output)
+    kind = (
+        "bags"
+        if file_kind(reading.get("features"), reading.get("encoding")) == "json"
+        else "matrix"
+    )
     inputs = Inputs(
         directed=data.directed, reverse=reading.get("reverse", False),
         weighted=data.graph.weights is not None, weight_column=reading.get("weight_column"),
         features="ids" if data.features is None else kind, feature_names=data.feature_names,
+        feature_encoding=data.feature_encoding, edge_columns=items(reading.get("edge_columns")),
+        id_column=items(reading.get("id_column")), bipartite=reading.get("bipartite"),
+        keep_repeats=reading.get("keep_repeats"),
     )  # fmt: skip
     del data  # Its features are the unscaled ones.
     logger.info(_describe(problem))

@@ -8,6 +8,9 @@ import numpy as np
 
 logger = logging.getLogger(__name__)
 
+# Follows the seed. With the seed alone, a draw would follow data made by `default_rng(seed)`.
+SPLIT_STREAM = (0x5B117,)
+
 
 def shuffled(nodes: np.ndarray, *key: int) -> np.ndarray:
     # NumPy promises the raw stream for all its versions, but not its shuffle.
@@ -15,7 +18,12 @@ def shuffled(nodes: np.ndarray, *key: int) -> np.ndarray:
 
 
 def choose_splits(
-    labels: np.ndarray, given: dict[str, np.ndarray], val_share: float, test_share: float, seed: int
+    labels: np.ndarray,
+    given: dict[str, np.ndarray],
+    val_share: float,
+    test_share: float,
+    seed: int,
+    stream: Sequence[int] = SPLIT_STREAM,
 ) -> dict[str, np.ndarray]:
     """The files' splits where they have any; validation nodes that they lack are drawn."""
     nothing = np.empty(0, np.int64)
@@ -35,7 +43,9 @@ def choose_splits(
     if not splits["train"].size:
         raise ValueError("no labelled node is left to train on; mark some as 'train'")
     if wanted:
-        splits["train"], *drawn = _draw(splits["train"], labels, list(wanted.values()), seed)
+        splits["train"], *drawn = _draw(
+            splits["train"], labels, list(wanted.values()), (seed, *stream)
+        )
         splits |= dict(zip(wanted, drawn, strict=True))
     counts = ", ".join(f"{nodes.size:,} {name}" for name, nodes in splits.items())
     origin = f"{' and '.join(wanted)} drawn from seed {seed}" if wanted else "as the files say"
@@ -44,10 +54,10 @@ def choose_splits(
 
 
 def _draw(
-    nodes: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int
+    nodes: np.ndarray, labels: np.ndarray, shares: Sequence[float], key: Sequence[int]
 ) -> list[np.ndarray]:
     """What is left, then each share. Every class is divided alike, and keeps a node to train on."""
-    nodes = shuffled(nodes, seed)
+    nodes = shuffled(nodes, *key)
     nodes = nodes[labels[nodes].argsort(stable=True)]
     _, starts, sizes = np.unique(labels[nodes], return_index=True, return_counts=True)
     ranks = np.arange(nodes.size) - np.repeat(starts, sizes)

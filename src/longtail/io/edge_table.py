@@ -1,0 +1,166 @@
+"""A table as an edge list: which columns are the ends, and whether it is a list at all."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longtail.io import networkx_edges
+from longtail.io.cells import Chunk, holds_ids, is_text, numbers, warn_of_mangled_ids
+from longtail.io.columns import Columns, Selection, listing, loosely, named_in
+from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
+from longtail.io.nodes import EdgeList, node_ids, positions
+from longtail.io.progress import Report
+from longtail.io.tables import TableReader
+
+logger = logging.getLogger(__name__)
+
+_SOURCES, _DESTINATIONS = (
+    frozenset(stem + ending for stem in stems.split() for ending in ("", "id", "node", "nodeid"))
+    for stems in ("src source from head", "dst dest destination target to tail")
+)
+END_NAMES = _SOURCES | _DESTINATIONS
+_NO_END = re.compile(r"index|level0|rownr|(row|edge)(id|index)|weight|ts|time(stamp)?|date")
+_ZERO = r"^(0(\.0*)?(e\+00)?|[Ff]alse)$"
+
+
+def read_edge_table(
+    reader: TableReader, chosen: Selection | None, weight_column: str | int | None, report: Report
+) -> EdgeList:
+    columns = reader.columns
+    in_dicts = reader.first.kind == "networkx" and bool(named_in(weight_column))
+    weight = networkx_edges.ATTRIBUTES if in_dicts else None
+    if weight_column is not None and not in_dicts:
+        weight = columns.one(weight_column, "--weight-column")
+    stated = _stated_ends(columns, chosen)
+    ends = stated or _first_two(reader, weight)
+    names = [columns.names[end] for end in ends]
+    edges, weights, header = EdgeList([], []), [], None
+    if columns.has_header and all(names) and names[0] != names[1]:
+        edges.sides = names[0], names[1]
+    for count, chunk in enumerate(reader.chunks()):
+        if count == 0:
+            header = numbered_header(reader, chunk)
+            if not stated:
+                _doubt_columns(reader, chunk, ends, weight)
+        for position, ids in zip(ends, (edges.src, edges.dst), strict=True):
+            place = reader.place(chunk, position)
+            if count == 0:
+                warn_of_mangled_ids(chunk.columns[position], place)
+            ids.append(node_ids(chunk.columns[position], place))
+        if weight is not None:
+            cells, place = chunk.columns[weight], reader.place(chunk, weight)
+            cells = networkx_edges.attribute(cells, str(weight_column)) if in_dicts else cells
+            comma, advice = reader.options.decimal_comma, "choose another --weight-column"
+            weights.append(numbers(cells, place, decimal_comma=comma, advice=advice))
+        report("Reading edges", reader.share_read(), 1)
+    edges.weights = np.concatenate(weights) if weights else None
+    if edges.src and not stated and weight is None:
+        _doubt_shape(columns, edges)
+    if header:
+        _doubt_first_edge(header, edges, reader.delimiter)
+    more = f", weighted by {columns.describe(weight)}" if weight is not None else ""
+    if len(columns) - len(columns.row_labels) > 2 + (weight is not None):
+        more += "; --edge-columns and --weight-column choose others"
+    source, destination = map(columns.describe, ends)
+    logger.info(f"{columns.file}: edges go from {source} to {destination}{more}")
+    return edges
+
+
+def _stated_ends(columns: Columns, chosen: Selection | None) -> list[int] | None:
+    """By the user, or by their names."""
+    if (chosen := columns.unless_lacking(chosen, "--edge-columns")) is not None:
+        ends = [column.position for column in columns.select(chosen, "--edge-columns")]
+        if len(ends) != 2:
+            raise ValueError(f"--edge-columns takes two columns, but {chosen!r} is {len(ends)}")
+        return ends
+    source, destination = (columns.usual(n, "--edge-columns") for n in (_SOURCES, _DESTINATIONS))
+    return None if source is None or destination is None else [source, destination]
+
+
+def _first_two(reader: TableReader, weight: int | None) -> list[int]:
+    """pandas shows an index first, but stores it last."""
+    columns = reader.columns
+    skipped = {weight, *columns.row_labels, *columns.index}
+    free = [i for i, name in enumerate(columns.names) if name and i not in skipped]
+    if columns.index:
+        others = [i for i in free if holds_ids(reader.schema[i].type)]
+        if len(others) > 1:
+            index = columns.describe_all(columns.index)
+            doubt(
+                f"{columns.file}: its index, {index}, could hold an end of the edges, or only "
+                "label them; name the ends with --edge-columns",
+                refuse=len(columns.index) > 1,
+            )
+        free = others if len(others) > 1 else [*columns.index, *others]
+    if len(free) < 2:
+        raise ValueError(
+            f"{columns.file} needs two columns of ids, but has only {listing(columns.names)}; "
+            "if its cells were not told apart, pass --delimiter"
+        )
+    if len(free) > 2 and (
+        odd := [i for i in free[:2] if _NO_END.fullmatch(loosely(columns.names[i]))]
+    ):
+        raise ValueError(
+            f"{columns.file}: {columns.describe(odd[0])} is among the first two, but is named as "
+            "no end of an edge is; name the ends with --edge-columns"
+        )
+    return free[:2]
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return is_text(cells.type) and bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def _doubt_columns(reader: TableReader, chunk: Chunk, ends: list[int], weight: int | None) -> None:
+    columns = reader.columns
+    source, destination = (chunk.columns[end][:1000] for end in ends)
+    if reader.delimiter and not columns.has_header and _all_match(destination, r"^[-+.\de]+$"):
+        has_fractions = not _all_match(destination, r"^-?\d+$")
+        if _all_match(source, r"^[^ ,]+[ ,]+[^ ,]+$" if has_fractions else r"^\d+ +\d+$"):
+            raise ValueError(
+                f"{chunk.where(0)}: {source[0].as_py()!r} could be one id or both ends; for both, "
+                "pass --delimiter space, and for one, --edge-columns 1,2"
+            )
+    spare = [i for i in range(ends[1] + 1, len(columns)) if i != weight]
+    if ends[0] == 0 and spare and len(source) >= ROWS_BEYOND_CHANCE and holds_ids(source.type):
+        head = chunk.columns[spare[0]][:1000]
+        ids = (set(map(str, each.to_pylist())) for each in (source, destination, head))
+        first, second, third = ids
+        # Row numbers, then two columns that draw on the same nodes.
+        if len(first) == len(source) and 4 * len(second & third) > max(len(second), len(third)):
+            doubt(
+                f"{columns.file}: {columns.describe(0)} differs in every row, so it could number "
+                "the edges, with their ends after it; name the ends with --edge-columns",
+                refuse=False,
+            )
+
+
+def _doubt_shape(columns: Columns, edges: EdgeList) -> None:
+    rows, width = sum(map(len, edges.src)), len(columns) - len(columns.row_labels)
+    if rows > 2 and width in (rows, rows + 1):
+        cells = pa.chunked_array([each.cast(pa.string()) for each in edges.dst])
+        if 2 * pc.sum(pc.match_substring_regex(cells, _ZERO)).as_py() >= rows:
+            doubt(
+                f"{columns.file} is square and mostly zeros, as an adjacency matrix is; save that "
+                "with scipy.sparse.save_npz, or if it lists edges, pass --edge-columns 1,2",
+                refuse=rows > 3,
+            )
+    is_numbered = all(name.isdecimal() for name in columns.names[1:])
+    if rows in (2, 3) and width > rows and is_numbered:
+        doubt(
+            f"{columns.file} has {rows} rows of {width:,} cells. If each column is an edge, "
+            "save it transposed; if each row is, pass --edge-columns 1,2",
+            refuse=width >= ROWS_BEYOND_CHANCE,
+        )
+
+
+def _doubt_first_edge(message: str, edges: EdgeList, delimiter: str | None) -> None:
+    """Many true lists start with the edge 0, 1; few of them lack any other edge near it."""
+    ends: Sequence[pa.Array] = [edges.src[0][1:], edges.dst[0][1:], *edges.src[1:], *edges.dst[1:]]
+    is_apart = not (positions(ends, pa.array([0, 1, 2, 3])) >= 0).any()
+    if is_apart or delimiter != " ":
+        doubt(message, refuse=is_apart and sum(map(len, edges.src)) >= ROWS_BEYOND_CHANCE)

@@ -1,0 +1,206 @@
+"""A table of nodes as a matrix of features."""
+
+import logging
+from itertools import accumulate, chain, pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from longtail.io.arrays import check_fits_memory
+from longtail.io.cells import Chunk
+from longtail.io.columns import Columns, loosely, named_in
+from longtail.io.doubts import numbered_header
+from longtail.io.feature_column import FeatureColumn
+from longtail.io.leaks import follow_the_label
+from longtail.io.node_keys import KeyFinder
+from longtail.io.node_rows import Features, Labels
+from longtail.io.node_tables import LABEL_NAMES, SPLIT_NAMES, Roles, is_mostly_words
+from longtail.io.nodes import positions
+from longtail.io.progress import Report
+from longtail.io.tables import TableReader
+
+logger = logging.getLogger(__name__)
+
+_VALUES_FILLED_AT_ONCE = 1 << 20
+
+
+def read_feature_table(
+    reader: TableReader, roles: Roles, edge_nodes: pa.Array, labels: Labels | None, report: Report
+) -> Features:
+    columns, chunks = reader.columns, reader.chunks()
+    if (first := next(chunks, None)) is None:
+        raise ValueError(f"{columns.file} has no rows of features")
+    label = labels.column if labels and not roles.label_elsewhere else None
+    label = _label_column(columns, roles, first) if label is None else label
+    split = columns.usual(SPLIT_NAMES, "--feature-columns")
+    excluded = {position for position in (label, split) if position is not None}
+    chosen = _chosen(columns, roles)
+    is_by_place = chosen is not None and roles.id_column is None and not columns.has_header
+    finder = KeyFinder(reader, roles, excluded | set(chosen or ()) if is_by_place else excluded)
+    # An index is no feature, unless it is asked for by a name.
+    excluded |= {i for i in finder.indexes if chosen is None or not columns.names[i]}
+    wanted = [i for i in chosen or range(len(columns)) if i not in (*excluded, finder.position)]
+    features = _Collector(reader, roles, wanted, finder)
+    for chunk in chain([first], chunks):
+        features.add(chunk)
+        report("Reading features", reader.share_read(), 1)
+    keys = finder.keys(edge_nodes)
+    values = features.finish()
+    if labels and roles.label_elsewhere and chosen is None:
+        if (copy := _copy_of_label(columns, values, keys, labels)) is not None:
+            label = copy
+            del features.columns[copy]
+    if not (kept := features.columns):
+        raise ValueError(f"{columns.file} has no features beside its id and label")
+
+    others = {"a label": label, "the split": split}
+    notes = [f"{columns.describe(at)} is {role}" for role, at in others.items() if at is not None]
+    notes += [
+        f"{columns.describe(i)} is an index"
+        for i in finder.indexes
+        if i not in (*kept, finder.position)
+    ]
+    logger.info(
+        f"{columns.file}: the features are {columns.describe_all(list(kept))}; "
+        + "; ".join([finder.describe(), *notes])
+    )
+    _report_treatment(columns, kept)
+    return Features(
+        columns.file, _matrix(columns.file, list(kept.values()), len(values[next(iter(kept))])), keys,
+        names=[columns.names[position] for position in kept] if columns.has_header else None,
+        encoding=[column.encoding for column in kept.values()],
+        widths=[column.width for column in kept.values()],
+        header_doubt=numbered_header(reader, first),
+    )  # fmt: skip
+
+
+class _Collector:
+    """The wanted columns. Those that may prove to be the id wait until that is known."""
+
+    def __init__(
+        self, reader: TableReader, roles: Roles, wanted: list[int], finder: KeyFinder
+    ) -> None:
+        self._reader, self._roles, self._wanted, self._finder = reader, roles, wanted, finder
+        self.columns: dict[int, FeatureColumn] = {}
+        named = (
+            ()
+            if roles.categories is None
+            else reader.columns.select(roles.categories, "--categories")
+        )
+        self._categories = {column.position for column in named}
+
+    def add(self, chunk: Chunk) -> None:
+        self._finder.add(chunk)
+        for position in self._wanted:
+            if position not in self._finder.candidates:
+                place = self._reader.place(chunk, position)
+                self._column(position).add(chunk.columns[position], place)
+
+    def finish(self) -> dict[int, np.ndarray]:
+        finder = self._finder
+        self._wanted = [position for position in self._wanted if position != finder.position]
+        for position in self._wanted:
+            start = 0
+            for cells in finder.candidates.get(position, ()):
+                self._column(position).add(cells, finder.place(position, start))
+                start += len(cells)
+        self.columns = {position: self.columns[position] for position in self._wanted}
+        return {position: column.finish() for position, column in self.columns.items()}
+
+    def _column(self, position: int) -> FeatureColumn:
+        if position not in self.columns:
+            columns = self._reader.columns
+            self.columns[position] = FeatureColumn(
+                f"{columns.file}, {columns.describe(position)}",
+                columns.names[position] if columns.has_header else None,
+                is_category=position in self._categories,
+                decimal_comma=self._reader.options.decimal_comma,
+                encoding=self._given_encoding(position),
+            )
+        return self.columns[position]
+
+    def _given_encoding(self, position: int) -> dict[str, Any] | None:
+        """Columns are matched in order. A spare first one can only be the id."""
+        if (given := self._roles.feature_encoding) is None:
+            return None
+        spare = len(self._wanted) - len(given)
+        if spare not in (0, int(self._wanted[0] in self._finder.candidates)):
+            raise ValueError(
+                f"training took {len(given):,} columns of features, but {self._reader.columns.file} "
+                f"has {len(self._wanted):,}; choose them with --feature-columns, or name the label "
+                "with --label-column"
+            )
+        return given[self._wanted.index(position) - spare]
+
+
+def _chosen(columns: Columns, roles: Roles) -> list[int] | None:
+    selection = roles.feature_columns
+    if selection is None and roles.feature_encoding and columns.has_header:
+        selection = [each["name"] for each in roles.feature_encoding if each["name"]] or None
+    if selection is None:
+        return None
+    return [column.position for column in columns.select(selection, "--feature-columns")]
+
+
+def _label_column(columns: Columns, roles: Roles, first: Chunk) -> int | None:
+    """A label that lies among the features, though the labels may be read from elsewhere."""
+    if roles.label_column is not None and not roles.label_elsewhere:
+        return columns.one(roles.label_column, "--label-column")
+    if columns.has_header:
+        named = [columns.find(name) for name in named_in(roles.label_column)]
+        position = named[0] if named else None
+        return columns.usual(LABEL_NAMES, "--label-column") if position is None else position
+    last = len(columns) - 1
+    is_category = roles.categories is not None and any(
+        column.position == last for column in columns.select(roles.categories, "--categories")
+    )
+    return last if last and not is_category and is_mostly_words(first.columns[last]) else None
+
+
+def _copy_of_label(
+    columns: Columns, values: dict[int, np.ndarray], keys: pa.Array | None, labels: Labels
+) -> int | None:
+    """The column that has both the name and the values of another file's label."""
+    for position, column in values.items():
+        if labels.name and loosely(columns.names[position]) == loosely(labels.name):
+            if keys is not None and labels.keys is not None:
+                rows = positions([keys], labels.keys)
+                codes = np.where(rows >= 0, labels.codes[rows], -1)
+            elif len(codes := labels.codes) != len(column):
+                return None
+            known = codes >= 0
+            return (
+                position
+                if column.ndim == 1 and follow_the_label(column[known, None], codes[known])[0]
+                else None
+            )
+    return None
+
+
+def _report_treatment(columns: Columns, kept: dict[int, FeatureColumn]) -> None:
+    if words := [at for at, column in kept.items() if "categories" in column.encoding]:
+        count = sum(kept[position].width for position in words)
+        logger.info(
+            f"{columns.file}: each of the {count:,} categories of {columns.describe_all(words)} "
+            "is a feature of 0 or 1"
+        )
+    if gapped := [at for at, column in kept.items() if column.gaps and column.encoding["marked"]]:
+        count = sum(kept[position].gaps for position in gapped)
+        logger.info(
+            f"{columns.file}: {count:,} empty cell(s) of {columns.describe_all(gapped)} get the "
+            "column's mean, and one more feature for each column marks them"
+        )
+
+
+def _matrix(file: str, columns: list[FeatureColumn], rows: int) -> np.ndarray:
+    dtype = np.dtype("f" if all(column.fits_float32() for column in columns) else "d")
+    bounds = list(accumulate((column.width for column in columns), initial=0))
+    what = f"the {rows:,} × {bounds[-1]:,} features of {file}"
+    check_fits_memory(rows * bounds[-1] * dtype.itemsize, what)
+    matrix = np.zeros((rows, bounds[-1]), dtype)
+    step = max(4096, _VALUES_FILLED_AT_ONCE // max(bounds[-1], 1))
+    for start in range(0, rows, step):
+        for column, (left, right) in zip(columns, pairwise(bounds), strict=True):
+            column.fill(matrix[start : start + step, left:right], slice(start, start + step))
+    return matrix

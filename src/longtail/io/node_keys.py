@@ -1,0 +1,206 @@
+"""The column of a table that says which node each row belongs to."""
+
+import logging
+from collections.abc import Collection
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from longtail.io.cells import Chunk, Place, canonical_integers, holds_ids, is_list, is_text
+from longtail.io.columns import loosely
+from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt
+from longtail.io.id_spaces import of_kind
+from longtail.io.node_tables import ID_NAMES, Roles, is_mostly_words
+from longtail.io.nodes import node_ids, positions, refuse_duplicates, unified
+from longtail.io.tables import TableReader
+
+logger = logging.getLogger(__name__)
+
+_MOSTLY = 0.9  # A file with a few duplicate ids is refused for them, and not read by row.
+_ROW_NUMBERS = ("index", "level0", "rownr")  # As pandas and Polars name an index that is reset.
+
+
+class KeyFinder:
+    """Where no column is named as the id, those that could be are kept whole, and then judged."""
+
+    def __init__(self, reader: TableReader, roles: Roles, taken: Collection[int]) -> None:
+        self._reader, self._roles, self._taken = reader, roles, taken
+        self._columns = columns = reader.columns
+        self.position = self._named()
+        # pandas's index, under the names that it may have been given.
+        self.indexes = [i for i in (*columns.index, *columns.row_labels) if i not in taken]
+        self.candidates: dict[int, list[pa.Array]] = {}
+        self._ids: list[pa.Array] = []
+        self._rows = 0
+
+    def add(self, chunk: Chunk) -> None:
+        if (named := self.position) is not None:
+            self._ids.append(node_ids(chunk.columns[named], self._reader.place(chunk, named)))
+        elif not self._rows and not self._roles.by_row and len(self._columns) > 1:
+            free = (i for i in range(len(self._columns)) if i not in self._taken)
+            kept = (i for i in free if i in (0, *self.indexes) or _is_varied(chunk.columns[i]))
+            self.candidates = {position: [] for position in kept}
+        for position, cells in self.candidates.items():
+            cells.append(chunk.columns[position])
+        self._rows += chunk.num_rows
+
+    def place(self, position: int, first: int) -> Place:
+        """For a candidate, whose lines are no longer known."""
+        column = self._columns.describe(position)
+        return lambda row: f"{self._columns.file}, row {first + row + 1:,} of the data, {column}"
+
+    def keys(self, nodes: pa.Array) -> pa.Array | None:
+        """Each row's id, or None if rows go by number. Empty `nodes` are not known."""
+        if self.position is None and self.candidates:
+            self.position = self._judge(nodes)
+            if self.position is not None:
+                self._ids = self._read(self.position)
+        if self.position is None or self._roles.by_row:
+            return None
+        keys = self._as_nodes(self.position, self._ids, nodes)
+        refuse_duplicates(keys, self._columns.file)
+        return keys
+
+    def describe(self) -> str:
+        if self.position is None or self._roles.by_row:
+            return "rows go by number"
+        advice = " (if it is not, pass --id-column or --by-row)" if self.candidates else ""
+        return f"{self._columns.describe(self.position)} is taken as the node id{advice}"
+
+    def _named(self) -> int | None:
+        columns = self._columns
+        if (given := columns.unless_lacking(self._roles.id_column, "--id-column")) is not None:
+            return columns.one(given, "--id-column")
+        position = columns.usual(ID_NAMES, "--id-column")
+        if position is None and self._is_named_as_id(0) and not columns.index:
+            position = 0
+        return None if position in self._taken else position
+
+    def _is_named_as_id(self, position: int) -> bool:
+        name = self._columns.names[position]
+        is_side = loosely(name) in map(loosely, self._roles.sides)
+        return is_side or (loosely(name).endswith("id") and not name.isalpha())  # As paper_id is.
+
+    def _read(self, position: int) -> list[pa.Array]:
+        chunks = self.candidates[position]
+        starts = np.cumsum([0, *map(len, chunks)]).tolist()
+        return [
+            node_ids(c, self.place(position, at)) for c, at in zip(chunks, starts, strict=False)
+        ]
+
+    def _as_nodes(self, position: int, ids: list[pa.Array], nodes: pa.Array) -> pa.Array:
+        keys = unified(ids)[0].combine_chunks()
+        name = loosely(self._columns.names[position])
+        for side in self._roles.sides:
+            if loosely(side) == name:
+                return of_kind(side, keys)
+        whole = _from_floats(keys) if pa.types.is_integer(nodes.type) else None
+        return keys if whole is None else whole
+
+    def _fitting(self, position: int, nodes: pa.Array) -> pa.Array | None:
+        """The column's values if they are mostly distinct, and mostly nodes."""
+        chunks = self.candidates[position]
+        if any(cells.null_count or is_list(cells.type) for cells in chunks):
+            return None
+        if holds_ids(chunks[0].type):
+            try:
+                keys = self._as_nodes(position, self._read(position), nodes)
+            except (TypeError, ValueError):
+                return None
+        elif (keys := _from_floats(pa.concat_arrays(chunks))) is None:
+            return None
+        values = pc.unique(keys)
+        matches = np.count_nonzero(positions([values], nodes) >= 0)
+        is_known = 2 * matches > min(len(keys), len(nodes))
+        if not len(nodes):
+            is_known = pa.types.is_integer(keys.type) or self._has_words(position)
+        return keys if is_known and len(values) >= _MOSTLY * len(keys) else None
+
+    def _has_words(self, position: int) -> bool:
+        return is_mostly_words(self.candidates[position][0])
+
+    def _is_plain(self, position: int) -> bool:
+        """Integers or words, and no floats that happen to be whole."""
+        head = self.candidates[position][0]
+        is_integer = (
+            holds_ids(head.type) and canonical_integers(self._read(position)[0]) is not None
+        )
+        return is_integer or self._has_words(position) or pa.types.is_date(head.type)
+
+    def _judge(self, nodes: pa.Array) -> int | None:
+        columns, indexes = self._columns, list(self.indexes)
+        fitting = {at: self._fitting(at, nodes) for at in self.candidates}
+        fits = {at: keys for at, keys in fitting.items() if keys is not None}
+        if named := [at for at in columns.index if at in fits]:
+            if len(named) > 1:
+                self._doubt(named[1], named[0], refuse=True)
+            return named[0]
+        if loosely(columns.names[0]) in _ROW_NUMBERS and 0 in self.candidates:
+            indexes.append(0)
+        index = next((at for at in indexes if at in fits), None)
+        first = next((i for i in range(len(columns)) if i not in (*indexes, *self._taken)), None)
+        if first == 0 and index is None and self._is_first_the_key(0 in fits, nodes):
+            return 0
+        is_many = self._rows >= ROWS_BEYOND_CHANCE
+        says_nothing = index is None or fits[index].equals(pa.array(np.arange(self._rows)))
+        for rival in (at for at in fits if at != index and (len(nodes) or at == first)):
+            is_named = self._is_named_as_id(rival) or self._has_words(rival)
+            if index is not None and rival in indexes and fits[rival].equals(fits[index]):
+                continue
+            if (
+                rival == first
+                and self._is_plain(rival)
+                and (is_named or (says_nothing and is_many))
+            ):
+                return rival
+            self._doubt(rival, index, refuse=is_many and (is_named or rival in (first, *indexes)))
+            break
+        if index is None:  # Ids that match no node: `join` says so.
+            words = (at for at in indexes if self._has_words(at))
+            return next(iter(at for at in columns.index if at in indexes), next(words, None))
+        return index
+
+    def _is_first_the_key(self, fits: bool, nodes: pa.Array) -> bool:
+        if 0 not in self.candidates:
+            return False
+        if not self._has_words(0):
+            return self._is_named_as_id(0) or (fits and self._is_plain(0))
+        # Otherwise it is a category.
+        values = pc.unique(pa.chunked_array(self.candidates[0]).cast(pa.large_string())).drop_null()
+        return len(values) >= _MOSTLY * self._rows or bool((positions([values], nodes) >= 0).any())
+
+    def _doubt(self, rival: int, index: int | None, refuse: bool) -> None:
+        columns = self._columns
+        other = "--by-row" if index is None else f"--id-column {index + 1}-{index + 1}"
+        name = columns.names[rival]
+        own = name if name and not name.isdecimal() else f"{rival + 1}-{rival + 1}"
+        doubt(
+            f"{columns.file}: {columns.describe(rival)} holds a different node's id in each row. "
+            f"If it says whose row that is, pass --id-column {own}; if not, {other}",
+            refuse=refuse,
+        )
+
+
+def _is_varied(cells: pa.Array) -> bool:
+    """Whether the first cells could be ids."""
+    head = cells[:100]
+    if head.null_count or pa.types.is_nested(head.type):
+        return False
+    values = head.to_pylist()
+    if len(set(values)) < _MOSTLY * len(values):
+        return False
+    is_fraction = any(isinstance(v, float) or (isinstance(v, str) and "." in v) for v in values)
+    return not is_fraction or is_mostly_words(head) or _from_floats(head) is not None
+
+
+def _from_floats(cells: pa.Array) -> pa.Array | None:
+    """Whole numbers that were saved as floats, as `np.savetxt` saves every column."""
+    if is_text(cells.type):
+        if not pc.all(pc.match_substring_regex(cells, r"^-?\d+\.\d+(e[-+]\d+)?$")).as_py():
+            return None
+    elif not pa.types.is_floating(cells.type):
+        return None
+    values = cells.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    is_exact = (values == np.floor(values)) & (np.abs(values) < 2**53)
+    return pa.array(values.astype(np.int64)) if is_exact.all() else None
