@@ -96,3 +96,11 @@ def test_only_old_builds_are_removed(monkeypatch, tmp_path):
     cache.write("key", b"code")
     assert cache.read("key") == b"code"
     assert (old.exists(), recent.exists(), foreign.exists()) == (False, True, True)
+
+
+def test_a_folder_in_an_entrys_place_is_only_a_warning(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("LONGTAIL_CACHE_DIR", str(tmp_path))
+    cache._path("key").mkdir(parents=True)
+    cache.write("key", b"code")
+    assert cache.read("key") is None
+    assert "Cannot keep compiled kernels" in caplog.text

@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 
@@ -24,16 +25,46 @@ def test_replaces_through_a_link_and_keeps_the_mode(old, tmp_path):
     assert (old.read_text(), old.stat().st_mode & 0o777) == ("new", 0o640)
 
 
-def test_a_kill_in_mid_write_leaves_the_old_file(old):
+def test_a_kill_in_mid_write_leaves_the_old_file_and_the_next_run_clears_up(old):
     code = f"""
 import os
 from longtail.runtime.saving import atomic_write
 with atomic_write({str(old)!r}) as temporary:
     temporary.write_text("ne")
+    temporary.with_name(".tmp-of-the-writer").touch()
     os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -9
     assert old.read_text() == "old"
+    with atomic_write(old):
+        pass
+    assert list(old.parent.iterdir()) == [old]
+
+
+def test_a_live_write_is_left_alone_even_if_it_replaces_its_temporary_file(old):
+    with atomic_write(old) as first:
+        first.with_name("own").write_text("first")
+        first.with_name("own").replace(first)
+        with atomic_write(old) as second:
+            second.write_text("second")
+    assert [(path, path.read_text()) for path in old.parent.iterdir()] == [(old, "first")]
+
+
+def test_a_file_system_without_locks_is_written_to_and_not_cleared(old, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with atomic_write(old) as first, atomic_write(old):
+        first.write_text("first")
+    assert [(path, path.read_text()) for path in old.parent.iterdir()] == [(old, "first")]
+
+
+@pytest.mark.parametrize(("number", "is_named"), [(errno.ENOSPC, True), (errno.EPIPE, False)])
+def test_only_a_failed_write_is_blamed_on_the_output(old, number, is_named):
+    with pytest.raises(OSError, match="cause") as caught, atomic_write(old):
+        raise OSError(number, "cause")
+    assert caught.value.filename == (str(old) if is_named else None)
 
 
 def test_a_full_disk_is_an_error_that_leaves_only_the_old_file(old):

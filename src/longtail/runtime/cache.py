@@ -75,6 +75,8 @@ def write(key: str, code: bytes) -> None:
             temporary.write_bytes(_checksum(key, code) + code)
     except OSError as error:
         _report_unwritable(directory(), error.strerror)
+    except ValueError:
+        _report_unwritable(directory(), f"something else is in their place in {path.parent.name}")
 
 
 def _remove_old_builds() -> None:
