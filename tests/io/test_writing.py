@@ -1,7 +1,9 @@
 import csv
 
+import lz4.frame
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from longtail.io import read_table
 from longtail.io.writing import table_format, table_writer
@@ -27,6 +29,19 @@ def test_round_trip(tmp_path, name, width):
     table = pa.table({"id": cells, "name": cells[::-1]}).select(range(width))
     save(tmp_path / name, table)
     assert read_table(tmp_path / name, header=True).equals(table)
+
+
+def test_outputs_carry_checksums_and_no_time(tmp_path):
+    def saved(name):
+        save(tmp_path / name, pa.table({"id": ["abcdefgh"]}))
+        return (tmp_path / name).read_bytes()
+
+    assert saved("a.csv.zst")[4] & 4  # The frame header's Content_Checksum_flag.
+    assert lz4.frame.get_frame_info(saved("a.csv.lz4"))["content_checksum"]
+    assert saved("a.csv.gz")[4:8] == bytes(4)
+    damaged = saved("a.parquet").replace(b"abcdefgh", b"abcdefgi", 1)
+    with pytest.raises(OSError, match="checksum"):
+        parquet.read_table(pa.BufferReader(damaged), page_checksum_verification=True)
 
 
 def test_only_cells_that_need_quotes_get_them(tmp_path):

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import lz4.frame
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -19,7 +20,12 @@ import pyarrow.compute as pc
 from longtail.io.cells import text_buffers
 from longtail.io.source import COMPRESSED_SUFFIXES, plain_suffix
 from longtail.io.text_rows import delimited_rows
-from longtail.runtime.saving import PathLike, atomic_write
+from longtail.runtime.saving import PathLike, atomic_write, is_out_of_room
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 logger = logging.getLogger(__name__)
 
@@ -30,12 +36,17 @@ _SUFFIXES = {f".{name}": name for name in FORMATS} | {
     ".pq": "parquet",
     ".feather": "arrow",
 }
+# Arrow's own streams for Zstandard and LZ4 cannot write checksums.
+_ZSTD: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
 _COMPRESSORS: dict[str, Any] = {
     ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
     ".bz2": lambda file: bz2.open(file, "wb"),  # noqa: SIM115
     ".xz": lambda file: lzma.open(file, "wb"),  # noqa: SIM115
-    ".zst": lambda file: pa.CompressedOutputStream(file, "zstd"),
-    ".lz4": lambda file: pa.CompressedOutputStream(file, "lz4"),
+    ".zst": lambda file: zstd.ZstdFile(file, "wb", options=_ZSTD),
+    ".lz4": lambda file: lz4.frame.LZ4FrameFile(file, "wb", content_checksum=True),
 }
 _WRITE_BACK_BYTES = 1 << 25
 _ROW_GROUP_BYTES = 1 << 25
@@ -135,8 +146,10 @@ class _ColumnarWriter:
                 for field in schema
             ]
             schema = pa.schema(fields, schema.metadata)
-        create = parquet.ParquetWriter if format == "parquet" else pa.ipc.new_file
-        self._schema, self._writer = schema, create(file, schema)
+            self._writer = pa.ipc.new_file(file, schema)
+        else:
+            self._writer = parquet.ParquetWriter(file, schema, write_page_checksum=True)
+        self._schema = schema
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
 
@@ -159,6 +172,18 @@ class _ColumnarWriter:
 
 
 @contextmanager
+def _naming_standard_output() -> Iterator[None]:
+    """Or a file that is being written alongside would take the blame."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        if is_out_of_room(error):
+            error.filename = "standard output"
+        raise
+
+
+@contextmanager
 def table_writer(
     path: PathLike, schema: pa.Schema, format: str, *, inputs: Iterable[PathLike] = (),
     header: bool = True, guard_formulas: bool = True,
@@ -168,6 +193,7 @@ def table_writer(
         if os.fspath(path) == "-":
             if format not in ("csv", "tsv") and sys.stdout.isatty():
                 raise ValueError(f"{format} is not for a terminal; name a file with -o")
+            stack.enter_context(_naming_standard_output())
             file: Any = sys.stdout.buffer
         else:
             temporary = stack.enter_context(atomic_write(path, inputs=inputs))
