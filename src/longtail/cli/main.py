@@ -19,12 +19,13 @@ import typer
 
 import longtail.cli
 from longtail.cli.console import notices, print_error
+from longtail.runtime.saving import is_out_of_room
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command and give its exit status."""
     try:
-        with notices(), _exit_on_sigterm():
+        with notices(), _exit_on_signals():
             _application()(args=arguments, prog_name="longtail")
     except SystemExit as done:
         return int(done.code or 0)
@@ -80,6 +81,9 @@ def _with_clear_errors(command: Callable[..., None]) -> Callable[..., None]:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(141) from None
         except Exception as error:
+            if isinstance(error, OverflowError) and (flags := _beyond_64_bits(options)):
+                print_error(f"{flags} is out of range; give a number that fits in 64 bits")
+                raise typer.Exit(1) from None
             is_clear = isinstance(error, ValueError | TypeError | OSError | ImportError)
             if not (is_clear or _is_out_of_memory(error)):
                 raise
@@ -88,6 +92,15 @@ def _with_clear_errors(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(1) from None
 
     return run
+
+
+def _beyond_64_bits(options: dict[str, Any]) -> str:
+    """Such flags are not refused beforehand, since a seed or an upper limit may be of any size."""
+    return " or ".join(
+        f"--{name.replace('_', '-')}"
+        for name, value in options.items()
+        if isinstance(value, int) and not -(2**63) <= value < 2**63
+    )
 
 
 def _is_out_of_memory(error: Exception) -> bool:
@@ -101,19 +114,32 @@ def _is_out_of_memory(error: Exception) -> bool:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None and error.strerror:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and is_out_of_room(error):  # A file would have been named.
+        return f"standard output: {error.strerror}"
     if _is_out_of_memory(error):
         return f"out of memory. {error}".strip()
     return str(error) or type(error).__name__
 
 
 @contextmanager
-def _exit_on_sigterm() -> Iterator[None]:
-    """Let `kill` unwind the stack, so that a half-written output is removed."""
+def _exit_on_signals() -> Iterator[None]:
+    """Let `kill` or a closed terminal unwind the stack, so that a half-written output goes."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    before = {signal.SIGTERM: signal.getsignal(signal.SIGTERM)}
+    if (hangup := signal.getsignal(signal.SIGHUP)) != signal.SIG_IGN:  # As under nohup.
+        before[signal.SIGHUP] = hangup
+
+    def leave(number: int, frame: object) -> None:
+        # A closed terminal sends two, and the second would cut the cleaning short.
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        sys.exit(128 + number)
+
+    for number in before:
+        signal.signal(number, leave)
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)

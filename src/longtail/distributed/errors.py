@@ -8,8 +8,9 @@ import torch
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch's allocator for the CPU raises a plain RuntimeError."""
-    is_torchs = isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+    """For the CPU's memory, torch raises a plain RuntimeError."""
+    signs = ("DefaultCPUAllocator", "std::bad_alloc")
+    is_torchs = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
     return is_torchs or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
