@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from longtail.hashing.inspection import IdReport
-from longtail.runtime.saving import atomic_write, check_output
+from longtail.runtime.saving import check_output
+from longtail.workflows.figures import save_figure
 from longtail.workflows.inspect import Inspection
 
 logger = logging.getLogger(__name__)
@@ -53,9 +54,9 @@ def plot(inspection: Inspection, path: str, inputs: Sequence[str]) -> None:
     legend = figure.legend(lines, ["-"] * len(lines), loc="outside right upper", frameon=False)
     for text, (name, _) in zip(legend.get_texts(), columns, strict=True):
         text.set(text=_label(name), parse_math=False)  # "$" and a leading "_" are not markup.
-    with atomic_write(path, inputs=inputs) as temporary, warnings.catch_warnings():
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
-        figure.savefig(temporary, format=Path(path).suffix.lower()[1:], dpi=130)
+        save_figure(figure, path, inputs, dpi=130)
 
 
 def _label(name: str) -> str:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from longtail.runtime.saving import PathLike, atomic_write, check_output
+from longtail.runtime.saving import PathLike, check_output
 from longtail.workflows.branches.study import Measurement, Study
+from longtail.workflows.figures import save_figure
 
 _SUFFIXES = (".png", ".svg", ".pdf")
 _COLOURS = {"early return": "#0072b2", "predicated": "#e69f00", "hybrid": "#009e73"}
@@ -47,8 +48,7 @@ def save_plot(study: Study, path: PathLike) -> None:
     judged = any(finding.verdict for finding in study.findings)
     legend = "Under each batch: its cases from the fastest (~ is within noise)"
     figure.supxlabel(legend + ", and the verdict on what was expected" * judged, size="medium")
-    with atomic_write(path) as temporary:
-        figure.savefig(temporary)
+    save_figure(figure, path)
 
 
 def _draw(rows: list[Measurement], times: Any, lanes: Any) -> None:

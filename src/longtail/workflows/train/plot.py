@@ -1,8 +1,6 @@
 """The learning curves of `longtail train --plot`."""
 
-from pathlib import Path
-
-from longtail.runtime.saving import atomic_write
+from longtail.workflows.figures import save_figure
 from longtail.workflows.train.outcome import Outcome
 
 
@@ -31,5 +29,4 @@ def plot(outcome: Outcome, path: str) -> None:
     panels[1].set(ylabel="Share of nodes")
     handles, labels = panels[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside lower center", ncols=4, frameon=False)
-    with atomic_write(path) as temporary:
-        figure.savefig(temporary, format=Path(path).suffix.lower()[1:], dpi=130)
+    save_figure(figure, path, dpi=130)
