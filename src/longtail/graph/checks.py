@@ -1,7 +1,6 @@
 """Checks of the arrays that a graph is built from."""
 
 import operator
-import os
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from longtail.runtime.arrays import FLOAT32, FLOAT64, HALF_TYPES, INT64, type_name
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.buffers import as_reals, widened
+from longtail.runtime.capacity import machine_memory
 
 
 def integers(on: Backend, value: Any, name: str) -> Buffer:
@@ -80,18 +80,15 @@ def edge_lists(sources: int, destinations: int, size: tuple[int, int], undirecte
         )
 
 
-def _memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def fits_memory(count: int) -> bool:
-    return 8 * count <= _memory()
+    return 8 * count <= machine_memory()
 
 
 def _too_many(count: int, cause: str) -> ValueError:
     return ValueError(
-        f"{cause}: {count:,} nodes need {8 * count / 1e9:,.0f} GB of row pointers, and this "
-        f"machine has {_memory() / 1e9:.0f} GB; renumber sparse ids with lt.unique, or hash them"
+        f"{cause}: {count:,} nodes need {8 * count // 10**9:,} GB of row pointers, and this "
+        f"machine has {machine_memory() // 10**9} GB; "
+        "renumber sparse ids with lt.unique, or hash them"
     )
 
 

@@ -1,7 +1,6 @@
 """NumPy's, SciPy's and Matrix Market's files. Nothing is ever unpickled."""
 
 import io
-import os
 import re
 import zipfile
 import zlib
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from longtail.io.source import Source
+from longtail.runtime.capacity import check_fits_memory
 
 # NumPy reads a header as Python source, and SciPy takes an archive's arrays on trust.
 _PARSER_ERRORS = (
@@ -22,17 +22,6 @@ _PARSER_ERRORS = (
 _MATRIX_HEADER = re.compile(rb"%*MatrixMarket(.*\n(?:\s*%.*\n)*)", re.IGNORECASE)
 # In a number, and no whole word: inf and nan are refused later, with their place.
 _NOT_A_NUMBER = re.compile(rb"(?<=[0-9.])[^0-9.eE\s]|[0-9.][eE](?![-+]?[0-9])|[0-9]*\.[0-9]*\.")
-
-
-def check_fits_memory(size: int, what: str) -> None:
-    try:
-        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):  # Windows does not say; the allocation will.
-        return
-    if size > memory:
-        raise ValueError(
-            f"{what} would take {size / 2**30:,.1f} GiB, and this machine has {memory / 2**30:.1f}"
-        )
 
 
 @contextmanager

@@ -10,9 +10,11 @@ import numpy as np
 from longtail.graph import Graph, reference, sage
 from longtail.hashing import Hasher
 from longtail.hashing import reference as plain_hashing
+from longtail.runtime.capacity import check_fits_memory
 
 INPUTS, OUTPUTS = 64, 128
 _CHECKED_IDS, _CHECKED_NODES = 2000, 500
+_BYTES_FOR_A_CLICK = 128  # At the peak, as measured.
 
 Value = TypeVar("Value")
 
@@ -49,6 +51,7 @@ def _require(agrees: bool, what: str) -> None:
 
 
 def run_demo(clicks: int, seed: int) -> Iterator[Step]:
+    check_fits_memory(clicks * _BYTES_FOR_A_CLICK, f"--clicks {clicks}")
     rng = np.random.default_rng(seed)
     ids, nodes = click_log(clicks, rng), max(clicks // 16, 2)
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from longtail.graph import Graph, aggregate, sage
 from longtail.hashing import Hasher
-from longtail.io.arrays import check_fits_memory
 from longtail.io.graphs import GraphData
 from longtail.io.node_output import check_node_output, write_node_vectors
 from longtail.io.parts import input_files
 from longtail.io.progress import Report, silent
+from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows import torchrun
 from longtail.workflows.large_arrays import folder_of
 
@@ -45,15 +45,12 @@ def embed(
     guard_formulas: bool = True, report: Report = silent,
 ) -> None:  # fmt: skip
     features = data.features
+    _check_fits(features, len(data.node_ids), dims)
     if features is None:
         features = id_features(data.node_ids)
         logger.info(f"No features were given: using {features.shape[1]} from each id's hash")
     logger.info(f"No trained model was given: the weights are random, from seed {seed}")
-    widths = [features.shape[1], *dims]
-    rows = len(data.node_ids) // torchrun.num_ranks()
-    needed = sum(4 * (2 * a * b + 3 * rows * b) for a, b in pairwise(widths))
-    check_fits_memory(needed, f"layers of widths {widths} on {len(data.node_ids):,} nodes")
-    layers = random_layers(widths, seed)
+    layers = random_layers([features.shape[1], *dims], seed)
     if torchrun.has_peers():
         from longtail.workflows.torchrun.inference import as_encoder, embed_on_ranks
 
@@ -72,6 +69,23 @@ def embed(
         logger.info(f"Wrote {len(vectors):,} × {vectors.shape[1]:,} embeddings to {output}{ids}")
 
 
+def _check_fits(features: Any, nodes: int, dims: Sequence[int]) -> None:
+    """Counts every layer's weights, and the working arrays of the layer that has most."""
+    widths = [16 * _ID_FEATURE_HASHES if features is None else features.shape[1], *dims]
+    rows, shapes = nodes // torchrun.num_ranks(), list(pairwise(widths))
+    # A dense layer has its input, its output and a packed copy of its weights.
+    working = [rows * (a + b) + 2 * a * b for a, b in shapes]
+    if isinstance(features, np.memmap) and features.dtype == np.float32:
+        working[0] -= rows * widths[0]
+    elif features is not None and not isinstance(features, np.ndarray):
+        working[0] = 2 * rows * dims[0]  # Sparse: a product, and its mean.
+    check_fits_memory(
+        4 * (sum(2 * a * b for a, b in shapes) + max(working)),
+        f"layers of widths {widths} on {nodes:,} nodes",
+        "lower --dims, or give fewer features",
+    )
+
+
 def id_features(ids: np.ndarray) -> np.ndarray:
     """The bits of each id's hashes as ±1: the same in any graph, and nearly orthogonal."""
     hashes = [Hasher(1 << 16, seed=seed)(ids) for seed in range(1, _ID_FEATURE_HASHES + 1)]
@@ -85,7 +99,9 @@ def random_layers(widths: Sequence[int], seed: int) -> list[Layer]:
     layers = []
     for index, (inputs, outputs) in enumerate(pairwise(widths), start=2):
         weights = generator.random((2, inputs, outputs), np.float32)
-        weights = (2 * weights - 1) * np.float32(np.sqrt(6 / (inputs + outputs)))
+        weights *= 2  # In place: they may be most of the memory.
+        weights -= 1
+        weights *= np.float32(np.sqrt(6 / (inputs + outputs)))
         layers.append(Layer(weights[0], weights[1], "relu" if index < len(widths) else None))
     return layers
 

@@ -7,10 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from longtail.runtime.arrays import FLOAT32, empty
+from longtail.runtime.capacity import machine_memory
 
 _VALUES_IN_A_CHUNK = 1 << 22
 # A layer holds three such arrays at once, and the mapped inputs need room too.
-_LARGEST_IN_MEMORY = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
+_LARGEST_IN_MEMORY = machine_memory() // 8
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:
@@ -26,10 +27,15 @@ def allocate(rows: int, width: int, folder: str) -> np.ndarray:
     """Uninitialised float32: in memory, or if too large in a nameless file in `folder`."""
     if not is_too_large(rows, width):
         return empty((rows, width), FLOAT32)
-    with tempfile.TemporaryFile(dir=folder) as file:
-        if hasattr(os, "posix_fallocate"):  # A full disk is then an error now, and no crash later.
-            os.posix_fallocate(file.fileno(), 0, rows * width * FLOAT32.itemsize)
-        return np.memmap(file, FLOAT32, "w+", shape=(rows, width))
+    size = rows * width * FLOAT32.itemsize
+    try:
+        with tempfile.TemporaryFile(dir=folder) as file:
+            if hasattr(os, "posix_fallocate"):  # A full disk is then an error now, not a crash.
+                os.posix_fallocate(file.fileno(), 0, size)
+            return np.memmap(file, FLOAT32, "w+", shape=(rows, width))
+    except OSError as error:
+        cause = f"{error.strerror}, for a working file of {size / 2**30:,.1f} GiB beside the output"
+        raise OSError(error.errno, cause, os.path.abspath(folder)) from error
 
 
 def folder_of(output: str) -> str:

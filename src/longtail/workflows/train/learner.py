@@ -11,6 +11,7 @@ from longtail.models.sage import GraphSAGE as LoadedGraphSAGE
 from longtail.nn import GraphSAGE
 from longtail.workflows.node_model import Head
 from longtail.workflows.train.batches import Batch
+from longtail.workflows.train.metrics import check_finite
 from longtail.workflows.train.problem import Problem
 
 Arrays = dict[str, np.ndarray]
@@ -64,7 +65,11 @@ class Learner:
         return self._loss(batch)[1]
 
     def weights(self) -> Arrays:
-        return {name: value.numpy().copy() for name, value in self.network.state_dict().items()}
+        """All that is saved comes from here, and a finite loss may have had a NaN gradient."""
+        weights = {name: value.numpy().copy() for name, value in self.network.state_dict().items()}
+        for name, values in weights.items():
+            check_finite(values, name)
+        return weights
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self.network.load_state_dict({name: torch.tensor(v) for name, v in weights.items()})

@@ -10,6 +10,7 @@ from longtail.workflows.train.batches import VALIDATION_EPOCH, Batches
 from longtail.workflows.train.checkpoint import Checkpoint
 from longtail.workflows.train.history import History
 from longtail.workflows.train.learner import Learner
+from longtail.workflows.train.metrics import check_finite
 from longtail.workflows.train.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -30,13 +31,13 @@ def fit(
             report("Training", epoch + history.steps / len(steps), epochs)
             history.totals += learner.step(batches.load(nodes, epoch), epoch, history.steps)
             history.steps += 1
-            _check_finite(history.totals, epoch)
+            check_finite(history.totals, "the loss", epoch)
             if checkpoint.is_due():
                 checkpoint.save(learner, history)
         validation = np.zeros(3)
         for nodes in batches.validation_nodes():
             validation += learner.score(batches.load(nodes, VALIDATION_EPOCH))
-        _check_finite(validation, epoch)
+        check_finite(validation, "the loss", epoch)
         if history.end_epoch(validation):
             history.best_weights = learner.weights()
         is_last = history.is_over(epochs, patience)
@@ -46,14 +47,6 @@ def fit(
     checkpoint.save(learner, history)  # Scoring a large graph takes a while too.
     learner.set_weights(history.best_weights)
     return history
-
-
-def _check_finite(totals: np.ndarray, epoch: int) -> None:
-    if not np.isfinite(totals[0]):
-        raise ValueError(
-            f"the loss became {totals[0]} in epoch {epoch + 1}; lower --lr, or if the features or "
-            "edge weights are large, scale them (--scale columns)"
-        )
 
 
 def _describe(history: History) -> str:

@@ -17,6 +17,15 @@ class Metrics:
     roc_auc: float | None  # With two classes, where both occur.
 
 
+def check_finite(values: np.ndarray, what: str, epoch: int | None = None) -> None:
+    if not (is_finite := np.isfinite(values)).all():
+        when = "" if epoch is None else f" in epoch {epoch + 1}"
+        raise ValueError(
+            f"{what} became {values[~is_finite][0]}{when}; lower --lr, or if the features or "
+            "edge weights are large, scale them (--scale columns)"
+        )
+
+
 def measure(head: Head, embeddings: np.ndarray, labels: np.ndarray, nodes: np.ndarray) -> Metrics:
     truth, count = labels[nodes], len(head.classes)
     guesses, losses, margins = np.empty_like(truth), np.empty(nodes.size), np.empty(nodes.size)
@@ -24,6 +33,7 @@ def measure(head: Head, embeddings: np.ndarray, labels: np.ndarray, nodes: np.nd
         scores = head.log_probabilities(embeddings[nodes[chunk]])
         guesses[chunk], margins[chunk] = scores.argmax(axis=1), scores[:, 1] - scores[:, 0]
         losses[chunk] = -scores[np.arange(len(scores)), truth[chunk]]
+    check_finite(losses, "the trained model's loss")
     hits = np.bincount(truth[guesses == truth], minlength=count)
     mentions = np.bincount(truth, minlength=count) + np.bincount(guesses, minlength=count)
     return Metrics(

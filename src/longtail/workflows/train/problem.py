@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from longtail.graph import Graph
-from longtail.io.arrays import check_fits_memory
 from longtail.io.columns import listing
 from longtail.io.graphs import GraphData
 from longtail.workflows.embed import id_features
@@ -22,6 +21,7 @@ from longtail.workflows.node_features import (
     has_measurements,
     is_mostly_zeros,
 )
+from longtail.workflows.train.footprint import check_training_fits
 from longtail.workflows.train.settings import Settings
 from longtail.workflows.train.splits import SPLIT_STREAM, choose_splits
 
@@ -63,12 +63,7 @@ def pose_problem(data: GraphData, settings: Settings, rules: int = RULES) -> Pro
         matrix = id_features(data.node_ids)
         logger.info(f"No features were given: using {matrix.shape[1]} from each id's hash")
         settings = replace(settings, scale=settings.scale or "none")
-    # The weights, their gradients, Adam's two moments and the best epoch's copy.
-    widths = matrix.shape[1] + (settings.layers or 2) * settings.hidden + len(data.classes)
-    check_fits_memory(
-        40 * widths * settings.hidden,
-        f"a model of {matrix.shape[1]:,} features and --hidden {settings.hidden:,}",
-    )
+    check_training_fits(settings, data.graph, matrix, len(data.classes), splits["train"].size)
     is_bag = is_mostly_zeros(matrix) if settings.scale is None else False
     is_bag = is_bag and (rules == 1 or not has_measurements(matrix, data.feature_encoding))
     scaling = fit_scaling(matrix, settings.scale or ("rows" if is_bag else "columns"))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from longtail.graph import Graph
+from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows.node_features import SCALINGS
 
 _AGGREGATORS = ("mean", "gcn", "sum")
@@ -10,6 +11,7 @@ _AGGREGATORS = ("mean", "gcn", "sum")
 _MOST_NODES, _MOST_EDGES, _MOST_VALUES = 200_000, 10_000_000, 1 << 26
 _FANOUTS = (15, 10, 5)  # Further layers repeat the last.
 _FEW_LABELS = 1000
+_BYTES_IN_A_LAYER = 1 << 15  # Of torch's objects, however narrow it is.
 _LARGEST = 1e30  # Of a factor that is applied in float32.
 
 
@@ -48,6 +50,7 @@ class Settings:
             raise ValueError(f"--lr is {self.lr}; give a step size above 0, such as 0.01")
         if not 0 <= (self.weight_decay or 0) <= _LARGEST:
             raise ValueError(f"--weight-decay is {self.weight_decay}; give 0, or say 0.001")
+        check_fits_memory((self.layers or 0) * _BYTES_IN_A_LAYER, f"--layers {self.layers}")
         if self.sampled is False and (self.fanouts or self.batch_size):
             raise ValueError("--fanouts and --batch-size are for sampling; leave out --full-batch")
         if self.fanouts and self.layers not in (None, len(self.fanouts)):
