@@ -79,20 +79,19 @@ def _tables(inspection: "Inspection") -> Iterator[Table]:
             },
         )
     if hasher := inspection.hasher:
-        slots = {
-            id(found): n for (_, found), n in zip(inspection.columns, inspection.slots, strict=True)
-        }
-        is_one = len(set(inspection.slots)) == 1
-        where = f" in {inspection.slots[0]:,} slots" if is_one else ""
+        counts = {found.collisions.num_slots for _, found in inspection.columns if found.collisions}
+        where = "" if len(counts) > 1 else f" in {min(counts):,} slots"
         yield table(
             f"Collisions{where}, under {hasher.recipe}",
             {
-                **({} if is_one else {"slots": lambda r: f"{slots[id(r)]:,}"}),
+                **({} if where else {"slots": lambda r: f"{r.collisions.num_slots:,}"}),
                 "load": lambda r: f"{r.collisions.load:.3g}",
                 "by id": lambda r: _percent(r.collisions.id_share),
                 "by traffic": lambda r: _percent(r.collisions.traffic_share),
                 "theory": lambda r: _percent(r.collisions.expected_share),
-                "chi2/df": lambda r: f"{r.collisions.chi_square / max(slots[id(r)] - 1, 1):.3f}",
+                "chi2/df": lambda r: (
+                    f"{r.collisions.chi_square / max(r.collisions.num_slots - 1, 1):.3f}"
+                ),
                 "p": lambda r: f"{r.collisions.p_value:.2g}",
             },
         )

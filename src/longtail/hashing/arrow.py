@@ -33,7 +33,7 @@ def as_chunks(ids: Any, library: str) -> Any:
 
 
 def as_written(ids: Any, place: Callable[[int], str]) -> Any:
-    """Whole decimals and dates as the text that a CSV file has for them; other types as they are."""
+    """Whole decimals and dates as the text that a CSV file has; other types as they are."""
     if pa.types.is_date(ids.type):
         return ids.cast(pa.date32()).cast(pa.string())
     if not pa.types.is_decimal(ids.type):

@@ -227,9 +227,9 @@ class DelimitedText:
 
     def _unclosed(self, line: int) -> ValueError:
         return ValueError(
-            f"{self._file}, line {line:,}: a quote opens a cell and does not close it. The file may "
-            'be truncated; if its quotes are ordinary text, pass --no-quotes; if it has \\" for a '
-            "quote, as Spark writes by default, write it again with the option escape='\"'"
+            f"{self._file}, line {line:,}: a quote opens a cell and does not close it. The file "
+            "may be truncated; if its quotes are ordinary text, pass --no-quotes; if it has "
+            "\\\" for a quote, as Spark writes by default, write it with the option escape='\"'"
         )
 
     def _not_utf8(self, line: int) -> ValueError:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, check_fits_memory, load_matrix_market, load_npy
+from longtail.io.arrays import Archive, load_matrix_market, load_npy
 from longtail.io.cells import numbers
 from longtail.io.columns import Remembered, Selection, listing, loosely, named_in
 from longtail.io.edge_table import END_NAMES, read_edge_table
@@ -17,6 +17,7 @@ from longtail.io.parts import Input
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
 from longtail.io.typed_tables import to_arrow
+from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
 

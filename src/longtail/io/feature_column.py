@@ -189,7 +189,7 @@ class FeatureColumn:
 
 
 def check_encoding(encoding: Any) -> None:
-    forms = ({}, {"categories": list}, {"mean": float, "marked": bool})
+    forms: tuple[dict[str, type], ...] = ({}, {"categories": list}, {"mean": float, "marked": bool})
     for column in encoding or ():
         types = {k: type(v) for k, v in column.items()} if isinstance(column, dict) else {}
         if types.pop("name", None) not in (str, type(None)) or types not in forms:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import check_fits_memory
 from longtail.io.cells import Chunk
 from longtail.io.columns import Columns, loosely, named_in
 from longtail.io.doubts import numbered_header
@@ -19,6 +18,7 @@ from longtail.io.node_tables import LABEL_NAMES, SPLIT_NAMES, Roles, is_mostly_w
 from longtail.io.nodes import positions
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
+from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
 
@@ -47,10 +47,10 @@ def read_feature_table(
         report("Reading features", reader.share_read(), 1)
     keys = finder.keys(edge_nodes)
     values = features.finish()
-    if labels and roles.label_elsewhere and chosen is None:
-        if (copy := _copy_of_label(columns, values, keys, labels)) is not None:
-            label = copy
-            del features.columns[copy]
+    other = labels if roles.label_elsewhere and chosen is None else None
+    if other and (at := _copy_of_label(columns, values, keys, other)) is not None:
+        label = at
+        del features.columns[at]
     if not (kept := features.columns):
         raise ValueError(f"{columns.file} has no features beside its id and label")
 
@@ -66,8 +66,9 @@ def read_feature_table(
         + "; ".join([finder.describe(), *notes])
     )
     _report_treatment(columns, kept)
+    matrix = _matrix(columns.file, list(kept.values()), len(values[next(iter(kept))]))
     return Features(
-        columns.file, _matrix(columns.file, list(kept.values()), len(values[next(iter(kept))])), keys,
+        columns.file, matrix, keys,
         names=[columns.names[position] for position in kept] if columns.has_header else None,
         encoding=[column.encoding for column in kept.values()],
         widths=[column.width for column in kept.values()],
@@ -127,9 +128,9 @@ class _Collector:
         spare = len(self._wanted) - len(given)
         if spare not in (0, int(self._wanted[0] in self._finder.candidates)):
             raise ValueError(
-                f"training took {len(given):,} columns of features, but {self._reader.columns.file} "
-                f"has {len(self._wanted):,}; choose them with --feature-columns, or name the label "
-                "with --label-column"
+                f"training took {len(given):,} columns of features, but "
+                f"{self._reader.columns.file} has {len(self._wanted):,}; choose them with "
+                "--feature-columns, or name the label with --label-column"
             )
         return given[self._wanted.index(position) - spare]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, check_fits_memory, load_matrix_market, load_npy
+from longtail.io.arrays import Archive, load_matrix_market, load_npy
 from longtail.io.columns import listing
 from longtail.io.feature_table import read_feature_table
 from longtail.io.node_rows import Features, Labels
@@ -18,6 +18,7 @@ from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.progress import Report
 from longtail.io.source import Source
+from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
 

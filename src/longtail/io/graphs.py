@@ -58,9 +58,9 @@ def read_graph(
     header: bool | None = None, features_header: bool | None = None,
     labels_header: bool | None = None, delimiter: str | None = None, encoding: str | None = None,
     skip_rows: int | None = None, quotes: bool = True, decimal_comma: bool = False,
-    bipartite: bool | None = None, keep_repeats: bool | None = None, categories: Selection | None = None,
-    missing_label: str | None = None, feature_encoding: list[dict[str, Any]] | None = None,
-    report: Report = silent,
+    bipartite: bool | None = None, keep_repeats: bool | None = None,
+    categories: Selection | None = None, missing_label: str | None = None,
+    feature_encoding: list[dict[str, Any]] | None = None, report: Report = silent,
 ) -> GraphData:  # fmt: skip
     """Read an edge list, a matrix, a saved Graph or an OGB folder, with features and labels.
 
@@ -74,11 +74,19 @@ def read_graph(
     check_encoding(feature_encoding)
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes, decimal_comma)
     node_text = replace(text, skip_rows=None)
+    roles = Roles(
+        id_column,
+        label_column,
+        feature_columns,
+        by_row,
+        categories,
+        missing_label,
+        feature_encoding,
+    )
     nodes = NodeFiles(
         features, replace(node_text, header=features_header, header_flag="features-header"),
         labels, replace(node_text, header=labels_header, header_flag="labels-header"),
-        Roles(id_column, label_column, feature_columns, by_row, categories, missing_label, feature_encoding),
-        None if split is None else str(split), first_id, report,
+        roles, None if split is None else str(split), first_id, report,
     )  # fmt: skip
     if is_saved_graph(edges):
         graph = load_saved_graph(

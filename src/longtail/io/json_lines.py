@@ -45,7 +45,7 @@ def json_chunks(file: str, blocks: Iterable[Lines], schema: pa.Schema) -> Iterat
 
 
 def _survey(file: str, block: Lines) -> tuple[str, Lines, pa.Schema, dict[str, pa.DataType]]:
-    table, wide = _parse(file, block, None), {}
+    table, wide = _parse(file, block, None), dict[str, pa.DataType]()
     for name, values in zip(table.column_names, table.columns, strict=True):
         leaves = pc.list_flatten(values) if pa.types.is_list(values.type) else values
         if leaves.type != pa.float64() or (pc.max(pc.abs(leaves)).as_py() or 0) < 2.0**63:

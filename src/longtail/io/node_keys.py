@@ -112,7 +112,7 @@ class KeyFinder:
             return None
         values = pc.unique(keys)
         matches = np.count_nonzero(positions([values], nodes) >= 0)
-        is_known = 2 * matches > min(len(keys), len(nodes))
+        is_known = bool(2 * matches > min(len(keys), len(nodes)))
         if not len(nodes):
             is_known = pa.types.is_integer(keys.type) or self._has_words(position)
         return keys if is_known and len(values) >= _MOSTLY * len(keys) else None

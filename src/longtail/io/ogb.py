@@ -5,12 +5,14 @@ It has one kind of node or several, and CSV files or NumPy archives.
 
 import logging
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, check_fits_memory
+from longtail.io.arrays import Archive
 from longtail.io.cells import Chunk, integers, numbers
 from longtail.io.columns import listing
 from longtail.io.edges import declared_nodes, from_pairs
@@ -25,6 +27,7 @@ from longtail.io.parts import Input
 from longtail.io.progress import Report
 from longtail.io.source import Source
 from longtail.io.tables import TableReader
+from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
 
@@ -120,7 +123,7 @@ class OgbFolder:
             return {}
         if (name is None and len(names) > 1) or (name is not None and name not in names):
             raise ValueError(f"{root} has the splits {listing(names)}; choose one with --split")
-        folder, splits = root / (name or names[0]), {}
+        folder, splits = root / (name or names[0]), dict[str, pa.Array]()
         for part, spellings in SPLITS.items():
             ids = [
                 self._ids(kind, pa.array(self._integers(path)[0]), str(path))
@@ -130,8 +133,8 @@ class OgbFolder:
             splits |= {part: pa.concat_arrays(ids)} if ids else {}
         if not splits:
             raise ValueError(
-                f"{folder} has no train.csv.gz; a split_dict.pt is a pickle, which is never loaded, "
-                "so save its nodes as train.csv, valid.csv and test.csv"
+                f"{folder} has no train.csv.gz; a split_dict.pt is a pickle, which is never "
+                "loaded, so save its nodes as train.csv, valid.csv and test.csv"
             )
         logger.info(f"{folder}: this split is used")
         return splits
@@ -184,7 +187,8 @@ class OgbFolder:
     def _text_edges(self, folder: Path) -> tuple[str, np.ndarray, int | None]:
         self.files.append(str(path := self._need(folder, "edge")))
         sizes = _find(folder, "num-edge-list")
-        return str(path), self._integers(path)[:2], sizes and _only(sizes, self._integers(sizes)[0])
+        stated = _only(sizes, self._integers(sizes)[0]) if sizes else None
+        return str(path), self._integers(path)[:2], stated
 
     def _node_array(self, kind: str, what: str) -> tuple[str, np.ndarray] | None:
         """The file and the array of a kind's "feat" or "label"."""
@@ -266,12 +270,10 @@ class OgbFolder:
         return np.concatenate(parts, axis=1)
 
     def _numbers(self, path: Path, *, is_label: bool) -> Iterator[np.ndarray]:
-        kind = pa.float64() if is_label else pa.float32()
+        kind, advice = pa.float64() if is_label else pa.float32(), "download it again"
+        read = partial(numbers, decimal_comma=False, advice=advice, gaps=is_label, kind=kind)
         for columns, where in self._chunks(path):
-            yield np.column_stack([
-                numbers(cells, where, decimal_comma=False, advice="download it again", gaps=is_label, kind=kind)
-                for cells in columns
-            ])  # fmt: skip
+            yield np.column_stack([read(cells, where) for cells in columns])
 
     @staticmethod
     def _need(folder: Path, stem: str) -> Path:
@@ -285,7 +287,7 @@ def _find(folder: Path, stem: str) -> Path | None:
     return next((folder / name for name in names if (folder / name).is_file()), None)
 
 
-def _only(path: Path, counts: np.ndarray | list[int] | tuple[()]) -> int:
+def _only(path: Path, counts: Any) -> int:
     if len(counts) != 1:
         raise ValueError(f"{path} lists {len(counts):,} graphs; a data set of one is needed")
     return int(counts[0])

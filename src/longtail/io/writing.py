@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import logging
 import lzma
 import os
@@ -17,7 +18,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import text_buffers
+from longtail.io.cells import text_buffers, uuid_text
 from longtail.io.source import COMPRESSED_SUFFIXES, plain_suffix
 from longtail.io.text_rows import delimited_rows
 from longtail.runtime.saving import PathLike, atomic_write, is_out_of_room
@@ -87,6 +88,23 @@ class _EagerFile(io.BufferedWriter):
         return size
 
 
+def _as_text(cells: pa.Array) -> pa.Array:
+    """Lists and records as JSON."""
+    if cells.type == pa.uuid():
+        return uuid_text(cells)
+    if not pa.types.is_nested(cells.type):
+        return cells.cast(pa.string())
+    if (
+        pa.types.is_list(cells.type)
+        and pa.types.is_integer(cells.type.value_type)
+        and not cells.flatten().null_count
+    ):
+        items = pc.binary_join(cells.cast(pa.list_(pa.string())), ",")
+        return pc.binary_join_element_wise("[", items, "]", "")
+    encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=str).encode
+    return pa.array([row if row is None else encode(row) for row in cells.to_pylist()], pa.string())
+
+
 class _TextWriter:
     def __init__(self, file: Any, delimiter: str, guard_formulas: bool) -> None:
         self._file, self._delimiter, self._guard = file, delimiter, guard_formulas
@@ -109,7 +127,7 @@ class _TextWriter:
         if pa.types.is_integer(cells.type) or cells.type in (pa.float32(), pa.float64()):
             return cells
         try:
-            cells = cells.cast(pa.string())
+            cells = _as_text(cells)
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
             raise TypeError(f"a column of {cells.type} cannot be text; write Parquet") from None
         return self._guarded(cells) if self._guard else cells

@@ -66,13 +66,9 @@ def read_for_model(
         if kind not in (*MATRIX_KINDS, None) and reading.get("feature_columns") is None:
             reading["feature_columns"] = inputs.feature_names
         reading["feature_encoding"] = inputs.feature_encoding
-        for name in ("edge_columns", "id_column"):
-            if (
-                reading.get(name) is None
-                and getattr(inputs, name)
-                and (name == "id_column" or not is_saved_graph(edges))
-            ):
-                reading[name] = Remembered(getattr(inputs, name))
+        for name in ("id_column",) if is_saved_graph(edges) else ("id_column", "edge_columns"):
+            if reading.get(name) is None and (chosen := getattr(inputs, name)):
+                reading[name] = Remembered(chosen)
     reading["reverse"] = bool(reading.get("reverse"))
     data = read_graph(edges, **reading, labels=False, report=report)
     if inputs and inputs.weighted != (data.graph.weights is not None):

@@ -158,7 +158,8 @@ def _moved_columns(saved: HashPlan, hashing: Hashing, columns: Columns) -> dict[
     if len(now) == len(before):
         return dict(zip(before, now, strict=True))
     logger.warning(
-        f"{columns.file} has {len(columns)} columns and the hasher's file had {len(saved.columns)}; "
-        f"their numbers are taken to be the same. If the ids have moved, choose all {len(before)}"
+        f"{columns.file} has {len(columns)} columns and the hasher's file had "
+        f"{len(saved.columns)}; their numbers are taken to be the same. If the ids have moved, "
+        f"choose all {len(before)}"
     )
     return None

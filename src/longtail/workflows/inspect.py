@@ -29,14 +29,11 @@ _FORMAT, _VERSION = "longtail.inspect", 1
 class Inspection:
     hasher: Hasher | None  # None if no slot count was given.
     columns: list[tuple[str, IdReport]]
-    slots: list[int] = field(default_factory=list)  # Each column's count, if there is a hasher.
     readings: list[Reading] = field(default_factory=list)
 
     def to_json(self) -> str:
         hasher = None if self.hasher is None else json.loads(self.hasher.to_json())
         columns = [{"name": name, **asdict(report)} for name, report in self.columns]
-        for column, count in zip(columns, self.slots, strict=False):
-            column["num_slots"] = count
         whole = {"format": _FORMAT, "version": _VERSION, "hasher": hasher, "columns": columns}
         return json.dumps(whole | {"readings": list(map(asdict, self.readings))}, default=bytes.hex)
 
@@ -86,8 +83,7 @@ def inspect_files(
         ids = _joined(chunks.pop(position))
         found = inspect_ids(ids, hasher, budget=budget, dim=dim, top=top)
         columns.append((plan.columns[position] or str(position + 1), found))
-    slots = [plan.hasher_for(each).num_slots for each in fields.values() if measured]
-    return Inspection(plan.hasher if measured else None, columns, slots, readings)
+    return Inspection(plan.hasher if measured else None, columns, readings)
 
 
 def _every_id_column(reader: TableReader) -> str:

@@ -47,7 +47,7 @@ def plot(inspection: Inspection, path: str, inputs: Sequence[str]) -> None:
     lines = _draw_tails(axes[0], reports)
     _draw_collisions(axes[1], reports)
     if inspection.hasher is not None:
-        _draw_occupancy(axes[2], reports, inspection.hasher.num_slots)
+        _draw_occupancy(axes[2], reports)
     for panel in axes:
         panel.grid(alpha=0.25)
         panel.spines[["top", "right"]].set_visible(False)
@@ -95,7 +95,7 @@ def _draw_collisions(panel: Any, reports: Sequence[IdReport]) -> None:
     panel.legend(loc="lower left", fontsize="small")
 
 
-def _draw_occupancy(panel: Any, reports: Sequence[IdReport], num_slots: int) -> None:
+def _draw_occupancy(panel: Any, reports: Sequence[IdReport]) -> None:
     for index, each in enumerate(reports):
         assert each.collisions is not None
         ids, slots, expected = np.array(each.collisions.occupancy, float).T
@@ -104,7 +104,7 @@ def _draw_occupancy(panel: Any, reports: Sequence[IdReport], num_slots: int) -> 
     panel.plot([], [], "o", color="grey", ms=4, label="measured")
     panel.plot([], [], color="grey", lw=1.2, label="theory")
     panel.xaxis.get_major_locator().set_params(integer=True)
-    panel.set(
-        title=f"How {num_slots:,} slots fill", xlabel="Distinct ids in a slot", ylabel="Slots"
-    )
+    counts = {each.collisions.num_slots for each in reports if each.collisions}
+    which = "the" if len(counts) > 1 else f"{min(counts):,}"
+    panel.set(title=f"How {which} slots fill", xlabel="Distinct ids in a slot", ylabel="Slots")
     panel.legend(loc="upper right", fontsize="small")

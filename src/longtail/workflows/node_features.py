@@ -82,8 +82,8 @@ def has_measurements(matrix: Any, encoding: list[dict[str, Any]] | None) -> bool
         return False
     if sparse.issparse(matrix) and matrix.shape[1] > _WIDEST_MADE_DENSE:
         logger.warning(
-            f"feature {is_amount.argmax() + 1:,} outweighs the others, and scaling by row may erase "
-            "it; scale it yourself, or pass --scale columns, which makes the features dense"
+            f"feature {is_amount.argmax() + 1:,} outweighs the others, and scaling by row may "
+            "erase it; scale it yourself, or pass --scale columns, which makes the features dense"
         )
         return False
     return True
