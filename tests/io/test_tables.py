@@ -244,9 +244,9 @@ def test_limits(write, monkeypatch):
     with pytest.raises(ValueError, match="the limit is 100,000"):
         read_table(write("1," * layout.MAX_COLUMNS + "1\n"))
     monkeypatch.setattr(source, "BLOCK_BYTES", 50)
-    monkeypatch.setattr(delimited, "MAX_ROW_BYTES", 100)
+    monkeypatch.setattr(source, "MAX_ROW_BYTES", 100)
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)
-    with pytest.raises(ValueError, match="line 7: the row is longer"):
+    with pytest.raises(ValueError, match="line 7: the row is over"):
         read_table(write("1,2\n" * 6 + "3," + "x" * 300 + "\n"))
 
 

@@ -33,16 +33,26 @@ REFUSED = {
     "*.svm": "libsvm",
     "*.vw": "Vowpal",
     "clicks/floats/*.parquet": "float|double",
+    "clicks/types/decimal(38,0)/duckdb.jsonl": "64 bits",
+    "clicks/unnamed/*/pandas numbered.csv": "--header",
+    "*/pandas index_label=False.csv": "name an index",
+    "edges/citing,cited/*/spark csv": "--header",  # Its first part is one row of unknown words.
+    "edges/citing,cited/*/p*_index.*": "--edge-columns",
+    "edges/*/savetxt edge_index.txt": "transposed",
+    "edges/*/pandas header=False with index.csv": "--edge-columns",
+    "edges/src,dst/[st]*/pandas numbered.csv": "--header",
+    "*s/paper_id/*/pandas header=False with index.csv": "--id-column",
+    "*s/paper_id/*/pandas numbered.csv": "--(features|labels)-header",
+    "features/integers by row/dense/pandas numbered.csv": "--features-header",
+    "features/id last/*": "--id-column",
+    "features/array with ids/*/savetxt.txt": "--id-column",
 }
 # Only for a file that is, byte for byte, also an ordinary file with another meaning.
 WARNED = [
     "clicks/floats/*.csv",  # Ids such as 12.0.
     "edges/*/savetxt floats.txt",
     "edges/*/dense/pandas numbered.csv",  # A first edge from 0 to 1.
-    "edges/*/sparse/pandas numbered.csv",
-    "edges/*/pandas header=False with index.csv",  # Edges from 0, 1, 2 and so on.
-    "*s/paper_id/dense/pandas header=False with index.csv",  # Nodes 0, 1, 2 and so on.
-    "*s/integers by row/dense/pandas numbered.csv",  # One more node.
+    "labels/integers by row/dense/pandas numbered.csv",  # One more node.
 ]
 
 
@@ -168,7 +178,8 @@ def _edge_cases(kind, weighted):
     # No reader knows these names, so it must find the ends by their place.
     writers = _containers(kind) | w.INDEXED | w.ENDS_AS_INDEX
     yield from edges(f"citing,cited/{kind}", writers, pairs.set_axis(["citing", "cited"], axis=1))
-    writers = graphs | w.COMMON | (w.INDEXED | w.ENDS_AS_INDEX if kind == "dense" else {})
+    writers = {file: write for file, write in graphs.items() if file not in w.BARE_GRAPHS}
+    writers |= w.COMMON | (w.INDEXED | w.ENDS_AS_INDEX if kind == "dense" else {})
     yield from edges(f"weighted/{kind}", writers, weighted, weight_column="weight")
     yield from edges(f"weights by number/{kind}", w.BARE_GRAPHS, weighted, weight_column=3)
     yield from edges(f"weights unused/{kind}", graphs, weighted)

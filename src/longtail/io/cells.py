@@ -41,11 +41,23 @@ class Chunk(NamedTuple):
 
 
 def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in (pa.string(), pa.large_string())
 
 
 def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_nested(kind) and hasattr(kind, "value_field")
+
+
+def retyped(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """With `change` applied to each type inside it."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, change(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(retyped(field.type, change)) for field in kind)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        list_of = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return list_of(kind.value_field.with_type(retyped(kind.value_type, change)))
+    return change(kind)
 
 
 def text_buffers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:

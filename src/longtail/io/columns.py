@@ -172,6 +172,7 @@ class Columns:
         if not 1 <= first <= last <= len(self):
             raise ValueError(
                 f"{flag} {item} does not fit {self.file}, whose columns run from 1 to {len(self)}"
+                + ("" if self.has_header else "; if its first row names them, pass --header")
             )
         return [Column(i, self.names[i] or str(i + 1)) for i in range(first - 1, last)]
 

@@ -222,7 +222,7 @@ class DelimitedText:
             f"{self._file}, line {line:,}: {row.actual_columns} cell(s) where the table has "
             f"{self.layout.width}: {row.text[:60]!r}. Mend the row if the file is ragged or "
             f"truncated; if cells are not separated by {delimiter_name(self.layout.delimiter)}, "
-            "pass --delimiter; if the table starts lower, --skip-rows"
+            "pass --delimiter; if the table starts lower, --skip-rows; name an index in the header"
         )
 
     def _unclosed(self, line: int) -> ValueError:

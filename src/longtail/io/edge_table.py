@@ -3,13 +3,14 @@
 import logging
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io import networkx_edges
-from longtail.io.cells import Chunk, holds_ids, is_text, numbers, warn_of_mangled_ids
+from longtail.io.cells import Chunk, holds_ids, is_list, is_text, numbers, warn_of_mangled_ids
 from longtail.io.columns import Columns, Selection, listing, loosely, named_in
 from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
 from longtail.io.nodes import EdgeList, node_ids, positions
@@ -24,6 +25,11 @@ _SOURCES, _DESTINATIONS = (
 )
 END_NAMES = _SOURCES | _DESTINATIONS
 _NO_END = re.compile(r"index|level0|rownr|(row|edge)(id|index)|weight|ts|time(stamp)?|date")
+_AS_A_MATRIX = (
+    "as an adjacency matrix does; save that with scipy.sparse.save_npz, or if it lists edges, "
+    "pass --edge-columns 1,2"
+)
+_ROWS_COMPARED = 20_000
 _ZERO = r"^(0(\.0*)?(e\+00)?|[Ff]alse)$"
 
 
@@ -125,18 +131,31 @@ def _doubt_columns(reader: TableReader, chunk: Chunk, ends: list[int], weight: i
                 f"{chunk.where(0)}: {source[0].as_py()!r} could be one id or both ends; for both, "
                 "pass --delimiter space, and for one, --edge-columns 1,2"
             )
+    corner, *across = (cells[0].as_py() for cells in chunk.columns[:5])
+    if corner is None and across[2:] and across == source[1 : len(across) + 1].to_pylist():
+        raise ValueError(f"{columns.file} names its rows as its columns, {_AS_A_MATRIX}")
     spare = [i for i in range(ends[1] + 1, len(columns)) if i != weight]
-    if ends[0] == 0 and spare and len(source) >= ROWS_BEYOND_CHANCE and holds_ids(source.type):
-        head = chunk.columns[spare[0]][:1000]
-        ids = (set(map(str, each.to_pylist())) for each in (source, destination, head))
-        first, second, third = ids
-        # Row numbers, then two columns that draw on the same nodes.
-        if len(first) == len(source) and 4 * len(second & third) > max(len(second), len(third)):
-            doubt(
-                f"{columns.file}: {columns.describe(0)} differs in every row, so it could number "
-                "the edges, with their ends after it; name the ends with --edge-columns",
-                refuse=False,
-            )
+    if ends[0] == 0 and spare and chunk.num_rows >= ROWS_BEYOND_CHANCE:
+        _doubt_row_numbers(columns, [chunk.columns[at] for at in (*ends, spare[0])])
+
+
+def _doubt_row_numbers(columns: Columns, cells: list[pa.Array]) -> None:
+    """Row numbers, then two columns that draw on the same nodes."""
+    if not all(holds_ids(each.type) and not is_list(each.type) for each in cells):
+        return
+    numbers, *ends = (each[:_ROWS_COMPARED].to_pylist() for each in cells)
+    first, second, third = (set(map(str, each)) for each in (numbers, *ends))
+    if len(first) < len(numbers) or any("." in each for each in islice(third - second, 100)):
+        return
+    shared, most = len(second & third), max(len(second), len(third))
+    counts_rows = not columns.has_header and all(str(n) == str(i) for i, n in enumerate(numbers))
+    is_sure = counts_rows and shared > max(0.75 * most, ROWS_BEYOND_CHANCE)
+    if 4 * shared > most or (counts_rows and shared and 4 * len(third) > len(second)):
+        doubt(
+            f"{columns.file}: {columns.describe(0)} differs in every row, so it could number "
+            "the edges, with their ends after it; name the ends with --edge-columns",
+            refuse=is_sure and 2 * most <= len(numbers),
+        )
 
 
 def _doubt_shape(columns: Columns, edges: EdgeList) -> None:
@@ -145,8 +164,7 @@ def _doubt_shape(columns: Columns, edges: EdgeList) -> None:
         cells = pa.chunked_array([each.cast(pa.string()) for each in edges.dst])
         if 2 * pc.sum(pc.match_substring_regex(cells, _ZERO)).as_py() >= rows:
             doubt(
-                f"{columns.file} is square and mostly zeros, as an adjacency matrix is; save that "
-                "with scipy.sparse.save_npz, or if it lists edges, pass --edge-columns 1,2",
+                f"{columns.file} holds a square of mostly zeros, {_AS_A_MATRIX}",
                 refuse=rows > 3,
             )
     is_numbered = all(name.isdecimal() for name in columns.names[1:])

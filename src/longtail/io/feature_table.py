@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from longtail.io.cells import Chunk
 from longtail.io.columns import Columns, loosely, named_in
-from longtail.io.doubts import numbered_header
 from longtail.io.feature_column import FeatureColumn
 from longtail.io.leaks import follow_the_label
 from longtail.io.node_keys import KeyFinder
@@ -37,7 +36,9 @@ def read_feature_table(
     excluded = {position for position in (label, split) if position is not None}
     chosen = _chosen(columns, roles)
     is_by_place = chosen is not None and roles.id_column is None and not columns.has_header
-    finder = KeyFinder(reader, roles, excluded | set(chosen or ()) if is_by_place else excluded)
+    finder = KeyFinder(
+        reader, first, roles, {*excluded, *(chosen or ())} if is_by_place else excluded
+    )
     # An index is no feature, unless it is asked for by a name.
     excluded |= {i for i in finder.indexes if chosen is None or not columns.names[i]}
     wanted = [i for i in chosen or range(len(columns)) if i not in (*excluded, finder.position)]
@@ -72,7 +73,7 @@ def read_feature_table(
         names=[columns.names[position] for position in kept] if columns.has_header else None,
         encoding=[column.encoding for column in kept.values()],
         widths=[column.width for column in kept.values()],
-        header_doubt=numbered_header(reader, first),
+        header_doubt=finder.header_doubt,
     )  # fmt: skip
 
 

@@ -27,6 +27,7 @@ MATRIX_KINDS = ("npy", "npz", "mtx", "json")  # Any other is a table.
 MAX_FEATURE_ID = 2**31 - 2
 
 _VALUES_CHECKED_AT_ONCE = 1 << 22
+_TABLE = "; save a table as JSON lines, CSV or Parquet"
 
 
 def read_features(
@@ -111,14 +112,14 @@ def _from_bags(source: Source) -> Features:
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{file} is truncated, or is not UTF-8 JSON: {error}") from None
     if not isinstance(pairs, tuple) or not pairs:
-        raise ValueError(f'{file} must hold one object, such as {{"node id": [3, 17], ...}}')
+        raise ValueError(f'{file} must hold one object, such as {{"node id": [3, 17]}}{_TABLE}')
     for key, bag in pairs:
         if not isinstance(bag, list) or not all(
             type(item) is int and 0 <= item <= MAX_FEATURE_ID for item in bag
         ):
             raise ValueError(
                 f"{file}: node {key!r} has {str(bag)[:60]}; a list of integer feature ids "
-                f"from 0 to {MAX_FEATURE_ID:,} is needed"
+                f"from 0 to {MAX_FEATURE_ID:,} is needed{_TABLE}"
             )
     try:
         keys = node_ids(pa.array([key.strip(" \t") for key, _ in pairs]), lambda row: file)

@@ -62,10 +62,13 @@ def _doubt_headers(
     for file in files:
         if not file.header_doubt or (file.keys is None and is_counted):
             continue
-        rows, width = file.values.shape if isinstance(file, Features) else (len(file.codes), 1)
+        if isinstance(file, Features):
+            rows, is_odd = file.values.shape[0], file.values.shape[1] > 2
+        else:  # Its first label is then a class of one.
+            rows, is_odd = len(file.codes), bool(np.count_nonzero(file.codes == file.codes[0]) == 1)
         spare = pa.array([first + rows - 1]) if file.keys is None else file.keys[:1]
         if positions([spare], edge_nodes)[0] < 0:
-            doubt(file.header_doubt, refuse=rows >= ROWS_BEYOND_CHANCE and width > 2)
+            doubt(file.header_doubt, refuse=rows >= ROWS_BEYOND_CHANCE and is_odd)
 
 
 def join_features(features: Features, nodes: pa.Array, edge_nodes: pa.Array) -> Any:

@@ -1,7 +1,7 @@
 """JSON lines: an object on each line, whose keys are the columns."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json
 
-from longtail.io.cells import Chunk, Place
+from longtail.io.cells import Chunk, Place, retyped
 from longtail.io.pipeline import ordered_map
 from longtail.io.source import Lines
 
@@ -51,22 +51,14 @@ def _survey(file: str, block: Lines) -> tuple[str, Lines, pa.Schema, dict[str, p
         if leaves.type != pa.float64() or (pc.max(pc.abs(leaves)).as_py() or 0) < 2.0**63:
             continue
         for whole in _WIDE_INTEGERS:
-            kind = _retyped(values.type, pa.types.is_floating, whole)
+            kind = pa.list_(whole) if pa.types.is_list(values.type) else whole
             with suppress(pa.ArrowInvalid):  # Not whole numbers that fit it.
                 _read(block, pa.schema([(name, kind)]), others="ignore")
                 wide.setdefault(name, kind)
-    schema = _retyped(pa.struct(table.schema), pa.types.is_timestamp, pa.string())
+    schema = retyped(
+        pa.struct(table.schema), lambda t: pa.string() if pa.types.is_timestamp(t) else t
+    )
     return file, block, pa.schema(schema), wide
-
-
-def _retyped(
-    kind: pa.DataType, is_old: Callable[[pa.DataType], bool], new: pa.DataType
-) -> pa.DataType:
-    if pa.types.is_list(kind):
-        return pa.list_(_retyped(kind.value_type, is_old, new))
-    if pa.types.is_struct(kind):
-        return pa.struct((field.name, _retyped(field.type, is_old, new)) for field in kind)
-    return new if is_old(kind) else kind
 
 
 def _read(block: Lines, schema: pa.Schema | None, others: str) -> pa.Table:

@@ -2,6 +2,7 @@
 
 import logging
 import unicodedata
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,6 @@ from longtail.io import node_tables
 from longtail.io.arrays import Archive, load_npy
 from longtail.io.cells import Place, first_true, null_where, trimmed
 from longtail.io.columns import Columns, listing
-from longtail.io.doubts import numbered_header
 from longtail.io.features import archive_keys
 from longtail.io.header import NOT_AVAILABLE
 from longtail.io.node_keys import KeyFinder
@@ -94,12 +94,13 @@ def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labe
     columns = reader.columns
     split = columns.usual(node_tables.SPLIT_NAMES, "a single column named 'split'")
     column = _label_column(columns, roles, split)
-    finder = KeyFinder(reader, roles, {column} if split is None else {column, split})
+    if (first := next(chunks := reader.chunks(), None)) is None:
+        raise ValueError(f"{columns.file} has no labels")
+    finder = KeyFinder(reader, first, roles, {column} if split is None else {column, split})
     if roles.id_column is not None and finder.position == column:
         raise ValueError(f"{columns.file}: {columns.describe(column)} is both id and label")
-    cells, parts, header = list[pa.Array](), [], None
-    for chunk in reader.chunks():
-        header = header if cells else numbered_header(reader, chunk)
+    cells, parts = [], []
+    for chunk in chain([first], chunks):
         finder.add(chunk)
         cells.append(_as_text(chunk.columns[column], columns.file))
         if split is not None:
@@ -107,7 +108,8 @@ def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labe
             parts.append(_split_codes(text, reader.place(chunk, split)))
     text = pa.chunked_array(cells, pa.string())
     labels = Labels(columns.file, *_encode(columns.file, text, roles.missing_label))
-    labels.keys, labels.column, labels.header_doubt = finder.keys(edge_nodes), column, header
+    labels.keys, labels.column = finder.keys(edge_nodes), column
+    labels.header_doubt = finder.header_doubt
     labels.name = columns.names[column] if columns.has_header else None
     of_split = "" if split is None else f"; the split is {columns.describe(split)}"
     logger.info(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from longtail.io.cells import Chunk, Place, canonical_integers, holds_ids, is_list, is_text
 from longtail.io.columns import loosely
-from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt
+from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
 from longtail.io.id_spaces import of_kind
 from longtail.io.node_tables import ID_NAMES, Roles, is_mostly_words
 from longtail.io.nodes import node_ids, positions, refuse_duplicates, unified
@@ -24,23 +25,30 @@ _ROW_NUMBERS = ("index", "level0", "rownr")  # As pandas and Polars name an inde
 class KeyFinder:
     """Where no column is named as the id, those that could be are kept whole, and then judged."""
 
-    def __init__(self, reader: TableReader, roles: Roles, taken: Collection[int]) -> None:
-        self._reader, self._roles, self._taken = reader, roles, taken
+    def __init__(
+        self, reader: TableReader, first: Chunk, roles: Roles, taken: Collection[int]
+    ) -> None:
+        self._reader, self._roles, self._taken = reader, roles, frozenset(taken)
         self._columns = columns = reader.columns
+        self.header_doubt = numbered_header(reader, first)
         self.position = self._named()
+        free = [i for i in range(len(columns)) if i not in taken]
         # pandas's index, under the names that it may have been given.
-        self.indexes = [i for i in (*columns.index, *columns.row_labels) if i not in taken]
+        self.indexes = [i for i in (*columns.index, *columns.row_labels) if i in free]
+        self.indexes += takewhile(
+            lambda i: loosely(columns.names[i]) in _ROW_NUMBERS and _is_varied(first.columns[i]),
+            [i for i in free if i not in self.indexes],
+        )
         self.candidates: dict[int, list[pa.Array]] = {}
+        if self.position is None and not roles.by_row and len(columns) > 1:
+            kept = (i for i in free if i in (0, *self.indexes) or _is_varied(first.columns[i]))
+            self.candidates = {position: [] for position in kept}
         self._ids: list[pa.Array] = []
         self._rows = 0
 
     def add(self, chunk: Chunk) -> None:
         if (named := self.position) is not None:
             self._ids.append(node_ids(chunk.columns[named], self._reader.place(chunk, named)))
-        elif not self._rows and not self._roles.by_row and len(self._columns) > 1:
-            free = (i for i in range(len(self._columns)) if i not in self._taken)
-            kept = (i for i in free if i in (0, *self.indexes) or _is_varied(chunk.columns[i]))
-            self.candidates = {position: [] for position in kept}
         for position, cells in self.candidates.items():
             cells.append(chunk.columns[position])
         self._rows += chunk.num_rows
@@ -59,7 +67,7 @@ class KeyFinder:
         if self.position is None or self._roles.by_row:
             return None
         keys = self._as_nodes(self.position, self._ids, nodes)
-        refuse_duplicates(keys, self._columns.file)
+        refuse_duplicates(keys, self._columns.file, self.header_doubt)
         return keys
 
     def describe(self) -> str:
@@ -129,37 +137,37 @@ class KeyFinder:
         return is_integer or self._has_words(position) or pa.types.is_date(head.type)
 
     def _judge(self, nodes: pa.Array) -> int | None:
-        columns, indexes = self._columns, list(self.indexes)
+        columns, indexes = self._columns, self.indexes
         fitting = {at: self._fitting(at, nodes) for at in self.candidates}
         fits = {at: keys for at, keys in fitting.items() if keys is not None}
         if named := [at for at in columns.index if at in fits]:
             if len(named) > 1:
                 self._doubt(named[1], named[0], refuse=True)
             return named[0]
-        if loosely(columns.names[0]) in _ROW_NUMBERS and 0 in self.candidates:
-            indexes.append(0)
+        is_many, row_numbers = self._rows >= ROWS_BEYOND_CHANCE, pa.array(np.arange(self._rows))
         index = next((at for at in indexes if at in fits), None)
         first = next((i for i in range(len(columns)) if i not in (*indexes, *self._taken)), None)
         if first == 0 and index is None and self._is_first_the_key(0 in fits, nodes):
+            # With no header, pandas's index looks like any other column.
+            is_index = len(nodes) and 0 in fits and fits[0].equals(row_numbers)
+            if is_index and is_many and 1 in fits and not fits[1].equals(row_numbers):
+                self._doubt(1, 0, refuse=not columns.has_header and self._is_plain(1))
             return 0
-        is_many = self._rows >= ROWS_BEYOND_CHANCE
-        says_nothing = index is None or fits[index].equals(pa.array(np.arange(self._rows)))
-        for rival in (at for at in fits if at != index and (len(nodes) or at == first)):
-            is_named = self._is_named_as_id(rival) or self._has_words(rival)
-            if index is not None and rival in indexes and fits[rival].equals(fits[index]):
-                continue
-            if (
-                rival == first
-                and self._is_plain(rival)
-                and (is_named or (says_nothing and is_many))
-            ):
-                return rival
-            self._doubt(rival, index, refuse=is_many and (is_named or rival in (first, *indexes)))
-            break
+        if first is not None and first in fits and self._is_plain(first):
+            says_nothing = all(fits[at].equals(row_numbers) for at in indexes if at in fits)
+            if self._seems_an_id(first) or (says_nothing and is_many):
+                return first
+        rivals = [at for at in fits if len(nodes) or at == first]
+        if rivals := [at for at in rivals if index is None or not fits[at].equals(fits[index])]:
+            is_strong = self._seems_an_id(rivals[0]) or rivals[0] in (first, *indexes)
+            self._doubt(rivals[0], index, refuse=is_many and is_strong)
         if index is None:  # Ids that match no node: `join` says so.
-            words = (at for at in indexes if self._has_words(at))
-            return next(iter(at for at in columns.index if at in indexes), next(words, None))
+            stated = (at for at in indexes if at in columns.index or self._has_words(at))
+            return next(stated, None)
         return index
+
+    def _seems_an_id(self, position: int) -> bool:
+        return self._is_named_as_id(position) or self._has_words(position)
 
     def _is_first_the_key(self, fits: bool, nodes: pa.Array) -> bool:
         if 0 not in self.candidates:

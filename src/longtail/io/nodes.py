@@ -78,7 +78,7 @@ def positions(ids: Sequence[pa.Array], nodes: pa.Array) -> np.ndarray:
     return np.concatenate([table[:0], *found])
 
 
-def refuse_duplicates(keys: pa.Array, file: str) -> None:
+def refuse_duplicates(keys: pa.Array, file: str, doubt: str | None = None) -> None:
     counts = pc.value_counts(keys)
     if (index := first_true(pc.greater(counts.field("counts"), 1))) is not None:
         key = counts.field("values")[index]
@@ -86,6 +86,7 @@ def refuse_duplicates(keys: pa.Array, file: str) -> None:
         raise ValueError(
             f"{file}: the id {key.as_py()!r} is in rows {first:,} and {second:,} of the data; "
             "keep one row for each node, or name the right column with --id-column"
+            + (f". {doubt}" if doubt else "")
         )
 
 

@@ -7,12 +7,15 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.io.arrays import Archive, load_npy
+from longtail.io.cells import retyped
 from longtail.io.columns import listing
 from longtail.io.source import Source
 
 _CELLS_IN_A_CHUNK = 1 << 20
 _BYTES_IN_A_CHUNK = 1 << 24
 _FIRST_ROWS = 256
+# Polars writes these, and few of Arrow's functions take them.
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Batches(NamedTuple):
@@ -22,7 +25,11 @@ class Batches(NamedTuple):
 
 
 def open_typed(source: Source) -> Batches:
-    return _OPENERS[source.kind](source)
+    stored, batches, num_rows = _OPENERS[source.kind](source)
+    fields = retyped(pa.struct(stored), lambda kind: _VIEWS.get(kind, kind))
+    if (schema := pa.schema(fields, stored.metadata)) != stored:
+        batches = (batch.cast(schema) for batch in batches)
+    return Batches(schema, batches, num_rows)
 
 
 def to_arrow(array: np.ndarray) -> pa.Array:
