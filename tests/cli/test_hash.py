@@ -120,7 +120,7 @@ def test_a_plain_hasher_serves_too(longtail, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
         ({"fields": [{"name": "a", "inputs": [9], "types": ["text"]}]}, "does not fit"),
         ({"hasher": None}, "not a saved Hasher"),
     ],

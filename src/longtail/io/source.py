@@ -41,6 +41,20 @@ class Lines(NamedTuple):
     first: int  # The number of the first, from 1.
 
 
+class _Pipe(io.RawIOBase):
+    """Returns to Python after each read, or a signal could wait for an idle pipe's next bytes."""
+
+    def __init__(self, file: Any) -> None:
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size: int = self._file.readinto1(buffer)
+        return size + self._file.readinto(buffer[size:8]) if size else 0  # A whole magic number.
+
+
 class Source:
     """An open file; "-" is standard input. `kind` is as `recognise` gives it."""
 
@@ -52,7 +66,6 @@ class Source:
         self._line = 0
         with ExitStack() as files:
             self._raw = io.BufferedReader(self._open(files))
-            files.callback(self._raw.detach)  # Standard input stays open.
             self._stream = self._checked(self._decompressed, files)
             self._head = self._checked(self._stream.read, _HEAD_BYTES)
             if not self._head:
@@ -102,12 +115,12 @@ class Source:
 
     def _open(self, files: ExitStack) -> Any:
         if self.path == "-":
-            return sys.stdin.buffer
+            return _Pipe(sys.stdin.buffer)
         file = files.enter_context(io.FileIO(self.path))
         status = os.fstat(file.fileno())
         self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
         file.name = ""  # Or xopen would believe the suffix, and browsers unpack files under theirs.
-        return file
+        return _Pipe(io.BufferedReader(file)) if self.size is None else file
 
     def _blocks(self) -> Iterator[bytes]:
         for stream in (io.BytesIO(self._head), self._stream):
@@ -146,8 +159,10 @@ class Source:
 
 def _encoding_of(head: bytes, given: str | None) -> str:
     """A byte-order mark overrules `given`, which may be meant for another of the run's files."""
-    sample = _WHOLE_CHARACTERS.findall(head[:4096])[0]
-    found = charset_normalizer.from_bytes(sample, cp_isolation=_UNICODE).best()
+    sample = head if len(head) <= 4096 else _WHOLE_CHARACTERS.findall(head[:4096])[0]
+    # Ids read as noise in any encoding, so none is too much. Text in UTF-16 has zero bytes.
+    unicode = _UNICODE if b"\0" in sample else _UNICODE[:2]
+    found = charset_normalizer.from_bytes(sample, threshold=np.inf, cp_isolation=unicode).best()
     name = found.encoding if found is not None and (found.bom or not given) else given or "utf-8"
     try:
         "".encode(name)
