@@ -1,6 +1,7 @@
 """Every snippet and `longtail` command in the manual runs, on small stand-ins for its files."""
 
 import gzip
+import json
 import os
 import re
 import runpy
@@ -67,6 +68,9 @@ def files(tmp_path, monkeypatch):
     for name in ("train.csv", "test.csv"):
         write(name, "id,click,device_ip", [(2**63 + i, i % 2, f"{i * 99991:08x}") for i in nodes])
     write("clicks.csv.gz", "user,item", ring)
+    os.makedirs(day := "clicks/day=2026-01-31")
+    clicks = [{"user": a, "item": b, "history": [a, b], "country": "is"} for a, b in ring]
+    write(f"{day}/part-0.json", None, [[json.dumps(click)] for click in clicks])
     write("day_0.gz", None, [range(i, i + 40) for i in nodes], "\t")
     write("data.csv", "radius", [[i / 3] for i in nodes])
     for name in ("edges.csv", "new.csv"):
