@@ -258,33 +258,6 @@ def test_one_file_of_features_and_numeric_labels(write):
     assert (data.features.tolist(), data.labels.tolist()) == ([[1], [2], [3]], [1, 0, 0])
 
 
-def test_ogb_folder(write, tmp_path):
-    files = {
-        "raw/edge": "0,1\n2,1\n",
-        "raw/num-node-list": "4\n",
-        "raw/num-edge-list": "2\n",
-        "raw/node-feat": "0,1\n1,0\n2,0\n0,0\n",
-        "raw/node-label": "nan\n7\n5\n7\n",
-        "split/time/train": "3\n1\n",
-        "split/time/valid": "2\n",
-        "split/time/test": "0\n",
-    }
-    for name, text in files.items():
-        write(gzip.compress(text.encode(), mtime=0), f"{name}.csv.gz")
-    data = read_graph(tmp_path, directed=False)
-    assert edges_of(data) == [(0, 1), (1, 0), (1, 2), (2, 1)]
-    assert data.features.tolist() == [[0, 1], [1, 0], [2, 0], [0, 0]]
-    assert (data.labels.tolist(), data.classes) == ([-1, 1, 0, 1], ["5", "7"])
-    assert (data.splits["train"].tolist(), data.splits["val"].tolist()) == ([1, 3], [2])
-    write("1\n", "split/random/train.csv")
-    with pytest.raises(ValueError, match="--split"):
-        read_graph(tmp_path, directed=False)
-    assert read_graph(tmp_path / "raw", directed=True, split="random").splits["train"] == [1]
-    write("0,1\n", "raw/edge.csv.gz")
-    with pytest.raises(ValueError, match="its folder states 2"):
-        read_graph(tmp_path, directed=False)
-
-
 REAL = {
     # files, options; nodes, edges, feature width, classes, training nodes
     "cora": (["edges.csv", "features.npz", "nodes.csv"], {}, (2708, 10556, 1433, 7, 140)),

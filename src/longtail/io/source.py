@@ -159,7 +159,7 @@ class Source:
 
 def _encoding_of(head: bytes, given: str | None) -> str:
     """A byte-order mark overrules `given`, which may be meant for another of the run's files."""
-    sample = _WHOLE_CHARACTERS.findall(head[:4096])[0] or head[:4096]
+    sample = _WHOLE_CHARACTERS.findall(head[:4096])[0] if head[4096:] else head[: len(head) & ~1]
     # Ids read as noise in any encoding, so none is too much. Text in UTF-16 has zero bytes.
     unicode = _UNICODE if b"\0" in sample else _UNICODE[:2]
     found = charset_normalizer.from_bytes(sample, threshold=np.inf, cp_isolation=unicode).best()
