@@ -1,6 +1,7 @@
 """Columns of features, two kinds of node, and files that could mean something else."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from longtail.io import read_graph, source
@@ -68,6 +69,37 @@ def test_a_label_among_the_features(nodes, write, caplog):
     assert "seems to be the label" not in caplog.text
     assert nodes("id,a,b\n" + rows, RING, labels=labels).feature_names == ["a", "b"]
     assert "column 'b' has one value in each class" in caplog.text
+
+
+@pytest.mark.parametrize("comment", ["Format: source target", "source to target", "src -> dst"])
+def test_prose_in_a_comment_is_no_header(write, comment):
+    data = read_graph(write(f"# {comment}\n1 5 6\n2 3 4\n", "e.txt"), directed=True)
+    assert data.node_ids.tolist() == [1, 2, 3, 5]
+
+
+def test_an_index_and_a_rival(write, tmp_path):
+    def read(frame, **options):
+        frame.to_parquet(path := tmp_path / "n.parquet", index=len(frame) == 13 or None)
+        return read_graph(write(RING), features=path, directed=True, **options).features.tolist()
+
+    frame = pd.DataFrame({"rank": range(12, -5, -1), "x": np.arange(17) / 2})
+    with pytest.raises(ValueError, match="its index lacks the node 0"):
+        read(frame[["x"]][5:])
+    assert read(frame[["x"]][5:], by_row=True)[0] == [2.5]
+    with pytest.raises(ValueError, match="--id-column rank"):
+        read(frame[:13])
+    assert read(frame[:13], feature_columns="rank,x")[1] == [11, 0.5]
+    assert read(-frame[:12].set_axis(["index", "x"], axis=1))[1] == [-11, -0.5]
+
+
+def test_a_last_column_of_categories_stays_one_under_its_encoding(nodes):
+    text = "0,0.5,red\n1,1.5,blue\n2,2.5,red\n"
+    data = nodes(text, categories=3)
+    assert nodes(text, feature_encoding=data.feature_encoding).features.tolist() == [
+        [0.5, 0, 1],
+        [1.5, 1, 0],
+        [2.5, 0, 1],
+    ]
 
 
 def test_a_word_for_no_label(write, caplog):

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from longtail.io import read_table, source, typed_tables
+from longtail.io import read_graph, read_table, source, typed_tables
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.tables import TableReader
@@ -43,6 +43,34 @@ def test_folders_that_are_no_one_table(write, tmp_path, other, message):
     write("user,m\nb,2\n", other)
     with pytest.raises(ValueError, match=message):
         read_table(tmp_path)
+
+
+def test_later_parts_are_laid_out_as_the_first(write, tmp_path):
+    for number, text in enumerate(["1,a;b\n2,c\n", "3,a;b\n", "\n", "#tag,d\n4,e\n"]):
+        write(text, f"part-{number}.csv")
+    assert read_table(tmp_path, header=False)["1"].to_pylist() == ["1", "2", "3", "#tag", "4"]
+
+
+def test_partitions_are_neither_the_label_nor_an_order(write, tmp_path):
+    edges = write("0,1\n1,0\n")
+    for day in (0, 1):
+        write(f"{1 - day},{day + 7}\n", f"labels/day={day + 5}/part-0.csv")
+        write(f"x\n{day}.5\n", f"features/day={day + 5}/part-0.csv")
+    data = read_graph(edges, labels=tmp_path / "labels")
+    assert (data.labels.tolist(), data.classes) == ([1, 0], ["7", "8"])
+    with pytest.raises(ValueError, match="partitioned, which reorders rows"):
+        read_graph(edges, features=tmp_path / "features")
+
+
+def test_long_integers_in_json_are_kept_or_named(write, caplog):
+    text = '{"m": {"k": 18446744073709551615}, "x": 9007199254740993}\n{"x": 1.5}\n'
+    assert read_table(write(text, "t.jsonl"))["m"].to_pylist() == [{"k": 2**64 - 1}, None]
+    assert [record.getMessage().split("'")[1] for record in caplog.records] == ["x"]
+
+
+@pytest.mark.parametrize("text", ["u1,i1,x,{}\n", "0\t1\t2.5\t{}\n", "ORC\ta\tb\tc\n"])
+def test_tables_that_start_like_another_format(write, text):
+    assert read_table(write(text), header=False).shape == (1, 4)
 
 
 def test_a_glob_that_matches_nothing(tmp_path):

@@ -44,6 +44,7 @@ REFUSED = {
     "*s/paper_id/*/pandas header=False with index.csv": "--id-column",
     "*s/paper_id/*/pandas numbered.csv": "--(features|labels)-header",
     "features/integers by row/dense/pandas numbered.csv": "--features-header",
+    "*s/paper_id/dense/pandas numbered with index.csv": "--id-column",
     "features/id last/*": "--id-column",
     "features/array with ids/*/savetxt.txt": "--id-column",
 }

@@ -21,7 +21,9 @@ _PARSER_ERRORS = (
 )  # fmt: skip
 _MATRIX_HEADER = re.compile(rb"%*MatrixMarket(.*\n(?:\s*%.*\n)*)", re.IGNORECASE)
 # In a number, and no whole word: inf and nan are refused later, with their place.
-_NOT_A_NUMBER = re.compile(rb"(?<=[0-9.])[^0-9.eE\s]|[0-9.][eE](?![-+]?[0-9])|[0-9]*\.[0-9]*\.")
+_NOT_A_NUMBER = re.compile(
+    rb"[^0-9\s](?:(?<=[0-9.][^.eE])|(?<=[0-9.][eE])(?![-+]?[0-9])|(?<=\.)[0-9]*\.)"
+)
 
 
 @contextmanager

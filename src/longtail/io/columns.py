@@ -60,6 +60,7 @@ class Columns:
         self, file: str, names: Sequence[str], has_header: bool, index: Sequence[str] = ()
     ) -> None:
         self.file, self.names, self.has_header = file, list(names), has_header
+        self.last = len(names) - 1  # Of those that the file stores.
         self.row_labels = [
             position
             for position, name in enumerate(names)

@@ -15,6 +15,7 @@ from longtail.io import cells as rules
 from longtail.io.cells import Place, first_true, null_where
 from longtail.io.columns import listing
 from longtail.io.header import NOT_AVAILABLE
+from longtail.io.node_tables import is_mostly_words
 
 logger = logging.getLogger(__name__)
 
@@ -46,9 +47,9 @@ class FeatureColumn:
 
     def add(self, cells: pa.Array, place: Place) -> None:
         if pa.types.is_dictionary(cells.type):
-            cells = cells.dictionary_decode()
-            if self._is_category is None and rules.is_text(cells.type):
+            if self._is_category is None and is_mostly_words(cells.dictionary):
                 self._is_category = self._is_named_category = True  # The file says so.
+            cells = cells.dictionary_decode()
         if rules.is_list(cells.type):
             self._is_list = True
             self._chunks.append(self._from_lists(cells, place))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.io.cells import Chunk
-from longtail.io.columns import Columns, loosely, named_in
+from longtail.io.columns import Columns, Selection, loosely, named_in
 from longtail.io.feature_column import FeatureColumn
 from longtail.io.leaks import follow_the_label
 from longtail.io.node_keys import KeyFinder
@@ -34,11 +34,14 @@ def read_feature_table(
     label = _label_column(columns, roles, first) if label is None else label
     split = columns.usual(SPLIT_NAMES, "--feature-columns")
     excluded = {position for position in (label, split) if position is not None}
-    chosen = _chosen(columns, roles)
-    is_by_place = chosen is not None and roles.id_column is None and not columns.has_header
-    finder = KeyFinder(
-        reader, first, roles, {*excluded, *(chosen or ())} if is_by_place else excluded
-    )
+    selection, chosen = _selection(columns, roles), None
+    if selection is not None:
+        chosen = [column.position for column in columns.select(selection, "--feature-columns")]
+    # A column that is asked for as a feature is no id, unless it is the first or is named as one.
+    is_by_place = roles.id_column is None and not columns.has_header
+    taken = {*excluded, *(chosen or ())} if is_by_place else excluded
+    asked = {columns.find(name) for name in named_in(selection)} - {0}
+    finder = KeyFinder(reader, first, roles, taken, asked)
     # An index is no feature, unless it is asked for by a name.
     excluded |= {i for i in finder.indexes if chosen is None or not columns.names[i]}
     wanted = [i for i in chosen or range(len(columns)) if i not in (*excluded, finder.position)]
@@ -85,12 +88,7 @@ class _Collector:
     ) -> None:
         self._reader, self._roles, self._wanted, self._finder = reader, roles, wanted, finder
         self.columns: dict[int, FeatureColumn] = {}
-        named = (
-            ()
-            if roles.categories is None
-            else reader.columns.select(roles.categories, "--categories")
-        )
-        self._categories = {column.position for column in named}
+        self._categories = _categories(reader.columns, roles)
 
     def add(self, chunk: Chunk) -> None:
         self._finder.add(chunk)
@@ -102,6 +100,7 @@ class _Collector:
     def finish(self) -> dict[int, np.ndarray]:
         finder = self._finder
         self._wanted = [position for position in self._wanted if position != finder.position]
+        self._count_spare(may_be_id=False)
         for position in self._wanted:
             start = 0
             for cells in finder.candidates.get(position, ()):
@@ -126,23 +125,29 @@ class _Collector:
         """Columns are matched in order. A spare first one can only be the id."""
         if (given := self._roles.feature_encoding) is None:
             return None
-        spare = len(self._wanted) - len(given)
-        if spare not in (0, int(self._wanted[0] in self._finder.candidates)):
+        spare = self._count_spare(may_be_id=self._wanted[0] in self._finder.candidates)
+        return given[self._wanted.index(position) - spare]
+
+    def _count_spare(self, *, may_be_id: bool) -> int:
+        given = self._roles.feature_encoding or self._wanted
+        if (spare := len(self._wanted) - len(given)) not in (0, int(may_be_id)):
             raise ValueError(
                 f"training took {len(given):,} columns of features, but "
                 f"{self._reader.columns.file} has {len(self._wanted):,}; choose them with "
                 "--feature-columns, or name the label with --label-column"
             )
-        return given[self._wanted.index(position) - spare]
+        return spare
 
 
-def _chosen(columns: Columns, roles: Roles) -> list[int] | None:
-    selection = roles.feature_columns
-    if selection is None and roles.feature_encoding and columns.has_header:
-        selection = [each["name"] for each in roles.feature_encoding if each["name"]] or None
-    if selection is None:
-        return None
-    return [column.position for column in columns.select(selection, "--feature-columns")]
+def _categories(columns: Columns, roles: Roles) -> set[int]:
+    named = () if roles.categories is None else columns.select(roles.categories, "--categories")
+    return {column.position for column in named}
+
+
+def _selection(columns: Columns, roles: Roles) -> Selection | None:
+    if roles.feature_columns is None and roles.feature_encoding and columns.has_header:
+        return [each["name"] for each in roles.feature_encoding if each["name"]] or None
+    return roles.feature_columns
 
 
 def _label_column(columns: Columns, roles: Roles, first: Chunk) -> int | None:
@@ -153,11 +158,12 @@ def _label_column(columns: Columns, roles: Roles, first: Chunk) -> int | None:
         named = [columns.find(name) for name in named_in(roles.label_column)]
         position = named[0] if named else None
         return columns.usual(LABEL_NAMES, "--label-column") if position is None else position
-    last = len(columns) - 1
-    is_category = roles.categories is not None and any(
-        column.position == last for column in columns.select(roles.categories, "--categories")
-    )
-    return last if last and not is_category and is_mostly_words(first.columns[last]) else None
+    last, given = columns.last, roles.feature_encoding
+    if last in _categories(columns, roles):
+        return None
+    if given and "categories" in given[-1] and len(columns) <= len(given) + 1:
+        return None
+    return last if last and is_mostly_words(first.columns[last]) else None
 
 
 def _copy_of_label(

@@ -63,6 +63,7 @@ class FileTable:
             name = key if has_header else str(len(self.schema) + 1)
             self.schema = self.schema.append(pa.field(name, pa.string()))
         self.columns = Columns(source.name, self.schema.names, has_header, index)
+        self.columns.last -= len(self._constants)
 
     def share_read(self) -> float:
         return self._rows_read / self._num_rows if self._num_rows else self.source.share_read()

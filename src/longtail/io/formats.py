@@ -24,7 +24,7 @@ _MAGIC = {
     ZIP: "npz",
 }
 _OTHER_BINARY = {
-    rb"ORC[\0-\x1f]": "ORC",
+    rb"(?s)ORC.{0,4096}\0": "ORC",
     rb"Obj\x01": "Avro",
     rb"\x89HDF": "HDF5",
     rb"SQLite format 3\0": "an SQLite database",
@@ -39,7 +39,11 @@ _OTHER_GRAPHS = {
     r"(c( .*)?\n)*p \w+ \d+ \d+\s*\n": "DIMACS",
     r"#.*\n# GMT .*\n#": "a networkx adjacency list",
 }
-_NETWORKX = re.compile(r"(#.*\n)*[^{\n]+[^{\n\w\"]\{('.*)?\} *(\n|\Z)")
+# Two nodes and a dict. Between spaces, more words are names with spaces, which are refused.
+_NETWORKX = re.compile(
+    r"(#.*\n)*([^{\n]+ |(?=[^{\n]+(?P<m>[^{\n\w\"])\{)(((?!(?P=m))[^{\n])+(?P=m)){2})"
+    r"\{('.*)?\} *(\n|\Z)"
+)
 _NUMBER = r"[-+]?[\d.]+([eE][-+]?\d+)?"
 # A label, then index:value pairs, which are not the hours and minutes of a time.
 _LIBSVM = rf"{_NUMBER}(,\d+)*( qid:\d+)?(?!( \d\d?:\d\d(:\d\d)?)+$)( \d+(:\d+)?:{_NUMBER})+( #.*)?"

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -21,6 +22,11 @@ def of_kind(kind: str, ids: pa.Array) -> pa.Array:
     """As text, such as "user:1"."""
     prefix, nothing = (pa.scalar(text, pa.large_string()) for text in (f"{kind}:", ""))
     return pc.binary_join_element_wise(prefix, ids.cast(pa.large_string()), nothing)
+
+
+def kinds_of(ids: np.ndarray) -> list[str]:
+    """Of a bipartite graph, from its ids in order."""
+    return [each.partition(":")[0] for each in (ids[0], ids[-1])]
 
 
 def keep_apart(edges: EdgeList) -> None:

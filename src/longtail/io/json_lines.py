@@ -1,9 +1,12 @@
 """JSON lines: an object on each line, whose keys are the columns."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +16,16 @@ from longtail.io.cells import Chunk, Place, retyped
 from longtail.io.pipeline import ordered_map
 from longtail.io.source import Lines
 
+logger = logging.getLogger(__name__)
+
 _WIDE_INTEGERS = (pa.uint64(), pa.decimal128(38, 0))
+_LONG_INTEGER = re.compile(rb"[:,\[] ?-?\d{16,}[,\]} ]")
+
+
+class _Survey(NamedTuple):
+    schema: pa.Schema
+    wide: dict[str, pa.DataType]  # The types of keys whose integers are beyond int64.
+    large: set[str]  # The paths of integers that a float cannot hold.
 
 
 def find_schema(blocks: Iterable[tuple[str, Lines]]) -> pa.Schema:
@@ -21,19 +33,26 @@ def find_schema(blocks: Iterable[tuple[str, Lines]]) -> pa.Schema:
 
     Arrow would make times of some text, and floats of integers beyond int64. Both change an id.
     """
-    schema, wide = pa.schema([]), dict[str, pa.DataType]()
-    for file, block, own, its_wide in ordered_map(lambda each: _survey(*each), blocks):
+    schema, wide, large = pa.schema([]), dict[str, pa.DataType](), dict[str, str]()
+    for file, block, own in ordered_map(lambda each: (*each, _survey(*each)), blocks):
         try:
-            schema = pa.unify_schemas([schema, own], promote_options="permissive")
+            schema = pa.unify_schemas([schema, own.schema], promote_options="permissive")
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise ValueError(
                 f"{file}, from line {block.first:,}: a key has two types ({error}); "
                 "write all its values as text"
             ) from None
-        wide |= {
-            name: kind for name, kind in its_wide.items() if wide.get(name) in (None, pa.uint64())
-        }
-    return pa.schema((field.name, wide.get(field.name, field.type)) for field in schema)
+        wide |= {key: kind for key, kind in own.wide.items() if "decimal" not in str(wide.get(key))}
+        large |= dict.fromkeys(own.large, file)
+    schema = pa.schema((field.name, wide.get(field.name, field.type)) for field in schema)
+    for field in schema:
+        for path, leaves in _leaves(field.name, pa.nulls(0, field.type)):
+            if path in large and leaves.type == pa.float64():
+                logger.warning(
+                    f"{large[path]}: {path!r} is read as floats, which round its long integers; "
+                    "write those as text"
+                )
+    return schema
 
 
 def json_chunks(file: str, blocks: Iterable[Lines], schema: pa.Schema) -> Iterator[Chunk]:
@@ -44,21 +63,42 @@ def json_chunks(file: str, blocks: Iterable[Lines], schema: pa.Schema) -> Iterat
     return (each for each in ordered_map(chunk, blocks) if each.num_rows)
 
 
-def _survey(file: str, block: Lines) -> tuple[str, Lines, pa.Schema, dict[str, pa.DataType]]:
-    table, wide = _parse(file, block, None), dict[str, pa.DataType]()
+def _survey(file: str, block: Lines) -> _Survey:
+    table, wide, large = _parse(file, block, None), dict[str, pa.DataType](), set[str]()
     for name, values in zip(table.column_names, table.columns, strict=True):
-        leaves = pc.list_flatten(values) if pa.types.is_list(values.type) else values
-        if leaves.type != pa.float64() or (pc.max(pc.abs(leaves)).as_py() or 0) < 2.0**63:
+        sizes = {path: _size(leaves) for path, leaves in _leaves(name, values.combine_chunks())}
+        large |= {path for path, size in sizes.items() if size > 2**53 - 1}
+        if max(sizes.values(), default=0) < 2**63:
             continue
         for whole in _WIDE_INTEGERS:
-            kind = pa.list_(whole) if pa.types.is_list(values.type) else whole
+            kind = retyped(values.type, partial(_unguessed, floats=whole))
             with suppress(pa.ArrowInvalid):  # Not whole numbers that fit it.
                 _read(block, pa.schema([(name, kind)]), others="ignore")
                 wide.setdefault(name, kind)
-    schema = retyped(
-        pa.struct(table.schema), lambda t: pa.string() if pa.types.is_timestamp(t) else t
-    )
-    return file, block, pa.schema(schema), wide
+    schema = pa.schema(retyped(pa.struct(table.schema), _unguessed))
+    return _Survey(schema, wide, large if large and _LONG_INTEGER.search(block.data) else set())
+
+
+def _unguessed(kind: pa.DataType, floats: pa.DataType | None = None) -> pa.DataType:
+    if pa.types.is_timestamp(kind):
+        return pa.string()
+    return floats if floats is not None and kind == pa.float64() else kind
+
+
+def _leaves(path: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    if pa.types.is_list(values.type):
+        yield from _leaves(path, values.flatten())
+    elif pa.types.is_struct(values.type):
+        for field, inner in zip(values.type, values.flatten(), strict=True):
+            yield from _leaves(f"{path}.{field.name}", inner)
+    else:
+        yield path, values
+
+
+def _size(values: pa.Array) -> float:
+    if values.type not in (pa.int64(), pa.float64()):
+        return 0
+    return max(abs(bound.as_py() or 0) for bound in pc.min_max(values).values())
 
 
 def _read(block: Lines, schema: pa.Schema | None, others: str) -> pa.Table:

@@ -126,7 +126,7 @@ def _label_column(columns: Columns, roles: Roles, split: int | None) -> int:
     if roles.label_column is not None:
         return columns.one(roles.label_column, "--label-column")
     if not columns.has_header:
-        return len(columns) - 1
+        return columns.last
     if (position := columns.usual(node_tables.LABEL_NAMES, "--label-column")) is not None:
         return position
     key = (

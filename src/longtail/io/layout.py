@@ -24,6 +24,7 @@ _SAMPLE_ROWS = 100
 _SAMPLE_CHARACTERS = 1 << 18
 _TITLE_ROWS = 20
 _COMMENT = re.compile(r'\s*$|\s*"?[#%]')
+_PROSE = re.compile(r"[^\w ]|\b(and|to|or|of|then|with)\b", re.IGNORECASE)
 _EXCEL_SEPARATOR = re.compile(r'"?sep=([ -~\t])"?\s*$', re.IGNORECASE)
 
 
@@ -156,9 +157,11 @@ def _has_row_names(rows: Sequence[_Row], lines: Sequence[str]) -> bool:
 
 def _is_usual_header(row: _Row, below: Sequence[_Row], delimiter: str, usual: Set[str]) -> bool:
     """Prose is words between spaces too, so there one usual name is not enough."""
+    known = [loosely(cell) in usual for cell in row.cells]
+    if delimiter == " " and (sum(known) < 2 or not known[0] or _PROSE.search(" ".join(row.cells))):
+        return False
     fits = bool(below) and len(row.cells) == len(below[0].cells) > 1
-    known = sum(loosely(cell) in usual for cell in row.cells)
-    return fits and known > (delimiter == " ") and _judge(below, 0) is not Verdict.HEADER
+    return fits and any(known) and _judge(below, 0) is not Verdict.HEADER
 
 
 def _holds(row: _Row, names: set[str]) -> bool:

@@ -34,7 +34,8 @@ def networkx_chunks(source: Source) -> Iterator[Chunk]:
         if (row := first_true(cells.is_null())) is not None:
             raise ValueError(
                 f"{where(row)}: {lines[row].as_py()[:60]!r} is not two nodes and their attributes, "
-                "as networkx writes them; if names have spaces, write them with delimiter='\\t'"
+                "as networkx writes them; if names have spaces, write them with delimiter='\\t'; "
+                "if this is another table, pass --delimiter"
             )
         yield Chunk([trimmed(column) for column in cells.flatten()], where)
 

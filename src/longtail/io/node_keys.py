@@ -26,17 +26,18 @@ class KeyFinder:
     """Where no column is named as the id, those that could be are kept whole, and then judged."""
 
     def __init__(
-        self, reader: TableReader, first: Chunk, roles: Roles, taken: Collection[int]
-    ) -> None:
+        self, reader: TableReader, first: Chunk, roles: Roles, taken: Collection[int],
+        features: Collection[int | None] = (),
+    ) -> None:  # fmt: skip
         self._reader, self._roles, self._taken = reader, roles, frozenset(taken)
         self._columns = columns = reader.columns
         self.header_doubt = numbered_header(reader, first)
         self.position = self._named()
-        free = [i for i in range(len(columns)) if i not in taken]
+        free = [i for i in range(len(columns)) if i not in taken and i not in features]
         # pandas's index, under the names that it may have been given.
         self.indexes = [i for i in (*columns.index, *columns.row_labels) if i in free]
         self.indexes += takewhile(
-            lambda i: loosely(columns.names[i]) in _ROW_NUMBERS and _is_varied(first.columns[i]),
+            lambda i: loosely(columns.names[i]) in _ROW_NUMBERS and _numbers_rows(first.columns[i]),
             [i for i in free if i not in self.indexes],
         )
         self.candidates: dict[int, list[pa.Array]] = {}
@@ -64,7 +65,14 @@ class KeyFinder:
             self.position = self._judge(nodes)
             if self.position is not None:
                 self._ids = self._read(self.position)
-        if self.position is None or self._roles.by_row:
+        if self._roles.by_row:
+            return None
+        if self.position is None:
+            if len(nodes) and any(part.partition for part in self._reader.input.parts):
+                raise ValueError(
+                    f"{self._columns.file} is partitioned, which reorders rows, and has no column "
+                    "of ids; name one with --id-column, or if the order is right, pass --by-row"
+                )
             return None
         keys = self._as_nodes(self.position, self._ids, nodes)
         refuse_duplicates(keys, self._columns.file, self.header_doubt)
@@ -146,17 +154,16 @@ class KeyFinder:
             return named[0]
         is_many, row_numbers = self._rows >= ROWS_BEYOND_CHANCE, pa.array(np.arange(self._rows))
         index = next((at for at in indexes if at in fits), None)
-        first = next((i for i in range(len(columns)) if i not in (*indexes, *self._taken)), None)
+        first = next((i for i in range(len(columns)) if i not in (*indexes, *self._taken)), -1)
         if first == 0 and index is None and self._is_first_the_key(0 in fits, nodes):
             # With no header, pandas's index looks like any other column.
             is_index = len(nodes) and 0 in fits and fits[0].equals(row_numbers)
             if is_index and is_many and 1 in fits and not fits[1].equals(row_numbers):
                 self._doubt(1, 0, refuse=not columns.has_header and self._is_plain(1))
             return 0
-        if first is not None and first in fits and self._is_plain(first):
-            says_nothing = all(fits[at].equals(row_numbers) for at in indexes if at in fits)
-            if self._seems_an_id(first) or (says_nothing and is_many):
-                return first
+        is_key = first in fits and (self._seems_an_id(first) or (index is None and is_many))
+        if is_key and self._is_plain(first):
+            return first
         rivals = [at for at in fits if len(nodes) or at == first]
         if rivals := [at for at in rivals if index is None or not fits[at].equals(fits[index])]:
             is_strong = self._seems_an_id(rivals[0]) or rivals[0] in (first, *indexes)
@@ -164,7 +171,17 @@ class KeyFinder:
         if index is None:  # Ids that match no node: `join` says so.
             stated = (at for at in indexes if at in columns.index or self._has_words(at))
             return next(stated, None)
+        if index and len(nodes) and (positions([nodes], row_numbers) >= 0).all():
+            self._doubt_index(index, nodes.filter(positions([nodes], fits[index]) < 0))
         return index
+
+    def _doubt_index(self, index: int, lacking: pa.Array) -> None:
+        """Where the rows' numbers would serve for every node."""
+        if len(lacking):
+            raise ValueError(
+                f"{self._columns.file}: its index lacks the node {lacking[0].as_py()}. If it holds "
+                f"the ids even so, pass --id-column {index + 1}-{index + 1}; if not, --by-row"
+            )
 
     def _seems_an_id(self, position: int) -> bool:
         return self._is_named_as_id(position) or self._has_words(position)
@@ -200,6 +217,10 @@ def _is_varied(cells: pa.Array) -> bool:
         return False
     is_fraction = any(isinstance(v, float) or (isinstance(v, str) and "." in v) for v in values)
     return not is_fraction or is_mostly_words(head) or _from_floats(head) is not None
+
+
+def _numbers_rows(cells: pa.Array) -> bool:
+    return _is_varied(cells) and all(str(value).isdecimal() for value in cells[:100].to_pylist())
 
 
 def _from_floats(cells: pa.Array) -> pa.Array | None:

@@ -24,6 +24,7 @@ _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 class Part(NamedTuple):
     path: str
     partition: dict[str, str | None]  # The columns that its folders' names give, as in day=3.
+    is_named: bool = False  # By the user; one that was found is laid out as its fellows are.
 
 
 class Input:
@@ -68,7 +69,7 @@ def find_parts(*paths: str) -> list[Part]:
         elif len(paths) == 1 or not _MARKER.fullmatch(os.path.basename(path)):
             if path != "-":
                 os.stat(path)  # A mistyped last name should not wait for the files before it.
-            parts.append(Part(path, {}))
+            parts.append(Part(path, {}, is_named=True))
     if not parts:
         raise ValueError(f"{', '.join(paths)} holds no files of data")
     return parts

@@ -68,7 +68,7 @@ class Source:
             self._raw = io.BufferedReader(self._open(files))
             self._stream = self._checked(self._decompressed, files)
             self._head = self._checked(self._stream.read, _HEAD_BYTES)
-            if not self._head:
+            if not self._head.strip(b"\r\n") and len(self._head) < _HEAD_BYTES:
                 raise EmptyError(f"{self.name} is empty")
             self.encoding = _encoding_of(self._head, encoding)
             self.kind = recognise(self.name, self.suffix, self._head, self.encoding)

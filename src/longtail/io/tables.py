@@ -76,8 +76,12 @@ class TableReader:
         first = self.columns
         yield self.first, list(range(len(first)))
         options = replace(self.options, header_is_usual=first.has_header, is_later_part=True)
+        alike = replace(options, delimiter=self.delimiter or options.delimiter)
+        if self.first.text and self.first.text.layout.data_line == 0:
+            alike = replace(alike, skip_rows=0)
         for source, part in self._opened(self.input.parts[1:]):
-            table = self._table(source, part, options, first.names if first.has_header else ())
+            own = options if part.is_named else alike
+            table = self._table(source, part, own, first.names if first.has_header else ())
             name = self.first.source.name
             yield table, table.columns.matched_to(first.names, first.has_header, name)
 

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from longtail.io.columns import Remembered
+from longtail.io.columns import Remembered, listing
 from longtail.io.features import MATRIX_KINDS
 from longtail.io.graphs import GraphData, read_graph
+from longtail.io.id_spaces import kinds_of
 from longtail.io.node_output import write_node_vectors
 from longtail.io.parts import Input, find_parts
 from longtail.io.prediction_output import write_predictions
@@ -66,6 +67,9 @@ def read_for_model(
         if kind not in (*MATRIX_KINDS, None) and reading.get("feature_columns") is None:
             reading["feature_columns"] = inputs.feature_names
         reading["feature_encoding"] = inputs.feature_encoding
+        if inputs.by_row and reading.get("id_column") is None and not reading.get("by_row"):
+            reading["by_row"] = True
+            logger.info("As in training: --by-row")
         for name in ("id_column",) if is_saved_graph(edges) else ("id_column", "edge_columns"):
             if reading.get(name) is None and (chosen := getattr(inputs, name)):
                 reading[name] = Remembered(chosen)
@@ -111,6 +115,12 @@ def _matrix(model: NodeModel, data: GraphData, is_bags: bool) -> Any:
     if trained_on == "ids":
         if matrix is not None:
             raise ValueError("the model was trained without features; leave out --features")
+        kinds = model.inputs.kinds if model.inputs else None
+        if kinds and data.node_ids.dtype == object and kinds_of(data.node_ids) != kinds:
+            raise ValueError(
+                f"the model knows nodes by ids that start with {listing(kinds)}; "
+                "give the edges' two columns those names, as in training"
+            )
         return id_features(data.node_ids)
     if matrix is None:
         raise ValueError(f"the model needs {width:,} features a node; pass --features")

@@ -31,6 +31,8 @@ class Inputs:
     id_column: list[str] | None = None
     bipartite: bool | None = False
     keep_repeats: bool | None = None
+    by_row: bool = False
+    kinds: list[str] | None = None  # Of a bipartite graph's nodes.
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from longtail.io.columns import items
 from longtail.io.graphs import read_graph
+from longtail.io.id_spaces import kinds_of
 from longtail.io.parts import input_files
 from longtail.io.progress import Report, silent
 from longtail.runtime.saving import check_output
@@ -47,18 +48,16 @@ def train(
     report("Preparing the features", 0, None)
     rules = RULES if restart else rules_of_run(output) or RULES
     problem, folder = pose_problem(data, settings, rules), folder_of(output)
-    kind = (
-        "bags"
-        if file_kind(reading.get("features"), reading.get("encoding")) == "json"
-        else "matrix"
-    )
+    is_bags = file_kind(reading.get("features"), reading.get("encoding")) == "json"
+    kind = "bags" if is_bags else "matrix"
     inputs = Inputs(
         directed=data.directed, reverse=reading.get("reverse", False),
         weighted=data.graph.weights is not None, weight_column=reading.get("weight_column"),
         features="ids" if data.features is None else kind, feature_names=data.feature_names,
         feature_encoding=data.feature_encoding, edge_columns=items(reading.get("edge_columns")),
         id_column=items(reading.get("id_column")), bipartite=reading.get("bipartite"),
-        keep_repeats=reading.get("keep_repeats"),
+        keep_repeats=reading.get("keep_repeats"), by_row=bool(reading.get("by_row")),
+        kinds=kinds_of(data.node_ids) if reading.get("bipartite") else None,
     )  # fmt: skip
     del data  # Its features are the unscaled ones.
     logger.info(_describe(problem))
