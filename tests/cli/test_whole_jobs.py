@@ -81,6 +81,25 @@ def test_inspect_shows_each_reading(longtail):
     assert "As --labels\n  the label is column 'label'" in longtail("inspect nodes.csv").out
 
 
+def test_a_model_finds_the_ends_by_their_names(longtail):
+    edges = pd.DataFrame({"fan": np.arange(12) % 5, "star": np.arange(12) % 4})
+    edges.to_csv("edges.csv", index=False)
+    Path("y.csv").write_text("fan,label\n" + "".join(f"{i},{i % 2}\n" for i in range(5)))
+    longtail("train edges.csv --directed --bipartite --labels y.csv --epochs 1 -o m")
+    expected = longtail("embed edges.csv --model m -o -").out
+    edges.iloc[:, ::-1].to_csv("swapped.csv", index=False)
+    edges.to_csv("bare.csv", index=False, header=False)
+    for name in ("swapped.csv", "bare.csv"):
+        assert longtail("embed", name, "--model m -o -").out == expected
+    edges.to_csv("other.csv", index=False, header=["a", "b"])
+    assert "'fan', 'star'" in longtail("embed other.csv --model m -o -", status=1).err
+
+
+def test_what_parquet_cannot_hold_is_named(longtail):
+    Path("in.jsonl").write_text('{"user": 1, "props": {}}\n')
+    assert "'props'" in longtail("hash in.jsonl -c user --slots 9 -o o.parquet", status=1).err
+
+
 def test_a_model_remembers_how_its_files_were_read(longtail):
     rng, count = np.random.default_rng(0), 400
     edges = pd.DataFrame(rng.integers(count, size=(900, 3)), columns=["ts", "u", "v"])

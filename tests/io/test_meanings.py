@@ -88,7 +88,7 @@ def test_an_index_and_a_rival(write, tmp_path):
     assert read(frame[["x"]][5:], by_row=True)[0] == [2.5]
     with pytest.raises(ValueError, match="--id-column rank"):
         read(frame[:13])
-    assert read(frame[:13], feature_columns="rank,x")[1] == [11, 0.5]
+    assert read(frame[["x", "rank"]][:13], feature_columns="rank,x")[1] == [11, 0.5]
     assert read(-frame[:12].set_axis(["index", "x"], axis=1))[1] == [-11, -0.5]
 
 
@@ -119,6 +119,11 @@ def test_user_1_is_not_item_1(nodes, write):
     assert data.node_ids.tolist() == ["item_id:1", "item_id:3", "user_id:1", "user_id:2"]
     assert data.features[:, 0].tolist() == [5, 9, 0, 0]
     assert data.graph.indices.tolist() == [2, 3, 3]
+
+
+def test_ends_that_may_be_two_kinds_draw_a_warning(write, caplog):
+    read_graph(write("userId,Id\n1,1\n2,1\n"), directed=True)
+    assert "Pass --bipartite" in caplog.text
 
 
 def test_matrix_market_numbers_are_read_whole(write, caplog):

@@ -82,6 +82,8 @@ def test_parts_may_differ_in_width_but_not_in_kind(tmp_path):
     for name, column in {"0": pa.nulls(1), "1": pa.array([1]), "2": pa.array([2], "int8")}.items():
         parquet.write_table(pa.table({"id": column}), tmp_path / name)
     assert read_table(tmp_path)["id"].to_pylist() == [None, 1, 2]
+    parquet.write_table(pa.table({"id": [3.0, None]}), tmp_path / "3")
+    assert read_table(tmp_path)["id"].to_pylist() == [None, 1, 2, 3, None]
     parquet.write_table(pa.table({"id": [2.5]}), tmp_path / "3")
     with pytest.raises(TypeError, match="holds double, but int64 in the first file"):
         read_table(tmp_path)

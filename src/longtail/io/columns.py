@@ -21,6 +21,10 @@ class Remembered(tuple[str, ...]):
     """Columns that were chosen in an earlier file, and that this one need not have."""
 
 
+class Found(Remembered):
+    """Those that the reader chose there, so that their absence here is nothing to warn of."""
+
+
 class Column(NamedTuple):
     position: int  # From 0.
     name: str  # As the user spelled it, or as the file does for a number or a range.
@@ -128,9 +132,13 @@ class Columns:
         try:
             self.select(selection, flag)
         except ValueError:
-            logger.warning(f"the model was trained with {given}, which does not fit {self.file}")
+            if not isinstance(selection, Found):
+                logger.warning(
+                    f"the model was trained with {given}, which does not fit {self.file}"
+                )
             return None
-        logger.info(f"As in training: {given}")
+        if not isinstance(selection, Found):
+            logger.info(f"As in training: {given}")
         return selection
 
     def usual(self, names: Collection[str], flag: str) -> int | None:

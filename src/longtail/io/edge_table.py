@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from longtail.io import networkx_edges
 from longtail.io.cells import Chunk, holds_ids, is_list, is_text, numbers, warn_of_mangled_ids
-from longtail.io.columns import Columns, Selection, listing, loosely, named_in
+from longtail.io.columns import Columns, Remembered, Selection, listing, loosely, named_in
 from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
 from longtail.io.nodes import EdgeList, node_ids, positions
 from longtail.io.progress import Report
@@ -46,7 +46,9 @@ def read_edge_table(
     names = [columns.names[end] for end in ends]
     edges, weights, header = EdgeList([], []), [], None
     if columns.has_header and all(names) and names[0] != names[1]:
-        edges.sides = names[0], names[1]
+        edges.names = names[0], names[1]
+    elif isinstance(chosen, Remembered) and len(named_in(chosen)) == 2:
+        edges.names = chosen[0], chosen[1]
     for count, chunk in enumerate(reader.chunks()):
         if count == 0:
             header = numbered_header(reader, chunk)

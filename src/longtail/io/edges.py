@@ -36,7 +36,7 @@ def read_edges(
     if input.kind == "npy":
         array = load_npy(source)
         if array.ndim == 2 and 2 in array.shape and not is_chosen and weight is None:
-            return _announced(source.name, array, "its", by_row=array.shape[1] == 2)
+            return _announced(source.name, array, "its array", by_row=array.shape[1] == 2)
     if input.kind == "npz":
         archive = Archive(source)
         if archive.is_sparse_matrix:
@@ -64,16 +64,16 @@ def from_pairs(file: str, array: np.ndarray, *, by_row: bool) -> EdgeList:
     return EdgeList([src], [dst])
 
 
-def _announced(file: str, array: np.ndarray, whose: str, *, by_row: bool) -> EdgeList:
+def _announced(file: str, array: np.ndarray, what: str, *, by_row: bool) -> EdgeList:
     edges = from_pairs(file, array, by_row=by_row)
-    logger.info(f"{file}: each of {whose} {'rows' if by_row else 'columns'} is an edge")
+    logger.info(f"{file}: each {'row' if by_row else 'column'} of {what} is an edge")
     return edges
 
 
 def _from_archive(file: str, archive: Archive, name: str, weight: str | int | None) -> EdgeList:
     array = archive[name]
     by_row = name.lower() != "edge_index" if array.shape == (2, 2) else array.shape[:1] != (2,)
-    edges = _announced(file, array, f"the array {name!r}'s", by_row=by_row)
+    edges = _announced(file, array, f"the array {name!r}", by_row=by_row)
     if weight is not None:
         if str(weight) not in archive or archive[str(weight)].shape != (len(edges.src[0]),):
             raise ValueError(

@@ -46,6 +46,7 @@ class GraphData:
     files: list[str]  # Every file that was read.
     # How each column of a table became features. `read_graph` takes it, to treat another alike.
     feature_encoding: list[dict[str, Any]] | None = None
+    edge_names: tuple[str, str] | None = None  # The columns of the ends, in a table with a header.
 
 
 def read_graph(
@@ -126,7 +127,7 @@ def read_graph(
 
     report("Building the graph", 0, None)
     src, dst = positions(edge_list.src, every_node), positions(edge_list.dst, every_node)
-    weights = edge_list.weights
+    weights, fields["edge_names"] = edge_list.weights, edge_list.names
     del edge_list  # Its 64-bit ids are the largest thing here.
     if directed is None:
         require_symmetry(name, src, dst, every_node, _AS_OGB if raw else "")

@@ -2,7 +2,6 @@
 
 import re
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -24,11 +23,6 @@ def of_kind(kind: str, ids: pa.Array) -> pa.Array:
     return pc.binary_join_element_wise(prefix, ids.cast(pa.large_string()), nothing)
 
 
-def kinds_of(ids: np.ndarray) -> list[str]:
-    """Of a bipartite graph, from its ids in order."""
-    return [each.partition(":")[0] for each in (ids[0], ids[-1])]
-
-
 def keep_apart(edges: EdgeList) -> None:
     edges.src = [of_kind(edges.sides[0], ids) for ids in edges.src]
     edges.dst = [of_kind(edges.sides[1], ids) for ids in edges.dst]
@@ -41,9 +35,10 @@ def doubt_one_space(file: str, edges: EdgeList) -> None:
     first, second = (re.sub(r"(id|idx|index|key)$", "", name) for name in names)
     is_sure = {first, second} & _PEOPLE and {first, second} & _THINGS
     are_ids = all(name.endswith("id") and not _ONE_KIND.match(name) for name in names)
-    if not is_sure and (
-        not are_ids or first[:-1] == second[:-1] or first in second or second in first
-    ):
+    are_alike = first[:-1] == second[:-1] or first in second or second in first
+    if "" in (first, second):  # As in userId,Id.
+        are_alike = first + second not in _PEOPLE | _THINGS
+    if not is_sure and (not are_ids or are_alike):
         return
     sources = distinct(edges.src)
     if len(both := sources.filter(positions([sources], distinct(edges.dst)) >= 0)):

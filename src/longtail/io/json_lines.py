@@ -120,8 +120,8 @@ def _parse(file: str, block: Lines, schema: pa.Schema | None) -> pa.Table:
         problem, _, row = str(error).partition(" in row ")
         where = _locator(file, block)(int(row) if row.isdecimal() else 0)
         raise ValueError(
-            f"{where}: {problem.rstrip('.')}. Each line must be one object, and each key keep to "
-            "one type; from a pipe, the first 16 MiB settle the keys and their types"
+            f"{where}: each line must be one JSON object, with null in place of NaN, and each key "
+            f"keep to one type{', as in the first 16 MiB' if schema else ''} ({problem})"
         ) from None
 
 

@@ -20,7 +20,11 @@ class EdgeList:
     weights: np.ndarray | None = None
     nodes: range | None = None  # Every node's id, where the file states them.
     isolated: list[pa.Array] = field(default_factory=list)  # More nodes, which may be in no edge.
-    sides: tuple[str, str] = ("src", "dst")  # What the file calls the two ends.
+    names: tuple[str, str] | None = None  # What the file calls the two ends.
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        return self.names or ("src", "dst")
 
 
 def node_ids(cells: pa.Array, place: Place) -> pa.Array:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import islice
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from longtail.io.cells import Chunk, Place, is_list, is_text
 from longtail.io.columns import Selection, named_in
@@ -144,7 +145,13 @@ def _conformed(cells: pa.Array, kind: pa.DataType) -> pa.Array:
         return cells
     if cells.null_count == len(cells):
         return pa.nulls(len(cells), kind)
-    if _is_untyped(cells.type) or _family(cells.type) == _family(kind):
+    families = {_family(cells.type), _family(kind)}
+    # One gap in a part makes pandas write its integers as floats.
+    is_gapped = (
+        families == {"integer", pa.float64()}
+        and pc.max(pc.abs(cells.cast("f8", safe=False))).as_py() < 2**53
+    )
+    if _is_untyped(cells.type) or len(families) == 1 or is_gapped:
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             return cells.cast(kind)
     return cells

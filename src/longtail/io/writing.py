@@ -166,7 +166,10 @@ class _ColumnarWriter:
             schema = pa.schema(fields, schema.metadata)
             self._writer = pa.ipc.new_file(file, schema)
         else:
-            self._writer = parquet.ParquetWriter(file, schema, write_page_checksum=True)
+            try:
+                self._writer = parquet.ParquetWriter(file, schema, write_page_checksum=True)
+            except pa.ArrowNotImplementedError as error:
+                raise TypeError(f"Parquet cannot hold a column, but .arrow can: {error}") from None
         self._schema = schema
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0

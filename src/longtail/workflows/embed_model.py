@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from longtail.io.columns import Remembered, listing
+from longtail.io.columns import Found, Remembered, listing
 from longtail.io.features import MATRIX_KINDS
 from longtail.io.graphs import GraphData, read_graph
-from longtail.io.id_spaces import kinds_of
 from longtail.io.node_output import write_node_vectors
 from longtail.io.parts import Input, find_parts
 from longtail.io.prediction_output import write_predictions
@@ -73,8 +72,17 @@ def read_for_model(
         for name in ("id_column",) if is_saved_graph(edges) else ("id_column", "edge_columns"):
             if reading.get(name) is None and (chosen := getattr(inputs, name)):
                 reading[name] = Remembered(chosen)
+        if reading.get("edge_columns") is None and inputs.edge_names and not is_saved_graph(edges):
+            reading["edge_columns"] = Found(inputs.edge_names)
     reading["reverse"] = bool(reading.get("reverse"))
     data = read_graph(edges, **reading, labels=False, report=report)
+    if inputs and inputs.features == "ids" and reading.get("bipartite"):
+        trained, own = (names or ("src", "dst") for names in (inputs.edge_names, data.edge_names))
+        if set(trained) != set(own):
+            raise ValueError(
+                f"the model knows nodes by ids that start with {listing(trained)}; "
+                "give the edges' two columns those names, as in training"
+            )
     if inputs and inputs.weighted != (data.graph.weights is not None):
         had, has = ("with", "none") if inputs.weighted else ("without", "them")
         logger.warning(f"the model was trained {had} edge weights, and this graph has {has}")
@@ -115,12 +123,6 @@ def _matrix(model: NodeModel, data: GraphData, is_bags: bool) -> Any:
     if trained_on == "ids":
         if matrix is not None:
             raise ValueError("the model was trained without features; leave out --features")
-        kinds = model.inputs.kinds if model.inputs else None
-        if kinds and data.node_ids.dtype == object and kinds_of(data.node_ids) != kinds:
-            raise ValueError(
-                f"the model knows nodes by ids that start with {listing(kinds)}; "
-                "give the edges' two columns those names, as in training"
-            )
         return id_features(data.node_ids)
     if matrix is None:
         raise ValueError(f"the model needs {width:,} features a node; pass --features")

@@ -32,7 +32,7 @@ class Inputs:
     bipartite: bool | None = False
     keep_repeats: bool | None = None
     by_row: bool = False
-    kinds: list[str] | None = None  # Of a bipartite graph's nodes.
+    edge_names: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Problem:
 
 def pose_problem(data: GraphData, settings: Settings, rules: int = RULES) -> Problem:
     if data.labels is None:
-        raise ValueError("there are no labels to learn; name their file with --labels")
+        raise ValueError("there are no labels to learn; name them with --labels or --label-column")
     splits = choose_splits(
         data.labels,
         data.splits,

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from longtail.io.columns import items
 from longtail.io.graphs import read_graph
-from longtail.io.id_spaces import kinds_of
 from longtail.io.parts import input_files
 from longtail.io.progress import Report, silent
 from longtail.runtime.saving import check_output
@@ -57,7 +56,7 @@ def train(
         feature_encoding=data.feature_encoding, edge_columns=items(reading.get("edge_columns")),
         id_column=items(reading.get("id_column")), bipartite=reading.get("bipartite"),
         keep_repeats=reading.get("keep_repeats"), by_row=bool(reading.get("by_row")),
-        kinds=kinds_of(data.node_ids) if reading.get("bipartite") else None,
+        edge_names=items(data.edge_names),
     )  # fmt: skip
     del data  # Its features are the unscaled ones.
     logger.info(_describe(problem))
