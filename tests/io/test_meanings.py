@@ -132,8 +132,9 @@ def test_matrix_market_numbers_are_read_whole(write, caplog):
     graph = read_graph(path, directed=True, weight_column="weight").graph
     assert graph.weights.tolist() == [150, 0.25]
     assert "skipped 1 stored zero" in caplog.text
-    with pytest.raises(ValueError, match="line 4 holds something that is not a number"):
-        read_graph(write(header + "1 2 1\n2 3 2,5\n3 1 1\n", "m.mtx"), directed=True)
+    for odd in ("2,5", "1.5+100", "1.2.3", "1e", "1.E+", "3kg"):
+        with pytest.raises(ValueError, match="line 4 holds something that is not a number"):
+            read_graph(write(header + f"1 2 1\n2 3 {odd}\n3 1 1\n", "m.mtx"), directed=True)
 
 
 def test_merged_edges_are_counted(write, caplog):

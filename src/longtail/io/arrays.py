@@ -106,6 +106,17 @@ class Archive(Mapping[str, np.ndarray]):
             yield arrays
 
 
+def _may_be_odd(body: bytes) -> bool:
+    """Far quicker than the search that it spares."""
+    marks = body.translate(None, b"0123456789")
+    if marks.translate(None, b" \t\n.eE+-") or b".." in marks:
+        return True
+    shapes = body.translate(bytes.maketrans(b"123456789.E+\t\n", b"0000000000e-  "))
+    codes = np.frombuffer(shapes, np.uint8)
+    before_signs = codes[np.flatnonzero(codes == ord("-")) - 1]
+    return bool((before_signs == ord("0")).any()) or b"e " in shapes or b"e- " in shapes
+
+
 def load_matrix_market(source: Source) -> Any:
     """A dense array, or COO with a symmetric file's other triangle filled in."""
     from scipy import io as scipy_io
@@ -116,7 +127,7 @@ def load_matrix_market(source: Source) -> Any:
     assert header is not None
     # SciPy reads a number up to the first character that it does not know, and drops the rest.
     body = text[header.end() :].replace(b"D", b"e").replace(b"d", b"e")
-    if body.translate(None, b"0123456789 \t\n") and (odd := _NOT_A_NUMBER.search(body)):
+    if _may_be_odd(body) and (odd := _NOT_A_NUMBER.search(body)):
         line = 1 + text.count(b"\n", 0, header.end() + odd.start())
         raise ValueError(f"{source.name}, line {line:,} holds something that is not a number")
     # Network Repository's files often start with one percent sign, which SciPy refuses.
