@@ -27,7 +27,7 @@ def pose(folder):
     edges.write_text("src,dst\n0,2\n1,3\n")
     nodes.write_text(NODES)
     data = lt.io.read_graph(edges, features=nodes, labels=nodes, directed=False)
-    return pose_problem(data, SETTINGS)
+    return pose_problem(data, SETTINGS, checkpoint.rules_of_run(OUTPUT))
 
 
 @pytest.fixture
