@@ -95,6 +95,16 @@ def test_a_model_finds_the_ends_by_their_names(longtail):
     assert "'fan', 'star'" in longtail("embed other.csv --model m -o -", status=1).err
 
 
+def test_an_ogb_folder_may_hold_outputs_but_keeps_its_inputs(longtail):
+    Path("ogb/raw").mkdir(parents=True)
+    Path("ogb/raw/edge.csv").write_text("".join(f"{i},{(i + 1) % 12}\n" for i in range(12)))
+    Path("ogb/raw/node-label.csv").write_text("0\n1\n" * 6)
+    for command in ("embed ogb --directed", "train ogb --directed --epochs 1"):
+        for _ in range(2):
+            longtail(command, "-o ogb/out.npz")
+        assert "also an input" in longtail(command, "-o ogb/raw/edge.csv", status=1).err
+
+
 def test_what_parquet_cannot_hold_is_named(longtail):
     Path("in.jsonl").write_text('{"user": 1, "props": {}}\n')
     assert "'props'" in longtail("hash in.jsonl -c user --slots 9 -o o.parquet", status=1).err

@@ -20,7 +20,7 @@ from longtail.io.node_tables import Roles
 from longtail.io.nodes import distinct, positions
 from longtail.io.ogb import OgbFolder, find_ogb_folder
 from longtail.io.options import TextOptions
-from longtail.io.parts import Input
+from longtail.io.parts import Input, input_files
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph, load_saved_graph
 from longtail.runtime.saving import PathLike
@@ -47,6 +47,11 @@ class GraphData:
     # How each column of a table became features. `read_graph` takes it, to treat another alike.
     feature_encoding: list[dict[str, Any]] | None = None
     edge_names: tuple[str, str] | None = None  # The columns of the ends, in a table with a header.
+
+
+def files_known_early(*paths: str | None) -> list[str]:
+    """An OGB folder may hold outputs too, so its inputs are known only from `GraphData.files`."""
+    return input_files(*(path for path in paths if path and not find_ogb_folder(Path(path))))
 
 
 def read_graph(

@@ -9,9 +9,8 @@ import numpy as np
 
 from longtail.graph import Graph, aggregate, sage
 from longtail.hashing import Hasher
-from longtail.io.graphs import GraphData
+from longtail.io.graphs import GraphData, files_known_early
 from longtail.io.node_output import check_node_output, write_node_vectors
-from longtail.io.parts import input_files
 from longtail.io.progress import Report, silent
 from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows import torchrun
@@ -37,7 +36,7 @@ def parse_dims(text: str) -> list[int]:
 
 def check_embed_output(output: str, inputs: Iterable[str | None]) -> None:
     """Refuse a bad output before the graph is read."""
-    check_node_output(output, input_files(*inputs))
+    check_node_output(output, files_known_early(*inputs))
 
 
 def embed(

@@ -7,8 +7,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from longtail.io.columns import items
-from longtail.io.graphs import read_graph
-from longtail.io.parts import input_files
+from longtail.io.graphs import files_known_early, read_graph
 from longtail.io.progress import Report, silent
 from longtail.runtime.saving import check_output
 from longtail.workflows import torchrun
@@ -38,12 +37,13 @@ def train(
 ) -> Outcome | None:  # fmt: skip
     """`reading` holds the keywords of `read_graph`. Under torchrun, only rank 0 has an outcome."""
     named = (edges, reading.get("features"), reading.get("labels"))
-    _check_outputs(output, plot, input_files(*named))
+    _check_outputs(output, plot, files_known_early(*named))
     _require_torch()
     make_batches, make_learner, make_checkpoint = _parts()
     from longtail.workflows.train.loop import fit
 
     data = read_graph(edges, **reading, report=report)
+    _check_outputs(output, plot, data.files)
     report("Preparing the features", 0, None)
     rules = RULES if restart else rules_of_run(output) or RULES
     problem, folder = pose_problem(data, settings, rules), folder_of(output)
