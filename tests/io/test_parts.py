@@ -62,6 +62,13 @@ def test_partitions_are_neither_the_label_nor_an_order(write, tmp_path):
         read_graph(edges, features=tmp_path / "features")
 
 
+def test_an_object_with_a_wide_id_may_gain_keys_later(write, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_BYTES", 16)
+    text = '{"m": {"k": 18446744073709551615}}\n{"m": {"j": 1}}\n'
+    rows = read_table(write(text, "t.jsonl"))["m"].to_pylist()
+    assert rows == [{"k": 2**64 - 1, "j": None}, {"k": None, "j": 1}]
+
+
 def test_long_integers_in_json_are_kept_or_named(write, caplog):
     text = '{"m": {"k": 18446744073709551615}, "x": 9007199254740993}\n{"x": 1.5}\n'
     assert read_table(write(text, "t.jsonl"))["m"].to_pylist() == [{"k": 2**64 - 1}, None]

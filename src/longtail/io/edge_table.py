@@ -145,18 +145,19 @@ def _doubt_row_numbers(columns: Columns, cells: list[pa.Array]) -> None:
     """Row numbers, then two columns that draw on the same nodes."""
     if not all(holds_ids(each.type) and not is_list(each.type) for each in cells):
         return
-    numbers, *ends = (each[:_ROWS_COMPARED].to_pylist() for each in cells)
-    first, second, third = (set(map(str, each)) for each in (numbers, *ends))
-    if len(first) < len(numbers) or any("." in each for each in islice(third - second, 100)):
+    rows, *ends = ([str(cell) for cell in each[:_ROWS_COMPARED].to_pylist()] for each in cells)
+    second, third = map(set, ends)
+    strangers = (cell for cell in ends[1] if cell not in second)
+    if len(set(rows)) < len(rows) or any("." in cell for cell in islice(strangers, 100)):
         return
     shared, most = len(second & third), max(len(second), len(third))
-    counts_rows = not columns.has_header and all(str(n) == str(i) for i, n in enumerate(numbers))
+    counts_rows = not columns.has_header and all(cell == str(i) for i, cell in enumerate(rows))
     is_sure = counts_rows and shared > max(0.75 * most, ROWS_BEYOND_CHANCE)
     if 4 * shared > most or (counts_rows and shared and 4 * len(third) > len(second)):
         doubt(
             f"{columns.file}: {columns.describe(0)} differs in every row, so it could number "
             "the edges, with their ends after it; name the ends with --edge-columns",
-            refuse=is_sure and 2 * most <= len(numbers),
+            refuse=is_sure and 2 * most <= len(rows),
         )
 
 

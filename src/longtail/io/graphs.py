@@ -133,7 +133,7 @@ def read_graph(
     report("Building the graph", 0, None)
     src, dst = positions(edge_list.src, every_node), positions(edge_list.dst, every_node)
     weights, fields["edge_names"] = edge_list.weights, edge_list.names
-    del edge_list  # Its 64-bit ids are the largest thing here.
+    del edge_list, nodes  # Their 64-bit ids are the largest thing here.
     if directed is None:
         require_symmetry(name, src, dst, every_node, _AS_OGB if raw else "")
     if reverse:

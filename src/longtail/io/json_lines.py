@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,7 +23,7 @@ _LONG_INTEGER = re.compile(rb"[:,\[] ?-?\d{16,}[,\]} ]")
 
 class _Survey(NamedTuple):
     schema: pa.Schema
-    wide: dict[str, pa.DataType]  # The types of keys whose integers are beyond int64.
+    wide: dict[str, pa.DataType]  # For keys with integers beyond int64, the type that holds them.
     large: set[str]  # The paths of integers that a float cannot hold.
 
 
@@ -42,9 +41,10 @@ def find_schema(blocks: Iterable[tuple[str, Lines]]) -> pa.Schema:
                 f"{file}, from line {block.first:,}: a key has two types ({error}); "
                 "write all its values as text"
             ) from None
-        wide |= {key: kind for key, kind in own.wide.items() if "decimal" not in str(wide.get(key))}
+        for key, kind in own.wide.items():
+            wide[key] = max(kind, wide.get(key, kind), key=_WIDE_INTEGERS.index)
         large |= dict.fromkeys(own.large, file)
-    schema = pa.schema((field.name, wide.get(field.name, field.type)) for field in schema)
+    schema = pa.schema((f.name, _unguessed(f.type, wide.get(f.name))) for f in schema)
     for field in schema:
         for path, leaves in _leaves(field.name, pa.nulls(0, field.type)):
             if path in large and leaves.type == pa.float64():
@@ -71,18 +71,22 @@ def _survey(file: str, block: Lines) -> _Survey:
         if max(sizes.values(), default=0) < 2**63:
             continue
         for whole in _WIDE_INTEGERS:
-            kind = retyped(values.type, partial(_unguessed, floats=whole))
             with suppress(pa.ArrowInvalid):  # Not whole numbers that fit it.
-                _read(block, pa.schema([(name, kind)]), others="ignore")
-                wide.setdefault(name, kind)
-    schema = pa.schema(retyped(pa.struct(table.schema), _unguessed))
+                _read(block, pa.schema([(name, _unguessed(values.type, whole))]), others="ignore")
+                wide.setdefault(name, whole)
+    schema = pa.schema(_unguessed(pa.struct(table.schema)))
     return _Survey(schema, wide, large if large and _LONG_INTEGER.search(block.data) else set())
 
 
 def _unguessed(kind: pa.DataType, floats: pa.DataType | None = None) -> pa.DataType:
-    if pa.types.is_timestamp(kind):
-        return pa.string()
-    return floats if floats is not None and kind == pa.float64() else kind
+    """With text in place of times, and the given type in place of floats."""
+
+    def change(leaf: pa.DataType) -> pa.DataType:
+        if pa.types.is_timestamp(leaf):
+            return pa.string()
+        return floats if floats is not None and leaf == pa.float64() else leaf
+
+    return retyped(kind, change)
 
 
 def _leaves(path: str, values: pa.Array) -> Iterator[tuple[str, pa.Array]]:
