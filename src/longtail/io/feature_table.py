@@ -102,10 +102,8 @@ class _Collector:
         self._wanted = [position for position in self._wanted if position != finder.position]
         self._count_spare(may_be_id=False)
         for position in self._wanted:
-            start = 0
-            for cells in finder.candidates.get(position, ()):
-                self._column(position).add(cells, finder.place(position, start))
-                start += len(cells)
+            for cells, place in finder.kept(position):
+                self._column(position).add(cells, place)
         self.columns = {position: self.columns[position] for position in self._wanted}
         return {position: column.finish() for position, column in self.columns.items()}
 

@@ -53,7 +53,8 @@ class NodeFiles:
         """Every node, and the fields of `GraphData` that are about nodes."""
         before = len(self.files)
         labels = self._read_labels(edge_nodes)
-        label_files = [self.files.pop(before) for _ in self.files[before:]]
+        label_files = self.files[before:]  # They are read first, but listed last.
+        del self.files[before:]
         features = self._read_features(edge_nodes, labels)
         nodes = choose_nodes(name, edge_nodes, declared, self.first_id, features, labels)
         matrix = join_features(features, nodes, edge_nodes) if features else None

@@ -1,22 +1,19 @@
 """The column of a table that says which node each row belongs to."""
 
-import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Chunk, Place, canonical_integers, holds_ids, is_list, is_text
+from longtail.io.cells import Chunk, Place, holds_ids, is_list, is_text
 from longtail.io.columns import loosely
 from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
 from longtail.io.id_spaces import of_kind
 from longtail.io.node_tables import ID_NAMES, Roles, is_mostly_words
 from longtail.io.nodes import node_ids, positions, refuse_duplicates, unified
 from longtail.io.tables import TableReader
-
-logger = logging.getLogger(__name__)
 
 _MOSTLY = 0.9  # A file with a few duplicate ids is refused for them, and not read by row.
 _ROW_NUMBERS = ("index", "level0", "rownr")  # As pandas and Polars name an index that is reset.
@@ -54,10 +51,16 @@ class KeyFinder:
             cells.append(chunk.columns[position])
         self._rows += chunk.num_rows
 
-    def place(self, position: int, first: int) -> Place:
-        """For a candidate, whose lines are no longer known."""
-        column = self._columns.describe(position)
-        return lambda row: f"{self._columns.file}, row {first + row + 1:,} of the data, {column}"
+    def kept(self, position: int) -> Iterator[tuple[pa.Array, Place]]:
+        """A candidate's chunks, whose lines are no longer known; none for another column."""
+        file, column, first = self._columns.file, self._columns.describe(position), 0
+
+        def place(first: int) -> Place:
+            return lambda row: f"{file}, row {first + row + 1:,} of the data, {column}"
+
+        for cells in self.candidates.get(position, ()):
+            yield cells, place(first)
+            first += len(cells)
 
     def keys(self, nodes: pa.Array) -> pa.Array | None:
         """Each row's id, or None if rows go by number. Empty `nodes` are not known."""
@@ -99,11 +102,7 @@ class KeyFinder:
         return is_side or (loosely(name).endswith("id") and not name.isalpha())  # As paper_id is.
 
     def _read(self, position: int) -> list[pa.Array]:
-        chunks = self.candidates[position]
-        starts = np.cumsum([0, *map(len, chunks)]).tolist()
-        return [
-            node_ids(c, self.place(position, at)) for c, at in zip(chunks, starts, strict=False)
-        ]
+        return [node_ids(cells, place) for cells, place in self.kept(position)]
 
     def _as_nodes(self, position: int, ids: list[pa.Array], nodes: pa.Array) -> pa.Array:
         keys = unified(ids)[0].combine_chunks()
@@ -138,10 +137,8 @@ class KeyFinder:
 
     def _is_plain(self, position: int) -> bool:
         """Integers or words, and no floats that happen to be whole."""
-        head = self.candidates[position][0]
-        is_integer = (
-            holds_ids(head.type) and canonical_integers(self._read(position)[0]) is not None
-        )
+        head, place = next(self.kept(position))
+        is_integer = holds_ids(head.type) and pa.types.is_integer(node_ids(head, place).type)
         return is_integer or self._has_words(position) or pa.types.is_date(head.type)
 
     def _judge(self, nodes: pa.Array) -> int | None:

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -64,7 +64,7 @@ class Input:
 def find_parts(*paths: str) -> list[Part]:
     parts = []
     for path in paths:
-        if os.path.isdir(path) or _is_glob(path):
+        if _is_folder_or_glob(path):
             parts += [Part(file, _partition(file)) for file in _files_under(path)]
         elif len(paths) == 1 or not _MARKER.fullmatch(os.path.basename(path)):
             if path != "-":
@@ -75,15 +75,19 @@ def find_parts(*paths: str) -> list[Part]:
     return parts
 
 
+def can_read_twice(parts: Iterable[Part]) -> bool:
+    return all(os.path.isfile(part.path) for part in parts)
+
+
 def input_files(*paths: str | None) -> list[str]:
     """The names that an output must not replace, with a file on standard input among them."""
     names = ["/dev/stdin" if path == "-" else path for path in paths if path]
-    groups = (_files_under(n) if os.path.isdir(n) or _is_glob(n) else [n] for n in names)
+    groups = (_files_under(n) if _is_folder_or_glob(n) else [n] for n in names)
     return [file for group in groups for file in group]
 
 
-def _is_glob(path: str) -> bool:
-    return glob.has_magic(path) and not os.path.exists(path)
+def _is_folder_or_glob(path: str) -> bool:
+    return os.path.isdir(path) or (glob.has_magic(path) and not os.path.exists(path))
 
 
 def _files_under(path: str) -> list[str]:

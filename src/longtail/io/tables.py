@@ -1,7 +1,6 @@
 """The one table reader: a file, or many parts, as a stream of Arrow columns."""
 
 import logging
-import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,7 @@ from longtail.io.columns import Selection, named_in
 from longtail.io.file_table import FileTable
 from longtail.io.json_lines import find_schema
 from longtail.io.options import TextOptions
-from longtail.io.parts import Input, Part
+from longtail.io.parts import Input, Part, can_read_twice
 from longtail.io.source import Lines, Source
 from longtail.runtime.saving import PathLike
 
@@ -97,13 +96,10 @@ class TableReader:
                 with source:
                     yield source, part
 
-    def _can_read_twice(self) -> bool:
-        return all(os.path.isfile(part.path) for part in self.input.parts)
-
     def _survey_json(self) -> pa.Schema | None:
         """A part with one row is one JSON object, which on its own could be a table by columns."""
         kinds = ("jsonl",) if self.input.is_one_file else ("jsonl", "json")
-        if self.input.source.kind not in kinds or not self._can_read_twice():
+        if self.input.source.kind not in kinds or not can_read_twice(self.input.parts):
             return None
 
         def blocks() -> Iterator[tuple[str, Lines]]:
@@ -116,7 +112,7 @@ class TableReader:
     def _settle_null_columns(self) -> None:
         """A part in which a column is empty may have no type for it."""
         untyped = {i for i, kind in enumerate(self.schema.types) if _is_untyped(kind)}
-        if not untyped or self._json_schema is not None or not self._can_read_twice():
+        if not untyped or self._json_schema is not None or not can_read_twice(self.input.parts):
             return
         for table, order in self._tables():
             for at in [i for i in untyped if not _is_untyped(table.schema[order[i]].type)]:

@@ -1,7 +1,6 @@
 """`longtail embed --model`: a trained model's embeddings or predictions, without torch."""
 
 import logging
-import os
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from longtail.io.columns import Found, Remembered, listing
 from longtail.io.features import MATRIX_KINDS
 from longtail.io.graphs import GraphData, read_graph
 from longtail.io.node_output import write_node_vectors
-from longtail.io.parts import Input, find_parts
+from longtail.io.parts import Input, can_read_twice, find_parts
 from longtail.io.prediction_output import write_predictions
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph
@@ -91,7 +90,7 @@ def read_for_model(
 
 def file_kind(path: str | None, encoding: str | None) -> str | None:
     """`Input.kind`. A pipe can be read only once, so all that counts there is its name."""
-    if path is None or not all(os.path.isfile(part.path) for part in find_parts(path)):
+    if path is None or not can_read_twice(find_parts(path)):
         return "json" if path and plain_suffix(path) == ".json" else None
     with Input(path, encoding=encoding) as input:
         return input.kind

@@ -1,7 +1,6 @@
 """How each command would read a file: its own readers run on the start, and their notices kept."""
 
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from longtail.io.labels import read_labels
 from longtail.io.node_tables import Roles
 from longtail.io.ogb import find_ogb_folder
 from longtail.io.options import TextOptions, delimiter_name
-from longtail.io.parts import Input, find_parts
+from longtail.io.parts import Input, can_read_twice, find_parts
 from longtail.io.progress import silent
 from longtail.io.saved_graphs import is_saved_graph
 from longtail.io.tables import TableReader
@@ -43,7 +42,7 @@ def readings_of(path: str, text: TextOptions) -> list[Reading]:
     """Empty for a pipe, which can be read only once."""
     if is_saved_graph(path) or find_ogb_folder(Path(path)):
         return [_attempt("graph", path, lambda: _describe_graph(path))]
-    if not all(os.path.isfile(part.path) for part in find_parts(path)):
+    if not can_read_twice(find_parts(path)):
         return []
     start = replace(text, most_chunks=1)
     features, labels = (replace(start, header_flag=f"{of}-header") for of in ("features", "labels"))
