@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from pyarrow import parquet
+from pyarrow import feather, parquet
 
 import longtail as lt
 
@@ -36,6 +36,24 @@ def test_each_column_has_its_slots_and_keeps_them(longtail):
     assert [column["collisions"]["num_slots"] for column in columns] == [1000, 7]
     assert "no count for 'user'" in longtail("hash in.csv -c 1-2 --slots site=7", status=1).err
     assert "not in --columns" in longtail("hash in.csv -c user --slots 9,n=7", status=1).err
+
+
+def test_every_layout_of_a_value_has_its_slot(longtail):
+    runs = pa.RunEndEncodedArray.from_arrays([2], ["12"])
+    columns = [runs, *(pa.array([b"12"] * 2, kind) for kind in (pa.binary(2), pa.binary_view()))]
+    feather.write_feather(pa.table(columns, names=list("abc")), "in.arrow")
+    row = ",".join([str(lt.Hasher(999)([12])[0])] * 3)
+    assert longtail("hash in.arrow -c 1-3 --slots 999").out.splitlines()[1:] == [row] * 2
+
+
+def test_an_amount_beside_one_hots_is_scaled_by_column(longtail):
+    count = np.arange(40)
+    pd.DataFrame({"src": count, "dst": count[::-1]}).to_csv("edges.csv", index=False)
+    np.save("y.npy", count % 2)
+    for amounts, scale in ((count * 25.0, "columns"), (count * 0, "rows")):
+        np.save("x.npy", np.column_stack([amounts, np.eye(20)[count % 20]]))
+        done = longtail("train edges.csv --features x.npy --labels y.npy --epochs 1 --json -o m")
+        assert json.loads(done.out)["settings"]["scale"] == scale
 
 
 def test_lists_and_uuids_as_text(longtail):

@@ -34,6 +34,7 @@ def test_a_folder_is_one_table_with_its_partitions(write, tmp_path, caplog):
     [
         ("_temporary/0/part-1.csv", "has not finished"),
         ("_delta_log/0.json", "Delta Lake"),
+        (".hoodie/hoodie.properties", "Hudi"),
         ("metadata/v1.metadata.json", "Iceberg"),
         ("part-1.csv", "it lacks 'n'; it adds 'm'"),
     ],
@@ -118,9 +119,14 @@ def test_a_bad_json_line_is_named(write, last):
     [
         ("1 3:0.5 17:1\n-1 2:1 40:2.5\n", "libsvm"),
         ("1 |user u1 |item i7\n-1 0.5 |user u2 |item i9\n", "Vowpal Wabbit"),
+        ("digraph G {\n  a -> b;\n}\n", "DOT"),
+        ("c roads\np sp 2 1\na 1 2 7\n", "DIMACS"),
+        (b"Obj\x01\x04\x14avro.codec", "Avro"),
+        (b"\x89HDF\r\n\x1a\n\0\0", "HDF5"),
+        (b"SQLite format 3\0\x10\0", "SQLite"),
     ],
 )
-def test_sparse_lines_are_refused_by_name(write, text, name):
+def test_other_formats_are_refused_by_name(write, text, name):
     with pytest.raises(ValueError, match=name):
         read_table(write(text, "train.txt"))
 
@@ -130,6 +136,16 @@ def test_sparse_lines_are_refused_by_name(write, text, name):
 def test_noisy_ids_keep_their_encoding(write, encoding, row):
     table = read_table(write(f"{row}\n".encode(encoding)), header=False)
     assert list(table.to_pylist()[0].values()) == row.split("\x01")
+
+
+def test_a_backslash_before_a_quote_is_refused(write):
+    with pytest.raises(ValueError, match=r"line 2: .*as Spark writes"):
+        read_table(write('item,n\n"5\\" disk",1\n'))
+
+
+def test_row_names_from_r_are_no_end_of_an_edge(write):
+    data = read_graph(write('"a" "b"\n"1" 10 20\n"2" 20 30\n', "e.txt"), directed=True)
+    assert data.node_ids.tolist() == [10, 20, 30]
 
 
 def test_parquet_checksums_are_verified(tmp_path):
