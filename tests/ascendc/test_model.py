@@ -31,11 +31,13 @@ template <typename T> __aicore__ LocalTensor<T> scratch(uint32_t bytes = 1024) {
     GetTPipePtr()->InitBuffer(buffer, bytes);
     return buffer.Get<T>();
 }
-template <typename T> __aicore__ LocalTensor<T> filled(T value) {
-    auto tensor = scratch<T>();
+template <typename T> __aicore__ LocalTensor<T> filled(T value, LocalTensor<T> tensor) {
     Duplicate(tensor, value, 1024 / sizeof(T));
     DRAIN;
     return tensor;
+}
+template <typename T> __aicore__ LocalTensor<T> filled(T value) {
+    return filled(value, scratch<T>());
 }
 __aicore__ DataCopyExtParams bytes(uint32_t count) { return {1, count, 0, 0, 0}; }
 template <TPosition position, typename T = float> struct Held {
@@ -92,12 +94,14 @@ def on_cube(message, code, **options):
     return Fault(message, f"Cube u(in);\n{code}", "cube", **options)
 
 
-X = "auto x = filled(1.f), y = filled(2.f);\n"
+X = """Held<TPosition::VECIN> one(1024), two(1024);
+auto x = filled(1.f, one.t), y = filled(2.f, two.t);
+"""
 Q = "QUEUE(q, VECIN, 2, 64); auto t = q.AllocTensor<float>();\n"
 FREE = "q.FreeTensor(t);"
 MMAD = "Mmad(u.c.t, u.a.t, u.b.t, shape(16, 16, 8));\n"
 FIXPIPE = "Fixpipe(out, u.c.t, FixpipeParamsV220(16, 16, 16, 16, false));"
-WRITE_HALVES = "if ASCEND_IS_AIV { DataCopyPad(out[GetSubBlockIdx() * 8], filled(1.f), bytes(32));"
+WRITE_HALVES = "if ASCEND_IS_AIV {" + X + "DataCopyPad(out[GetSubBlockIdx() * 8], x, bytes(32));"
 READ_HALVES = "Held<TPosition::A1> l1; DataCopy(l1.t, out, 16); }"
 
 FAULTS = {
@@ -120,10 +124,22 @@ FAULTS = {
         "lacks pipe V", "if (bad) Duplicate(scratch<float>(), 0.f, 8);", "cube"
     ),
     "pipe_pair": Fault("lacks pipe M", "if (bad) SetFlag<HardEvent::M_FIX>(0);"),
+    "copy_to_scratch": on_910b(
+        "to VECCALC", X + "DataCopyPad(bad ? filled(0.f) : x, in, bytes(4), {});"
+    ),
+    "copy_from_scratch": Fault(
+        "from VECCALC", X + "DataCopyPad(out, bad ? filled(0.f) : x, bytes(4));"
+    ),
+    "long_gather": on_910b(
+        "the count is 16384",
+        X + "auto at = scratch<uint32_t>(1 << 16); Duplicate(at, 0u, 16384); DRAIN;\n"
+        "Gather(scratch<float>(1 << 16), x, at, 0, 16383 + bad);",
+    ),
     "long_shift": Fault("out of range", "auto z = filled(1u); ShiftRight(z, z, 32u + bad, 8);"),
     "many_blocks": Fault(
         "blockCount is 4096",
-        "DataCopyPad(scratch<float>(1 << 17), in, {uint16_t(4095 + bad), 4, 0, 0, 0}, {});",
+        "Held<TPosition::VECIN> big(1 << 17);\n"
+        "DataCopyPad(big.t, in, {uint16_t(4095 + bad), 4, 0, 0, 0}, {});",
     ),
     "no_count": on_950("count of 0", X + "Add(x, x, y, !bad);"),
     "overlap": Fault("overlap in part", X + "Add(x, x[bad ? 8 : 16], y, 16);"),
@@ -283,7 +299,24 @@ FAULTS = {
         X + "DataCopyPad(out, x, bytes(8)); if (!bad) ORDER(MTE3_MTE2);\n"
         "DataCopyPad(y, out, bytes(8), {});",
     ),
+    "index_over_vector": on_910b(
+        "S writes bytes that V read",
+        X + "Adds(y, x, 1.f, 8); PipeBarrier<PIPE_V>(); if (!bad) ORDER(V_S);\n"
+        "CreateVecIndex(x, 0.f, 64);",
+    ),
+    "stale_cache": Fault(
+        "scalar cache", X + "DataCopyPad(in, x, bytes(4)); DRAIN; in.GetValue(!bad);"
+    ),
     # The cube
+    "overlapping_strips": on_cube(
+        "own destinations overlap",
+        "DataCopy(u.l1.t, in, Nd2NzParams(1, 16, 16, 0, 16, 16 - bad, 1, 0));",
+    ),
+    "load_start": on_cube(
+        "startIndex is ambiguous",
+        "LoadData(u.a.t, u.l1.t, LoadData2DParams(bad, 2, 2, 0, 0, false, 0));",
+        chips=("950",),
+    ),
     "misaligned_fractal": on_cube(
         "misaligned",
         "LoadData(u.a.t[bad ? 64 : 128], u.l1.t, LoadData2DParams(0, 1, 1, 0, 0, 0, 0));",
@@ -347,7 +380,7 @@ FAULTS = {
     "wait_on_wrong_pipe": on_950(
         "MTE3 of another core wrote",
         WRITE_HALVES + "CrossCoreSetFlag<2, PIPE_MTE3>(3); }\n"
-        "else { bad ? CrossCoreWaitFlag<2, PIPE_M>(3) : CrossCoreWaitFlag<2, PIPE_S>(3);"
+        "else { bad ? CrossCoreWaitFlag<2, PIPE_M>(3) : CrossCoreWaitFlag<2, PIPE_MTE2>(3);"
         + READ_HALVES,
         "mixed",
     ),
@@ -427,7 +460,8 @@ extern "C" __global__ __cube__ void multiply_raw(GM_ADDR input, GM_ADDR output) 
 #define MAP(name, From, To, ...) extern "C" __global__ __vector__ void name( \\
     GM_ADDR input, GM_ADDR output, int n, int outputs, int option) { \\
     TPipe pipe; \\
-    auto x = scratch<From>(32768); auto y = scratch<To>(32768); uint64_t kept; \\
+    Held<TPosition::VECIN, From> source(32768); Held<TPosition::VECOUT, To> result(32768); \\
+    auto x = source.t; auto y = result.t; uint64_t kept; \\
     DataCopyPad(x, global<From>(input), bytes(n * sizeof(From)), {}); DRAIN; \\
     __VA_ARGS__; DRAIN; \\
     DataCopyPad(global<To>(output), y, bytes(outputs * sizeof(To))); }
@@ -501,6 +535,8 @@ def test_a_fault_is_rejected_at_its_line_and_its_twin_passes(name, chip):
         ("unsigned_product", "950"),
         ("wide_and", "950"),
         ("vector_then_vector", "950"),
+        ("copy_to_scratch", "950"),
+        ("index_over_vector", "950"),
         ("no_count", "910B"),
         ("load_gap", "910B"),
         ("wait_on_wrong_pipe", "910B"),

@@ -10,14 +10,17 @@ bool issue_copy(Site site, pipe_t pipe, Type type, const WideBlockCopy& blocks) 
     if (!core->vector) reject("this kind of core lacks UB");
     check_range("blockCount", blocks.blockCount, 0, 4095);
     check_range("blockLen", blocks.blockLen, 0, 2097151);
-    check_range("srcStride", blocks.srcStride, 0, UINT32_MAX);
-    check_range("dstStride", blocks.dstStride, 0, UINT32_MAX);
+    if (on_950()) {
+        constexpr int64_t in_gm = (int64_t(1) << 40) - 1, in_ub = 65535;
+        bool inward = pipe == PIPE_MTE2;
+        int64_t lowest = inward ? -int64_t(blocks.blockLen) : 0;
+        check_range("srcStride", blocks.srcStride, lowest, inward ? in_gm : in_ub);
+        check_range("dstStride", blocks.dstStride, 0, inward ? in_ub : in_gm);
+    }
     check_range("rsv", blocks.rsv, 0, 0);
     if (blocks.blockLen % size_of(type)) reject("blockLen is not whole elements");
-    bool work = blocks.blockCount && blocks.blockLen;
-    if (!work && on_950()) reject("a count of 0 is not promised to do nothing on the 950");
     ++launch.counts.copies;
-    return work;
+    return blocks.blockCount && blocks.blockLen;
 }
 
 }  // namespace
@@ -54,6 +57,7 @@ void copy_in(Site site, const Local& dst, const Global& src, const WideBlockCopy
     bool filled = padding.filled && (padding.left || padding.right);
 
     Operand out("dst", dst, Memory::UB);
+    if (out.buffer.scratch && !on_950()) reject("the 910B documents no path from GM to VECCALC");
     for (uint64_t block = 0; block < blocks.blockCount; ++block) {
         const uint8_t* from = read_global(src, block * (length + blocks.srcStride), length);
         uint64_t at = block * (padded + blocks.dstStride * BLOCK);
@@ -68,6 +72,7 @@ void copy_out(Site site, const Global& dst, const Local& src, const WideBlockCop
     if (!issue_copy(site, PIPE_MTE3, src.type, blocks)) return;
     uint64_t length = blocks.blockLen, pitch = round_up(length, BLOCK) + blocks.srcStride * BLOCK;
     Operand in("src", src, Memory::UB);
+    if (in.buffer.scratch) reject("no path from VECCALC to GM is documented");
     for (uint64_t block = 0; block < blocks.blockCount; ++block) {
         const uint8_t* from = in.read(block * pitch, length);
         memcpy(write_global(dst, block * (length + blocks.dstStride), length), from, length);

@@ -30,9 +30,9 @@ void reject(const char* format, ...) {
     _exit(1);
 }
 
-void check_range(const char* name, int64_t value, int64_t least, int64_t most) {
-    if (value < least || value > most) {
-        reject("%s is %ld, out of range %ld to %ld", name, value, least, most);
+void check_range(const char* name, int64_t value, int64_t lowest, int64_t highest) {
+    if (value < lowest || value > highest) {
+        reject("%s is %ld, out of range %ld to %ld", name, value, lowest, highest);
     }
 }
 

@@ -64,12 +64,13 @@ extern Core* core;
 
 inline bool on_950() { return launch.architecture == 3510; }
 inline const char* chip_name() { return on_950() ? "950" : "910B"; }
+inline uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
 inline uint64_t divide_up(uint64_t value, uint64_t unit) { return (value + unit - 1) / unit; }
 inline uint64_t round_up(uint64_t value, uint64_t unit) { return divide_up(value, unit) * unit; }
 
 // core.cpp
 [[noreturn]] __attribute__((format(printf, 1, 2))) void reject(const char* format, ...);
-void check_range(const char* name, int64_t value, int64_t least, int64_t most);
+void check_range(const char* name, int64_t value, int64_t lowest, int64_t highest);
 void enter(Site, const char* call);
 const char* pipe_name(int pipe);
 void check_pipe(pipe_t);

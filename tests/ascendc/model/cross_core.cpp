@@ -22,20 +22,23 @@ Channel channels[GROUP_CORES][GROUP_CORES][IDS];
 
 bool is_partner(int member) { return (member == 0) != (core->member == 0); }
 
-void check_call(int mode, pipe_t pipe, int id) {
+void check_flag(int id) {
     if (launch.entry->kind != Kind::Mixed) reject("cross-core flags need a __mix__ kernel");
-    check_range("the mode", mode, 2, 2);
     check_range("the flag id", id, 0, IDS - 1);
+}
+
+void check_mode_and_pipe(int mode, pipe_t pipe) {
+    check_range("the mode", mode, 2, 2);
     check_pipe(pipe);
-    if (pipe == PIPE_ALL) reject("a cross-core flag cannot use pipe ALL");
+    if (pipe == PIPE_S || pipe == PIPE_ALL) reject("mode 2 lacks pipe %s", pipe_name(pipe));
 }
 
 }  // namespace
 
 void cross_core_set(Site site, int mode, pipe_t pipe, int id) {
     if (!barrier_is_live(site, "CrossCoreSetFlag")) return;
-    check_call(mode, pipe, id);
-    if (pipe == PIPE_S) reject("a cross-core flag cannot be set by pipe S");
+    check_flag(id);
+    check_mode_and_pipe(mode, pipe);
     Clock clock = everything_before(pipe);
     for (int to = 0; to < GROUP_CORES; ++to) {
         if (!is_partner(to)) continue;
@@ -54,9 +57,9 @@ void cross_core_set(Site site, int mode, pipe_t pipe, int id) {
 
 void cross_core_wait(Site site, int mode, pipe_t pipe, int id) {
     if (!barrier_is_live(site, "CrossCoreWaitFlag")) return;
+    check_flag(id);
     // The 910B ignores the template arguments and stops every pipe.
-    if (!on_950()) mode = 2, pipe = PIPE_S;
-    check_call(mode, pipe, id);
+    if (on_950()) check_mode_and_pipe(mode, pipe);
     uint32_t tick = ++core->issued[PIPE_ALL];
     for (int from = 0; from < GROUP_CORES; ++from) {
         if (!is_partner(from)) continue;
@@ -65,7 +68,7 @@ void cross_core_wait(Site site, int mode, pipe_t pipe, int id) {
         Clock clock = channel.sent[channel.taken.size()].clock;
         clock[core->lane(PIPE_ALL)] = tick;
         channel.taken.push_back(tick);
-        hold_back(pipe, clock);
+        hold_back(on_950() ? pipe : PIPE_S, clock);
         note_progress();
     }
 }

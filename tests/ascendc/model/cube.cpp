@@ -11,8 +11,6 @@ uint64_t place_in_c(uint64_t row, uint64_t column, uint64_t height) {
     return ((column / SIDE * height + row) * SIDE + column % SIDE) * sizeof(float);
 }
 
-uint64_t least(uint64_t a, uint64_t b) { return a < b ? a : b; }
-
 // A fractal of A holds 32 bytes of 16 rows, and one of B 32 bytes of 16 columns.
 enum class Order {
     DepthFirst,  // A as Zz.
@@ -110,13 +108,14 @@ void fixpipe(Site site, const Global& dst, const Local& src, const AscendC::Fixp
                 : p.quantPre == F322F16 ? Type::Half
                                         : Type::BFloat;
     if (dst.type != type) reject("quantPre gives %s, not %s", name_of(type), name_of(dst.type));
-    check_range("nSize", p.nSize, 1, 4095);
-    check_range("mSize", p.mSize, 1, 8192);
-    check_range("dstStride", p.dstStride, p.mSize > 1 ? p.nSize : 1, UINT32_MAX);
+    check_range("nSize", p.nSize, 0, 4095);
+    check_range("mSize", p.mSize, 0, 8192);
+    check_range("dstStride", p.dstStride, 1, UINT32_MAX);
     check_range("ndNum", p.ndNum, 1, 1);
     check_range("unitFlag", p.unitFlag, 0, 0);
     if (p.nSize % SIDE) reject("nSize is %d, no multiple of 16", p.nSize);
-    if (p.srcStride % SIDE) reject("srcStride is %d, no multiple of 16", p.srcStride);
+    if (p.srcStride != round_up(p.mSize, SIDE)) reject("srcStride is not mSize rounded up to 16");
+    if (!p.nSize || !p.mSize) return;
     ++launch.counts.copies;
 
     Operand in("src", src, Memory::L0C, 64);

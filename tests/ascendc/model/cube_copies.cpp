@@ -35,7 +35,7 @@ void copy_to_l1(Site site, const Local& dst, const Global& src, uint32_t count) 
     issue_l1_copy(site, "DataCopy", PIPE_MTE2);
     uint64_t bytes = count * size_of(dst.type);
     if (bytes % BLOCK) reject("misaligned length: %lu bytes would be rounded down", bytes);
-    check_range("the number of 32-byte blocks", bytes / BLOCK, on_950(), 65535);
+    check_range("the number of 32-byte blocks", bytes / BLOCK, 0, 65535);
     const uint8_t* from = read_global(src, 0, bytes);
     memcpy(Operand("dst", dst, Memory::L1).write(0, bytes), from, bytes);
 }
@@ -50,7 +50,7 @@ void copy_to_l1(Site site, const Local& dst, const Global& src, const WideMatrix
     check_range("srcDValue", p.srcDValue, 1, 65535);
     check_range("dstNzC0Stride", p.dstNzC0Stride, 1, 16384);
     check_range("dstNzNStride", p.dstNzNStride, 1, 16384);
-    check_range("dstNzMatrixStride", p.dstNzMatrixStride, 0, 65535);
+    check_range("dstNzMatrixStride", p.dstNzMatrixStride, 0, 16384);
 
     Operand out("dst", dst, Memory::L1);
     uint64_t width = size_of(dst.type), length = p.dValue * width;
@@ -65,7 +65,7 @@ void copy_to_l1(Site site, const Local& dst, const Global& src, const WideMatrix
             for (uint64_t row = 0; row < p.nValue; ++row) {
                 uint8_t* to = out.write(column + row * p.dstNzNStride * BLOCK, BLOCK);
                 memset(to, 0, BLOCK);
-                memcpy(to, rows[row] + byte, length - byte < BLOCK ? length - byte : BLOCK);
+                memcpy(to, rows[row] + byte, least(length - byte, BLOCK));
             }
         }
     }
@@ -90,6 +90,9 @@ void load_data(Site site, const Local& dst, const Local& src, const AscendC::Loa
     FractalMover mover(dst, src, p.ifTranspose, p.sid);
     check_range("addrMode", p.addrMode, 0, 0);
     if (on_950() && p.dstGap) reject("the 950 lacks dstGap");
+    // Huawei's code for the 950 multiplies startIndex by srcStride, which its documents do not.
+    if (on_950() && p.startIndex && p.srcStride != 1) reject("startIndex is ambiguous on the 950");
+    if (on_950()) check_range("srcStride", p.srcStride, 0, INT16_MAX);
     for (int64_t i = 0; i < p.repeatTimes; ++i) {
         mover.move(i * (1 + p.dstGap), p.startIndex + i * p.srcStride);
     }
@@ -104,7 +107,6 @@ void load_data(Site site, const Local& dst, const Local& src,
     check_range("mStep", p.mStep, 0, 255);
     check_range("kStep", p.kStep, 0, 255);
     check_range("srcStride", p.srcStride, 0, INT32_MAX);
-    if (p.kStep > 1) check_range("dstStride", p.dstStride, p.mStep, 65535);
     for (int64_t k = 0; k < p.kStep; ++k) {
         for (int64_t m = 0; m < p.mStep; ++m) {
             int64_t from = (p.kStartPosition + k) * p.srcStride + p.mStartPosition + m;

@@ -10,13 +10,15 @@ void gather(Site site, const Local& dst, const Local& src, const Local& offsets,
     uint64_t width = size_of(dst.type), bytes = count * width;
     Operand out("dst", dst, Memory::UB), in("src", src, Memory::UB);
     Operand places("srcOffset", offsets, Memory::UB);
+    // The 910B counts whole repeats of 256 bytes in 8 bits.
+    if (!on_950()) check_range("the count", count, 0, 256 * 256 / width - 1);
     if (base % width) reject("the base offset %u is misaligned", base);
     if (out.overlaps(bytes, places, count * 4)) reject("dst and srcOffset overlap");
     int64_t farthest = on_950() && width < 4 ? 65536 * width - 1 : UINT32_MAX;
 
     const uint8_t* listed = places.read(0, count * 4);
     uint8_t* to = out.write(0, bytes);
-    uint64_t least = UINT64_MAX, most = 0;
+    uint64_t lowest = UINT64_MAX, highest = 0;
     for (int64_t i = 0; i < count; ++i) {
         uint64_t offset = load<uint32_t>(listed + 4 * i), at = base + offset;
         if (offset % width) reject("offset %lu, at element %ld, is misaligned", offset, i);
@@ -24,12 +26,12 @@ void gather(Site site, const Local& dst, const Local& src, const Local& offsets,
         in.check_bounds(at, width);
         in.check_written(at, width);
         memmove(to + i * width, in.buffer.bytes.data + in.start + at, width);
-        if (at < least) least = at;
-        if (at > most) most = at;
+        if (at < lowest) lowest = at;
+        if (at > highest) highest = at;
     }
     // For order and overlap, it counts as reading everything between its extremes.
-    if (out.overlaps(bytes, in, most + width)) reject("dst and src overlap");
-    in.touch(least, most + width - least);
+    if (out.overlaps(bytes, in, highest + width)) reject("dst and src overlap");
+    in.touch(lowest, highest + width - lowest);
 }
 
 uint64_t gather_mask(Site site, const Local& dst, const Local& src, int pattern, bool counter,

@@ -70,6 +70,9 @@ void forget_global_accesses() {
 const uint8_t* read_global(const Global& view, uint64_t offset, uint64_t bytes) {
     auto [allocation, first] = locate(view, offset, bytes);
     allocation.history.read(first, first + bytes);
+    if (core->pipe == PIPE_S && allocation.history.was_written(first)) {
+        reject("this launch wrote the element, and the scalar cache may hold a stale copy");
+    }
     check_not_poison(allocation, first, bytes);
     launch.counts.bytes_in += bytes;
     return allocation.bytes.data + first;

@@ -42,6 +42,10 @@ History::Ranges::iterator History::split(uint64_t at) {
     return holder->first == at ? holder : ranges.emplace_hint(after, at, holder->second);
 }
 
+bool History::was_written(uint64_t at) const {
+    return std::prev(ranges.upper_bound(at))->second.write.tick;
+}
+
 void History::read(uint64_t begin, uint64_t end) {
     Access now = present();
     auto last = split(end);
@@ -56,7 +60,11 @@ void History::write(uint64_t begin, uint64_t end) {
     Access now = present();
     auto last = split(end), first = split(begin);
     for (auto range = first; range != last; ++range) {
-        check_order(range->second.write, "wrote", now, "writes");
+        const Access& write = range->second.write;
+        if (write.tick == now.tick && write.lane == now.lane && write.group == now.group) {
+            reject("its own destinations overlap");
+        }
+        check_order(write, "wrote", now, "writes");
         for (const Access& read : range->second.reads) check_order(read, "read", now, "writes");
     }
     first->second.write = now;

@@ -13,6 +13,7 @@ public:
     // after a conflicting one.
     void read(uint64_t begin, uint64_t end);
     void write(uint64_t begin, uint64_t end);
+    bool was_written(uint64_t at) const;
 
     struct Access {
         Site site;

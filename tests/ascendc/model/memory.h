@@ -35,6 +35,7 @@ struct Buffer {
     Bytes bytes, written;
     History history;
 
+    bool scratch = false;  // A TBuf, at VECCALC.
     State state = State::Held;
     int lease = 0;
     Site site{};     // Of the last queue call.

@@ -51,7 +51,7 @@ void fill(uint8_t* data, const void* element, uint64_t width, uint64_t count) {
     if (!count) return;
     memcpy(data, element, width);
     for (uint64_t done = width, all = width * count; done < all; done *= 2) {
-        memcpy(data + done, data, done < all - done ? done : all - done);
+        memcpy(data + done, data, least(done, all - done));
     }
 }
 

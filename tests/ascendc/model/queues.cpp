@@ -126,7 +126,7 @@ void move_to(State state, Buffer& buffer, HardEvent event) {
 }
 
 // On a cube core, TPipe keeps the first M_MTE1 flags set for the high-level Matmul.
-int matmul_flags() { return core->vector || on_950() ? 0 : 3; }
+int matmul_flags() { return core->vector ? 0 : 3; }
 
 }  // namespace
 
@@ -202,6 +202,7 @@ void init_scratch(Site site, int& number, uint32_t bytes) {
     enter(site, "InitBuffer");
     if (number >= pipe().first_buffer) reject("the TBuf has its buffer already");
     number = add_buffer(Memory::UB, bytes);
+    buffer_numbered(number).scratch = true;
 }
 
 Local get_scratch(Site site, int number, Type type, uint64_t elements) {

@@ -88,7 +88,7 @@ aclError aclrtGetDeviceInfo(uint32_t device, aclrtDevAttr attribute, int64_t* va
     require(initialised && device == 0, __func__, "unknown device");
     switch (attribute) {
     case ACL_DEV_ATTR_VECTOR_CORE_NUM: *value = vector_cores; break;
-    case ACL_DEV_ATTR_UBUF_PER_VECTOR_CORE: *value = (architecture == 3510 ? 248 : 192) << 10; break;
+    case ACL_DEV_ATTR_UBUF_PER_VECTOR_CORE: *value = architecture == 3510 ? 253952 : 196608; break;
     case ACL_DEV_ATTR_NPU_ARCH: *value = architecture; break;
     default: *value = vector_cores / 2;
     }

@@ -66,16 +66,13 @@ def runtime() -> Path:
     """The folder of libmodel.so, which serves both chips, and of libstand_in.so."""
 
     def build(folder: Path) -> None:
-        def compile_part(part: int) -> str:
-            # The model's halves are compiled whole, since each file would parse the same headers.
-            sources = sorted(FOLDER.glob("*.cpp"))[part::2]
-            (folder / f"{part}.cpp").write_text("".join(f'#include "{s}"\n' for s in sources))
+        def compile_part(source: Path) -> str:
             options = ["-O1", "-fPIC", "-fno-semantic-interposition", "-fno-exceptions"]
-            run_compiler(*options, *SANITIZERS, "-c", f"{part}.cpp", folder=folder)
-            return f"{part}.o"
+            run_compiler(*options, *SANITIZERS, "-c", source, folder=folder)
+            return f"{source.stem}.o"
 
-        with ThreadPoolExecutor() as pool:
-            objects = list(pool.map(compile_part, range(2)))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            objects = list(pool.map(compile_part, FOLDER.glob("*.cpp")))
         run_compiler("-shared", "-pthread", *SANITIZERS, *objects, "-olibmodel.so", folder=folder)
         library = FOLDER / "stand_in" / "library.cpp"
         run_compiler("-shared", "-fPIC", library, "-olibstand_in.so", folder=folder)

@@ -168,9 +168,17 @@ void duplicate(Site site, const Local& dst, const void* scalar, int64_t count) {
 }
 
 void count_from(Site site, const Local& dst, const void* first, int64_t count) {
+    uint64_t width = size_of(dst.type);
+    if (!on_950()) {
+        // The 910B writes the first block from the scalar pipe, and then makes V wait for it.
+        issue(site, "CreateVecIndex", PIPE_S);
+        Operand("dst", dst, Memory::UB).write(0, least(count * width, BLOCK));
+        int id = free_event_id(HardEvent::S_V);
+        raise_flag(HardEvent::S_V, id);
+        lower_flag(HardEvent::S_V, id);
+    }
     Types added = types(Type::I8, Type::I64);
     if (!issue_vector(site, "CreateVecIndex", dst.type, ARITHMETIC, added, count)) return;
-    uint64_t width = size_of(dst.type);
     uint8_t* data = Operand("dst", dst, Memory::UB).write(0, count * width);
     for (int64_t i = 0; i < count; ++i) {
         convert(data + i * width, dst.type, &i, Type::I64, AscendC::RoundMode::CAST_RINT);
