@@ -11,6 +11,8 @@ from support import ROOT
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+APART = ("ascend", "ascendc", "mindspore")
+
 if find_spec("hypothesis"):  # tests/devices runs without it.
     from hypothesis import HealthCheck, settings
 
@@ -29,6 +31,8 @@ if find_spec("hypothesis"):  # tests/devices runs without it.
 def pytest_addoption(parser):
     help = "where tests/devices runs: cuda, npu, or cpu for Triton's interpreter"
     parser.addoption("--device", default="cpu", help=help)
+    help = "whose kernels an NPU runs in tests/devices; without one, ascendc means the host model"
+    parser.addoption("--backend", default="triton", choices=["triton", "ascendc"], help=help)
     help = "the folder of real data sets; without it, the tests that need them are skipped"
     parser.addoption("--data", metavar="DIR", help=help)
 
@@ -42,8 +46,8 @@ def pytest_configure(config):
 
 
 def pytest_ignore_collect(collection_path, config):
-    """tests/ascend needs the environment of `make test-ascend`, which names it."""
-    return collection_path == ROOT / "tests" / "ascend" or None
+    """These folders have targets of their own in the Makefile, which name them."""
+    return (collection_path.parent == ROOT / "tests" and collection_path.name in APART) or None
 
 
 @pytest.fixture(autouse=True)

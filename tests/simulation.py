@@ -15,22 +15,14 @@ from unittest import mock
 import numpy as np
 import torch
 
-from longtail.backends.triton import opening
+from longtail.backends import opening
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.frontends.torch import tensors
 from longtail.runtime import dispatch
 
 
-@dataclass(frozen=True, eq=False)
-class _StandIn(Accelerator):
-    launches: list = field(default_factory=list)
-
-    @classmethod
-    def like(cls, chip=None):
-        from longtail.backends.triton.backend import Triton  # Only once Triton's mode is set.
-
-        name, whole = "npu:0" if chip else "cuda:0", type(cls.__name__, (cls, Triton), {})
-        return whole(torch.device("cpu"), name, f"a stand-in for {name}", chip)
+class OnHost:
+    """For a back end whose tensors really lie on the CPU."""
 
     @contextlib.contextmanager
     def installed(self):
@@ -50,6 +42,21 @@ class _StandIn(Accelerator):
     def synchronize(self):
         pass
 
+    def peak_bytes(self, call):
+        return call().nbytes
+
+
+@dataclass(frozen=True, eq=False)
+class _StandIn(OnHost, Accelerator):
+    launches: list = field(default_factory=list)
+
+    @classmethod
+    def like(cls, chip=None):
+        from longtail.backends.triton.backend import Triton  # Only once Triton's mode is set.
+
+        name, whole = "npu:0" if chip else "cuda:0", type(cls.__name__, (cls, Triton), {})
+        return whole(torch.device("cpu"), name, f"a stand-in for {name}", chip)
+
     def capability(self):
         return 90
 
@@ -60,9 +67,6 @@ class _StandIn(Accelerator):
         began = time.perf_counter()
         launch()
         return (time.perf_counter() - began) * repeats
-
-    def peak_bytes(self, call):
-        return call().nbytes
 
     def allows_tf32(self):
         return not self.is_ascend and super().allows_tf32()
@@ -156,6 +160,6 @@ class NoHostCopies(torch.overrides.TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-_MEANT = ("download", "_get")  # Where a copy is what was asked for.
+_MEANT = ("download", "fetched")  # Where a copy is what was asked for.
 _COPIES = (torch.Tensor.cpu, torch.Tensor.numpy, torch.Tensor.__array__)
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.arange, torch.tensor)

@@ -24,6 +24,7 @@ _HOMES = {
     "get_num_threads": "runtime",
     "profile": "runtime",
     "set_num_threads": "runtime",
+    "use_backend": "runtime",
 }
 _SUBPACKAGES = ("distributed", "io", "nn", "optim", "simt", "special")
 

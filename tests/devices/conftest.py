@@ -7,15 +7,17 @@ import numpy as np
 import pytest
 import torch
 
+import longtail as lt
+from ascendc.modelled import modelled_npu
 from longtail.runtime import dispatch
 from longtail.runtime.chips import CHIPS
-from simulation import Interpreted, NoHostCopies, has_huaweis_triton
+from simulation import Interpreted, NoHostCopies, OnHost, has_huaweis_triton
 from support import unavailable
 
 
 class Device:
     def __init__(self, on):
-        self.on, self.name, self.is_real = on, on.name, not isinstance(on, Interpreted)
+        self.on, self.name, self.is_real = on, on.name, not isinstance(on, OnHost)
 
     def put(self, values, dtype=None, *, grad=False):
         if values is None:
@@ -34,20 +36,28 @@ def pytest_generate_tests(metafunc):
     """Each environment interprets the launch shapes that its own Triton would be given."""
     if "device" in metafunc.fixturenames:
         name = metafunc.config.getoption("device")
-        if name == "cpu":
-            name = "like npu" if has_huaweis_triton() else "like cuda"
-        metafunc.parametrize("device", [name], indirect=True)
+        if name == "cpu" and metafunc.config.getoption("backend") == "ascendc":
+            names = [f"like {chip.name}" for chip in CHIPS]
+        elif name == "cpu":
+            names = ["like npu" if has_huaweis_triton() else "like cuda"]
+        else:
+            names = [name]
+        metafunc.parametrize("device", names, indirect=True)
 
 
 @pytest.fixture
-def device(request):
-    if find_spec("triton") is None:
+def device(request, pytestconfig):
+    if not request.param.startswith("npu") and find_spec("triton") is None:
         unavailable("Triton is not installed")
     with contextlib.ExitStack() as stack:
-        if request.param.startswith("like"):
-            stand_in = Interpreted.like(CHIPS[0] if request.param == "like npu" else None)
-            on = stack.enter_context(stand_in.installed())
-        else:
+        stack.enter_context(lt.use_backend(pytestconfig.getoption("backend")))
+        if (kind := request.param.removeprefix("like ")) == request.param:
             on = dispatch.named(request.param)
+        elif kind in ("cuda", "npu"):
+            on = stack.enter_context(
+                Interpreted.like(CHIPS[0] if kind == "npu" else None).installed()
+            )
+        else:
+            on = stack.enter_context(modelled_npu(kind, has_triton=True))
         stack.enter_context(NoHostCopies())
         yield Device(on)

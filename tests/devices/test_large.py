@@ -12,7 +12,9 @@ LAST = 2**31 // WIDTH
 
 
 @pytest.fixture
-def large(device):
+def large(device, pytestconfig):
+    if not device.is_real and pytestconfig.getoption("backend") == "ascendc":
+        pytest.skip("the host model would copy all 4 GB for each launch")
     values = torch.empty((LAST + 1, WIDTH), dtype=torch.float16, device=device.on.device)
     values[0], values[LAST] = 1, 5
     return values

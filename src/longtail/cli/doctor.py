@@ -1,3 +1,4 @@
+import itertools
 from typing import Annotated
 
 from typer import Option
@@ -12,7 +13,7 @@ def command(
 ) -> None:
     """Describe this machine, and check every operator on each device."""
     from longtail.runtime import dispatch
-    from longtail.workflows.doctor.examination import FAILED, OK, examine
+    from longtail.workflows.doctor.examination import FAILED, OK, sections
     from longtail.workflows.doctor.facts import facts
 
     if device is not None:
@@ -20,13 +21,16 @@ def command(
     for name, fact in facts().items():
         out.print(plain(f"{name + ':':<14}{fact}"), soft_wrap=True)
     failures = 0
-    for name in [device] if device else ["cpu", *dispatch.accelerators()]:
-        out.print(plain(f"\n{name}", "bold"))
-        for verdict in examine(name):
+    names = [device] if device else ["cpu", *dispatch.accelerators()]
+    for title, verdicts in itertools.chain.from_iterable(map(sections, names)):
+        out.print(plain(f"\n{title}", "bold"))
+        for verdict in verdicts:
             style = {OK: "green", FAILED: "bold red"}.get(verdict.status, "dim")
             out.print(f"  {verdict.operator:<27}", plain(verdict.status, style))
             if verdict.detail:
                 out.print(plain(verdict.detail), soft_wrap=True)
             failures += verdict.status == FAILED
+    if any(name.startswith("npu") for name in names):
+        out.print(plain("\nWe have no NPU. Please send us all of this output, even if it passed."))
     if failures:
         raise ValueError(f"{failures} of the checks failed; report this output as a bug")

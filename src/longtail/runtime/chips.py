@@ -11,7 +11,8 @@ class Chip(NamedTuple):
     target: str  # The model that kernels are lowered for where there is no hardware.
     buffer_bytes: int  # The usable part of each vector core's Unified Buffer.
     vector_cores: int  # Of its smallest model. Two share each Cube unit.
-    register_based: bool  # Its compiler takes other options.
+    register_based: bool  # Its compiler takes other options, and it has 64-bit lanes.
+    architecture: str  # As Ascend C's compiler calls it.
     alignment: int = 32  # Bytes, in the Unified Buffer.
 
     def tile(self, item_bytes: int, most: int) -> int:
@@ -42,14 +43,14 @@ class Chip(NamedTuple):
 
 
 CHIPS = (
-    Chip("910B", ("Ascend910B", "Ascend910_93"), "Ascend910B1", 192 << 10, 40, False),
-    Chip("950", ("Ascend950", "Ascend910_95"), "Ascend950PR_9599", 248 << 10, 56, True),
+    Chip("910B", ("Ascend910B", "Ascend910_93"), "Ascend910B1", 192 << 10, 40, False, "dav-2201"),
+    Chip("950", ("Ascend950", "Ascend910_95"), "Ascend950PR_9599", 248 << 10, 56, True, "dav-3510"),
 )
 
 
-def chip_of(model: str, vector_cores: int) -> Chip:
+def chip_of(model: str, vector_cores: int | None = None) -> Chip:
     for chip in CHIPS:
         if model.startswith(chip.prefixes):
-            return chip._replace(vector_cores=vector_cores)
+            return chip._replace(vector_cores=vector_cores or chip.vector_cores)
     known = " and ".join(chip.name for chip in CHIPS)
     raise ValueError(f"the NPU is an {model}, but longtail has kernels for the {known} only")

@@ -19,8 +19,8 @@ FRONT_ENDS = {"torch": "Tensor"}
 # A kind of device, and the module whose `open_device(name)` gives its `Backend`.
 BACK_ENDS = {
     "cpu": "longtail.backends.cpu.backend",
-    "cuda": "longtail.backends.triton.opening",
-    "npu": "longtail.backends.triton.opening",
+    "cuda": "longtail.backends.opening",
+    "npu": "longtail.backends.opening",
 }
 HOST = "cpu"
 

@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+TORCH = "torch"  # Who ran a call on a device that needed no kernel of ours.
+
 
 @dataclass
 class Call:
@@ -15,6 +17,7 @@ class Call:
     bytes: int
     seconds: float = 0.0
     busy_seconds: list[float] = field(default_factory=list)  # In kernels, for each worker.
+    backend: str = "cpu"  # Whose kernels ran it, such as "triton" or "ascendc+triton".
 
     @property
     def gb_per_second(self) -> float:
@@ -26,12 +29,14 @@ class Profile:
     calls: list[Call] = field(default_factory=list)
 
     def __str__(self) -> str:
-        lines = [f"{'call':<20}{'ms':>10}{'MB':>10}{'GB/s':>8}  busy ms of each worker"]
+        lines = [
+            f"{'call':<20}{'ms':>10}{'MB':>10}{'GB/s':>8}  {'ran in':<15}busy ms of each worker"
+        ]
         for call in self.calls:
             busy = " ".join(f"{seconds * 1e3:.3f}" for seconds in call.busy_seconds)
             lines.append(
                 f"{call.name:<20}{call.seconds * 1e3:>10.3f}{call.bytes / 1e6:>10.2f}"
-                f"{call.gb_per_second:>8.2f}  {busy}"
+                f"{call.gb_per_second:>8.2f}  {call.backend:<15}{busy}"
             )
         return "\n".join(lines)
 
@@ -77,6 +82,12 @@ def add_bytes(nbytes: int) -> None:
     """For work whose size is known only once it is done."""
     if call := _call.get():
         call.bytes += nbytes
+
+
+def ran_in(backend: str) -> None:
+    if call := _call.get():
+        others = set(call.backend.split("+")) - {"cpu", TORCH}
+        call.backend = "+".join(sorted(others | {backend} - {TORCH})) or TORCH
 
 
 def add_busy(nanoseconds: Sequence[int]) -> None:

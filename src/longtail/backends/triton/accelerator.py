@@ -1,33 +1,17 @@
-"""An NVIDIA GPU or an Ascend NPU, as launchers see it."""
+"""An NVIDIA GPU or an Ascend NPU, as Triton's launchers see it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
-from longtail.backends.triton.memory import TensorMemory
-from longtail.runtime.arrays import FLOAT32, FLOAT_TYPES, HALF_TYPES
-from longtail.runtime.chips import Chip
+from longtail.backends.tensors.device import Device
+from longtail.runtime import profiling
 
 _MOST_BLOCKS = 2**31 - 1  # CUDA's limit. Beyond it a block takes several tiles, as on Ascend.
 
 
-@dataclass(frozen=True, eq=False)
-class Accelerator(TensorMemory):
-    model: str
-    chip: Chip | None = None  # None for NVIDIA.
-
-    @property
-    def is_ascend(self) -> bool:
-        return self.chip is not None
-
-    @property
-    def float_types(self) -> tuple[np.dtype, ...]:
-        return (FLOAT32, *HALF_TYPES) if self.is_ascend else FLOAT_TYPES
-
+class Accelerator(Device):
     def blocks(self, size: int, tile: int, item_ns: float, on_cube: bool = False) -> int:
         """How many blocks share `size` items, each of which takes an Ascend core `item_ns`."""
         if self.chip is None:
@@ -44,6 +28,7 @@ class Accelerator(TensorMemory):
         block on a multiprocessor.
         """
         if blocks:
+            profiling.ran_in("triton")
             options: dict[str, Any] = {"num_warps": warps, "num_stages": 1, "maxnreg": registers}
             options = self.chip.compiler_options() if self.chip else options
             # Hashes wrap round on purpose, and addresses have 64 bits.
@@ -52,9 +37,6 @@ class Accelerator(TensorMemory):
     def _run(self, kernel: Any, blocks: int, args: Sequence[Any], named: dict[str, Any]) -> None:
         with self.current():  # Triton launches on the current device, wherever the tensors are.
             kernel[(blocks,)](*args, **named)
-
-    def current(self) -> AbstractContextManager[Any]:
-        return getattr(torch, self.device.type).device(self.device)
 
     def capability(self) -> int:
         major, minor = torch.cuda.get_device_capability(self.device)
@@ -79,14 +61,6 @@ class Accelerator(TensorMemory):
             ended.record()
             ended.synchronize()
             return began.elapsed_time(ended) / 1e3
-
-    def peak_bytes(self, call: Callable[[], object]) -> int:
-        """The most memory that a call adds to what torch has allocated."""
-        module = getattr(torch, self.device.type)
-        module.reset_peak_memory_stats(self.device)
-        before = module.memory_allocated(self.device)
-        call()
-        return int(module.max_memory_allocated(self.device) - before)
 
     def allows_tf32(self) -> bool:
         """Whether torch's own float32 products on this device may round their inputs."""

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.cuda import Program
+from longtail.runtime import profiling
 from longtail.runtime.backend import lacks
 from longtail.simt.cuda import source_of
 from longtail.simt.tree import Routine
@@ -17,6 +18,7 @@ _THREADS, _MOST_BLOCKS = 256, 1 << 16
 class _Kernel(Program):
     def run(self, inputs: Sequence[Tensor], out: Tensor) -> None:
         if size := out.numel():
+            profiling.ran_in("cuda")
             operands = [word for values in inputs for word in (values, int(values.numel() == size))]
             self.launch(min(-(-size // _THREADS), _MOST_BLOCKS), _THREADS, [out, size, *operands])
 

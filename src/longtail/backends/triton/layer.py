@@ -1,57 +1,23 @@
-"""The layer on a device: fused where its rows fit on chip, and else around torch's product."""
+"""The layer in one kernel for each bucket, where its rows fit on chip."""
 
 import torch
 import triton
 from torch import Tensor
-from torch.nn import functional
 
+from longtail.backends.tensors.device import EDGE_NS
 from longtail.backends.triton.accelerator import Accelerator
-from longtail.backends.triton.dense import add_root_and_bias, matmul
 from longtail.backends.triton.layer_kernels import fused_layer
-from longtail.backends.triton.memory import accumulator
-from longtail.backends.triton.reduce import EDGE_NS, Source, buckets, reduce_segments, unrounded
+from longtail.backends.triton.reduce import Source, buckets
 from longtail.backends.triton.schedule import SHORT
-from longtail.runtime.backend import Aggregation, Dense, Segments
+from longtail.runtime.backend import Aggregation, Dense
 
 FUSED_WIDTH = 128  # Wider rows do not fit on chip beside their weights.
 _LEAST_PANEL = 16  # What the matrix units take.
 
 
-def apply_layer(on: Accelerator, a: Aggregation, dense: Dense, out: Tensor) -> None:
+def fuses(on: Accelerator, a: Aggregation, dense: Dense) -> bool:
     widths = [len(weight) for weight in dense[:2] if weight is not None]
-    is_fused = a.x.dtype != torch.float64 and all(0 < width <= FUSED_WIDTH for width in widths)
-    if is_fused and not dense.normalize:
-        return _fuse(on, a, dense, out)
-    dtype = accumulator(a.x.dtype)
-    rows = out if out.dtype == dtype else on.allocate(out.shape, dtype)
-    if is_fused:
-        _fuse(on, a, dense._replace(relu=False), rows)
-    else:
-        _multiply_apart(on, a, dense, rows)
-    if dense.normalize:
-        functional.normalize(rows, out=rows)
-    if dense.relu:
-        rows.relu_()
-    if rows is not out:
-        out.copy_(rows)
-
-
-def _multiply_apart(on: Accelerator, a: Aggregation, dense: Dense, rows: Tensor) -> None:
-    if a.reduce not in ("max", "min") and scatters_first(on, a.segments, *dense.weight.shape):
-        products = roots = matmul(a.x, dense.weight)
-        if a.reduce == "gcn" and a.roots is not None and a.roots is not a.x:
-            roots = matmul(a.roots, dense.weight)
-        reduce_segments(on, a._replace(x=products, roots=roots), rows)
-    else:
-        torch.mm(unrounded(on, a), dense.weight.to(rows.dtype), out=rows)
-    add_root_and_bias(rows, dense, a.roots, a.segments.root_rows)
-
-
-def scatters_first(
-    on: Accelerator, segments: Segments, inputs: int, outputs: int, uses: int = 1
-) -> bool:
-    """Whether edges should carry the layer's narrower outputs instead of its inputs."""
-    return outputs < inputs and segments.num_sources <= 2 * segments.num_rows
+    return a.x.dtype != torch.float64 and all(0 < width <= FUSED_WIDTH for width in widths)
 
 
 def _precision(on: Accelerator, dtype: torch.dtype) -> str:
@@ -65,9 +31,7 @@ def _panel(width: int) -> int:
     return max(_LEAST_PANEL, triton.next_power_of_2(width))
 
 
-def _fuse(on: Accelerator, a: Aggregation, dense: Dense, out: Tensor) -> None:
-    if not out.numel():
-        return
+def fuse(on: Accelerator, a: Aggregation, dense: Dense, out: Tensor) -> None:
     segments, width, outputs = a.segments, a.x.shape[1], out.shape[1]
     root_width = 0 if dense.self_weight is None else len(dense.self_weight)
     parameters = [None if values is None else values.contiguous() for values in dense[:3]]

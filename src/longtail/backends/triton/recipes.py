@@ -15,8 +15,6 @@ from longtail.backends.triton.words import (
     times,
 )
 
-RECIPES = ("fmix64", "xxh64", "murmur3")
-
 
 @triton.jit
 def fmix64(low: tensor, high: tensor, NATIVE: constexpr) -> tuple[tensor, tensor]:

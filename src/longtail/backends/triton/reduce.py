@@ -1,19 +1,18 @@
 """Reducing segments on a device, and the gradients of that."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
+from longtail.backends.tensors.build import edge_rows
+from longtail.backends.tensors.device import EDGE_NS
+from longtail.backends.tensors.memory import accumulator, index_type
 from longtail.backends.triton.accelerator import Accelerator
-from longtail.backends.triton.build import edge_rows, group
 from longtail.backends.triton.lanes import shape_for
-from longtail.backends.triton.memory import accumulator, index_type
 from longtail.backends.triton.reduce_kernels import edge_products, reduce_runs
 from longtail.backends.triton.schedule import SHORT, Runs, schedule_of
 from longtail.runtime.backend import Aggregation, Segments
-
-EDGE_NS = 300  # What an Ascend core takes to fetch one row.
 
 
 class Source(NamedTuple):
@@ -29,12 +28,6 @@ class Source(NamedTuple):
 
 def reduce_segments(on: Accelerator, a: Aggregation, out: Tensor) -> None:
     _reduce(on, a.segments, Source(a.x, a.segments.columns, a.weights), a.reduce, out, a.roots)
-
-
-def unrounded(on: Accelerator, a: Aggregation) -> Tensor:
-    out = on.allocate((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype))
-    reduce_segments(on, a, out)
-    return out
 
 
 def buckets(
@@ -82,7 +75,7 @@ def _launch(
 
 
 def find_winners(on: Accelerator, a: Aggregation) -> Tensor:
-    best = unrounded(on, a)
+    best = on.unrounded(a)
     winners = on.allocate(best.shape, index_type(a.segments.num_edges))
     source = Source(a.x, a.segments.columns, a.weights, best)
     return _reduce(on, a.segments, source, "first", winners)
@@ -113,12 +106,3 @@ def edge_dot(
         WIDTH=width, ROWS=rows, PANEL=panel,
     )  # fmt: skip
     return out if scales is None else out.mul_(scales[owners])
-
-
-def add_by_key(
-    on: Accelerator, keys: Tensor, values: Tensor, count: int, memo: dict[Any, Any]
-) -> Tensor:
-    """As segments, so without atomics."""
-    if not memo:
-        memo["groups"] = group(on, keys, count)
-    return unrounded(on, Aggregation(memo["groups"], values[:, None]))[:, 0]

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from longtail.backends.tensors.memory import index_type
 from longtail.backends.triton.accelerator import Accelerator
-from longtail.backends.triton.memory import index_type
 from longtail.runtime.backend import Segments
 
 SHORT = 8  # Up to this degree a row is over before deep unrolling pays.

@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longtail.backends.tensors.device import EDGE_NS
+from longtail.backends.tensors.memory import accumulator
 from longtail.backends.triton import table_kernels as kernels
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.lanes import shape_for
-from longtail.backends.triton.memory import accumulator
-from longtail.backends.triton.reduce import EDGE_NS
 from longtail.embedding import rules
 from longtail.runtime.backend import Rates
 

@@ -14,8 +14,8 @@ from longtail.graph import reference as graphs
 from longtail.graph.operators import REDUCTIONS
 from longtail.hashing import reference as hashes
 from longtail.runtime import dispatch
-from longtail.runtime.arrays import is_tensor
 from longtail.runtime.backend import Rates
+from longtail.workflows.doctor.inputs import Place, assert_close, fetched, normal, random_ids
 
 _NODES, _WIDTH, _OUTPUTS = 30, 20, 24
 _HUB_EDGES = 260  # Enough for a device to split.
@@ -26,43 +26,20 @@ _KNOWN_HASHES = {
 }
 
 
-class Place(NamedTuple):
-    name: str
-
-    def put(self, values: np.ndarray, *, grad: bool = False) -> Any:
-        if self.name == dispatch.HOST and not grad:
-            return values
-        import torch
-
-        return torch.as_tensor(dispatch.named(self.name).upload(values.copy())).requires_grad_(grad)
-
-
-def _get(values: Any) -> np.ndarray:
-    return values.detach().to_dense().cpu().numpy() if is_tensor(values) else values
-
-
-def _normal(*shape: int) -> np.ndarray:
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-def _ids(size: int) -> np.ndarray:
-    return np.random.default_rng(size).integers(-(2**63), 2**63, size)
-
-
-def _close(found: Any, expected: Any) -> None:
-    assert_allclose(_get(found), expected, rtol=2e-4, atol=2e-4)
-
-
 def _hasher(at: Place) -> None:
-    ids = _ids(1501)
+    ids = random_ids(1501)
     for num_slots in (1 << 20, 10**12 + 39):
         slots, fingerprints = lt.Hasher(num_slots, seed=1).with_fingerprints(at.put(ids))
-        assert_array_equal(_get(slots), hashes.slots(ids, num_slots, 1))
-        assert_array_equal(_get(fingerprints), hashes.fingerprints(ids, 1))
+        assert_array_equal(fetched(slots), hashes.slots(ids, num_slots, 1))
+        assert_array_equal(fetched(fingerprints), hashes.fingerprints(ids, 1))
     crossed = lt.Hasher(1 << 20).cross(at.put(ids), at.put(~ids))
-    assert_array_equal(_get(crossed), hashes.cross([ids, ~ids], 1 << 20))
-    for recipe, (known, _) in _KNOWN_HASHES.items():
-        assert_equal(_get(lt.Hasher(2**31, recipe=recipe)(at.put(np.array([42])))), known % 2**31)
+    assert_array_equal(fetched(crossed), hashes.cross([ids, ~ids], 1 << 20))
+    _known_hash(at, "xxh64")
+
+
+def _known_hash(at: Place, recipe: str = "murmur3") -> None:
+    slot = lt.Hasher(2**31, recipe=recipe)(at.put(np.array([42])))
+    assert_equal(fetched(slot), _KNOWN_HASHES[recipe][0] % 2**31)
 
 
 def _text(at: Place) -> None:
@@ -73,12 +50,12 @@ def _text(at: Place) -> None:
 
 
 def _unique(at: Place) -> None:
-    ids = _ids(1501) % 97
+    ids = random_ids(1501) % 97
     assert_equal(tuple(lt.unique(ids)), hashes.unique(ids))
 
 
 def _slot_table(at: Place) -> None:
-    ids, table = _ids(1501) % 97, lt.SlotTable(128)
+    ids, table = random_ids(1501) % 97, lt.SlotTable(128)
     rows = table.insert(ids)[0]
     assert_array_equal(hashes.unique(rows)[1], hashes.unique(ids)[1])
     assert_array_equal(table.lookup(np.array([ids[0], -5])), [rows[0], -1])
@@ -86,7 +63,7 @@ def _slot_table(at: Place) -> None:
 
 def _lookup(at: Place, mode: str, grad: bool) -> tuple[Any, Any, tuple[Any, ...]]:
     """The table, the output, and the reference's arguments."""
-    table, ids, bounds = _normal(16, _WIDTH), _ids(14), np.array([0, 0, 1, 9, 14])
+    table, ids, bounds = normal(16, _WIDTH), random_ids(14), np.array([0, 0, 1, 9, 14])
     weight = at.put(table, grad=grad)
     out = lt.embedding_bag(
         weight, at.put(ids), at.put(bounds[:-1]), hasher=lt.Hasher(16), mode=mode
@@ -97,18 +74,20 @@ def _lookup(at: Place, mode: str, grad: bool) -> tuple[Any, Any, tuple[Any, ...]
 def _embedding_bag(at: Place) -> None:
     for mode in ("sum", "mean", "max"):
         _, out, problem = _lookup(at, mode, False)
-        _close(out, bags.embedding_bag(*problem))
+        assert_close(out, bags.embedding_bag(*problem))
 
 
 def _row_updates(at: Place) -> None:
     weight, out, problem = _lookup(at, "mean", True)
-    upstream = _normal(*out.shape)
+    upstream = normal(*out.shape)
     out.backward(at.put(upstream, grad=True))
     gradient = bags.gradients(*problem, upstream)[0]  # type: ignore[call-arg]
-    _close(weight.grad, gradient)
+    assert_close(weight.grad, gradient)
     lt.optim.RowwiseAdagrad([weight], lr=0.1).step()
     rates = Rates(0.1, eps=1e-10)
-    _close(weight, bags.update(rules.ROWWISE_ADAGRAD, rates, problem[0], gradient, np.zeros(16))[0])
+    assert_close(
+        weight, bags.update(rules.ROWWISE_ADAGRAD, rates, problem[0], gradient, np.zeros(16))[0]
+    )
 
 
 def _graph(at: Place, hub_edges: int = 0) -> tuple[Any, Callable[..., np.ndarray]]:
@@ -120,30 +99,30 @@ def _graph(at: Place, hub_edges: int = 0) -> tuple[Any, Callable[..., np.ndarray
 
 
 def _aggregate(at: Place) -> None:
-    x = _normal(_NODES, _WIDTH)
+    x = normal(_NODES, _WIDTH)
     for reduce in REDUCTIONS:
         graph, aggregate = _graph(at, _HUB_EDGES * (reduce == "mean"))
-        _close(lt.aggregate(graph, at.put(x), reduce=reduce), aggregate(x, reduce))
+        assert_close(lt.aggregate(graph, at.put(x), reduce=reduce), aggregate(x, reduce))
 
 
 def _sage(at: Place) -> None:
-    (graph, aggregate), x = _graph(at), _normal(_NODES, _WIDTH)
-    (weight, own), bias = _normal(2, _WIDTH, _OUTPUTS), _normal(_OUTPUTS)
+    (graph, aggregate), x = _graph(at), normal(_NODES, _WIDTH)
+    (weight, own), bias = normal(2, _WIDTH, _OUTPUTS), normal(_OUTPUTS)
     out = lt.sage(
         graph, at.put(x), at.put(weight), self_weight=at.put(own), bias=at.put(bias),
         activation="relu",
     )  # fmt: skip
-    _close(out, graphs.sage(aggregate(x, "mean"), x, weight, own, bias, activation="relu"))
+    assert_close(out, graphs.sage(aggregate(x, "mean"), x, weight, own, bias, activation="relu"))
 
 
 def _sage_gradients(at: Place) -> None:
-    (graph, aggregate), upstream = _graph(at), _normal(_NODES, _OUTPUTS)
-    values = _normal(_NODES, _WIDTH), _normal(_WIDTH, _OUTPUTS)
+    (graph, aggregate), upstream = _graph(at), normal(_NODES, _OUTPUTS)
+    values = normal(_NODES, _WIDTH), normal(_WIDTH, _OUTPUTS)
     x, weight = (at.put(value, grad=True) for value in values)
     lt.sage(graph, x, weight).backward(at.put(upstream, grad=True))
     matrix = aggregate(np.eye(_NODES), "mean")
-    _close(x.grad, matrix.T @ upstream @ values[1].T)
-    _close(weight.grad, (matrix @ values[0]).T @ upstream)
+    assert_close(x.grad, matrix.T @ upstream @ values[1].T)
+    assert_close(weight.grad, (matrix @ values[0]).T @ upstream)
 
 
 def _sampling(at: Place) -> None:
@@ -161,8 +140,8 @@ def _special(at: Place) -> None:
 
     x = np.concatenate([np.linspace(0.1, 9, 40), np.geomspace(9, 1e38, 40)]).astype(np.float32)
     for order, function in enumerate([lt.special.j0, lt.special.j1]):
-        assert_equal(functions.bessel_within_bounds(order, x, _get(function(at.put(x)))), True)
-    assert_allclose(_get(lt.special.log10(at.put(x))), functions.log10(x), rtol=3e-7)
+        assert_equal(functions.bessel_within_bounds(order, x, fetched(function(at.put(x)))), True)
+    assert_allclose(fetched(lt.special.log10(at.put(x))), functions.log10(x), rtol=3e-7)
 
 
 @lt.simt.function
@@ -178,22 +157,24 @@ def _halvings(x: np.float32) -> np.int32:
 
 def _simt(at: Place) -> None:
     x = np.linspace(0.5, 999.5, 77, dtype=np.float32)
-    assert_array_equal(_get(_halvings(at.put(x))), np.ceil(np.log2(x)).clip(0))
+    assert_array_equal(fetched(_halvings(at.put(x))), np.ceil(np.log2(x)).clip(0))
 
 
 class Check(NamedTuple):
     run: Callable[[Place], None]
     kinds: tuple[str, ...] = tuple(dispatch.BACK_ENDS)  # The devices that have the operator.
     needs: str = "numpy"  # A package that the check cannot do without.
+    in_ascendc: bool = True
 
 
 CHECKS = {
     "Hasher, integers": Check(_hasher),
+    "Hasher, murmur3": Check(_known_hash, in_ascendc=False),
     "Hasher, text": Check(_text, ("cpu",)),
     "unique": Check(_unique, ("cpu",)),
     "SlotTable": Check(_slot_table, ("cpu",)),
     "embedding_bag": Check(_embedding_bag),
-    "row gradients and updates": Check(_row_updates, needs="torch"),
+    "row gradients and updates": Check(_row_updates, needs="torch", in_ascendc=False),
     "aggregate": Check(_aggregate),
     "sage": Check(_sage),
     "sage gradients": Check(_sage_gradients, needs="torch"),

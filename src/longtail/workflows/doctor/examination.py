@@ -1,10 +1,13 @@
 """Run the checks on a device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from longtail.workflows.doctor.checks import CHECKS, Place
+from longtail.runtime import dispatch
+from longtail.runtime.choice import ASCENDC, TRITON, use_backend
+from longtail.workflows.doctor.checks import CHECKS
+from longtail.workflows.doctor.inputs import Place
 
 OK, ABSENT, FAILED = "ok", "absent", "FAILED"
 
@@ -15,16 +18,51 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def examine(device: str) -> Iterator[Verdict]:
+def sections(device: str) -> Iterator[tuple[str, Iterator[Verdict]]]:
+    """Titles and their verdicts. An NPU has two sets of kernels, and needs one of them."""
+    if device.partition(":")[0] != "npu":
+        yield device, examine(device)
+        return
+    try:
+        on: Any = dispatch.named(device)
+    except ValueError as error:
+        yield device, iter([Verdict("the chip", FAILED, str(error))])
+        return
+    missing = {backend: on.why_not(backend) for backend in (TRITON, ASCENDC)}
+    for backend, title in [(TRITON, "Triton"), (ASCENDC, "Ascend C")]:
+        if cause := missing[backend]:
+            status = FAILED if all(missing.values()) else "not installed"
+            yield f"{device}, {title}", iter([Verdict("all operators", status, cause)])
+        else:
+            yield f"{device}, {title}", examine(device, backend)
+    if not missing[ASCENDC]:
+        yield f"{device}, what is unconfirmed about Ascend C", _examine_unconfirmed(device)
+
+
+def examine(device: str, backend: str = TRITON) -> Iterator[Verdict]:
     for name, check in CHECKS.items():
         if device.partition(":")[0] not in check.kinds:
             yield Verdict(name, ABSENT)
+        elif backend == ASCENDC and not check.in_ascendc:
+            yield Verdict(name, "Triton's alone")
         elif find_spec(check.needs) is None:
             yield Verdict(name, f"needs {check.needs}")
         else:
-            try:
-                check.run(Place(device))
-            except Exception as error:  # Whatever broke, the other operators are still of interest.
-                yield Verdict(name, FAILED, f"{type(error).__name__}: {str(error).strip()}")
-            else:
-                yield Verdict(name, OK)
+            yield _verdict(name, check.run, device, backend)
+
+
+def _examine_unconfirmed(device: str) -> Iterator[Verdict]:
+    from longtail.workflows.doctor.unconfirmed import POINTS
+
+    for name, point in POINTS.items():
+        verdict = _verdict(name, point.run, device, ASCENDC)
+        is_excused = verdict.status == FAILED and not point.is_relied_on
+        yield verdict._replace(status="no, but not needed") if is_excused else verdict
+
+
+def _verdict(name: str, run: Callable[[Place], str | None], device: str, backend: str) -> Verdict:
+    try:
+        with use_backend(backend):
+            return Verdict(name, OK, run(Place(device)) or "")
+    except Exception as error:  # Whatever broke, the other operators are still of interest.
+        return Verdict(name, FAILED, f"{type(error).__name__}: {str(error).strip()}")

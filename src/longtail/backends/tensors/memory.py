@@ -88,6 +88,7 @@ class TensorMemory:
     def _record(self, name: str, nbytes: int) -> Iterator[None]:
         self.synchronize()
         with profiling.record(name, nbytes):
+            profiling.ran_in(profiling.TORCH)
             yield
             self.synchronize()
 

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longtail.backends.triton.accelerator import Accelerator
-from longtail.backends.triton.memory import accumulator
-from longtail.backends.triton.reduce import unrounded
+from longtail.backends.tensors.device import Device
+from longtail.backends.tensors.memory import accumulator
 from longtail.runtime.backend import Aggregation, Dense, Segments
 
 _LEAST_LENGTH = 1e-12  # As in torch's `normalize`.
@@ -18,7 +17,7 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
     return torch.mm(left, right, out=left.new_empty(left.shape[0], right.shape[1]))
 
 
-def product(on: Accelerator, x: Tensor, dense: Dense, roots: Tensor | None) -> Tensor:
+def product(on: Device, x: Tensor, dense: Dense, roots: Tensor | None) -> Tensor:
     return add_root_and_bias(matmul(x, dense.weight), dense, roots, None)
 
 
@@ -32,21 +31,21 @@ def add_root_and_bias(
 
 
 def outer(
-    on: Accelerator, rows: Aggregation | Tensor | None, roots: Tensor | None,
+    on: Device, rows: Aggregation | Tensor | None, roots: Tensor | None,
     root_rows: Tensor | None, gradient: Tensor, gate: Tensor | None,
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:  # fmt: skip
     gradient = gradient if gate is None else through_relu(on, gate, gradient)
-    rows = unrounded(on, rows) if isinstance(rows, Aggregation) else rows
+    rows = on.unrounded(rows) if isinstance(rows, Aggregation) else rows
     roots = roots if roots is None or root_rows is None else roots[root_rows]
     weight, self_weight = (None if m is None else matmul(m.t(), gradient) for m in (rows, roots))
     return gradient.sum(0), weight, self_weight
 
 
-def through_relu(on: Accelerator, out: Tensor, gradient: Tensor) -> Tensor:
+def through_relu(on: Device, out: Tensor, gradient: Tensor) -> Tensor:
     return gradient.masked_fill(out <= 0, 0)
 
 
-def through_normalize(on: Accelerator, rows: Tensor, gradient: Tensor, relu: bool) -> Tensor:
+def through_normalize(on: Device, rows: Tensor, gradient: Tensor, relu: bool) -> Tensor:
     gradient = through_relu(on, rows, gradient) if relu else gradient
     length = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
     along = (rows * gradient).sum(1, keepdim=True) / length.square()
@@ -55,14 +54,14 @@ def through_normalize(on: Accelerator, rows: Tensor, gradient: Tensor, relu: boo
 
 
 def add_rows(
-    on: Accelerator, out: Tensor, index: Tensor | None, values: Tensor, scales: Tensor | None
+    on: Device, out: Tensor, index: Tensor | None, values: Tensor, scales: Tensor | None
 ) -> None:
     out[... if index is None else index] += values if scales is None else values * scales[:, None]
 
 
-def divide_rows(on: Accelerator, values: Tensor, divisors: Tensor | None) -> Tensor:
+def divide_rows(on: Device, values: Tensor, divisors: Tensor | None) -> Tensor:
     return values.clone() if divisors is None else values / divisors[:, None]
 
 
-def row_scales(on: Accelerator, segments: Segments, extra: int, dtype: np.dtype) -> Tensor:
+def row_scales(on: Device, segments: Segments, extra: int, dtype: np.dtype) -> Tensor:
     return 1 / on.convert((segments.indptr.diff() + extra).clamp(min=1), dtype)

@@ -1,14 +1,16 @@
 """Building segments where their edges lie. The arrays are those that the CPU would build."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from longtail.backends.triton.accelerator import Accelerator
-from longtail.backends.triton.memory import index_type
-from longtail.runtime.backend import Segments
+from longtail.backends.tensors.device import Device
+from longtail.backends.tensors.memory import index_type
+from longtail.runtime.backend import Aggregation, Segments
 
 
-def survey(on: Accelerator, values: Tensor) -> tuple[int, int, int]:
+def survey(on: Device, values: Tensor) -> tuple[int, int, int]:
     """One wait for the device."""
     stalls, falls = (values[1:] <= values[:-1]).any(), (values[1:] < values[:-1]).any()
     trend = 1 - stalls.to(values.dtype) - falls.to(values.dtype)
@@ -16,15 +18,24 @@ def survey(on: Accelerator, values: Tensor) -> tuple[int, int, int]:
     return lowest, highest, step
 
 
-def group(on: Accelerator, keys: Tensor, count: int) -> Segments:
+def group(on: Device, keys: Tensor, count: int) -> Segments:
     """For each key below `count`, the segment of its positions, in order."""
     ordered, positions = keys.sort(stable=True)
     indptr = torch.searchsorted(ordered.to(torch.int64), on.arange(count + 1))
     return Segments(indptr, positions.to(index_type(len(keys))), len(keys))
 
 
+def add_by_key(
+    on: Device, keys: Tensor, values: Tensor, count: int, memo: dict[Any, Any]
+) -> Tensor:
+    """As segments, so without atomics."""
+    if not memo:
+        memo["groups"] = group(on, keys, count)
+    return on.unrounded(Aggregation(memo["groups"], values[:, None]))[:, 0]
+
+
 def group_edges(
-    on: Accelerator, src: Tensor, dst: Tensor, num_sources: int, num_rows: int, both_ways: bool
+    on: Device, src: Tensor, dst: Tensor, num_sources: int, num_rows: int, both_ways: bool
 ) -> tuple[Segments, Tensor]:
     src, dst, listed = src.to(index_type(num_sources)), dst.to(index_type(num_rows)), None
     if both_ways:
@@ -36,12 +47,12 @@ def group_edges(
     return segments, by_row.columns if listed is None else listed[by_row.columns]
 
 
-def edge_rows(on: Accelerator, segments: Segments) -> Tensor:
+def edge_rows(on: Device, segments: Segments) -> Tensor:
     rows = on.arange(segments.num_rows).to(index_type(segments.num_rows))
     return rows.repeat_interleave(segments.indptr.diff(), output_size=segments.num_edges)
 
 
-def merge_duplicates(on: Accelerator, segments: Segments) -> tuple[Segments, Tensor]:
+def merge_duplicates(on: Device, segments: Segments) -> tuple[Segments, Tensor]:
     # The edges are in order of row, so a stable sort by column brings equal ones together.
     columns, edges = segments.columns.sort(stable=True)
     rows = edge_rows(on, segments)[edges]
@@ -56,7 +67,7 @@ def merge_duplicates(on: Accelerator, segments: Segments) -> tuple[Segments, Ten
 
 
 def group_by_slot(
-    on: Accelerator, slots: Tensor, num_rows: int, bounds: Tensor | None
+    on: Device, slots: Tensor, num_rows: int, bounds: Tensor | None
 ) -> tuple[Tensor, Segments]:
     kept = (slots >= 0).nonzero()[:, 0]
     ordered, order = slots[kept].sort(stable=True)

@@ -2,9 +2,13 @@
 
 import importlib.util
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from longtail.runtime.backend import Backend
 from longtail.runtime.chips import chip_of
+
+if TYPE_CHECKING:
+    import torch
 
 
 def count_devices(kind: str) -> tuple[int, Callable[[], int]]:
@@ -23,17 +27,23 @@ def open_device(name: str) -> Backend:
     import torch
 
     device = torch.device(name)
-    if importlib.util.find_spec("triton") is None:
-        extra = "cuda" if device.type == "cuda" else "ascend"
-        raise ImportError(f"{device} needs Triton; install longtail with its `{extra}` extra")
-    from triton.runtime import driver
+    model = getattr(torch, device.type).get_device_name(device)
+    return (_open_npu if device.type == "npu" else _open_gpu)(device, name, model)
 
+
+def _open_npu(device: "torch.device", name: str, model: str) -> Backend:
+    from longtail.backends.npu import Npu
+
+    return Npu(device, name, model, chip_of(model))
+
+
+def _open_gpu(device: "torch.device", name: str, model: str) -> Backend:
+    import torch
+
+    if importlib.util.find_spec("triton") is None:
+        raise ImportError(f"{device} needs Triton; install longtail with its `cuda` extra")
     from longtail.backends.triton.backend import Triton
 
-    model = getattr(torch, device.type).get_device_name(device)
-    if device.type == "npu":
-        cores = driver.active.utils.get_device_properties(device.index)["num_vectorcore"]
-        return Triton(device, name, model, chip_of(model, cores))
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         raise ValueError(
             f"{device} is a {model}, but longtail needs an NVIDIA GPU of compute capability "

@@ -1,0 +1,40 @@
+"""A graph's rows as the kernels take them: a table of (start, count, row, degree)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from longtail.backends.ascendc.launcher import Launcher
+from longtail.backends.ascendc.tiling import LARGE
+from longtail.runtime.backend import Segments
+
+
+class Runs(NamedTuple):
+    rows: Tensor  # A hub's start and count are of `pieces`, and the others' of edges.
+    pieces: Tensor
+
+
+def runs_of(on: Launcher, segments: Segments, by_degree: bool) -> Runs:
+    """In order of falling degree, or else of row."""
+    if known := segments.derived.get(key := ("runs", by_degree)):
+        return known
+    starts, degrees, rows = (
+        segments.indptr[:-1],
+        segments.indptr.diff(),
+        on.arange(segments.num_rows),
+    )
+    is_hub = degrees >= LARGE
+    cuts = (degrees + (LARGE - 1)) // LARGE * is_hub
+    first_piece, num_pieces = cuts.cumsum(0) - cuts, int(cuts.sum())
+    table = [torch.where(is_hub, first_piece, starts), torch.where(is_hub, cuts, degrees)]
+    whole = torch.stack([*table, rows, degrees], 1)
+    if by_degree:
+        whole = whole[degrees.sort(descending=True, stable=True).indices]
+
+    hub = rows.repeat_interleave(cuts, output_size=num_pieces)
+    skipped = (on.arange(num_pieces) - first_piece[hub]) * LARGE
+    counts = (degrees[hub] - skipped).clamp(max=LARGE)
+    pieces = torch.stack([starts[hub] + skipped, counts, hub, torch.zeros_like(hub)], 1)
+    on.synchronize()  # It is kept, and the next call may be on another stream.
+    return segments.derived.setdefault(key, Runs(whole, pieces))

@@ -1,0 +1,69 @@
+"""An NVIDIA GPU or an Ascend NPU, and the kernels that shared primitives are built around."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longtail.backends.tensors.memory import TensorMemory, accumulator
+from longtail.runtime.arrays import FLOAT32, FLOAT_TYPES, HALF_TYPES
+from longtail.runtime.backend import Aggregation, Dense
+from longtail.runtime.chips import Chip
+
+EDGE_NS = 300  # What an Ascend core takes to fetch one row: a guess, which only picks core counts.
+
+
+@dataclass(frozen=True, eq=False)
+class Device(TensorMemory):
+    model: str
+    chip: Chip | None = None  # None for NVIDIA.
+
+    @property
+    def index(self) -> int:
+        return int(self.name.partition(":")[2])
+
+    @property
+    def is_ascend(self) -> bool:
+        return self.chip is not None
+
+    @property
+    def float_types(self) -> tuple[np.dtype, ...]:
+        return (FLOAT32, *HALF_TYPES) if self.is_ascend else FLOAT_TYPES
+
+    def current(self) -> AbstractContextManager[Any]:
+        return getattr(torch, self.device.type).device(self.device)
+
+    def peak_bytes(self, call: Callable[[], object]) -> int:
+        """The most memory that a call adds to what torch has allocated."""
+        module = getattr(torch, self.device.type)
+        module.reset_peak_memory_stats(self.device)
+        before = module.memory_allocated(self.device)
+        call()
+        return int(module.max_memory_allocated(self.device) - before)
+
+    def unrounded(self, a: Aggregation) -> Tensor:
+        out = self.allocate((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype))
+        self.reduce(a, out)
+        return out
+
+    def reduce(self, a: Aggregation, out: Tensor, /) -> None:
+        raise NotImplementedError
+
+    def fuses(self, a: Aggregation, dense: Dense, /) -> bool:
+        """Whether `fuse` takes this layer. Otherwise the product is torch's."""
+        raise NotImplementedError
+
+    def fuse(self, a: Aggregation, dense: Dense, out: Tensor, /) -> None:
+        """A layer without `normalize`, into an `out` that is not empty."""
+        raise NotImplementedError
+
+    def hash_column(
+        self, recipe: str, key: int, num_slots: int, ids: Tensor, state: Tensor | None,
+        slots: Tensor, fingerprints: Tensor | None = None, signs: Tensor | None = None, /,
+    ) -> None:  # fmt: skip
+        """For ids of 4 or 8 bytes. With `state`, they are one more column of a cross."""
+        raise NotImplementedError

@@ -1,0 +1,36 @@
+"""The checks' inputs, on the device that is examined, and their results back on the host."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from longtail.runtime import dispatch
+from longtail.runtime.arrays import is_tensor
+
+
+class Place(NamedTuple):
+    name: str
+
+    def put(self, values: np.ndarray, *, grad: bool = False) -> Any:
+        if self.name == dispatch.HOST and not grad:
+            return values
+        import torch
+
+        return torch.as_tensor(dispatch.named(self.name).upload(values.copy())).requires_grad_(grad)
+
+
+def fetched(values: Any) -> np.ndarray:
+    return values.detach().to_dense().cpu().numpy() if is_tensor(values) else values
+
+
+def normal(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def random_ids(size: int) -> np.ndarray:
+    return np.random.default_rng(size).integers(-(2**63), 2**63, size)
+
+
+def assert_close(found: Any, expected: Any, tolerance: float = 2e-4) -> None:
+    assert_allclose(fetched(found), expected, rtol=tolerance, atol=tolerance)

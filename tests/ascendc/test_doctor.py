@@ -1,0 +1,64 @@
+"""`longtail doctor` on an NPU."""
+
+import re
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from ascendc.modelled import modelled_npu
+from longtail.cli.main import main
+from longtail.workflows.doctor import checks, unconfirmed
+from longtail.workflows.doctor.inputs import Place
+from support import ROOT
+
+
+def statuses(printed):
+    return dict(re.findall(r"^  (.{27}) (.+)$", printed, re.M))
+
+
+def test_it_checks_the_operators_and_each_unconfirmed_point(npu, capsys):
+    # The model knows no more about overflow than the documents do, and rejects it.
+    assert main(["doctor", "--device", "npu:0"]) == 1
+    printed = capsys.readouterr().out
+    found = {name.strip(): status for name, status in statuses(printed).items()}
+    assert found.keys() == {"all operators", *checks.CHECKS, *unconfirmed.POINTS}
+    assert {name: status for name, status in found.items() if status not in ("ok", "absent")} == {
+        "all operators": "not installed",
+        "Hasher, murmur3": "Triton's alone",
+        "row gradients and updates": "Triton's alone",
+        "int32 overflow": "no, but not needed",
+        "float16 overflow": "FAILED",
+    }
+    assert "2 cube and 4 vector cores" in printed
+    assert "Please send us" in printed
+
+
+def test_an_npu_with_neither_set_of_kernels_fails(capsys, monkeypatch):
+    with modelled_npu("910B"):
+        monkeypatch.delenv("ASCEND_HOME_PATH")
+        assert main(["doctor", "--device", "npu:0"]) == 1
+        monkeypatch.undo()
+    printed = capsys.readouterr().out
+    assert (printed.count("FAILED"), "set_env.sh" in printed) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("narrow", "words"),
+    [
+        (lambda exact: exact.astype(np.int32), "sums wrap round, products wrap round"),
+        (lambda exact: exact.clip(max=2**31 - 1), "sums saturate, products saturate"),
+    ],
+)
+def test_overflow_is_described(narrow, words):
+    def device(at, a, b):
+        return narrow(np.array([a + b, a * b]))
+
+    with mock.patch.object(unconfirmed, "_sums_and_products", device):
+        assert unconfirmed.POINTS["int32 overflow"].run(Place("npu:0")) == words
+
+
+def test_the_manual_lists_the_same_points():
+    section = (ROOT / "docs" / "ascend.md").read_text().partition("## What is unconfirmed")[2]
+    rows = re.findall(r"^\| `(.+?)` \|", section.partition("\n## ")[0], re.M)
+    assert rows == list(unconfirmed.POINTS)
