@@ -10,8 +10,12 @@ from longtail.workflows.doctor.examination import FAILED, examine
 
 
 def run(scale: float = 1.0):
-    on = dispatch.named(harness.device())
-    for verdict in examine(on.name):
+    with lt.use_backend(harness.backend()):
+        yield from _run(dispatch.named(harness.device()), scale)
+
+
+def _run(on, scale):
+    for verdict in examine(on.name, harness.backend()):
         print(f"{verdict.operator}: {verdict.status}", flush=True)
         assert verdict.status != FAILED, verdict.detail
     size = round(2**28 * scale)
@@ -19,6 +23,10 @@ def run(scale: float = 1.0):
     seconds_per_byte = yield from _hashing(on, ids)
     del ids
     yield from _layer(on, workloads.products(scale).to(on.name), seconds_per_byte)
+
+
+def _title(on):
+    return f"{on.model}, in {harness.backend()}" if on.is_ascend else on.model
 
 
 def _hashing(on, ids):
@@ -29,7 +37,7 @@ def _hashing(on, ids):
     times = race(contenders, wait=on.synchronize)
     seconds_per_byte = times["copy"] / (2 * ids.nbytes)
     limit = seconds_per_byte * (ids.nbytes + slots.nbytes)
-    work = f"fmix64 of {len(ids):,} ids on {on.model}"
+    work = f"fmix64 of {len(ids):,} ids on {_title(on)}"
     yield Result(work, times["ours"], "copy bandwidth", limit, bar=0.85, is_peer=False)
     return seconds_per_byte
 
@@ -48,7 +56,7 @@ def _layer(on, graph, seconds_per_byte):
     del expected
     times = race(contenders, wait=on.synchronize)
     peaks = {name: on.peak_bytes(call) for name, call in contenders.items()}
-    work = f"products, one `gcn` layer on {on.model}"
+    work = f"products, one `gcn` layer on {_title(on)}"
     for name in list(contenders)[1:]:
         yield Result(work, times["ours"], name, times[name], bar=1.5)
         yield Result(f"{work}, peak memory", peaks["ours"], name, peaks[name], bar=1, unit="B")

@@ -1,11 +1,14 @@
-"""`longtail doctor` on an NPU."""
+"""`longtail doctor` and `make check-gpu` on an NPU."""
 
 import re
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
 import pytest
 
+import longtail as lt
 from ascendc.modelled import modelled_npu
 from longtail.cli.main import main
 from longtail.workflows.doctor import checks, unconfirmed
@@ -62,3 +65,23 @@ def test_the_manual_lists_the_same_points():
     section = (ROOT / "docs" / "ascend.md").read_text().partition("## What is unconfirmed")[2]
     rows = re.findall(r"^\| `(.+?)` \|", section.partition("\n## ")[0], re.M)
     assert rows == list(unconfirmed.POINTS)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_the_npus_benchmark_runs_without_triton(npu, monkeypatch):
+    from benchmarks import devices, harness
+
+    monkeypatch.setenv(harness.DEVICE_VARIABLE, npu.name)
+    monkeypatch.setenv(harness.BACKEND_VARIABLE, "ascendc")
+    monkeypatch.setattr(devices, "race", lambda calls, wait: harness.race(calls, rounds=1))
+    monkeypatch.setattr(devices.workloads, "products", lambda scale: lt.Graph.from_edges([0], [1]))
+    works = [result.work for result in devices.run(scale=2**-20)]
+    assert len(works) >= 4
+    assert all("in ascendc" in work for work in works)
+
+
+def test_the_npus_device_tests_ask_nothing_of_nvidia():
+    command = [sys.executable, "-m", "pytest", "tests/devices", "--device", "npu", "--co", "-q"]
+    listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    assert "test_graph.py" in listed
+    assert not re.search("nvrtc|nvidia|cuda", listed)

@@ -32,6 +32,24 @@ class Device:
         return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
 
 
+def pytest_ignore_collect(collection_path, config):
+    """These need NVIDIA's compilers, which an NPU's machine lacks."""
+    is_for_npu = config.getoption("device").startswith("npu")
+    is_nvidias = collection_path.name in ("test_cuda_c.py", "test_nvidia_compiler.py")
+    return (is_nvidias and (is_for_npu or config.getoption("backend") == "ascendc")) or None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """An NPU may have Ascend C alone."""
+    try:
+        return (yield)
+    except ImportError as error:
+        if "has no Ascend C kernel" not in str(error):
+            raise
+        pytest.skip(str(error))
+
+
 def pytest_generate_tests(metafunc):
     """Each environment interprets the launch shapes that its own Triton would be given."""
     if "device" in metafunc.fixturenames:

@@ -126,4 +126,4 @@ def test_the_benchmark_checks_the_device_then_compares_equal_outputs(gpu, monkey
     assert [result.bar for result in results if not result.is_peer] == [0.85, 0.85]
     assert [result.bar for result in results if result.is_peer][:2] == [1.5, 1]
     printed = capsys.readouterr().out
-    assert (printed.count(": ok"), printed.count(": absent")) == (8, 4)
+    assert (printed.count(": ok"), printed.count(": absent")) == (9, 4)
