@@ -20,7 +20,7 @@ MANY = 1 << 30  # Ids or rows, so that tiles have their full size.
 
 def _field(value: int) -> str:
     if isinstance(value, enum.Enum):
-        return f"longtail::{type(value).__name__}::k{value.name.title().replace('_', '')}"
+        return f"longtail::k{value.name.title().replace('_', '')}"
     return f"{value:#x}" if value >= 2**31 else str(int(value))
 
 

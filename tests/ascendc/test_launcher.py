@@ -148,6 +148,14 @@ def test_without_triton_each_refusal_names_the_way_out(npu):
         lt.Hasher(9)(IDS)
 
 
+def test_a_private_format_is_refused(npu):
+    with (
+        mock.patch.object(type(npu), "format_of", return_value=29),
+        pytest.raises(ValueError, match=r"FRACTAL_NZ.*npu_format_cast\(ids, 2\)"),
+    ):
+        lt.Hasher(9)(IDS)
+
+
 def test_huaweis_triton_is_told_from_nvidias():
     with mock.patch("importlib.util.find_spec", lambda name: name):
         assert npu_module.has_triton()

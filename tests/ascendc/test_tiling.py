@@ -17,11 +17,12 @@ MIRRORS = {name: kind for name, kind in MIRRORS.items() if kind.__module__ == ti
 
 @pytest.mark.parametrize("name", MIRRORS)
 def test_fields_are_the_sources_in_their_order(name):
-    (body,) = re.findall(rf"(?:struct|enum class) {name}\b[^{{]*{{(.*?)}};", TEXT, re.S)
-    kind = MIRRORS[name]
-    if issubclass(kind, enum.Enum):
-        theirs, ours = re.findall(r"k(\w+)", body), [member.name for member in kind]
+    if issubclass(kind := MIRRORS[name], enum.Enum):
+        (body,) = re.findall(rf"constexpr {name} (.*?);", TEXT)
+        theirs = re.findall(r"k(\w+ = \d)", body)
+        ours = [f"{member.name} = {member.value}" for member in kind]
     else:
+        (body,) = re.findall(rf"struct {name} {{(.*?)}};", TEXT, re.S)
         theirs, ours = re.findall(r"(\w+);", body), kind._fields
     assert [field.lower() for field in theirs] == [f.lower().replace("_", "") for f in ours]
 

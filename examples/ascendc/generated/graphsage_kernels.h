@@ -28,7 +28,9 @@ using namespace AscendC;
 
 constexpr int32_t kBlockBytes = 32;  // Everything in UB begins on a block.
 
-enum class IntegerType : int64_t { kInt32, kUint32, kInt64 };
+// Choices are no enums: a kernel's arguments are documented as structs of basic types only.
+using IntegerType = int64_t;
+constexpr IntegerType kInt32 = 0, kUint32 = 1, kInt64 = 2;
 
 template <typename A, typename B> constexpr bool kIsSame = false;
 template <typename A> constexpr bool kIsSame<A, A> = true;
@@ -92,9 +94,9 @@ public:
     __aicore__ inline int64_t At(int64_t i) const
     {
         if (!exists_) return i;
-        if (type_ == IntegerType::kInt64) return wide_.GetValue(i);
+        if (type_ == kInt64) return wide_.GetValue(i);
         int64_t value = narrow_.GetValue(i);
-        return type_ == IntegerType::kUint32 ? value & 0xFFFFFFFF : value;
+        return type_ == kUint32 ? value & 0xFFFFFFFF : value;
     }
 
 private:
@@ -224,7 +226,8 @@ __aicore__ inline void Weigh(const Staged<float>& rows, const Batch<MOST>& batch
 
 namespace longtail {
 
-enum class Fold : int64_t { kSum, kMax, kMin };
+using Fold = int64_t;
+constexpr Fold kSum = 0, kMax = 1, kMin = 2;
 
 constexpr int32_t kDirectRows = 16;  // More are first halved, with one instruction for each half.
 
@@ -300,9 +303,9 @@ private:
     __aicore__ inline void Combine(const LocalTensor<Value>& into, const LocalTensor<Value>& other,
                                    int32_t count)
     {
-        if (fold_ == Fold::kSum) {
+        if (fold_ == kSum) {
             Add(into, into, other, count);
-        } else if (fold_ == Fold::kMax) {
+        } else if (fold_ == kMax) {
             Max(into, into, other, count);
         } else {
             Min(into, into, other, count);
@@ -545,7 +548,7 @@ public:
     {
         for (int64_t left = 0; rule_.copiesRoot && left < roots_.width; left += panelWidth_) {
             Panel panel{left, Held(left, roots_.width, panelWidth_)};
-            total.Start(Fold::kSum, panel.width);
+            total.Start(kSum, panel.width);
             TakeRoot(total, run, panel);
             total.Finish(out[sources.x.width + left], 1.0f);
         }
@@ -794,8 +797,8 @@ constexpr longtail::RowTiling kRows{
     0,  // are_pieces
     100,  // width
     200,  // out_pitch
-    longtail::IntegerType::kInt32,  // column_type
-    longtail::Fold::kSum,  // fold
+    longtail::kInt32,  // column_type
+    longtail::kSum,  // fold
     14336,  // stage
     112,  // small_panel
     112,  // medium_panel
@@ -807,8 +810,8 @@ constexpr longtail::RowTiling kPieces{
     1,  // are_pieces
     100,  // width
     100,  // out_pitch
-    longtail::IntegerType::kInt32,  // column_type
-    longtail::Fold::kSum,  // fold
+    longtail::kInt32,  // column_type
+    longtail::kSum,  // fold
     14336,  // stage
     112,  // small_panel
     112,  // medium_panel
@@ -820,7 +823,7 @@ constexpr longtail::RootRule kRoot{
     0,  // adds_root
     1,  // copies_root
     100,  // root_width
-    longtail::IntegerType::kInt64,  // root_row_type
+    longtail::kInt64,  // root_row_type
 };
 
 constexpr longtail::RootRule kNoRoot{
@@ -828,7 +831,7 @@ constexpr longtail::RootRule kNoRoot{
     0,  // adds_root
     0,  // copies_root
     0,  // root_width
-    longtail::IntegerType::kInt64,  // root_row_type
+    longtail::kInt64,  // root_row_type
 };
 
 constexpr longtail::CubeTiling kCube{

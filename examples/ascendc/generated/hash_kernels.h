@@ -23,7 +23,9 @@ using namespace AscendC;
 
 constexpr int32_t kBlockBytes = 32;  // Everything in UB begins on a block.
 
-enum class IntegerType : int64_t { kInt32, kUint32, kInt64 };
+// Choices are no enums: a kernel's arguments are documented as structs of basic types only.
+using IntegerType = int64_t;
+constexpr IntegerType kInt32 = 0, kUint32 = 1, kInt64 = 2;
 
 template <typename A, typename B> constexpr bool kIsSame = false;
 template <typename A> constexpr bool kIsSame<A, A> = true;
@@ -87,9 +89,9 @@ public:
     __aicore__ inline int64_t At(int64_t i) const
     {
         if (!exists_) return i;
-        if (type_ == IntegerType::kInt64) return wide_.GetValue(i);
+        if (type_ == kInt64) return wide_.GetValue(i);
         int64_t value = narrow_.GetValue(i);
-        return type_ == IntegerType::kUint32 ? value & 0xFFFFFFFF : value;
+        return type_ == kUint32 ? value & 0xFFFFFFFF : value;
     }
 
 private:
@@ -172,12 +174,12 @@ public:
 
     __aicore__ inline void Load(const Word& w, const Lanes& from, IntegerType type)
     {
-        if (type == IntegerType::kInt64) {
+        if (type == kInt64) {
             BitsRight(w.ReinterpretCast<int32_t>(), from, 0, 2 * n_);
             return;
         }
         Cast(w.ReinterpretCast<int64_t>(), from, RoundMode::CAST_NONE, n_);
-        if (type == IntegerType::kUint32) And(w, w, lowMask_, n_);
+        if (type == kUint32) And(w, w, lowMask_, n_);
     }
 
     __aicore__ inline void Fill(const Word& w, uint64_t value) { Duplicate(w, value, n_); }
@@ -306,13 +308,13 @@ public:
 
     __aicore__ inline void Load(const Word& w, const Lanes& from, IntegerType type)
     {
-        if (count_ < n_ || type == IntegerType::kUint32) Fill(w, 0);
-        if (type == IntegerType::kInt64) {
+        if (count_ < n_ || type == kUint32) Fill(w, 0);
+        if (type == kInt64) {
             Pick(w, from, kFirstOfTwo, 2 * count_);
             Pick(w[n_], from, kSecondOfTwo, 2 * count_);
         } else {
             BitsRight(w, from, 0, count_);
-            if (type == IntegerType::kInt32) ShiftRight(w[n_], from, 31, count_);
+            if (type == kInt32) ShiftRight(w[n_], from, 31, count_);
         }
         PipeBarrier<PIPE_V>();
     }
@@ -536,14 +538,13 @@ private:
 
 namespace longtail {
 
-enum class Recipe : int64_t { kFmix64, kXxh64 };
+using Recipe = int64_t;
+constexpr Recipe kFmix64 = 0, kXxh64 = 1;
 
-// What is in the array `keys`.
-enum class Keys : int64_t {
-    kNone,
-    kOfFields,  // Each field's key, repeated so that a tile can begin at any field.
-    kOfCross,   // For each id, the hash of the columns before this one.
-};
+// What the array `keys` holds: nothing; the fields' keys, repeated so that a tile can begin at any
+// field; or for each id, the hash of the columns before this one.
+using Keys = int64_t;
+constexpr Keys kNone = 0, kOfFields = 1, kOfCross = 2;
 
 struct HashRule {
     Recipe recipe;
@@ -587,10 +588,9 @@ public:
         Lanes ids = idQueue_.AllocTensor<int32_t>();
         Fetch(ids, ids_[first * halves], count * halves);
         idQueue_.EnQue(ids);
-        if (rule_.keys == Keys::kNone) return;
+        if (rule_.keys == kNone) return;
         Lanes keys = keyQueue_.AllocTensor<int32_t>();
-        Fetch(keys, keys_[2 * (rule_.keys == Keys::kOfCross ? first : first % rule_.fields)],
-              2 * count);
+        Fetch(keys, keys_[2 * (rule_.keys == kOfCross ? first : first % rule_.fields)], 2 * count);
         keyQueue_.EnQue(keys);
     }
 
@@ -598,7 +598,7 @@ public:
     {
         words_.SetCount(count);
         Load(hash_, idQueue_, rule_.idType);
-        if (rule_.recipe == Recipe::kXxh64) {
+        if (rule_.recipe == kXxh64) {
             Xxh64();
         } else {
             KeyedFmix64();
@@ -647,7 +647,7 @@ private:
 
     __aicore__ inline static int32_t HalvesOf(IntegerType type)
     {
-        return type == IntegerType::kInt64 ? 2 : 1;
+        return type == kInt64 ? 2 : 1;
     }
 
     __aicore__ inline void Load(const Word& w, Incoming& queue, IntegerType type)
@@ -668,15 +668,15 @@ private:
 
     __aicore__ inline void KeyedFmix64()
     {
-        if (rule_.keys == Keys::kOfFields) {
-            Load(key_, keyQueue_, IntegerType::kInt64);
+        if (rule_.keys == kOfFields) {
+            Load(key_, keyQueue_, kInt64);
         } else {
             words_.Fill(key_, rule_.key);
         }
         words_.Xor(hash_, key_);
         Fmix64(hash_);
-        if (rule_.keys != Keys::kOfCross) return;
-        Load(key_, keyQueue_, IntegerType::kInt64);
+        if (rule_.keys != kOfCross) return;
+        Load(key_, keyQueue_, kInt64);
         words_.Multiply(key_, kGolden, hash_);
         Word crossed = key_;
         key_ = hash_;
@@ -687,10 +687,10 @@ private:
     // Of the id's eight bytes. A cross's earlier columns are the seed.
     __aicore__ inline void Xxh64()
     {
-        if (rule_.keys == Keys::kNone) {
+        if (rule_.keys == kNone) {
             words_.Fill(key_, rule_.key + kPrime5 + 8);
         } else {
-            Load(key_, keyQueue_, IntegerType::kInt64);
+            Load(key_, keyQueue_, kInt64);
             words_.Multiply(key_, 1, kPrime5 + 8);
         }
         words_.Multiply(hash_, kPrime2);
@@ -757,10 +757,10 @@ extern "C" __global__ __vector__ void longtail_hash(
 }
 
 constexpr longtail::HashRule kRule{
-    longtail::Recipe::kFmix64,  // recipe
-    longtail::IntegerType::kInt64,  // id_type
-    longtail::IntegerType::kInt32,  // slot_type
-    longtail::Keys::kNone,  // keys
+    longtail::kFmix64,  // recipe
+    longtail::kInt64,  // id_type
+    longtail::kInt32,  // slot_type
+    longtail::kNone,  // keys
     1,  // fields
     0x9ca066f1a4ab2eea,  // key
     1000003,  // num_slots

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from longtail.backends.ascendc import cann
@@ -30,6 +31,7 @@ from longtail.runtime.chips import chip_of
 from longtail.runtime.choice import ASCENDC, chosen
 
 _GET_TRITON = "install longtail's `ascend-triton` extra"
+_PLAIN_FORMATS = (0, 1, 2, 30)  # torch_npu's NCHW, NHWC, ND and NCDHW, which lie as strides say.
 
 
 def has_triton() -> bool:
@@ -54,6 +56,18 @@ class Npu(TensorBackend):
 
         cores = driver.active.utils.get_device_properties(self.index)["num_vectorcore"]
         return Triton(self.device, self.name, self.model, chip_of(self.model, cores))
+
+    def read(self, value: Tensor, name: str) -> Tensor:
+        values = super().read(value, name)
+        if self.format_of(values) not in _PLAIN_FORMATS:
+            raise ValueError(
+                f"{name} is in one of torch_npu's private formats, such as FRACTAL_NZ; "
+                f"convert it with torch_npu.npu_format_cast({name}, 2)"
+            )
+        return values
+
+    def format_of(self, values: Tensor) -> int:
+        return int(torch.ops.npu.get_npu_format(values))
 
     def why_not(self, backend: str) -> str:
         """What keeps a set of kernels from running here; empty if nothing does."""

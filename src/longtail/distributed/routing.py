@@ -34,6 +34,6 @@ def route(on: Backend, slots: Buffer, bounds: np.ndarray) -> Route:
     places[groups.columns] = on.edge_rows(groups)
     firsts = to_tensor(on.upload(bounds))
     counts = torch.searchsorted(to_tensor(rows), firsts).diff()
-    wanted = to_tensor(rows) - firsts[:-1].repeat_interleave(counts, output_size=len(rows))
+    wanted = to_tensor(rows) - firsts[torch.searchsorted(firsts, to_tensor(rows), right=True) - 1]
     narrow = torch.int32 if np.diff(bounds).max() <= 2**31 else torch.int64
     return Route(wanted.to(narrow), counts.tolist(), to_tensor(places).view(slots.shape))

@@ -12,6 +12,7 @@ from longtail.runtime import cache
 
 CUBE_CORES, VECTOR_CORES, BUFFER_BYTES, ARCHITECTURE = 102, 201, 204, 601  # aclrtDevAttr
 _COMPILER = "libacl_rtc.so"
+_COMPILER_ERRORS = {576000: "most likely libasrtc.so, the BiSheng compiler, could not be loaded"}
 _MAGIC_OPTION, _AI_CORE_BINARY = 2, 0x43554245
 
 
@@ -52,8 +53,13 @@ class Cann:
         if not hasattr(library, name):
             raise ImportError(f"the CANN in {self.folder} lacks {name}; install 9.0 or later")
         if status := getattr(library, name)(*arguments):
-            cause = (self._runtime.aclGetRecentErrMsg() or b"").decode(errors="replace").strip()
-            raise RuntimeError(f"{name} failed with error {status}: {cause or 'no cause given'}")
+            raise RuntimeError(f"{name} failed with error {status}: {self._cause(library, status)}")
+
+    def _cause(self, library: Any, status: int) -> str:
+        if library is self._compiler:  # It leaves no message.
+            return _COMPILER_ERRORS.get(status, "see acl/acl_rt_compile.h")
+        message = self._runtime.aclGetRecentErrMsg() or b"no cause given"
+        return message.decode(errors="replace").strip()
 
     def device_info(self, device: int, attribute: int) -> int:
         value = c_int64()

@@ -16,6 +16,7 @@ from longtail.runtime import profiling
 from longtail.runtime.chips import Chip
 
 _C_TYPES = {torch.float32: "float", torch.float16: "half", torch.bfloat16: "bfloat16_t"}
+_compiling = threading.Lock()  # For all devices: aclrtc sets itself up without a lock.
 
 # A tensor is passed as its address, and a tuple as a struct of 64-bit fields.
 Argument: TypeAlias = Tensor | tuple[int, ...] | None
@@ -38,7 +39,6 @@ class Launcher(Device):
     chip: Chip = field()
     _loaded: dict[Program, c_void_p] = field(default_factory=dict, repr=False)
     _functions: dict[tuple[Program, str], c_void_p] = field(default_factory=dict, repr=False)
-    _compiling: threading.Lock = field(default_factory=threading.Lock, repr=False)
 
     def launch(self, program: Program, kernel: str, blocks: int, *arguments: Argument) -> None:
         """Queue a kernel on torch_npu's current stream of this device."""
@@ -53,7 +53,7 @@ class Launcher(Device):
 
     def _prepare(self, program: Program, kernel: str) -> c_void_p:
         toolkit = cann.installed()
-        with self._compiling:
+        with _compiling:
             if program not in self._loaded:
                 binary = toolkit.binary(program.file, program.source(), self.chip.architecture)
                 self._loaded[program] = toolkit.load(binary)

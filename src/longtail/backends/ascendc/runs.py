@@ -7,6 +7,7 @@ from torch import Tensor
 
 from longtail.backends.ascendc.launcher import Launcher
 from longtail.backends.ascendc.tiling import LARGE
+from longtail.backends.tensors.build import owners
 from longtail.runtime.backend import Segments
 
 
@@ -19,20 +20,17 @@ def runs_of(on: Launcher, segments: Segments, by_degree: bool) -> Runs:
     """In order of falling degree, or else of row."""
     if known := segments.derived.get(key := ("runs", by_degree)):
         return known
-    starts, degrees, rows = (
-        segments.indptr[:-1],
-        segments.indptr.diff(),
-        on.arange(segments.num_rows),
-    )
+    starts, degrees = segments.indptr[:-1], segments.indptr.diff()
     is_hub = degrees >= LARGE
     cuts = (degrees + (LARGE - 1)) // LARGE * is_hub
-    first_piece, num_pieces = cuts.cumsum(0) - cuts, int(cuts.sum())
+    piece_bounds = torch.cat([cuts.new_zeros(1), cuts.cumsum(0)])
+    first_piece, num_pieces = piece_bounds[:-1], int(piece_bounds[-1])
     table = [torch.where(is_hub, first_piece, starts), torch.where(is_hub, cuts, degrees)]
-    whole = torch.stack([*table, rows, degrees], 1)
+    whole = torch.stack([*table, on.arange(len(degrees)), degrees], 1)
     if by_degree:
         whole = whole[degrees.sort(descending=True, stable=True).indices]
 
-    hub = rows.repeat_interleave(cuts, output_size=num_pieces)
+    hub = owners(on, piece_bounds, num_pieces).long()
     skipped = (on.arange(num_pieces) - first_piece[hub]) * LARGE
     counts = (degrees[hub] - skipped).clamp(max=LARGE)
     pieces = torch.stack([starts[hub] + skipped, counts, hub, torch.zeros_like(hub)], 1)

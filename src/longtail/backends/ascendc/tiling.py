@@ -1,4 +1,4 @@
-"""How work is cut to fit a chip. Each tuple here is the kernels' struct of the same name."""
+"""How work is cut to fit a chip. Each class here mirrors the kernels' type of the same name."""
 
 import enum
 from typing import NamedTuple

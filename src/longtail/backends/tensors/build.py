@@ -48,8 +48,15 @@ def group_edges(
 
 
 def edge_rows(on: Device, segments: Segments) -> Tensor:
-    rows = on.arange(segments.num_rows).to(index_type(segments.num_rows))
-    return rows.repeat_interleave(segments.indptr.diff(), output_size=segments.num_edges)
+    return owners(on, segments.indptr, segments.num_edges)
+
+
+def owners(on: Device, bounds: Tensor, size: int) -> Tensor:
+    """For each of `size` positions, the range between `bounds` that it lies in."""
+    dtype = index_type(len(bounds) - 1)
+    if on.is_ascend:  # torch_npu documents `repeat_interleave` for under 2^22 values only.
+        return torch.searchsorted(bounds, on.arange(size), right=True).sub_(1).to(dtype)
+    return on.arange(len(bounds) - 1).to(dtype).repeat_interleave(bounds.diff(), output_size=size)
 
 
 def merge_duplicates(on: Device, segments: Segments) -> tuple[Segments, Tensor]:
@@ -69,10 +76,9 @@ def merge_duplicates(on: Device, segments: Segments) -> tuple[Segments, Tensor]:
 def group_by_slot(
     on: Device, slots: Tensor, num_rows: int, bounds: Tensor | None
 ) -> tuple[Tensor, Segments]:
-    kept = (slots >= 0).nonzero()[:, 0]
-    ordered, order = slots[kept].sort(stable=True)
-    rows, counts = ordered.unique_consecutive(return_counts=True)
-    labels, num_labels = kept[order], len(slots)
+    (ordered, order), missing = slots.sort(stable=True), int((slots < 0).sum())
+    rows, counts = ordered[missing:].unique_consecutive(return_counts=True)
+    labels, num_labels = order[missing:].clone(), len(slots)
     if bounds is not None:
         labels, num_labels = torch.searchsorted(bounds, labels, right=True) - 1, len(bounds) - 1
     indptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])

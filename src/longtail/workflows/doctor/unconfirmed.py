@@ -91,6 +91,18 @@ def _order(at: Place) -> None:
     assert_close(found, normal(9, 8)[hashes.slots(steps, 9)] * steps[:, None])
 
 
+def _building(at: Place) -> None:
+    src, dst = random_ids(600).reshape(2, -1) % 20
+    options: dict[str, Any] = {"undirected": True, "coalesce": True}
+    found = lt.Graph.from_edges(at.put(src), at.put(dst), **options).reverse()
+    expected = lt.Graph.from_edges(src, dst, **options).reverse()
+    assert_array_equal(fetched(found.indptr), expected.indptr)
+    assert_array_equal(fetched(found.indices), expected.indices)
+    table, slots = at.put(normal(20, 2), grad=True), at.put(src.reshape(-1, 3) - 1)
+    lt.embedding_bag(table, slots, mode="sum").sum().backward()
+    assert_close(fetched(table.grad)[:, 0], np.bincount(src, minlength=21)[1:])
+
+
 def _two_rows(at: Place) -> Any:
     return lt.Graph.from_edges([0, 1], [0, 0], num_nodes=2).to(at.name)
 
@@ -146,6 +158,7 @@ POINTS = {
     "int32 overflow": Point(_overflow, False),
     "full tiles, all cores": Point(_full_tiles),
     "order with torch": Point(_order),
+    "torch's operators": Point(_building),
     "NaN and infinity, vector": Point(_special_values),
     "cube kernel": Point(_layer),
     "float16 overflow": Point(_half_overflow),

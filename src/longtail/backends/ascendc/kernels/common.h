@@ -17,7 +17,9 @@ using namespace AscendC;
 
 constexpr int32_t kBlockBytes = 32;  // Everything in UB begins on a block.
 
-enum class IntegerType : int64_t { kInt32, kUint32, kInt64 };
+// Choices are no enums: a kernel's arguments are documented as structs of basic types only.
+using IntegerType = int64_t;
+constexpr IntegerType kInt32 = 0, kUint32 = 1, kInt64 = 2;
 
 template <typename A, typename B> constexpr bool kIsSame = false;
 template <typename A> constexpr bool kIsSame<A, A> = true;
@@ -81,9 +83,9 @@ public:
     __aicore__ inline int64_t At(int64_t i) const
     {
         if (!exists_) return i;
-        if (type_ == IntegerType::kInt64) return wide_.GetValue(i);
+        if (type_ == kInt64) return wide_.GetValue(i);
         int64_t value = narrow_.GetValue(i);
-        return type_ == IntegerType::kUint32 ? value & 0xFFFFFFFF : value;
+        return type_ == kUint32 ? value & 0xFFFFFFFF : value;
     }
 
 private:

@@ -9,14 +9,13 @@
 
 namespace longtail {
 
-enum class Recipe : int64_t { kFmix64, kXxh64 };
+using Recipe = int64_t;
+constexpr Recipe kFmix64 = 0, kXxh64 = 1;
 
-// What is in the array `keys`.
-enum class Keys : int64_t {
-    kNone,
-    kOfFields,  // Each field's key, repeated so that a tile can begin at any field.
-    kOfCross,   // For each id, the hash of the columns before this one.
-};
+// What the array `keys` holds: nothing; the fields' keys, repeated so that a tile can begin at any
+// field; or for each id, the hash of the columns before this one.
+using Keys = int64_t;
+constexpr Keys kNone = 0, kOfFields = 1, kOfCross = 2;
 
 struct HashRule {
     Recipe recipe;
@@ -60,10 +59,9 @@ public:
         Lanes ids = idQueue_.AllocTensor<int32_t>();
         Fetch(ids, ids_[first * halves], count * halves);
         idQueue_.EnQue(ids);
-        if (rule_.keys == Keys::kNone) return;
+        if (rule_.keys == kNone) return;
         Lanes keys = keyQueue_.AllocTensor<int32_t>();
-        Fetch(keys, keys_[2 * (rule_.keys == Keys::kOfCross ? first : first % rule_.fields)],
-              2 * count);
+        Fetch(keys, keys_[2 * (rule_.keys == kOfCross ? first : first % rule_.fields)], 2 * count);
         keyQueue_.EnQue(keys);
     }
 
@@ -71,7 +69,7 @@ public:
     {
         words_.SetCount(count);
         Load(hash_, idQueue_, rule_.idType);
-        if (rule_.recipe == Recipe::kXxh64) {
+        if (rule_.recipe == kXxh64) {
             Xxh64();
         } else {
             KeyedFmix64();
@@ -120,7 +118,7 @@ private:
 
     __aicore__ inline static int32_t HalvesOf(IntegerType type)
     {
-        return type == IntegerType::kInt64 ? 2 : 1;
+        return type == kInt64 ? 2 : 1;
     }
 
     __aicore__ inline void Load(const Word& w, Incoming& queue, IntegerType type)
@@ -141,15 +139,15 @@ private:
 
     __aicore__ inline void KeyedFmix64()
     {
-        if (rule_.keys == Keys::kOfFields) {
-            Load(key_, keyQueue_, IntegerType::kInt64);
+        if (rule_.keys == kOfFields) {
+            Load(key_, keyQueue_, kInt64);
         } else {
             words_.Fill(key_, rule_.key);
         }
         words_.Xor(hash_, key_);
         Fmix64(hash_);
-        if (rule_.keys != Keys::kOfCross) return;
-        Load(key_, keyQueue_, IntegerType::kInt64);
+        if (rule_.keys != kOfCross) return;
+        Load(key_, keyQueue_, kInt64);
         words_.Multiply(key_, kGolden, hash_);
         Word crossed = key_;
         key_ = hash_;
@@ -160,10 +158,10 @@ private:
     // Of the id's eight bytes. A cross's earlier columns are the seed.
     __aicore__ inline void Xxh64()
     {
-        if (rule_.keys == Keys::kNone) {
+        if (rule_.keys == kNone) {
             words_.Fill(key_, rule_.key + kPrime5 + 8);
         } else {
-            Load(key_, keyQueue_, IntegerType::kInt64);
+            Load(key_, keyQueue_, kInt64);
             words_.Multiply(key_, 1, kPrime5 + 8);
         }
         words_.Multiply(hash_, kPrime2);

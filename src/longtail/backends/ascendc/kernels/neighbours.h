@@ -48,7 +48,7 @@ public:
     {
         for (int64_t left = 0; rule_.copiesRoot && left < roots_.width; left += panelWidth_) {
             Panel panel{left, Held(left, roots_.width, panelWidth_)};
-            total.Start(Fold::kSum, panel.width);
+            total.Start(kSum, panel.width);
             TakeRoot(total, run, panel);
             total.Finish(out[sources.x.width + left], 1.0f);
         }

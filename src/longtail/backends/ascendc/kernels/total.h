@@ -4,7 +4,8 @@
 
 namespace longtail {
 
-enum class Fold : int64_t { kSum, kMax, kMin };
+using Fold = int64_t;
+constexpr Fold kSum = 0, kMax = 1, kMin = 2;
 
 constexpr int32_t kDirectRows = 16;  // More are first halved, with one instruction for each half.
 
@@ -80,9 +81,9 @@ private:
     __aicore__ inline void Combine(const LocalTensor<Value>& into, const LocalTensor<Value>& other,
                                    int32_t count)
     {
-        if (fold_ == Fold::kSum) {
+        if (fold_ == kSum) {
             Add(into, into, other, count);
-        } else if (fold_ == Fold::kMax) {
+        } else if (fold_ == kMax) {
             Max(into, into, other, count);
         } else {
             Min(into, into, other, count);

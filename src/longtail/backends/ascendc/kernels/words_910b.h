@@ -34,13 +34,13 @@ public:
 
     __aicore__ inline void Load(const Word& w, const Lanes& from, IntegerType type)
     {
-        if (count_ < n_ || type == IntegerType::kUint32) Fill(w, 0);
-        if (type == IntegerType::kInt64) {
+        if (count_ < n_ || type == kUint32) Fill(w, 0);
+        if (type == kInt64) {
             Pick(w, from, kFirstOfTwo, 2 * count_);
             Pick(w[n_], from, kSecondOfTwo, 2 * count_);
         } else {
             BitsRight(w, from, 0, count_);
-            if (type == IntegerType::kInt32) ShiftRight(w[n_], from, 31, count_);
+            if (type == kInt32) ShiftRight(w[n_], from, 31, count_);
         }
         PipeBarrier<PIPE_V>();
     }

@@ -27,12 +27,12 @@ public:
 
     __aicore__ inline void Load(const Word& w, const Lanes& from, IntegerType type)
     {
-        if (type == IntegerType::kInt64) {
+        if (type == kInt64) {
             BitsRight(w.ReinterpretCast<int32_t>(), from, 0, 2 * n_);
             return;
         }
         Cast(w.ReinterpretCast<int64_t>(), from, RoundMode::CAST_NONE, n_);
-        if (type == IntegerType::kUint32) And(w, w, lowMask_, n_);
+        if (type == kUint32) And(w, w, lowMask_, n_);
     }
 
     __aicore__ inline void Fill(const Word& w, uint64_t value) { Duplicate(w, value, n_); }
