@@ -81,7 +81,7 @@ def _fixed_width(values: np.ndarray) -> Text | None:
     if units.itemsize > 1 and units.max() > 127:
         return None
     starts = np.arange(0, units.size, units.size // values.size, dtype=np.int64)
-    return Text(starts, starts + np.strings.str_len(values), units.astype(np.uint8, copy=False))
+    return Text(starts, starts + np.char.str_len(values), units.astype(np.uint8, copy=False))
 
 
 def _from_objects(items: list[Any], shape: tuple[int, ...], name: str, mixed: bool) -> Column:

@@ -70,7 +70,9 @@ class _Batches:
     def __iter__(self) -> Iterator[tuple[np.ndarray, int]]:
         ids, epoch = self.ids, self.epoch
         if self.shuffle:  # NumPy promises the raw stream for all its versions, but not its shuffle.
-            ids = ids[np.random.PCG64([self.seed, epoch]).random_raw(ids.size).argsort(stable=True)]
+            ids = ids[
+                np.random.PCG64([self.seed, epoch]).random_raw(ids.size).argsort(kind="stable")
+            ]
         return ((ids[i * self.size : (i + 1) * self.size], epoch) for i in range(self.count))
 
 

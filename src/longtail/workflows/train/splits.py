@@ -14,7 +14,7 @@ SPLIT_STREAM = (0x5B117,)
 
 def shuffled(nodes: np.ndarray, *key: int) -> np.ndarray:
     # NumPy promises the raw stream for all its versions, but not its shuffle.
-    return nodes[np.random.PCG64(key).random_raw(nodes.size).argsort(stable=True)]
+    return nodes[np.random.PCG64(key).random_raw(nodes.size).argsort(kind="stable")]
 
 
 def choose_splits(
@@ -58,7 +58,7 @@ def _draw(
 ) -> list[np.ndarray]:
     """What is left, then each share. Every class is divided alike, and keeps a node to train on."""
     nodes = shuffled(nodes, *key)
-    nodes = nodes[labels[nodes].argsort(stable=True)]
+    nodes = nodes[labels[nodes].argsort(kind="stable")]
     _, starts, sizes = np.unique(labels[nodes], return_index=True, return_counts=True)
     ranks = np.arange(nodes.size) - np.repeat(starts, sizes)
     bounds = 1 - np.cumsum(shares[::-1])[::-1]
