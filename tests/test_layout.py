@@ -14,7 +14,7 @@ LEVELS = [
     {"graph", "embedding", "special"},
     {"backends", "layers"},
     {"frontends", "io", "models"},
-    {"nn", "optim"},
+    {"nn", "optim", "mindspore"},
     {"distributed"},
     {"workflows"},
     {"cli"},
@@ -80,8 +80,17 @@ def test_each_part_keeps_to_its_side_of_the_seam():
         "distributed",
         "workflows",
     }
+    assert importers("mindspore") == {"frontends", "mindspore"}
     operators = "longtail.graph", "longtail.embedding.operators", "longtail.hashing.hasher"
     assert "backends" not in importers(*operators, "longtail.special", "torch.autograd")
+
+
+def test_neither_front_end_reaches_the_other():
+    for module, others in IMPORTS.items():
+        if "mindspore" in module:
+            assert not [o for o in others if "torch" in o or o.startswith("longtail.nn")], module
+        else:
+            assert not [other for other in others if "mindspore" in other], module
 
 
 def test_numpy_users_load_neither_torch_nor_arrow():

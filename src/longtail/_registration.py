@@ -1,4 +1,7 @@
-"""Make `import longtail` enough to load a saved torch program, before or after `import torch`."""
+"""Register with torch and MindSpore, whether they are imported before `longtail` or after it.
+
+Then `import longtail` is enough to load a saved torch program, or to compile a call in MindSpore.
+"""
 
 import sys
 import warnings
@@ -6,28 +9,35 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-
-def register_with_torch() -> None:
-    if sys.modules.get("torch"):
-        _register()
-    else:
-        sys.meta_path.insert(0, _AfterTorch())
+_LIBRARIES = ("torch", "mindspore")  # The names in `dispatch.FRONT_ENDS`, which would load NumPy.
 
 
-def _register() -> None:
+def register_with_libraries() -> None:
+    for library in _LIBRARIES:
+        if sys.modules.get(library):
+            _register(library)
+        else:
+            sys.meta_path.insert(0, _After(library))
+
+
+register_with_torch = register_with_libraries
+
+
+def _register(library: str) -> None:
     try:
-        import_module("longtail.frontends.torch.registered")
-    except Exception as error:  # A torch that is too old for us must still import.
-        warnings.warn(f"longtail cannot work with this torch: {error!r}", stacklevel=2)
+        import_module(f"longtail.frontends.{library}.registered")
+    except Exception as error:  # A library that is too old for us must still import.
+        warnings.warn(f"longtail cannot work with this {library}: {error!r}", stacklevel=2)
 
 
-class _AfterTorch:
-    """Finds torch as Python would, and registers our operators once it has loaded."""
+class _After:
+    """Finds a library as Python would, and registers our operators once it has loaded."""
 
-    _is_finding = False
+    def __init__(self, library: str) -> None:
+        self._library, self._is_finding = library, False
 
     def find_spec(self, name: str, *unused: Any) -> Any:
-        if name != "torch" or self._is_finding:
+        if name != self._library or self._is_finding:
             return None
         self._is_finding = True
         try:
@@ -49,4 +59,4 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        _register()
+        _register(module.__spec__.name)

@@ -1,6 +1,7 @@
 """How ids find their rows."""
 
 import ast
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -200,6 +201,11 @@ class Addressing:
                     f"but ids[{self.fields[0]!r}] has {columns[0].shape}"
                 )
         return np.stack(columns, axis=-1)
+
+
+@functools.lru_cache(maxsize=256)
+def hasher_of_rule(rule: str) -> Hasher:
+    return Addressing.of_rule(f"{rule}, None, None").hasher
 
 
 def _is_table(ids: Any) -> bool:

@@ -1,5 +1,7 @@
 """Checks of a lookup's arguments."""
 
+import math
+import numbers
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,12 @@ def mode(value: Any) -> str:
     if not isinstance(value, str) or value not in MODES:
         raise ValueError(f"mode must be one of {', '.join(MODES)}, not {value!r}")
     return value
+
+
+def init_std(value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise ValueError(f"init_std must be a number of at least 0, not {value!r}")
+    return float(value)
 
 
 def table(on: Backend, weight: Any, num_slots: int | None) -> Buffer:

@@ -49,12 +49,12 @@ def embedding_bag(
     Bag b is the flat ids from `offsets[b]` on, or row b of a matrix of ids. `hasher` is a Hasher
     or a SlotTable, which is only read; without one the ids are ready slots. `mode` is "sum",
     "mean" or "max". A missing id, or slot -1, is left out, and an empty bag gives zeros. The
-    gradient of `weight` is sparse.
+    gradient of `weight` is sparse in torch, and dense in MindSpore.
     """
     options, front = (mode, bool(include_last_offset)), None
     if type(weight) is not ndarray:
         front = front_end("embedding", weight, ids, offsets, per_sample_weights)
-    if front and front.is_dynamo_compiling():  # A compiler would guard on what is kept.
+    if front and front.traces_python():  # A compiler would guard on what is kept.
         lookup = _lookup(hasher, *options)
     elif type(hasher) is not Hasher or type(mode) is not str:
         is_constant = hasher is None and type(mode) is str

@@ -1,7 +1,7 @@
 """Ids to slots."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, fields, replace
 from typing import Any, ClassVar
 
@@ -93,7 +93,7 @@ class Hasher:
             )
         if len(columns) < 2:
             raise TypeError(f"cross takes two or more columns, as cross(a, b), not {len(columns)}")
-        return self._hash({f"columns[{i}]": ids for i, ids in enumerate(columns)})[0]
+        return self._hash(self._named(columns))[0]
 
     def for_field(self, name: str | int) -> "Hasher":
         """An independent Hasher for one field, so that equal ids of two fields do not collide."""
@@ -176,6 +176,13 @@ class Hasher:
             self._check_integers(column.dtype, name)
         return column
 
+    @staticmethod
+    def _named(columns: Sequence[Any]) -> dict[str, Any]:
+        """The columns of a call or of a cross, by the names that errors give them."""
+        if len(columns) == 1:
+            return {"ids": columns[0]}
+        return {f"columns[{i}]": ids for i, ids in enumerate(columns)}
+
     def _hash(self, named: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
         """The slots of one column or of the cross of several, then the `extra` output."""
         front = dispatch.front_end("hashing", *named.values())
@@ -225,7 +232,8 @@ def _seed_of_field(recipe: str, seed: str, name: str) -> int:
 def _integer_type_name(dtype: Any) -> str | None:
     if dtype is None:
         return None
-    name = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+    is_tensors = type(dtype).__module__.partition(".")[0] in dispatch.FRONT_ENDS
+    name = str(dtype).rpartition(".")[2].lower() if is_tensors else dtype
     try:
         if np.dtype(name).kind in "iu":
             return np.dtype(name).name

@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from longtail.graph import Block, Graph, aggregate
-from longtail.graph.operators import Inputs, Options, apply, checked_activation, checked_reduction
+from longtail.graph.operators import (
+    REDUCTIONS,
+    Inputs,
+    Options,
+    apply,
+    checked_activation,
+    checked_reduction,
+)
+from longtail.graph.sampling.arguments import integer
 from longtail.layers.toolkit import (
     Array,
     Features,
@@ -42,6 +50,31 @@ class Conv(Protocol):
 
     def _weights(self, width: int, root_width: int | None, /) -> Weights | Maps:
         """For sources and roots of these widths, which a lazy layer learns here."""
+
+
+def checked_options(
+    in_channels: Any, aggr: Any, root_weight: bool | None, project: bool, activation: Any
+) -> tuple[Any, Any]:
+    """The widths of a layer's sources, and of its roots if they have a weight, or else None."""
+    if not isinstance(aggr, str) or aggr not in (*REDUCTIONS, "add"):
+        raise ValueError(
+            f"aggr {aggr!r} has no fused kernel; use one of {', '.join(REDUCTIONS)}, "
+            "or keep PyG's SAGEConv for this layer"
+        )
+    checked_activation(activation)
+    pair = in_channels if isinstance(in_channels, tuple | list) else (in_channels, in_channels)
+    sources, destinations = pair
+    if project and (sources == -1 or aggr == "gcn"):
+        raise ValueError("project=True needs a known in_channels, and an aggr other than gcn")
+    if not (aggr != "gcn" if root_weight is None else root_weight):
+        return sources, None
+    return sources, integer(destinations, "in_channels", -1)
+
+
+def describe(conv: Conv) -> dict[str, Any]:
+    """A layer's options in a saved model."""
+    aggr = "sum" if conv.aggr == "add" else conv.aggr
+    return {"aggr": aggr, "normalize": bool(conv.normalize), "activation": conv.activation}
 
 
 def sage_conv(

@@ -11,8 +11,9 @@ import safetensors.numpy
 
 from longtail.models import embedding, hetero, sage
 from longtail.models.layer import Layer, Saved
-from longtail.runtime.arrays import BFLOAT16, FLOAT32, as_input, convert, is_tensor
+from longtail.runtime.arrays import BFLOAT16, FLOAT32, as_input, convert
 from longtail.runtime.checksum import checksum
+from longtail.runtime.dispatch import front_end
 from longtail.runtime.saving import PathLike, atomic_write
 
 KINDS: dict[str, Callable[[Saved], Layer]] = {
@@ -50,12 +51,12 @@ class Model(Mapping[str, Any]):
 def save_model(model: Any, path: PathLike, *, metadata: Mapping[str, Any] | None = None) -> None:
     """Save longtail's layers and plain tensors by name, for `load_model`.
 
-    `model` is a dict of layers, tensors, arrays and torch modules, or one torch module. A module's
-    parts keep their dotted names. `metadata` is a dict of anything that JSON can hold.
+    `model` is a dict of layers, tensors, arrays, torch modules and MindSpore Cells, or one module
+    or Cell, whose parts keep their dotted names. `metadata` is a dict of anything that JSON holds.
     """
-    if _is_layer(model) or not (isinstance(model, Mapping) or _is_module(model)):
+    if _is_layer(model) or _members(model) is None:
         raise TypeError(
-            f"model must be a dict, or a torch module that holds layers, not a bare "
+            f"model must be a dict, or a torch module or Cell that holds layers, not a bare "
             f"{type(model).__name__}; give it a name, as in {{'name': layer}}"
         )
     if metadata is None:
@@ -143,8 +144,22 @@ def _is_layer(value: Any) -> bool:
     return hasattr(type(value), "_saved")
 
 
-def _is_module(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """Without importing the module."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _members(value: Any) -> list[tuple[Any, Any]] | None:
+    """What a dict, a torch module or a MindSpore Cell holds, by name. None for anything else."""
+    if _is_instance(value, "torch.nn", "Module"):
+        own = (value.named_parameters, value.named_buffers)
+        held = [dict(named(recurse=False, remove_duplicate=False)) for named in own]
+        held.append(value._modules)
+    elif _is_instance(value, "mindspore.nn", "Cell"):
+        held = [value._params, value._buffers, value._cells]
+    else:
+        return list(value.items()) if isinstance(value, Mapping) else None
+    return [pair for members in held for pair in members.items() if pair[1] is not None]
 
 
 def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
@@ -152,13 +167,7 @@ def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if _is_layer(value):
         yield name, value._saved()
         return
-    if _is_module(value):
-        own = (value.named_parameters, value.named_buffers)
-        members = [pair for named in own for pair in named(recurse=False, remove_duplicate=False)]
-        members += [pair for pair in value._modules.items() if pair[1] is not None]
-    elif isinstance(value, Mapping):
-        members = list(value.items())
-    else:
+    if (members := _members(value)) is None:
         yield name, value
         return
     for key, member in members:
@@ -168,8 +177,8 @@ def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _as_array(value: Any, name: str) -> np.ndarray:
-    if is_tensor(value) or isinstance(value, np.ndarray | np.generic):
-        values = as_input(value.cpu() if is_tensor(value) else value, name)
+    if (tensors := front_end("tensors", value)) or isinstance(value, np.ndarray | np.generic):
+        values = as_input(tensors.to_host(value, name) if tensors else value, name)
         if values.dtype == BFLOAT16 or (values.dtype.kind in "biuf" and values.itemsize <= 8):
             return values
     raise TypeError(

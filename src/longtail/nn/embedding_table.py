@@ -1,7 +1,6 @@
 """What both embedding layers are: a table of rows, and the rule by which ids find them."""
 
 import math
-import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longtail.embedding import state
+from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.initial import initial_rows
 from longtail.embedding.operators import Lookup
@@ -45,9 +44,7 @@ class EmbeddingTable(torch.nn.Module):
         self._lookup = lookup
         self.num_embeddings = int(lookup.addressing.num_slots or 0)
         self.embedding_dim = whole_number(dim, "dim", 1, 2**31)
-        if not isinstance(init_std, numbers.Real) or not 0 <= init_std < math.inf:
-            raise ValueError(f"init_std must be a number of at least 0, not {init_std!r}")
-        self.init_std = float(init_std)
+        self.init_std = checks.init_std(init_std)
         like = torch.empty(0, device=device, dtype=dtype)
         if like.dtype not in _FLOAT_TYPES:
             raise TypeError(f"dtype must be float32, float64, float16 or bfloat16, not {dtype}")

@@ -15,6 +15,7 @@ from longtail.graph.adjacency import Adjacency
 from longtail.graph.order import EdgeOrder
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.kernels import choose_edges
+from longtail.runtime.arrays import kind_of
 from longtail.runtime.backend import Segments
 from longtail.runtime.buffers import as_floats
 from longtail.runtime.dispatch import host, uncompiled
@@ -44,7 +45,7 @@ def as_features(x: Any, name: str = "x") -> Features:
             return x
         if not isinstance(x, np.ndarray):
             raise TypeError(
-                f"{name} must be a dense or sparse tensor or a NumPy array, not {type(x).__name__}"
+                f"{name} must be a dense or sparse tensor or a NumPy array, not {kind_of(x)}"
             )
         with warnings.catch_warnings(action="ignore"):  # A mapped file is read-only; we only read.
             x = torch.from_numpy(as_floats(host(), x, name))
@@ -63,7 +64,7 @@ def as_graph(edges: Any, sources: int, destinations: int, edge_weight: Any) -> t
     if not isinstance(edges, Tensor):
         raise TypeError(
             "edge_index must be a Graph, a Block, a (2, edges) tensor or a torch sparse matrix, "
-            f"not {type(edges).__name__}; see Graph.from_edges and Graph.from_sparse"
+            f"not {kind_of(edges)}; see Graph.from_edges and Graph.from_sparse"
         )
     if edges.layout is torch.strided:
         return graph_of_edges(edges, sources, destinations), edge_weight

@@ -5,8 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
-from longtail.graph.operators import REDUCTIONS, checked_activation
-from longtail.layers.sage import Maps, Size, Weights, sage_conv
+from longtail.layers.sage import Maps, Size, Weights, checked_options, describe, sage_conv
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.linear import is_plain, linear, reset, untouched, weight_for, weights_to_save
@@ -31,25 +30,15 @@ class SAGEConv(nn.Module):
         bias: bool = True, *, activation: str | None = None,
     ) -> None:  # fmt: skip
         super().__init__()
-        if not isinstance(aggr, str) or aggr not in (*REDUCTIONS, "add"):
-            raise ValueError(
-                f"aggr {aggr!r} has no fused kernel; use one of {', '.join(REDUCTIONS)}, "
-                "or keep PyG's SAGEConv for this layer"
-            )
-        checked_activation(activation)
-        pair = in_channels if isinstance(in_channels, tuple | list) else (in_channels, in_channels)
-        sources, destinations = pair
-        if project and (sources == -1 or aggr == "gcn"):
-            raise ValueError("project=True needs a known in_channels, and an aggr other than gcn")
+        sources, roots = checked_options(in_channels, aggr, root_weight, project, activation)
         self.in_channels, self.out_channels = in_channels, out_channels
         self.aggr, self.normalize, self.project = aggr, normalize, project
-        self.root_weight = aggr != "gcn" if root_weight is None else root_weight
-        self.activation = activation
+        self.root_weight, self.activation = roots is not None, activation
         if project:
             self.lin = linear(sources, sources)
         self.lin_l = linear(sources, out_channels, bias)
         if self.root_weight:
-            self.lin_r = linear(destinations, out_channels, False)
+            self.lin_r = linear(roots, out_channels, False)
 
     def reset_parameters(self) -> None:
         reset(self)
@@ -87,6 +76,4 @@ class SAGEConv(nn.Module):
         return Weights(weight, root, parameter(lin_l, "bias"), projection)
 
     def _saved(self) -> Saved:
-        aggr = "sum" if self.aggr == "add" else self.aggr
-        config = {"aggr": aggr, "normalize": bool(self.normalize), "activation": self.activation}
-        return Saved("SAGEConv", config, weights_to_save(self))
+        return Saved("SAGEConv", describe(self), weights_to_save(self))

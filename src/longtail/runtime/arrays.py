@@ -38,6 +38,12 @@ def is_tensor(value: Any) -> bool:
     return front_end("tensors", value) is not None
 
 
+def kind_of(value: Any) -> str:
+    """Its type, for an error. A tensor's has its library, since each library has a `Tensor`."""
+    name, tensors = type(value).__name__, front_end("tensors", value)
+    return f"a {name} of {tensors.__name__.split('.')[-2]}" if tensors else name
+
+
 def view(value: Any, name: str) -> np.ndarray:
     """`value` as a NumPy array, on the same memory if it has any."""
     if tensors := front_end("tensors", value):

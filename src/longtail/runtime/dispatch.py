@@ -6,7 +6,7 @@ Both are found by name and loaded on first use, so operators import neither.
 import collections
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import Any, NoReturn, TypeVar, cast
 
@@ -14,8 +14,10 @@ from numpy import ndarray
 
 from longtail.runtime.backend import Backend, Host
 
-# A library, and its class of tensors. `longtail.frontends.<library>` has a module for each part.
-FRONT_ENDS = {"torch": "Tensor"}
+# A library, and its classes of tensors. `longtail.frontends.<library>` has a module for each part.
+FRONT_ENDS = {"torch": ("Tensor",), "mindspore": ("Tensor", "COOTensor", "CSRTensor")}
+# The library whose compiler meets a Graph or a SlotTable as tensors, which are made with it.
+_TRACER = "torch"
 # A kind of device, and the module whose `open_device(name)` gives its `Backend`.
 BACK_ENDS = {
     "cpu": "longtail.backends.cpu.backend",
@@ -27,6 +29,8 @@ HOST = "cpu"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _front_ends: dict[str, dict[type, str | None]] = collections.defaultdict(dict)
+_loaded: set[str] = set()
+_are_several_loaded = False  # Only then can a call mix them.
 
 
 def constant_to_compilers(function: Function) -> Function:
@@ -35,13 +39,33 @@ def constant_to_compilers(function: Function) -> Function:
     return function
 
 
+def note_loaded(library: str) -> None:
+    """A front end calls this as it is imported."""
+    global _are_several_loaded
+    _loaded.add(library)
+    _are_several_loaded = len(_loaded) > 1
+
+
 def front_end(part: str, *values: Any) -> Any:
     """That module of the front end of the first tensor among the values. None without one."""
     for value in values:
         kind = type(value)
         if kind is not ndarray and value is not None and (found := _front_end_of(kind, part)):
+            if _are_several_loaded:
+                refuse_mixing(values)
             return sys.modules[found]
     return None
+
+
+def refuse_mixing(values: Iterable[Any]) -> None:
+    """One library's autograd would take the other's tensors for constants."""
+    first = None
+    for value in values:
+        if (found := _front_end_of(type(value), "tensors")) and found != (first := first or found):
+            raise TypeError(
+                f"this call mixes the tensors of {' and '.join(FRONT_ENDS)}; pass those of one "
+                "library, and the rest as NumPy arrays"
+            )
 
 
 @constant_to_compilers  # They cannot follow an import.
@@ -51,7 +75,7 @@ def _front_end_of(kind: type, part: str) -> str | None:
         return _front_ends[part][kind]
     except KeyError:
         # Nobody can hold a library's tensor unless it is loaded, so we never load it to ask.
-        owners = [name for name in FRONT_ENDS if issubclass(kind, _tensor_class(name) or ())]
+        owners = [name for name in FRONT_ENDS if issubclass(kind, _tensor_classes(name))]
         found = import_module(f"longtail.frontends.{owners[0]}.{part}").__name__ if owners else None
         return _front_ends[part].setdefault(kind, found)
 
@@ -85,13 +109,14 @@ def uncompiled(function: Function) -> Function:
     return cast(Function, call)
 
 
-def _tensor_class(library: str) -> type | None:
-    return getattr(sys.modules.get(library), FRONT_ENDS[library], None)
+def _tensor_classes(library: str) -> tuple[type, ...]:
+    module = sys.modules.get(library)
+    return tuple(getattr(module, name) for name in FRONT_ENDS[library] if hasattr(module, name))
 
 
 def loaded_front_end(part: str) -> Any:
-    """That module of a front end whose library the program has imported, or None."""
-    kinds = filter(None, map(_tensor_class, FRONT_ENDS))
+    """That module of the `_TRACER`'s front end, if the program has imported it, or None."""
+    kinds = _tensor_classes(_TRACER)
     return next((sys.modules[str(_front_end_of(kind, part))] for kind in kinds), None)
 
 

@@ -29,6 +29,8 @@ from longtail.runtime.profiling import active as is_profiled
 
 _PLAIN = (Tensor, torch.nn.Parameter)
 
+traces_python = is_dynamo_compiling
+
 
 def look_up(
     lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any, inserts: bool = False

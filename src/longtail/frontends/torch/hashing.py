@@ -1,13 +1,12 @@
 """A Hasher as a registered operator."""
 
-import functools
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from longtail.embedding.addressing import Addressing
+from longtail.embedding.addressing import hasher_of_rule
 from longtail.frontends.torch import tools
 from longtail.frontends.torch.registry import define
 from longtail.frontends.torch.standard import hashing as standard
@@ -24,24 +23,18 @@ def hash_columns(rule: str, columns: list[Tensor], extra: str) -> list[Tensor]:
     return [_hash(columns, rule, output) for output in ("slots", extra) if output]
 
 
-@functools.lru_cache(maxsize=256)
-def _hasher(rule: str) -> Hasher:
-    return Addressing.of_rule(f"{rule}, None, None").hasher
-
-
 def _run(columns: list[Tensor], rule: str, output: str) -> Tensor:
-    names = ["ids"] if len(columns) == 1 else [f"columns[{i}]" for i in range(len(columns))]
-    named, extra = dict(zip(names, columns, strict=True)), "" if output == "slots" else output
-    return _hasher(rule)._compute(named, None, extra)[-1]
+    extra = "" if output == "slots" else output
+    return hasher_of_rule(rule)._compute(Hasher._named(columns), None, extra)[-1]
 
 
 def _fake(columns: list[Tensor], rule: str, output: str) -> Tensor:
-    slot_type = getattr(torch, _hasher(rule)._slot_type.name)
+    slot_type = getattr(torch, hasher_of_rule(rule)._slot_type.name)
     return columns[0].new_empty(columns[0].shape, dtype=_TYPES.get(output, slot_type))
 
 
 def _standard(columns: list[Tensor], rule: str, output: str) -> Tensor:
-    return standard.hash_columns(_hasher(rule), columns, output)
+    return standard.hash_columns(hasher_of_rule(rule), columns, output)
 
 
 _hash = define(

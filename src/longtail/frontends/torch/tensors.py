@@ -58,6 +58,11 @@ def view(value: Tensor, name: str) -> np.ndarray:
     return value.numpy()
 
 
+def to_host(value: Tensor, name: str) -> np.ndarray:
+    """From any device."""
+    return to_array(value.cpu(), name)
+
+
 def to_arrays(names: Sequence[str], values: Sequence[Any]) -> list[Any] | None:
     """The values with each tensor as an array, or None if one lies on another device."""
     found = list(values)

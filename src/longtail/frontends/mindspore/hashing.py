@@ -1,0 +1,43 @@
+"""A Hasher in a compiled graph. It has no gradient, so in PyNative it needs nothing from here."""
+
+from collections.abc import Collection, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from mindspore import Tensor
+
+from longtail.embedding.addressing import hasher_of_rule
+from longtail.frontends.mindspore import program
+from longtail.frontends.mindspore.calls import call
+from longtail.frontends.mindspore.operation import Values
+from longtail.hashing import Hasher
+
+
+def is_watching(columns: Iterable[Any]) -> bool:
+    return any(map(program.is_placeholder, columns))
+
+
+def hash_columns(rule: str, columns: list[Any], extra: str) -> list[Tensor]:
+    hasher, extras = hasher_of_rule(rule), ("", extra) if extra else ("",)
+    return [call(_Hash(hasher, output), Hasher._named(columns)) for output in extras]
+
+
+class _Hash(NamedTuple):
+    hasher: Hasher
+    extra: str  # The output in place of the slots, if any.
+
+    @property
+    def groups(self) -> tuple[tuple[str, ...], ...]:
+        return ()
+
+    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+        return self.hasher._compute(dict(values), None, self.extra)[-1], None
+
+    def backward(
+        self, values: Values, out: np.ndarray, memo: None, gradient: np.ndarray,
+        wanted: Collection[str],
+    ) -> Values:  # fmt: skip
+        return {}
+
+    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
+        return {}
