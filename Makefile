@@ -4,7 +4,7 @@ DEVICE ?= cpu
 # The tests start many interpreters, and each would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-kernels test-ascend bench check-gpu clean
+.PHONY: demo test test-kernels test-ascend test-mindspore bench bench-mindspore check-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
@@ -30,6 +30,14 @@ test-ascend: .venv-ascend/installed
 		tests/ascend/test_lowering.py tests/devices/test_hashing.py \
 		tests/devices/test_graph.py tests/devices/test_embedding.py
 
+# MindSpore needs NumPy 1, so the hashes' fixed bits are checked under it too.
+test-mindspore: .venv-mindspore/installed
+	.venv-mindspore/bin/pytest -n auto --maxprocesses 4 --dist worksteal \
+		tests/mindspore tests/hashing/test_vectors.py $(if $(DATA),--data="$(DATA)")
+
+bench-mindspore: .venv-mindspore/installed
+	.venv-mindspore/bin/python -m benchmarks mindspore
+
 # SUITES picks some of the benchmarks: make bench SUITES="hashing graph" DATA=folder
 ifeq ($(DEVICE),cpu)
 bench: .venv-bench/installed
@@ -50,7 +58,7 @@ check-gpu:
 	else echo "Skipped tests/devices: it needs pytest, safetensors and SciPy"; fi
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-ascend
+	rm -rf .venv .venv-demo .venv-bench .venv-ascend .venv-mindspore
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -68,6 +76,12 @@ clean:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --editable '.[ascend]' \
 		--requirement requirements-ascend.txt
+	touch $@
+
+# MindSpore needs NumPy 1, and its tests show that it needs no torch.
+.venv-mindspore/installed: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --editable '.[mindspore]' 'pytest>=9' pytest-xdist
 	touch $@
 
 # DGL's declared dependencies would replace torch, so it comes without them.

@@ -87,7 +87,11 @@ def files(tmp_path, monkeypatch):
         scipy.sparse.save_npz(name, scipy.sparse.csr_array(x))
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+# tests/mindspore runs that page's, in its own environment.
+WITH_SNIPPETS = [p for p in PAGES if blocks(p, "python") and p.name != "mindspore.md"]
+
+
+@pytest.mark.parametrize("page", WITH_SNIPPETS, ids=lambda page: page.name)
 def test_snippets_run(page, files):
     Path("page.py").write_text("\n".join([GIVEN.get(page.name, ""), *blocks(page, "python")]))
     runpy.run_path(os.path.abspath("page.py"))

@@ -1,0 +1,17 @@
+import mindspore
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def fresh(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MindSpore writes a report there of each failed compilation.
+    mindspore.set_seed(0)
+    yield
+    mindspore.set_context(mode=mindspore.PYNATIVE_MODE)
+
+
+@pytest.fixture(params=["PyNative", "graph"])
+def mode(request):
+    if request.param == "graph":
+        mindspore.set_context(mode=mindspore.GRAPH_MODE)
+    return request.param
