@@ -21,6 +21,7 @@ SUITES = (
     "scaling",
     "distributed",
 )
+APART = ("mindspore",)  # It needs an environment of its own, so it runs only when it is named.
 
 
 def measure(suite: str, *, writes: bool) -> None:
@@ -36,12 +37,13 @@ def measure(suite: str, *, writes: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)}; default: all")
+    names = ", ".join((*SUITES, *APART))
+    parser.add_argument("suites", nargs="*", help=f"any of {names}; default: all but the last")
     parser.add_argument("--no-write", action="store_true", help="leave the docs as they are")
     parser.add_argument("--device", default="cpu", help="cuda or npu runs the devices' suite")
     real_data.add_option(parser)
     options = parser.parse_args()
-    if unknown := set(options.suites) - set(SUITES):
+    if unknown := set(options.suites) - {*SUITES, *APART}:
         parser.error(f"no suite is called {', '.join(sorted(unknown))}")
     if options.device != "cpu":
         if options.suites:

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from typing import TypeVar
 from unittest import mock
 
@@ -40,6 +41,7 @@ def apart(
 
 
 def _give_torch_our_threads() -> None:
-    import torch
+    if find_spec("torch"):  # MindSpore's environment has none.
+        import torch
 
-    torch.set_num_threads(lt.get_num_threads())  # By itself it may stop at the physical cores.
+        torch.set_num_threads(lt.get_num_threads())  # By itself it may stop at the physical cores.
