@@ -201,3 +201,13 @@ def test_bytecode_capture():
     for seed in (0, 1):  # The second call would show a result that was kept as a constant.
         inputs = [random(NODES, WIDTH, seed=seed)]
         assert_close(with_gradients(captured, inputs), with_gradients(summed_plainly, inputs))
+
+
+def test_a_gradient_passes_a_compiled_hasher():
+    hasher, ids, table = lt.Hasher(23), Tensor([[5, 2**40, 5]]), random(23, WIDTH)
+
+    def apart(table, ids):
+        return lt.embedding_bag(table, hasher(ids), mode="sum")
+
+    counts = np.bincount(hasher(ids.asnumpy()[0]), minlength=23)
+    assert_close(mindspore.grad(mindspore.jit(apart))(table, ids), np.tile(counts, (WIDTH, 1)).T)
