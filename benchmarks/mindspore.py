@@ -125,7 +125,7 @@ def run() -> Iterator[Result]:
         ("with backward", work.with_backward, [GATHER, COO, SEGMENTS], [BY_HAND], 8),
     ):
         contenders = {name: make(name) for name in (OURS, OURS_COMPILED, *forms, *extras)}
-        times = race(contenders, rounds=3, check=functools.partial(agrees, make(OURS)()))
+        times = race(contenders, rounds=2, check=functools.partial(agrees, make(OURS)()))
         best, title = min(forms, key=times.__getitem__), f"MindSpore, one layer, {title}"
         peers = dict.fromkeys([best, GATHER])
         yield from (Result(title, times[OURS], name, times[name], bar) for name in peers)

@@ -1,6 +1,7 @@
 """What cannot be right is refused by name."""
 
 import inspect
+import os
 import subprocess
 import sys
 import types
@@ -20,17 +21,19 @@ GRAPH, EDGE_INDEX = lt.Graph.from_edges([0, 1, 2], [1, 2, 0]), Tensor([[0, 1, 2]
 HASHER, TABLE, SAMPLER = lt.Hasher(3), lt.SlotTable(3), lt.NeighborSampler(GRAPH, [1])
 WIDTH = 19
 
-TRACE = """
-import os, mindspore, longtail as lt
+PROGRAM = """
+import os, sys, mindspore, longtail as lt
+
+hasher = lt.Hasher(3)
 
 def slots(ids):
-    return lt.Hasher(3)(ids)
+    return hasher(ids)
 
 try:
-    mindspore.jit(slots, capture_mode="trace")(mindspore.Tensor([1]))
+    mindspore.jit(slots, capture_mode=sys.argv[1])(mindspore.Tensor([1]))
 except ValueError as error:
     print(error, flush=True)
-os._exit(0)  # Its state would also hang the exit.
+os._exit(0)  # After a failed trace, MindSpore may hang at exit.
 """
 
 
@@ -184,11 +187,17 @@ def test_registration_keeps_the_signatures():
     assert list(inspect.signature(HASHER).parameters) == ["ids", "out"]
 
 
-def test_tracing():
-    """Apart, because MindSpore stays in its tracing state after any error."""
-    Path("program.py").write_text(TRACE)
-    done = subprocess.run([sys.executable, "program.py"], capture_output=True, timeout=180)
-    assert b"capture_mode='trace'" in done.stdout
+@pytest.mark.parametrize(
+    ("capture_mode", "cache", "cause"),
+    [("trace", "0", "capture_mode='trace'"), ("ast", "1", "compile cache cannot hold Hasher")],
+)
+def test_tracing_and_the_compile_cache(capture_mode, cache, cause):
+    """Apart: MindSpore keeps tracing after any error, and its cache reads the main script."""
+    Path("program.py").write_text(PROGRAM)
+    command = [sys.executable, "program.py", capture_mode]
+    environment = os.environ | {"MS_COMPILER_CACHE_ENABLE": cache}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=180)
+    assert cause in done.stdout
 
 
 def test_export():
@@ -197,15 +206,6 @@ def test_export():
         mindspore.export(conv, *inputs, file_name="conv", file_format="MINDIR")
     with pytest.raises(ValueError, match=r"mindspore\.export cannot hold SAGEConv"):
         mindspore.onnx.export(conv, *inputs, file_name="conv")
-
-
-def test_the_compile_cache(monkeypatch):
-    def cached(x):
-        return squares(x)
-
-    monkeypatch.setenv("MS_COMPILER_CACHE_ENABLE", "1")
-    with pytest.raises(ValueError, match="compile cache cannot hold aggregate"):
-        mindspore.jit(cached)(random(3, WIDTH))
 
 
 def test_out():
