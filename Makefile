@@ -1,10 +1,13 @@
 PYTHON ?= python3
 DEVICE ?= cpu
+# Whose kernels an NPU runs: triton or ascendc.
+BACKEND ?= triton
 
 # The tests start many interpreters, and each would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-kernels test-ascend test-mindspore bench bench-mindspore check-gpu clean
+.PHONY: demo test test-kernels test-ascend test-ascendc test-mindspore bench bench-mindspore \
+	check-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
@@ -30,6 +33,11 @@ test-ascend: .venv-ascend/installed
 		tests/ascend/test_lowering.py tests/devices/test_hashing.py \
 		tests/devices/test_graph.py tests/devices/test_embedding.py
 
+# The Ascend C kernels on our model of the API, which the system's C++ compiler builds.
+test-ascendc: .venv/installed
+	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal --backend ascendc \
+		tests/ascendc tests/devices
+
 # MindSpore needs NumPy 1, so the hashes' fixed bits are checked under it too.
 test-mindspore: .venv-mindspore/installed
 	.venv-mindspore/bin/pytest -n auto --maxprocesses 4 --dist worksteal \
@@ -45,15 +53,15 @@ bench: .venv-bench/installed
 else
 # A device is measured in your own environment, which has its torch. Nothing is installed.
 bench:
-	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(DEVICE)
+	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(DEVICE) --backend $(BACKEND)
 endif
 
 # The whole check of a GPU, in your own environment too. With DEVICE=npu, of an NPU.
 check-gpu: ACCELERATOR = $(if $(filter cpu,$(DEVICE)),cuda,$(DEVICE))
 check-gpu:
-	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(ACCELERATOR) --no-write
+	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(ACCELERATOR) --backend $(BACKEND) --no-write
 	@if $(PYTHON) -c "import pytest, safetensors, scipy"; then \
-		PYTHONPATH=src $(PYTHON) -m pytest tests/devices --device $(ACCELERATOR) \
+		PYTHONPATH=src $(PYTHON) -m pytest tests/devices --device $(ACCELERATOR) --backend $(BACKEND) \
 			--ignore tests/devices/test_nvidia_compiler.py; \
 	else echo "Skipped tests/devices: it needs pytest, safetensors and SciPy"; fi
 
@@ -74,7 +82,7 @@ clean:
 # triton-ascend installs as `triton`, so it has an environment of its own.
 .venv-ascend/installed: pyproject.toml requirements-ascend.txt
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --no-compile --editable '.[ascend]' \
+	$(@D)/bin/pip install --quiet --no-compile --editable '.[ascend-triton]' \
 		--requirement requirements-ascend.txt
 	touch $@
 

@@ -41,6 +41,8 @@ def main() -> None:
     parser.add_argument("suites", nargs="*", help=f"any of {names}; default: all but the last")
     parser.add_argument("--no-write", action="store_true", help="leave the docs as they are")
     parser.add_argument("--device", default="cpu", help="cuda or npu runs the devices' suite")
+    help = "whose kernels an NPU runs"
+    parser.add_argument("--backend", default="triton", choices=["triton", "ascendc"], help=help)
     real_data.add_option(parser)
     options = parser.parse_args()
     if unknown := set(options.suites) - {*SUITES, *APART}:
@@ -55,6 +57,7 @@ def main() -> None:
         except (ValueError, ImportError) as error:
             parser.error(str(error))
     os.environ[harness.DEVICE_VARIABLE] = options.device
+    os.environ[harness.BACKEND_VARIABLE] = options.backend
     real_data.use(options.data)
     failed = []
     for suite in (options.suites or SUITES) if options.device == "cpu" else ["devices"]:

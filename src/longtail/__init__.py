@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from longtail._registration import register_with_torch as _register_with_torch
+from longtail._registration import register_with_libraries as _register
 
 __version__ = "0.1.0"
 
@@ -30,7 +30,7 @@ _SUBPACKAGES = ("distributed", "io", "nn", "optim", "simt", "special")
 
 __all__ = list(_HOMES)
 
-_register_with_torch()
+_register()
 
 
 def __getattr__(name: str) -> Any:

@@ -20,9 +20,6 @@ def register_with_libraries() -> None:
             sys.meta_path.insert(0, _After(library))
 
 
-register_with_torch = register_with_libraries
-
-
 def _register(library: str) -> None:
     try:
         import_module(f"longtail.frontends.{library}.registered")
