@@ -85,3 +85,12 @@ def test_the_npus_device_tests_ask_nothing_of_nvidia():
     listed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert "test_graph.py" in listed
     assert not re.search("nvrtc|nvidia|cuda_c", listed)
+
+
+def test_a_torch_npu_that_cannot_load_is_explained(tmp_path):
+    failure = "RuntimeError('Failed to load the backend extension: torch_npu.')"
+    (tmp_path / "torch.py").write_text(f"raise {failure} from ImportError('no libhccl.so')")
+    command = [sys.executable, "-m", "longtail", "doctor"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert re.search(r"no libhccl\.so.*set_env\.sh", " ".join(done.stderr.split()))

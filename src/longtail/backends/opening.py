@@ -17,6 +17,13 @@ def count_devices(kind: str) -> tuple[int, Callable[[], int]]:
         import torch  # Which loads torch_npu, where that is installed.
     except ImportError:
         return 0, int
+    except RuntimeError as error:
+        if "torch_npu" not in str(error):
+            raise
+        raise ImportError(
+            f"torch cannot load torch_npu ({error.__cause__}); it needs torch's CPU build, and a "
+            "shell that has sourced CANN's set_env.sh"
+        ) from error
     module = getattr(torch, kind, None)
     if module is None or (kind == "cuda" and torch.version.hip) or not module.is_available():
         return 0, int
