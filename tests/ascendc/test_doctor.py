@@ -12,6 +12,7 @@ import longtail as lt
 from ascendc.modelled import modelled_npu
 from longtail.cli.main import main
 from longtail.workflows.doctor import checks, unconfirmed
+from longtail.workflows.doctor.examination import sections
 from longtail.workflows.doctor.inputs import Place
 from support import ROOT
 
@@ -27,7 +28,7 @@ def test_it_checks_the_operators_and_each_unconfirmed_point(npu, capsys):
     found = {name.strip(): status for name, status in statuses(printed).items()}
     assert found.keys() == {"all operators", *checks.CHECKS, *unconfirmed.POINTS}
     assert {name: status for name, status in found.items() if status not in ("ok", "absent")} == {
-        "all operators": "not installed",
+        "all operators": "unavailable",
         "Hasher, murmur3": "Triton's alone",
         "row gradients and updates": "Triton's alone",
         "int32 overflow": "no, but not needed",
@@ -44,6 +45,15 @@ def test_an_npu_with_neither_set_of_kernels_fails(capsys, monkeypatch):
         monkeypatch.undo()
     printed = capsys.readouterr().out
     assert (printed.count("FAILED"), "set_env.sh" in printed) == (2, True)
+
+
+def test_a_triton_that_cannot_start_does_not_hide_ascendc():
+    with modelled_npu("950") as on, mock.patch("longtail.backends.npu.has_triton") as has_triton:
+        del vars(on)["triton"]
+        has_triton.side_effect = RuntimeError("0 active drivers")
+        (_, triton), (title, _), _ = sections("npu:0")
+    assert list(triton) == [("all operators", "unavailable", "RuntimeError: 0 active drivers")]
+    assert title == "npu:0, Ascend C"
 
 
 @pytest.mark.parametrize(

@@ -173,12 +173,23 @@ def test_the_choice_holds_in_other_threads_as_a_backward_pass_needs():
 
 def test_blocks_may_end_in_any_order_and_be_used_again():
     outer, inner = lt.use_backend("ascendc"), lt.use_backend("ascendc", mixed=True)
-    outer.__exit__()
-    assert chosen() is inner
-    inner.__exit__()
+    with outer:
+        assert chosen() is outer
+        inner.__exit__()
+        assert chosen() is outer
     with outer:
         assert chosen() is outer
     assert chosen().name == "triton"
+
+
+def test_a_block_inside_a_compiled_function_holds():
+    def slots(ids):
+        with lt.use_backend("ascendc"):
+            return lt.Hasher(9)(ids)
+
+    with modelled_npu("950"), lt.profile() as profile:
+        torch.compile(slots, backend="aot_eager")(IDS)
+    assert ([call.backend for call in profile.calls], chosen().name) == (["ascendc"], "triton")
 
 
 def test_the_choice_leaves_the_cpu_alone_and_refuses_unknown_names():

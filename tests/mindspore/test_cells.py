@@ -120,7 +120,7 @@ def test_bad_options_are_named():
         SAGEConv(2, 2, "lstm")
     with pytest.raises(TypeError, match="dtype must be MindSpore's float32"):
         SAGEConv(2, 2, dtype=mindspore.int32)
-    with pytest.raises(TypeError, match="hasher must be a Hasher, not SlotTable"):
+    with pytest.raises(TypeError, match=r"hasher must be a Hasher, .* not SlotTable"):
         HashedEmbeddingBag(lt.SlotTable(4), 2)
 
 

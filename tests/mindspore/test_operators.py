@@ -138,6 +138,38 @@ def test_views_and_numpy_constants(wrap):
     assert_close(with_gradients(wrap(ours), inputs), with_gradients(theirs, inputs))
 
 
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.parametrize("overwritten", ["input", "result"])
+def test_a_residual_in_place_has_the_right_gradient(is_compiled, overwritten):
+    def apart(x, weight):
+        return x * 2 + lt.sage(GRAPH, x * 2, weight, activation="relu")
+
+    def in_place(x, weight):
+        h = x * 2
+        out = lt.sage(GRAPH, h, weight, activation="relu")
+        if overwritten == "input":
+            h += out
+            return h
+        out += h
+        return out
+
+    inputs = random(NODES, WIDTH), random(WIDTH, WIDTH)
+    found = with_gradients(mindspore.jit(in_place) if is_compiled else in_place, inputs)
+    assert_close(found, with_gradients(apart, inputs))
+
+
+def test_a_numpy_argument_may_be_refilled_before_the_backward_pass():
+    x, weight = random(NODES, WIDTH).asnumpy(), random(WIDTH, OUTPUTS)
+
+    def total(weight, refills):
+        buffer = x.copy()
+        out = lt.sage(GRAPH, buffer, weight).sum()
+        buffer *= not refills
+        return out
+
+    assert_close(mindspore.grad(total)(weight, True), mindspore.grad(total)(weight, False))
+
+
 def test_an_input_without_effect_has_a_zero_gradient():
     def ours(x, roots):
         return lt.aggregate(GRAPH, (x, roots))

@@ -19,7 +19,7 @@ from plain_mindspore import assert_close, random
 
 GRAPH, EDGE_INDEX = lt.Graph.from_edges([0, 1, 2], [1, 2, 0]), Tensor([[0, 1, 2], [1, 2, 0]])
 HASHER, TABLE, SAMPLER = lt.Hasher(3), lt.SlotTable(3), lt.NeighborSampler(GRAPH, [1])
-WIDTH = 19
+WIDTH, TEXT = 19, Tensor(np.array(["a", "b"]))
 
 PROGRAM = """
 import os, sys, mindspore, longtail as lt
@@ -143,6 +143,10 @@ def with_many_columns(ids):
     return HASHER.cross(ids, ids + 1, ids + 2, ids + 3, ids + 4, ids + 5, ids + 6, ids + 7)
 
 
+def with_text(ids):
+    return HASHER(TEXT)
+
+
 def with_a_dynamic_shape(ids):
     return HASHER(ops.nonzero(ids))
 
@@ -162,6 +166,7 @@ def with_a_dynamic_shape(ids):
         (with_a_dict, "dict of tensors"),
         (with_a_list, "ids is a list of tensors"),
         (with_many_columns, "7 tensors, not 8"),
+        (with_text, "a tensor of text"),
         (with_a_dynamic_shape, "no dynamic shape"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
@@ -252,6 +257,22 @@ def test_mixed_precision():
     mindspore.set_context(mode=mindspore.GRAPH_MODE)
     x = random(3, WIDTH)
     assert_close(Squares().to_float(mindspore.float16)(x), (x.asnumpy() ** 2)[[2, 0, 1]], 2e-3)
+
+
+class Convolves(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.conv = SAGEConv(WIDTH, 2)
+
+    def construct(self, x, graph):
+        h = self.conv(x, graph)
+        return lt.aggregate(graph, h)
+
+
+def test_amp_at_o1_leaves_our_calls_as_they_are(mode):
+    model, x = Convolves(), random(3, WIDTH)
+    expected = model(x, GRAPH)
+    assert_close(mindspore.amp.auto_mixed_precision(model, "O1")(x, GRAPH), expected)
 
 
 class OnAscend(Tensor):

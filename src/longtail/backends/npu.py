@@ -71,12 +71,13 @@ class Npu(TensorBackend):
 
     def why_not(self, backend: str) -> str:
         """What keeps a set of kernels from running here; empty if nothing does."""
-        if backend != ASCENDC:
-            return "" if self.triton else f"Huawei's Triton is not installed; {_GET_TRITON}"
         try:
-            cann.installed()
-        except ImportError as error:
-            return str(error)
+            if backend == ASCENDC:
+                cann.installed()
+            elif self.triton is None:
+                return f"Huawei's Triton is not installed; {_GET_TRITON}"
+        except Exception as error:  # Triton's driver may fail in any way, as it does on a 950.
+            return f"{type(error).__name__}: {error}"
         return ""
 
     def _kernels(self, absent: str | None = None) -> Any:

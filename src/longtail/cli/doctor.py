@@ -31,6 +31,8 @@ def command(
                 out.print(plain(verdict.detail), soft_wrap=True)
             failures += verdict.status == FAILED
     if any(name.startswith("npu") for name in names):
-        out.print(plain("\nWe have no NPU. Please send us all of this output, even if it passed."))
+        out.print(
+            plain("\nPlease send us all of this, even if it passed: we cannot test on an NPU.")
+        )
     if failures:
         raise ValueError(f"{failures} of the checks failed; report this output as a bug")

@@ -60,6 +60,7 @@ def checked_options(
         raise ValueError(
             f"aggr {aggr!r} has no fused kernel; use one of {', '.join(REDUCTIONS)}, "
             "or keep PyG's SAGEConv for this layer"
+            + ('; "pool" is "max" with project=True' if aggr == "pool" else "")
         )
     checked_activation(activation)
     pair = in_channels if isinstance(in_channels, tuple | list) else (in_channels, in_channels)

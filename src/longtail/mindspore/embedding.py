@@ -32,8 +32,8 @@ class HashedEmbeddingBag(FixedTypeCell):
         super().__init__()
         if not isinstance(hasher, Hasher):
             raise TypeError(
-                f"hasher must be a Hasher, not {hasher!r:.60}; a SlotTable's ids would be missing "
-                "from MindSpore's checkpoints, so keep one yourself and call lt.embedding_bag"
+                f"hasher must be a Hasher, such as lt.Hasher(1000), not {hasher!r:.60}; for a "
+                "SlotTable, whose ids MindSpore's checkpoints would lack, call lt.embedding_bag"
             )
         self._addressing = Addressing(hasher, fields, padding_id)
         self.mode, self.include_last_offset = checks.mode(mode), bool(include_last_offset)

@@ -2,6 +2,8 @@
 
 from typing import Self
 
+from longtail.runtime.dispatch import uncompiled
+
 TRITON, ASCENDC = "triton", "ascendc"
 
 
@@ -12,6 +14,7 @@ class use_backend:  # In lower case, as torch's settings are, which are called l
     for still runs in Triton. `mixed` gives Ascend C's layer one launch in place of two.
     """
 
+    @uncompiled  # A compiler would apply the choice after the whole graph had run.
     def __init__(self, name: str, *, mixed: bool = False) -> None:
         if name not in (TRITON, ASCENDC):
             raise ValueError(f"name must be {TRITON!r} or {ASCENDC!r}, not {name!r}")
@@ -20,11 +23,13 @@ class use_backend:  # In lower case, as torch's settings are, which are called l
         self.name, self.mixed = name, bool(mixed)
         _choices.append(self)
 
+    @uncompiled
     def __enter__(self) -> Self:
-        if self not in _choices:  # It has been used before.
-            _choices.append(self)
+        self.__exit__()  # Another may have been chosen since this was made.
+        _choices.append(self)
         return self
 
+    @uncompiled
     def __exit__(self, *error: object) -> None:
         # Not the last one: the blocks of several threads end in any order.
         if self in _choices:

@@ -1,8 +1,10 @@
 """One call of an operation on tensors: run, recorded for autograd, or noted for the compiler."""
 
+import copy
 from typing import Any
 
 import mindspore
+import numpy as np
 from mindspore import Tensor
 
 from longtail.frontends.mindspore import custom, program, tools
@@ -33,8 +35,14 @@ def call(operation: Operation, arguments: Values) -> Tensor:
     check_not_interpreted()
     if not any(map(tools.is_differentiated, tensors.values())):
         return to_tensor(operation.forward(_read(arguments, tensors), False)[0])
-    constants = {name: value for name, value in arguments.items() if name not in tensors}
+    constants = {name: _kept(value) for name, value in arguments.items() if name not in tensors}
     return _Recorded.apply(operation, constants, tuple(tensors), *tensors.values())
+
+
+def _kept(value: Any) -> Any:
+    """The backward pass reads it again, and nothing would tell us of a change by then."""
+    can_change = value.flags.writeable if isinstance(value, np.ndarray) else isinstance(value, list)
+    return copy.deepcopy(value) if can_change else value
 
 
 def _read(arguments: Values, tensors: Values) -> Values:

@@ -24,10 +24,14 @@ def compilable(function: Callable[..., Any], name: str) -> Callable[..., Any]:
             return result
         values = _flat((padding, *arguments, *options.values()))
         for primitive, inputs in steps:
-            values += (primitive(*[values[number] for number in inputs]),)
+            # Through a comprehension, the compiler would not see that a later `+=` overwrites one.
+            operands: Any = ()
+            for number in inputs:
+                operands += (values[number],)
+            values += (primitive(*operands),)
         return values[result] if isinstance(result, int) else (values[result[0]], values[result[1]])
 
-    tools.hide_from_bytecode_capture(call)
+    tools.keep_whole(call)
     return call
 
 
@@ -99,6 +103,11 @@ class _Expansion(ops.PrimitiveWithInfer):
 
 
 def _placeholder(shape: Iterable[int], dtype: Any) -> Tensor:
+    if dtype == mindspore.string:
+        raise TypeError(
+            "mindspore.jit and graph mode cannot pass longtail's operators a tensor of text; "
+            "hash it outside, or use PyNative"
+        )
     return mindspore.from_numpy(np.zeros(tuple(shape), str(dtype).lower()))
 
 

@@ -4,15 +4,19 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
-from mindspore import Tensor
+from mindspore import Tensor, ops
 
+from longtail.frontends.mindspore import program
 from longtail.frontends.mindspore.calls import call
+from longtail.frontends.mindspore.compiling import run
 from longtail.frontends.mindspore.operation import Values
 from longtail.frontends.mindspore.tensors import check_output
 from longtail.graph.gradients import backward
 from longtail.graph.operators import Call, Inputs, Options, checked, forward
 from longtail.graph.structure import EdgeList, Graph, adjacency_of_edges
 from longtail.runtime.dispatch import host
+
+_COPY = ops.Identity()
 
 
 def apply(graph: Graph, inputs: Inputs, options: Options, out: Any) -> Tensor:
@@ -21,7 +25,10 @@ def apply(graph: Graph, inputs: Inputs, options: Options, out: Any) -> Tensor:
     arguments = inputs._asdict()
     if isinstance(graph, EdgeList) and graph._adjacency is None:  # Only a compiled graph has them.
         arguments["edge_index"] = graph._arrays[0]
-    return call(_Layer(graph, options), arguments)
+    result = call(_Layer(graph, options), arguments)
+    # Relu's gradient reads the result, which a compiled `+=` would overwrite unnoticed.
+    is_exposed = options.relu and program.is_placeholder(result)
+    return run(_COPY, result.shape, result) if is_exposed else result
 
 
 class _Layer(NamedTuple):

@@ -11,7 +11,7 @@ from mindspore._c_expression import pi_jit_set_context
 from longtail import hashing, models, special
 from longtail.embedding import embedding_bag
 from longtail.frontends.mindspore.compiling import compilable
-from longtail.frontends.mindspore.tools import hide_from_bytecode_capture
+from longtail.frontends.mindspore.tools import keep_whole
 from longtail.graph import Block, Graph, NeighborSampler, aggregate, sage
 from longtail.hashing import Hasher
 from longtail.models.storage import KINDS
@@ -43,7 +43,7 @@ def _substitute(function: Any, stand_in: Callable[..., Any]) -> None:
     """The compiler reads the source at the end of `__wrapped__`. Python still runs `function`."""
     function.__signature__ = inspect.signature(function)
     function.__wrapped__ = stand_in
-    hide_from_bytecode_capture(function)
+    keep_whole(function)
 
 
 @mindspore.constexpr

@@ -11,6 +11,7 @@ from mindspore.graph import api
 from mindspore.graph._parse.parser import eval_script
 from mindspore.graph._pijit import pijit_func_white_list as white_list
 from mindspore.graph.jit_context import jit_context
+from mindspore.rewrite.parsers import AssignParser
 
 _COMPILERS = api._CellGraphExecutor.compile.__code__, api._JitExecutor.compile.__code__
 
@@ -46,8 +47,9 @@ def caches_graphs() -> bool:
     return os.environ.get("MS_COMPILER_CACHE_ENABLE") == "1" if setting is None else bool(setting)
 
 
-def hide_from_bytecode_capture(function: Callable[..., object]) -> None:
-    """With `capture_mode="bytecode"` it then runs between two graphs, as in PyNative."""
+def keep_whole(function: Callable[..., object]) -> None:
+    """Bytecode capture then runs it between two graphs, and `amp` does not rewrite its source."""
+    AssignParser._function_parse_black_list.append(function)
     white_list._func_map[white_list.function_id(function)] = white_list.FUNC_KEY_PIJIT_FORBIDDEN
 
 

@@ -31,7 +31,7 @@ def sections(device: str) -> Iterator[tuple[str, Iterator[Verdict]]]:
     missing = {backend: on.why_not(backend) for backend in (TRITON, ASCENDC)}
     for backend, title in [(TRITON, "Triton"), (ASCENDC, "Ascend C")]:
         if cause := missing[backend]:
-            status = FAILED if all(missing.values()) else "not installed"
+            status = FAILED if all(missing.values()) else "unavailable"
             yield f"{device}, {title}", iter([Verdict("all operators", status, cause)])
         else:
             yield f"{device}, {title}", examine(device, backend)
