@@ -19,6 +19,7 @@ from longtail.backends import opening
 from longtail.backends.ascendc import cann
 from longtail.hashing import reference
 from longtail.runtime.choice import chosen
+from support import ROOT
 
 IDS = torch.arange(5)
 COMPILE = ["aclrtcCreateProg", "aclrtcCompileProg", "aclrtcGetBinDataSize", "aclrtcGetBinData"]
@@ -200,3 +201,13 @@ def test_the_choice_leaves_the_cpu_alone_and_refuses_unknown_names():
         lt.use_backend("ascend")
     with pytest.raises(ValueError, match="mixed is an option of 'ascendc'"):
         lt.use_backend("triton", mixed=True)
+
+
+def test_the_manuals_training_step_runs_in_ascendc_alone(npu):
+    page, names = (ROOT / "docs" / "ascend.md").read_text(), {}
+    with lt.use_backend("triton"):
+        exec(page.partition("```python\n")[2].partition("```")[0], names)
+    ran = {call.name: call.backend for call in names["profile"].calls}
+    assert ran == dict.fromkeys(
+        ["embedding_bag", "sage", "sage backward", "embedding backward"], "ascendc"
+    )
