@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -40,6 +41,8 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if (folder := config.getoption("data")) and not Path(folder).is_dir():
         raise pytest.UsageError(f"--data is {folder}, which is no folder")
+    # Some tests send Ctrl-C, which a shell's background job and its children would ignore.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Triton reads this once, when it is imported, which torch's compiler may do in any test.
     if config.getoption("device") == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"

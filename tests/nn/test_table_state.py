@@ -43,14 +43,12 @@ def ctrl_c_at(line):
             signal.raise_signal(signal.SIGINT)
         return trace if "longtail" in frame.f_globals.get("__name__", "") else None
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
             sys.settrace(None if line is None else trace)
             yield
     finally:
         sys.settrace(None)
-        signal.signal(signal.SIGINT, before)
 
 
 @dataclass

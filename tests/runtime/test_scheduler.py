@@ -111,7 +111,6 @@ def count(start, stop, worker, done):
     done[16 * worker] += 1
 done = np.zeros(32, np.int64)
 count.run(Plan(2, 1, 2, True), done)
-signal.signal(signal.SIGINT, signal.default_int_handler)
 def interrupt_once_running():
     while done.sum() <= 2:
         threading.Event().wait(0.01)
