@@ -14,9 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import charset_normalizer
-import lz4.frame
 import numpy as np
-from xopen import xopen
 
 from longtail.io.formats import ZIP, recognise
 from longtail.runtime.saving import PathLike
@@ -27,6 +25,7 @@ COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
 _HEAD_BYTES = 1 << 20
 _LZ4 = b"\x04\x22\x4d\x18"
+_FOR_XOPEN = (b"\x1f\x8b", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, Zstandard
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 # The longest start of a file that cuts no character in two, in any of those encodings.
 _WHOLE_CHARACTERS = re.compile(rb"(?s)(?:....){0,1023}..[\0-\x7f]{2}|")
@@ -134,17 +133,23 @@ class Source:
         except UnicodeError as error:
             problem = f"is not {getattr(error, 'encoding', 'Unicode')} text (pass --encoding)"
             raise ValueError(f"{self.name} is truncated, or {problem}{reached}") from None
-        except (MemoryError, ValueError):
+        except (ImportError, MemoryError, ValueError):
             raise
         except Exception as error:  # Each decompressor has an error class of its own.
             raise ValueError(f"{self.name} is truncated or damaged ({error}){reached}") from None
 
     def _decompressed(self, files: ExitStack) -> Any:
-        # xopen knows gzip, bzip2, xz and Zstandard, but not these two.
+        """Plain files are read even where no decompressor is installed."""
         if (start := self._raw.peek(4)[:4]) == _LZ4:
+            import lz4.frame
+
             return lz4.frame.open(self._raw)
-        if start != ZIP or self.size is None or self.suffix == ".npz":
+        if start.startswith(_FOR_XOPEN):
+            from xopen import xopen
+
             return xopen(self._raw, "rb", threads=0)
+        if start != ZIP or self.size is None or self.suffix == ".npz":
+            return self._raw
         archive = files.enter_context(zipfile.ZipFile(self.path))
         names = [n for n in archive.namelist() if not n.startswith("__MACOSX/") and n[-1:] != "/"]
         if all(name.endswith(".npy") for name in names):

@@ -1,11 +1,8 @@
 """Tables out: CSV, TSV, Parquet and Arrow, to a file or to standard output."""
 
-import bz2
-import gzip
 import io
 import json
 import logging
-import lzma
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,20 +10,15 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import lz4.frame
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.cells import text_buffers, uuid_text
+from longtail.io.compressors import COMPRESSORS
 from longtail.io.source import COMPRESSED_SUFFIXES, plain_suffix
 from longtail.io.text_rows import delimited_rows
 from longtail.runtime.saving import PathLike, atomic_write, is_out_of_room
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 logger = logging.getLogger(__name__)
 
@@ -36,18 +28,6 @@ _SUFFIXES = {f".{name}": name for name in FORMATS} | {
     ".tab": "tsv",
     ".pq": "parquet",
     ".feather": "arrow",
-}
-# Arrow's own streams for Zstandard and LZ4 cannot write checksums.
-_ZSTD: dict[int, int] = {
-    zstd.CompressionParameter.compression_level: 1,
-    zstd.CompressionParameter.checksum_flag: 1,
-}
-_COMPRESSORS: dict[str, Any] = {
-    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file, mtime=0),
-    ".bz2": lambda file: bz2.open(file, "wb"),  # noqa: SIM115
-    ".xz": lambda file: lzma.open(file, "wb"),  # noqa: SIM115
-    ".zst": lambda file: zstd.ZstdFile(file, "wb", options=_ZSTD),
-    ".lz4": lambda file: lz4.frame.LZ4FrameFile(file, "wb", content_checksum=True),
 }
 _WRITE_BACK_BYTES = 1 << 25
 _ROW_GROUP_BYTES = 1 << 25
@@ -68,7 +48,7 @@ def table_format(path: PathLike, given: str | None, default: str = "csv", others
             f"the format of {path} is unknown; "
             f"end its name with {others}.csv, .tsv, .parquet or .arrow"
         )
-    if outer in COMPRESSED_SUFFIXES and (outer not in _COMPRESSORS or chosen not in ("csv", "tsv")):
+    if outer in COMPRESSED_SUFFIXES and (outer not in COMPRESSORS or chosen not in ("csv", "tsv")):
         raise ValueError(f"{path} cannot be written; only text is compressed, as .gz or .zst, say")
     return chosen
 
@@ -219,7 +199,7 @@ def table_writer(
         else:
             temporary = stack.enter_context(atomic_write(path, inputs=inputs))
             file = stack.enter_context(_EagerFile(io.FileIO(temporary, "w")))
-            if compressor := _COMPRESSORS.get(Path(path).suffix.lower()):
+            if compressor := COMPRESSORS.get(Path(path).suffix.lower()):
                 file = stack.enter_context(compressor(file))
         writer: _TextWriter | _ColumnarWriter
         if format in ("csv", "tsv"):
