@@ -30,6 +30,27 @@ def count_devices(kind: str) -> tuple[int, Callable[[], int]]:
     return module.device_count(), module.current_device
 
 
+def why_none(kind: str) -> str:
+    """The cause and the way out, where `count_devices` finds none."""
+    extra = f"pip install 'longtail[{'ascend' if kind == 'npu' else kind}]'"
+    try:
+        import torch
+    except ImportError as error:
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == "torch"
+        return f"torch {'is not installed' if is_absent else f'does not load ({error})'}; {extra}"
+    if kind == "npu":
+        if not hasattr(torch, kind):
+            return f"torch has not loaded torch_npu; {extra}"
+        return "torch finds no NPU; check `npu-smi info` and ASCEND_RT_VISIBLE_DEVICES"
+    if torch.version.hip or not torch.version.cuda:
+        build = "AMD's GPUs" if torch.version.hip else "the CPU only"
+        return f"torch {torch.__version__} is built for {build}; install a CUDA build of torch"
+    return (
+        "torch finds no NVIDIA GPU; check CUDA_VISIBLE_DEVICES, and that `nvidia-smi` shows a "
+        f"driver for CUDA {torch.version.cuda}"
+    )
+
+
 def open_device(name: str) -> Backend:
     import torch
 
@@ -54,6 +75,6 @@ def _open_gpu(device: "torch.device", name: str, model: str) -> Backend:
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):
         raise ValueError(
             f"{device} is a {model}, but longtail needs an NVIDIA GPU of compute capability "
-            "8.0 or more; move the tensors with .cpu()"
+            "8.0 or more; use another GPU or the CPU"
         )
     return Triton(device, name, model)

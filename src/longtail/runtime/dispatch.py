@@ -179,11 +179,14 @@ def named(device: Any) -> Backend:
         )
     if kind == HOST:
         return host()
-    count, current = import_module(BACK_ENDS[kind]).count_devices(kind)
+    module = import_module(BACK_ENDS[kind])
+    count, current = module.count_devices(kind)
+    if not count and hasattr(module, "why_none"):
+        raise ValueError(f"there is no device {device}: {module.why_none(kind)}")
     if int(index or 0) >= count:
         raise ValueError(
-            f"there is no device {device}: torch finds {count} of that kind; "
-            "`longtail doctor` lists the devices"
+            f"there is no device {device}: torch finds {count} of that kind, numbered from 0; "
+            "choose one that `longtail doctor` lists"
         )
     return open_device(f"{kind}:{int(index) if index else current()}")
 
