@@ -15,10 +15,10 @@ from longtail.graph.adjacency import Adjacency
 from longtail.graph.order import EdgeOrder
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.kernels import choose_edges
-from longtail.runtime.arrays import kind_of
-from longtail.runtime.backend import Segments
-from longtail.runtime.buffers import as_floats
-from longtail.runtime.dispatch import host, uncompiled
+from longtail.runtime.arrays import INT64, kind_of
+from longtail.runtime.backend import Backend, Buffer, Segments
+from longtail.runtime.buffers import as_floats, filled
+from longtail.runtime.dispatch import HOST, host, uncompiled
 
 TRANSPOSED = True
 add, maximum, minimum = torch.add, torch.maximum, torch.minimum
@@ -105,12 +105,23 @@ def take_rows(x: Features, ids: np.ndarray | Tensor) -> Features:
 
 @uncompiled
 def _take_sparse_rows(x: SparseRows, ids: np.ndarray | Tensor) -> SparseRows:
-    on, segments, (_, inputs, _), _ = x.pattern._on_host
+    on, segments, (_, inputs, _), _ = x.pattern._adjacency
     ids = arguments.ids(ids, "the block's sources", segments.num_rows)  # A caller may replace them.
-    indptr, positions = choose_edges(segments, ids)
+    indptr, positions = _edges_of_rows(on, segments, ids)
     taken = Segments(indptr, segments.columns[positions], segments.num_sources)
-    pattern = Graph._holding(Adjacency(on, taken, EdgeOrder(positions.size)))
+    pattern = Graph._holding(Adjacency(on, taken, EdgeOrder(len(positions))))
     return SparseRows(pattern, x.values[positions if inputs is None else inputs[positions]])
+
+
+def _edges_of_rows(on: Backend, segments: Segments, ids: np.ndarray) -> tuple[Buffer, Buffer]:
+    """The row pointers of those rows alone, and where their edges lie among all."""
+    if on.name == HOST:
+        return choose_edges(segments, ids)
+    rows, indptr = on.upload(ids), filled(on, (len(ids) + 1,), INT64, 0)
+    starts = segments.indptr[rows]
+    indptr[1:] = (segments.indptr[1:][rows] - starts).cumsum(0)
+    places = on.arange(int(indptr[-1]), INT64)
+    return indptr, places + (starts - indptr[:-1])[on.edge_rows(Segments(indptr, places, 0))]
 
 
 def first_rows(x: Features, count: int) -> Features:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch.tensors import to_tensor
+from longtail.frontends.torch import tensors
 from longtail.frontends.torch.tools import is_only_observed
-from longtail.runtime.dispatch import host
+from longtail.runtime.dispatch import HOST, host
 
 _LEVELS = 1 << 16  # Each value gets 16 random bits.
 
@@ -20,7 +20,7 @@ class _Dropout(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, key: int, threshold: int) -> Tensor:
         ctx.mask, on, scale = (key, threshold), host(), _LEVELS / (_LEVELS - threshold)
         with on.record("dropout", 2 * x.nbytes):
-            return to_tensor(on.drop_out(on.read(x, "x"), key, threshold, scale))
+            return tensors.to_tensor(on.drop_out(on.read(x, "x"), key, threshold, scale))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
@@ -30,7 +30,7 @@ class _Dropout(torch.autograd.Function):
 def dropout(x: Tensor, share: float) -> Tensor:
     """Zero `share` of the values and scale up the rest. `torch.manual_seed` fixes which."""
     threshold = round(share * _LEVELS)
-    is_ours = x.device.type == "cpu" and x.dtype in (torch.float32, torch.float64)
+    is_ours = tensors.device_of(x) == HOST and x.dtype in (torch.float32, torch.float64)
     # Tracers can follow torch's dropout, and on an accelerator it is fast as it is.
     if not is_only_observed() or not is_ours or not 0 < threshold < _LEVELS:
         return torch.nn.functional.dropout(x, share)
