@@ -31,6 +31,7 @@ def command(
     seed: Annotated[
         int | None, Option(metavar="N", min=0, help="Of the random weights. [default: 0]")
     ] = None,
+    device: flags.Device = "cpu",
     directed: flags.Directed = None,
     keep_repeats: flags.KeepRepeats = None,
     bipartite: flags.Bipartite = None,
@@ -58,6 +59,7 @@ def command(
     given = dict(locals())
     from longtail.io.graphs import read_graph
     from longtail.workflows import torchrun
+    from longtail.workflows.device import running_on
     from longtail.workflows.embed import check_embed_output, embed, parse_dims
 
     reading = {name: given[name] for name in flags.READING}
@@ -66,14 +68,15 @@ def command(
     if predict and not model:
         raise ValueError("--predict needs a --model; `longtail train` makes one")
     widths = parse_dims("128" if dims is None else dims)
-    check_embed_output(output, [edges, features, model])
-    with torchrun.joined(), progress(output) as report:
-        options: dict[str, Any] = {"guard_formulas": formula_guard, "report": report}
-        if model:
-            from longtail.workflows.embed_model import embed_with_model
+    with running_on(device, [] if model else ["lower --dims"]) as on:
+        check_embed_output(output, [edges, features, model])
+        with torchrun.joined(), progress(output) as report:
+            options: dict[str, Any] = {"guard_formulas": formula_guard, "report": report, "on": on}
+            if model:
+                from longtail.workflows.embed_model import embed_with_model
 
-            embed_with_model(model, edges, reading, output, predict=predict, **options)
-        else:
-            reading["reverse"] = bool(reverse)
-            data = read_graph(edges, **reading, labels=False, report=report)
-            embed(data, output, dims=widths, seed=seed or 0, **options)
+                embed_with_model(model, edges, reading, output, predict=predict, **options)
+            else:
+                reading["reverse"] = bool(reverse)
+                data = read_graph(edges, **reading, labels=False, report=report)
+                embed(data, output, dims=widths, seed=seed or 0, **options)

@@ -5,6 +5,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+Device = Annotated[
+    str, Option(metavar="NAME", help="Where the layers run: cpu, cuda, npu or one like cuda:1.")
+]
+
 # Reading text
 Header = Annotated[
     bool | None,

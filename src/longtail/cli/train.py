@@ -78,6 +78,7 @@ def command(
     checkpoint_every: Annotated[
         float, Option(metavar="SECONDS", min=0, help="Between saves of OUTPUT.checkpoint.")
     ] = 10,
+    device: flags.Device = "cpu",
     directed: flags.Directed = None,
     keep_repeats: flags.KeepRepeats = None,
     bipartite: flags.Bipartite = None,
@@ -107,6 +108,7 @@ def command(
     """Train GraphSAGE to classify a graph's nodes. A killed run resumes when run again."""
     given = dict(locals())
     from longtail.workflows import torchrun
+    from longtail.workflows.device import running_on
     from longtail.workflows.train.run import train
     from longtail.workflows.train.settings import Settings, parse_fanouts
 
@@ -114,10 +116,11 @@ def command(
     settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
     of_labels = ("labels", "labels_header", "missing_label", "split")
     reading = {name: given[name] for name in (*flags.READING, *of_labels)}
-    with torchrun.joined(), progress() as report:
+    to_need_less = ["lower --hidden", "sample with a small --batch-size"]
+    with running_on(device, to_need_less) as on, torchrun.joined(), progress() as report:
         outcome = train(
             edges, reading, output, settings, plot=plot, restart=restart,
-            checkpoint_seconds=checkpoint_every, report=report,
+            checkpoint_seconds=checkpoint_every, report=report, on=on,
         )  # fmt: skip
     if outcome is None:
         return

@@ -12,9 +12,16 @@ from longtail.hashing import Hasher
 from longtail.io.graphs import GraphData, files_known_early
 from longtail.io.node_output import check_node_output, write_node_vectors
 from longtail.io.progress import Report, silent
+from longtail.models.layer import Saved
+from longtail.models.sage import GraphSAGE
+from longtail.runtime.backend import Backend
 from longtail.runtime.capacity import check_fits_memory
+from longtail.runtime.dispatch import host
 from longtail.workflows import torchrun
+from longtail.workflows.device import is_host
+from longtail.workflows.inference import embed_nodes
 from longtail.workflows.large_arrays import folder_of
+from longtail.workflows.node_features import NodeFeatures, Scaling
 
 logger = logging.getLogger(__name__)
 
@@ -41,22 +48,25 @@ def check_embed_output(output: str, inputs: Iterable[str | None]) -> None:
 
 def embed(
     data: GraphData, output: str, *, dims: Sequence[int], seed: int = 0,
-    guard_formulas: bool = True, report: Report = silent,
+    guard_formulas: bool = True, report: Report = silent, on: Backend | None = None,
 ) -> None:  # fmt: skip
-    features = data.features
-    _check_fits(features, len(data.node_ids), dims)
+    features, on = data.features, on or host()
+    _check_fits(on, features, len(data.node_ids), dims)
     if features is None:
         features = id_features(data.node_ids)
         logger.info(f"No features were given: using {features.shape[1]} from each id's hash")
     logger.info(f"No trained model was given: the weights are random, from seed {seed}")
     layers = random_layers([features.shape[1], *dims], seed)
     if torchrun.has_peers():
-        from longtail.workflows.torchrun.inference import as_encoder, embed_on_ranks
+        from longtail.workflows.torchrun.inference import embed_on_ranks
 
-        encoder = as_encoder(layers)
+        encoder = _as_encoder(layers)
         vectors = embed_on_ranks(encoder, data.graph, features, folder_of(output), report)
-    else:
+    elif is_host(on):
         vectors = run_layers(data.graph, features, layers, report)
+    else:
+        encoder, x = _as_encoder(layers), NodeFeatures(features, Scaling())
+        vectors = embed_nodes(encoder, data.graph, x, folder_of(output), report, on)
     if not torchrun.is_first():
         return
     report("Writing", 0, None)
@@ -68,13 +78,15 @@ def embed(
         logger.info(f"Wrote {len(vectors):,} × {vectors.shape[1]:,} embeddings to {output}{ids}")
 
 
-def _check_fits(features: Any, nodes: int, dims: Sequence[int]) -> None:
+def _check_fits(on: Backend, features: Any, nodes: int, dims: Sequence[int]) -> None:
     """Counts every layer's weights, and the working arrays of the layer that has most."""
     widths = [16 * _ID_FEATURE_HASHES if features is None else features.shape[1], *dims]
     rows, shapes = nodes // torchrun.num_ranks(), list(pairwise(widths))
     # A dense layer has its input, its output and a packed copy of its weights.
     working = [rows * (a + b) + 2 * a * b for a, b in shapes]
-    if isinstance(features, np.memmap) and features.dtype == np.float32:
+    if not is_host(on):  # The device works by blocks if it must, and a large output is a file.
+        working = [rows * widths[0] if features is None else 0]
+    elif isinstance(features, np.memmap) and features.dtype == np.float32:
         working[0] -= rows * widths[0]
     elif features is not None and not isinstance(features, np.ndarray):
         working[0] = 2 * rows * dims[0]  # Sparse: a product, and its mean.
@@ -103,6 +115,16 @@ def random_layers(widths: Sequence[int], seed: int) -> list[Layer]:
         weights *= np.float32(np.sqrt(6 / (inputs + outputs)))
         layers.append(Layer(weights[0], weights[1], "relu" if index < len(widths) else None))
     return layers
+
+
+def _as_encoder(layers: Sequence[Layer]) -> GraphSAGE:
+    convs, tensors = [], {}
+    for index, (weight, self_weight, activation) in enumerate(layers):
+        convs.append({"aggr": "mean", "activation": activation, "normalize": False})
+        tensors[f"convs.{index}.lin_l.weight"] = weight.T
+        tensors[f"convs.{index}.lin_r.weight"] = self_weight.T
+    config = {"convs": convs, "activation": None, "update": None}
+    return GraphSAGE(Saved("GraphSAGE", config, tensors))
 
 
 def run_layers(graph: Graph, x: Any, layers: Sequence[Layer], report: Report) -> np.ndarray:

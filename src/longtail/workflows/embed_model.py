@@ -1,4 +1,4 @@
-"""`longtail embed --model`: a trained model's embeddings or predictions, without torch."""
+"""`longtail embed --model`: a trained model's embeddings or predictions. The CPU needs no torch."""
 
 import logging
 from typing import Any
@@ -14,6 +14,7 @@ from longtail.io.prediction_output import write_predictions
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph
 from longtail.io.source import plain_suffix
+from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
 from longtail.workflows.embed import id_features
 from longtail.workflows.inference import embed_nodes
@@ -28,7 +29,7 @@ _DIRECTIONS = {True: "--directed", False: "--undirected"}
 
 def embed_with_model(
     path: str, edges: str, reading: dict[str, Any], output: str, *, predict: bool = False,
-    guard_formulas: bool = True, report: Report = silent,
+    guard_formulas: bool = True, report: Report = silent, on: Backend | None = None,
 ) -> None:  # fmt: skip
     """`reading` holds the keywords of `read_graph`; the model settles those that are None."""
     model = load_node_model(path)
@@ -36,7 +37,7 @@ def embed_with_model(
         raise ValueError(f"--predict needs a model from `longtail train`, and {path} is not one")
     data, features = read_for_model(model, edges, reading, report)
     folder = folder_of(output)
-    rows = embed_nodes(model.encoder, data.graph, features, folder, report)
+    rows = embed_nodes(model.encoder, data.graph, features, folder, report, on)
     if not torchrun.is_first():
         return
     report("Writing", 0, None)
@@ -44,7 +45,7 @@ def embed_with_model(
     if predict and (head := model.head):
         chances = allocate(len(rows), len(head.classes), folder)
         for chunk in chunks(len(rows), max(head.weight.shape)):
-            chances[chunk] = np.exp(head.log_probabilities(rows[chunk]))
+            chances[chunk] = np.exp(head.log_probabilities(rows[chunk], on))
         ids_file = write_predictions(output, data.node_ids, chances, head.classes, **options)
         what = f"{len(rows):,} predictions"
     else:

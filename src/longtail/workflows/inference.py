@@ -1,4 +1,4 @@
-"""A loaded GraphSAGE over a whole graph, layer by layer, in bounded memory and without torch."""
+"""A loaded GraphSAGE over a whole graph, by layers, in bounded memory. The CPU needs no torch."""
 
 import functools
 from typing import Any
@@ -10,19 +10,26 @@ from longtail.io.progress import Report, silent
 from longtail.layers.sage import convolve_in_chunks
 from longtail.models import features as kit
 from longtail.models.sage import GraphSAGE, SAGEConv
+from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
+from longtail.workflows.device import is_host
 from longtail.workflows.large_arrays import allocate, chunks, is_too_large
 from longtail.workflows.node_features import NodeFeatures, Scaling
 
 
 def embed_nodes(
-    encoder: GraphSAGE, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent
-) -> np.ndarray:
+    encoder: GraphSAGE, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent,
+    on: Backend | None = None,
+) -> np.ndarray:  # fmt: skip
     """[nodes, out_channels]. Arrays too large for memory are nameless files in `folder`."""
     if torchrun.has_peers():
         from longtail.workflows.torchrun.inference import embed_on_ranks
 
         return embed_on_ranks(encoder, graph, features, folder, report)
+    if on is not None and not is_host(on):
+        from longtail.workflows.device_inference import embed_on_device
+
+        return embed_on_device(on, encoder, graph, features, folder, report)
     x: Any = features
     for index, conv in enumerate(encoder.convs):
         report("Embedding", index, len(encoder.convs))

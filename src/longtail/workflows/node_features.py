@@ -109,6 +109,13 @@ class NodeFeatures:
         self._matrix = matrix if self.is_lazy else scaling(matrix)
         self._scaling = scaling
 
+    @property
+    def nbytes(self) -> int:
+        """About what `whole` takes, with a sparse matrix's column numbers."""
+        if sparse.issparse(self._matrix) and not self.is_lazy:
+            return int(8 * self._matrix.nnz)
+        return 4 * self.shape[0] * self.shape[1]
+
     def __getitem__(self, rows: slice | np.ndarray) -> Any:
         return self._scaling(self._matrix[rows]) if self.is_lazy else self._matrix[rows]
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from longtail.io.feature_column import check_encoding
 from longtail.models import load_model, save_model
-from longtail.models.features import project
 from longtail.models.sage import GraphSAGE
 from longtail.models.storage import Model
+from longtail.runtime.arrays import as_input
+from longtail.runtime.backend import Backend, Dense
+from longtail.runtime.dispatch import host
 from longtail.workflows.node_features import SCALINGS, Scaling
 
 _FORMAT, _VERSION = "longtail.classifier", 2
@@ -41,8 +43,10 @@ class Head:
     bias: np.ndarray
     classes: list[str]
 
-    def log_probabilities(self, embeddings: np.ndarray) -> np.ndarray:
-        scores = project(embeddings, self.weight.T, self.bias)
+    def log_probabilities(self, embeddings: np.ndarray, on: Backend | None = None) -> np.ndarray:
+        on = on or host()
+        x, weight, bias = map(on.upload, (as_input(embeddings, "x"), self.weight, self.bias))
+        scores = on.download(on.product(x, Dense(weight.T, None, bias), None))
         scores -= scores.max(axis=1, keepdims=True)
         return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
 

@@ -1,7 +1,6 @@
 """A GraphSAGE over a whole graph whose nodes are split over the ranks."""
 
 import logging
-from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,7 +13,6 @@ from longtail.graph import Graph
 from longtail.io.progress import Report
 from longtail.layers.sage import convolve_in_chunks
 from longtail.models import features as kit
-from longtail.models.layer import Saved
 from longtail.models.sage import GraphSAGE, SAGEConv
 from longtail.workflows.large_arrays import allocate, chunks
 from longtail.workflows.torchrun.agreement import check_same
@@ -39,17 +37,6 @@ def embed_on_ranks(
         report("Embedding", index, len(encoder.convs))
         x, first = encoder._update(index, _convolve(conv, neighbors, x, first)), 0
     return _collect(x.astype(np.float32, copy=False), neighbors.bounds, ranks, folder)
-
-
-def as_encoder(layers: Sequence[tuple[np.ndarray, np.ndarray, str | None]]) -> GraphSAGE:
-    """Mean layers, each a weight, a self weight and an activation."""
-    convs, tensors = [], {}
-    for index, (weight, self_weight, activation) in enumerate(layers):
-        convs.append({"aggr": "mean", "activation": activation, "normalize": False})
-        tensors[f"convs.{index}.lin_l.weight"] = weight.T
-        tensors[f"convs.{index}.lin_r.weight"] = self_weight.T
-    config = {"convs": convs, "activation": None, "update": None}
-    return GraphSAGE(Saved("GraphSAGE", config, tensors))
 
 
 def _multiplies_first(conv: SAGEConv) -> bool:

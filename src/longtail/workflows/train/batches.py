@@ -1,14 +1,16 @@
 """What one step reads: the whole graph, or the sampled neighbourhood of some nodes."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from longtail.graph import Block, Graph, NeighborSampler
-from longtail.nn.features import Features, SparseRows, as_features
+from longtail.nn.features import Features
+from longtail.workflows.device import can_stay_on, is_host
 from longtail.workflows.train.problem import Problem
 from longtail.workflows.train.splits import shuffled
+from longtail.workflows.uploads import upload, upload_features
 
 VALIDATION_EPOCH = 2**63  # Validation always sees one sample, so that epochs can be compared.
 
@@ -25,12 +27,15 @@ class Batches:
     """A batch depends on the seed, the epoch and its nodes alone, so any can be made again."""
 
     def __init__(self, problem: Problem, folder: str) -> None:
-        self._problem, settings = problem, problem.settings
-        self._sampler, self._whole = None, None
+        self._problem, settings, on, x = problem, problem.settings, problem.on, problem.features
+        self._sampler, self._graph, self._whole = None, problem.graph, None
         if settings.fanouts:
             self._sampler = NeighborSampler(problem.graph, settings.fanouts, seed=settings.seed)
-        if not (self._sampler and problem.features.is_lazy):
-            self._whole = _for_torch(problem.features.whole(folder))
+        else:
+            self._graph = problem.graph.to(on.name)
+        # Otherwise the host gathers each batch's rows.
+        if not self._sampler or (not x.is_lazy and (is_host(on) or can_stay_on(on, x.nbytes))):
+            self._whole = upload_features(on, x.whole(folder))
 
     def training_nodes(self, epoch: int) -> list[np.ndarray]:
         nodes, seed = self._problem.splits["train"], self._problem.settings.seed
@@ -40,14 +45,16 @@ class Batches:
         return self._divide(self._problem.splits["val"])
 
     def load(self, nodes: np.ndarray, epoch: int) -> Batch:
-        labels, x = torch.from_numpy(self._problem.labels[nodes]), self._whole
+        on, x = self._problem.on, self._whole
+        labels = upload(on, self._problem.labels[nodes])
         if self._sampler is None:
             assert x is not None
-            return Batch(x, self._problem.graph, False, torch.from_numpy(nodes), labels)
+            return Batch(x, self._graph, False, upload(on, nodes), labels)
         blocks = self._sampler.sample(nodes, epoch=epoch)
+        blocks = blocks if is_host(on) else [block.to(on.name) for block in blocks]
         if x is not None:
             return Batch(x, blocks, False, None, labels)
-        rows = _for_torch(self._problem.features[blocks[0].sources])
+        rows = upload_features(on, self._problem.features[blocks[0].sources])
         return Batch(rows, blocks, True, None, labels)
 
     def _divide(self, nodes: np.ndarray) -> list[np.ndarray]:
@@ -55,10 +62,3 @@ class Batches:
         if not nodes.size:
             return []
         return np.array_split(nodes, -(-nodes.size // (self._problem.settings.batch_size or 2**62)))
-
-
-def _for_torch(matrix: Any) -> Features:
-    if isinstance(matrix, np.ndarray):
-        return as_features(matrix)
-    pattern = Graph.from_csr(matrix.indptr, matrix.indices, num_sources=matrix.shape[1])
-    return SparseRows(pattern, torch.from_numpy(matrix.data))

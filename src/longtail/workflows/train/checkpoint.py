@@ -11,6 +11,7 @@ import numpy as np
 
 from longtail.hashing.ids import whole_number
 from longtail.models import load_model, save_model
+from longtail.workflows.device import is_device_full
 from longtail.workflows.train.history import Epoch, History
 
 if TYPE_CHECKING:
@@ -62,6 +63,8 @@ class Checkpoint:
         try:
             history = self._restore(learner)
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            if is_device_full(error):  # The checkpoint is sound, and must not be discarded.
+                raise
             raise ValueError(
                 f"cannot resume: {error}. Pass --restart to discard the checkpoint, "
                 "or name another output"

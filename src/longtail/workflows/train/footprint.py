@@ -3,15 +3,20 @@
 from typing import Any
 
 from longtail.graph import Graph
+from longtail.runtime.backend import Backend
 from longtail.runtime.capacity import check_fits_memory
+from longtail.workflows.device import check_fits_device, is_host
 from longtail.workflows.train.settings import Settings
 
 # The weights, their gradients, Adam's two moments, the best epoch's, and copies to save and serve.
 _COPIES_OF_WEIGHTS = 8
+_COPIES_ON_A_DEVICE = (
+    4  # The first four. The host has as many: a checkpoint's, and the best epoch's.
+)
 
 
 def check_training_fits(
-    settings: Settings, graph: Graph, matrix: Any, classes: int, taught: int
+    on: Backend, settings: Settings, graph: Graph, matrix: Any, classes: int, taught: int
 ) -> None:
     """For `taught` training nodes. Call it before scaling, which allocates by the width too."""
     settings, features = settings.for_graph(graph, matrix.size, "none", taught), matrix.shape[1]
@@ -21,12 +26,18 @@ def check_training_fits(
     # Each layer keeps its output and its neighbours' sum; one gradient is in flight. The loss
     # holds the scores, their logarithms and a gradient.
     activations = hidden * (2 * sum(rows) + rows[-1]) + 3 * classes * min(rows[0], taught)
-    check_fits_memory(
-        4 * (_COPIES_OF_WEIGHTS * weights + activations),
+    what = (
         f"training {layers:,} layers of --hidden {hidden:,} on {features:,} features, "
-        f"with {rows[-1]:,} nodes in a step,",
-        f"lower --hidden, or {'--batch-size' if settings.sampled else 'pass --sampled'}",
+        f"with {rows[-1]:,} nodes in a step,"
     )
+    way_out = f"lower --hidden, or {'--batch-size' if settings.sampled else 'pass --sampled'}"
+    if is_host(on):
+        return check_fits_memory(4 * (_COPIES_OF_WEIGHTS * weights + activations), what, way_out)
+    weights *= _COPIES_ON_A_DEVICE
+    check_fits_memory(4 * weights, what, "lower --hidden")
+    # A full batch also needs the features there, and the edges in both directions.
+    inputs = 0 if settings.sampled else matrix.size + 2 * graph.num_edges
+    check_fits_device(on, 4 * (weights + activations + inputs), what, way_out)
 
 
 def _rows_in_a_step(settings: Settings, graph: Graph) -> list[int]:

@@ -1,7 +1,6 @@
 """The network, its optimizer, and one step."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +8,8 @@ from torch.nn import functional
 
 from longtail.models.sage import GraphSAGE as LoadedGraphSAGE
 from longtail.nn import GraphSAGE
+from longtail.runtime.dispatch import HOST
+from longtail.workflows.device import torch_device
 from longtail.workflows.node_model import Head
 from longtail.workflows.train.batches import Batch
 from longtail.workflows.train.metrics import check_finite
@@ -40,13 +41,15 @@ class Learner:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, settings = problem, problem.settings
+        self._device = torch_device(problem.on)
         self._seed_torch()
-        self.network = Classifier(problem)
+        # Drawn on the CPU, so that every device starts from the same weights.
+        self.network = Classifier(problem).to(self._device)
         self.optimizer = torch.optim.Adam(
             self.network.parameters(),
             settings.lr,
             weight_decay=settings.weight_decay or 0.0,
-            fused=True,
+            fused=self._device.type != "npu",  # torch itself has no such kernel for an NPU.
         )
 
     def step(self, batch: Batch, *place: int) -> np.ndarray:
@@ -66,27 +69,29 @@ class Learner:
 
     def weights(self) -> Arrays:
         """All that is saved comes from here, and a finite loss may have had a NaN gradient."""
-        weights = {name: value.numpy().copy() for name, value in self.network.state_dict().items()}
+        weights = {name: self._download(v).copy() for name, v in self.network.state_dict().items()}
         for name, values in weights.items():
             check_finite(values, name)
         return weights
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        self.network.load_state_dict({name: torch.tensor(v) for name, v in weights.items()})
+        self.network.load_state_dict({name: _on_host(v) for name, v in weights.items()})
 
     def moments(self) -> Arrays:
         return {
-            f"{name}.{key}": self.optimizer.state[parameter][key].numpy()
+            f"{name}.{key}": self._download(self.optimizer.state[parameter][key])
             for name, parameter in self.network.named_parameters()
             for key in _ADAM_STATE
         }
 
     def set_moments(self, moments: Mapping[str, np.ndarray]) -> None:
-        for name, parameter in self.network.named_parameters():
-            state: dict[str, Any] = {k: torch.tensor(moments[f"{name}.{k}"]) for k in _ADAM_STATE}
+        saved = self.optimizer.state_dict()
+        for index, (name, parameter) in enumerate(self.network.named_parameters()):
+            state = {key: _on_host(moments[f"{name}.{key}"]) for key in _ADAM_STATE}
             if not parameter.shape == state["exp_avg"].shape == state["exp_avg_sq"].shape:
                 raise ValueError(f"the moments of {name} have another shape")
-            self.optimizer.state[parameter] = state
+            saved["state"][index] = state
+        self.optimizer.load_state_dict(saved)  # It knows which of them belong on the device.
 
     def for_serving(self) -> tuple[LoadedGraphSAGE, Head]:
         saved, weights = self.network.encoder._saved(), self.weights()
@@ -100,6 +105,15 @@ class Learner:
         right = (scores.argmax(dim=1) == batch.labels).sum()
         return loss, np.array([loss.item(), right.item(), len(batch.labels)])
 
+    def _download(self, values: torch.Tensor) -> np.ndarray:
+        return np.asarray(self._problem.on.download(values))
+
     def _seed_torch(self, *place: int) -> None:
         key = np.random.SeedSequence([self._problem.settings.seed, *place]).generate_state(1)
         torch.default_generator.manual_seed(int(key[0]))
+        if self._device.type != HOST:  # Dropout there draws from the device's own generator.
+            getattr(torch, self._device.type).manual_seed_all(int(key[0]))
+
+
+def _on_host(values: np.ndarray) -> torch.Tensor:
+    return torch.tensor(values, device=HOST)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from longtail.runtime.backend import Backend
 from longtail.workflows.large_arrays import chunks
 from longtail.workflows.node_model import Head
 
@@ -26,11 +27,14 @@ def check_finite(values: np.ndarray, what: str, epoch: int | None = None) -> Non
         )
 
 
-def measure(head: Head, embeddings: np.ndarray, labels: np.ndarray, nodes: np.ndarray) -> Metrics:
+def measure(
+    head: Head, embeddings: np.ndarray, labels: np.ndarray, nodes: np.ndarray,
+    on: Backend | None = None,
+) -> Metrics:  # fmt: skip
     truth, count = labels[nodes], len(head.classes)
     guesses, losses, margins = np.empty_like(truth), np.empty(nodes.size), np.empty(nodes.size)
     for chunk in chunks(nodes.size, max(head.weight.shape)):
-        scores = head.log_probabilities(embeddings[nodes[chunk]])
+        scores = head.log_probabilities(embeddings[nodes[chunk]], on)
         guesses[chunk], margins[chunk] = scores.argmax(axis=1), scores[:, 1] - scores[:, 0]
         losses[chunk] = -scores[np.arange(len(scores)), truth[chunk]]
     check_finite(losses, "the trained model's loss")

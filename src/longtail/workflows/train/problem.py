@@ -3,7 +3,7 @@
 import json
 import logging
 import zlib
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from scipy import sparse
 from longtail.graph import Graph
 from longtail.io.columns import listing
 from longtail.io.graphs import GraphData
+from longtail.runtime.backend import Backend
+from longtail.runtime.dispatch import host
 from longtail.workflows.embed import id_features
 from longtail.workflows.large_arrays import chunks
 from longtail.workflows.node_features import (
@@ -42,9 +44,13 @@ class Problem:
     splits: dict[str, np.ndarray]
     settings: Settings  # With every default settled.
     identity: dict[str, Any]  # Whatever steers training: a run resumes only if this is equal.
+    on: Backend = field(default_factory=host)  # No part of the identity: a run may move.
 
 
-def pose_problem(data: GraphData, settings: Settings, rules: int = RULES) -> Problem:
+def pose_problem(
+    data: GraphData, settings: Settings, rules: int = RULES, on: Backend | None = None
+) -> Problem:
+    on = on or host()
     if data.labels is None:
         raise ValueError("there are no labels to learn; name them with --labels or --label-column")
     splits = choose_splits(
@@ -63,7 +69,7 @@ def pose_problem(data: GraphData, settings: Settings, rules: int = RULES) -> Pro
         matrix = id_features(data.node_ids)
         logger.info(f"No features were given: using {matrix.shape[1]} from each id's hash")
         settings = replace(settings, scale=settings.scale or "none")
-    check_training_fits(settings, data.graph, matrix, len(data.classes), splits["train"].size)
+    check_training_fits(on, settings, data.graph, matrix, len(data.classes), splits["train"].size)
     is_bag = is_mostly_zeros(matrix) if settings.scale is None else False
     is_bag = is_bag and (rules == 1 or not has_measurements(matrix, data.feature_encoding))
     scaling = fit_scaling(matrix, settings.scale or ("rows" if is_bag else "columns"))
@@ -72,7 +78,7 @@ def pose_problem(data: GraphData, settings: Settings, rules: int = RULES) -> Pro
     identity = _identity(data, matrix, splits, settings) | ({} if rules == 1 else {"rules": rules})
     features = NodeFeatures(matrix, scaling)
     return Problem(
-        data.graph, features, scaling, data.labels, data.classes, splits, settings, identity
+        data.graph, features, scaling, data.labels, data.classes, splits, settings, identity, on
     )
 
 

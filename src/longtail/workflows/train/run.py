@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from longtail.io.columns import items
 from longtail.io.graphs import files_known_early, read_graph
 from longtail.io.progress import Report, silent
+from longtail.runtime.backend import Backend
 from longtail.runtime.saving import check_output
 from longtail.workflows import torchrun
 from longtail.workflows.embed_model import file_kind
@@ -33,7 +34,7 @@ logger = logging.getLogger(__name__)
 def train(
     edges: str, reading: dict[str, Any], output: str, settings: Settings, *,
     plot: str | None = None, restart: bool = False, checkpoint_seconds: float = 10,
-    report: Report = silent,
+    report: Report = silent, on: Backend | None = None,
 ) -> Outcome | None:  # fmt: skip
     """`reading` holds the keywords of `read_graph`. Under torchrun, only rank 0 has an outcome."""
     named = (edges, reading.get("features"), reading.get("labels"))
@@ -46,7 +47,7 @@ def train(
     _check_outputs(output, plot, data.files)
     report("Preparing the features", 0, None)
     rules = RULES if restart else rules_of_run(output) or RULES
-    problem, folder = pose_problem(data, settings, rules), folder_of(output)
+    problem, folder = pose_problem(data, settings, rules, on), folder_of(output)
     is_bags = file_kind(reading.get("features"), reading.get("encoding")) == "json"
     kind = "bags" if is_bags else "matrix"
     inputs = Inputs(
@@ -69,11 +70,11 @@ def train(
 
     # The figures are the saved model's: every neighbour, by the code that `embed` runs.
     encoder, head = learner.for_serving()
-    embeddings = embed_nodes(encoder, problem.graph, problem.features, folder, report)
+    embeddings = embed_nodes(encoder, problem.graph, problem.features, folder, report, on)
     if not torchrun.is_first():
         return None
     metrics = {
-        name: measure(head, embeddings, problem.labels, nodes)
+        name: measure(head, embeddings, problem.labels, nodes, on)
         for name, nodes in problem.splits.items()
         if nodes.size
     }
