@@ -63,6 +63,10 @@ class _StandIn(OnHost, Accelerator):
     def stream(self):
         return 0x7F00_0000_1000
 
+    def read_later(self, values):
+        found = values.numpy().tolist()
+        return lambda: found
+
     def seconds(self, launch, repeats):
         began = time.perf_counter()
         launch()
@@ -75,6 +79,9 @@ class _StandIn(OnHost, Accelerator):
 class Recording(_StandIn):
     def allocate(self, shape, dtype):
         return torch.zeros(shape, dtype=dtype)  # No kernel will fill it.
+
+    def read_later(self, values):
+        return lambda: [1]  # A count of 0 would spare the launches that follow.
 
     def _run(self, kernel, blocks, args, named):
         self.launches.append((kernel, blocks, args, named))
@@ -96,6 +103,7 @@ class Interpreted(_StandIn):
             np.errstate(all="ignore"),
             _within(given),
             _patching_once(),
+            _truncating_to_tf32(named.get("PRECISION") == "tf32"),
         ):
             # The interpreter writes every argument back, which autograd must not take for a change.
             args = [value.data if isinstance(value, torch.Tensor) else value for value in args]
@@ -130,8 +138,23 @@ def _within(given):
 
 
 @contextlib.contextmanager
+def _truncating_to_tf32(truncates):
+    """Tensor cores ignore a float32's last 13 bits, and the interpreter does not."""
+    from triton.runtime.interpreter import TensorHandle
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    def dot(left, right, *rest, exact=builder.create_dot):
+        cut = ((m.data.view(np.int32) & -(1 << 13)).view(np.float32) for m in (left, right))
+        return exact(*(TensorHandle(values, left.dtype) for values in cut), *rest)
+
+    with mock.patch.object(builder, "create_dot", dot) if truncates else contextlib.nullcontext():
+        yield
+
+
+@contextlib.contextmanager
 def _patching_once():
     """The interpreter prepares Triton's modules again for each helper's call: most of its time."""
+    import triton.language as tl
     from triton.runtime import interpreter
 
     original, seen = interpreter._patch_lang, set()
@@ -141,7 +164,10 @@ def _patching_once():
         is_tritons = function.__module__.startswith("triton.")
         if is_tritons not in seen:
             seen.add(is_tritons)
-            return original(function)
+            scope = original(function)
+            # Before Triton 3.7 this is `int(array)`, which NumPy refuses from 2.4 on.
+            tl.tensor.__index__ = lambda value: int(value.handle.data.item())
+            return scope
 
     with mock.patch.object(interpreter, "_patch_lang", patch):
         yield

@@ -27,6 +27,9 @@ class Toy(ArrayMemory):
     def survey(self, values):
         return int(values.min()), int(values.max()), int(np.diff(values).min(initial=1))
 
+    def sort_slots(self, ids, hashing, num_rows):
+        return None
+
     def checksum(self, values):
         return values.tobytes()
 

@@ -33,9 +33,9 @@ class Device:
 
 
 def pytest_ignore_collect(collection_path, config):
-    """These need NVIDIA's compilers, which an NPU's machine lacks."""
+    """These need NVIDIA's kernels or compilers, which an NPU's machine lacks."""
     is_for_npu = config.getoption("device").startswith("npu")
-    is_nvidias = collection_path.name in ("test_cuda_c.py", "test_nvidia_compiler.py")
+    is_nvidias = collection_path.name == "test_cuda_c.py" or "nvidia" in collection_path.name
     return (is_nvidias and (is_for_npu or config.getoption("backend") == "ascendc")) or None
 
 

@@ -4,6 +4,7 @@ import torch
 
 import longtail as lt
 from longtail.backends.triton import schedule as structure
+from longtail.backends.triton import sorting
 from longtail.embedding import reference, rules
 
 RNG = np.random.default_rng(0)
@@ -30,6 +31,7 @@ def assert_close(device, found, expected, tolerance=2e-5):
 )
 def test_lookup_and_its_gradients(device, monkeypatch, mode, recipe, num_slots, dim, weighted):
     monkeypatch.setattr(structure, "PIECE", 4)  # Hot rows are hubs.
+    monkeypatch.setattr(sorting, "CHUNK", 4)
     hasher = recipe and lt.Hasher(num_slots, recipe=recipe, seed=3)
     ids = RNG.integers(-(2**63), 2**63, 20) if recipe else RNG.integers(-1, num_slots, 20)
     if not recipe:

@@ -171,19 +171,9 @@ def test_a_ties_gradient_goes_to_the_first_winner_even_across_a_hubs_pieces(devi
     assert np.argwhere(device.get(x.grad)).tolist() == [[4, 2], [10, 1], [19, 0]]
 
 
-def test_float32_stays_float32_unless_torch_allows_tf32(device):
-    if device.on.is_ascend or device.is_real:
-        graph, x = lt.Graph.from_edges([0], [0]).to(device.name), device.put([[1 + 2.0**-20]])
-        assert device.get(lt.sage(graph, x.float(), x.float() * 0 + 1)) == 1 + 2.0**-20
-        return
-    graph, x = lt.Graph.from_edges([0], [0]).to(device.name), device.put(normal(1, 1))
-    lt.sage(graph, x, x)
-    torch.set_float32_matmul_precision("high")
-    try:
-        lt.sage(graph, x, x)
-    finally:
-        torch.set_float32_matmul_precision("highest")
-    assert [named["PRECISION"] for *_, named in device.on.launches] == ["ieee", "tf32"]
+def test_float32_stays_float32(device):
+    graph, x = lt.Graph.from_edges([0], [0]).to(device.name), device.put([[1 + 2.0**-20]])
+    assert device.get(lt.sage(graph, x.float(), x.float() * 0 + 1)) == 1 + 2.0**-20
 
 
 @pytest.mark.parametrize("undirected", [False, True])

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import longtail as lt
+from longtail.backends.triton import accelerator
 from longtail.hashing import reference
 
 RECIPES = ["fmix64", "xxh64", "murmur3"]
@@ -21,6 +22,13 @@ def assert_same(device, found, expected):
 def test_slots_are_the_cpus_to_the_bit(device, recipe, num_slots):
     hasher = lt.Hasher(num_slots, recipe=recipe, seed=0xFEDCBA98)
     assert_same(device, hasher(device.put(IDS)), hasher(IDS))
+
+
+@pytest.mark.parametrize("size", [1023, 1024, 1025, 5 * 1024 + 7])
+def test_whole_tiles_and_the_last_one_when_blocks_take_several(device, monkeypatch, size):
+    monkeypatch.setattr(accelerator, "_MOST_BLOCKS", 2)
+    ids = np.resize(IDS, size) + np.arange(size).astype(IDS.dtype)
+    assert_same(device, lt.Hasher(1 << 20)(device.put(ids)), reference.slots(ids, 1 << 20))
 
 
 @pytest.mark.parametrize("bits", range(5, 64, 8))

@@ -89,7 +89,7 @@ def backward(
 
     With `defers`, the table's may be left unsummed, on memory of its own.
     """
-    on, bounds, slots, sizes, num_rows, mode = bags
+    on, bounds, slots, sizes, num_rows, mode, by_slot = bags
     gradient = as_floats(on, gradient, "gradient")
     if not gradient.ndim or math.prod(gradient.shape[:-1]) != len(sizes):
         raise ValueError(f"a gradient of the shape {tuple(gradient.shape)} does not fit the output")
@@ -101,7 +101,11 @@ def backward(
         flat = on.read(sample_weights, "per_sample_weights").reshape(-1)
         factors = checks.sample_weights(on, flat, (len(slots),), dtype)
     with on.record("embedding backward", len(slots) * dim * dtype.itemsize):
-        if of_table and mode != "max":
+        is_sum = of_table and mode != "max"
+        if is_sum and (by_slot := by_slot or on.sort_slots(slots, None, num_rows)):
+            divisors = sizes if mode == "mean" else None
+            rows = RowGradient(*by_slot.add_up(bounds, factors, divisors, gradient, dtype))
+        elif is_sum:
             rows = Unsummed(bounds, slots, factors, gradient, num_rows)
             defers = defers and on.defers_gradients
             if mode == "mean" or defers:

@@ -11,7 +11,7 @@ from longtail.embedding.addressing import READY_SLOTS, Addressing
 from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
 from longtail.runtime.arrays import INT32, INT64, index_type
-from longtail.runtime.backend import Backend, Buffer, Hashing, Pool
+from longtail.runtime.backend import Backend, Buffer, Hashing, Pool, SortedSlots
 from longtail.runtime.dispatch import front_end, host, uncompiled, unscriptable
 from longtail.runtime.profiling import active as is_profiled
 
@@ -28,6 +28,7 @@ class Bags(NamedTuple):
     sizes: Buffer  # int64 [bags]: the ids that are not missing
     num_rows: int
     mode: str
+    by_slot: SortedSlots | None = None
 
 
 class Lookup(NamedTuple):
@@ -107,19 +108,24 @@ def plan_even_bags(lookup: Lookup, weight: ndarray, ids: ndarray, is_ready: bool
 
 def forward(
     on: Backend, lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any,
-    remembers: bool,
+    remembers: bool, trains_table: bool = False,
 ) -> tuple[Buffer, Bags | None]:  # fmt: skip
+    """`trains_table` says that the Bags will be asked for the table's gradient."""
     table, factors, slots, sizes, bags = on.read(weight, "weight"), None, None, None, None
     ids, hashing = lookup.addressing.read(on, ids, len(table) if table.ndim else 0)
     pool, dtype = _plan(on, lookup, weight, table, ids, hashing), on.dtype(table)
+    # A gradient's size must reach the host. Asked for now, it comes while the offsets are checked.
+    sorts = trains_table and lookup.mode != "max"
+    by_slot = on.sort_slots(ids, hashing, len(table)) if sorts else None
     (bounds, longest), size = bounds_of(on, lookup, ids.shape, offsets), math.prod(ids.shape)
     if sample_weights is not None:
         factors = checks.sample_weights(on, sample_weights, ids.shape, dtype)
     out = on.empty(_output_shape(lookup, ids, bounds, table), dtype)
     if remembers:
-        slots = on.empty((size,), index_type(len(table)))
+        slots = None if by_slot else on.empty((size,), index_type(len(table)))
         sizes = on.empty((len(bounds) - 1,), INT64)
-        bags = Bags(on, bounds, slots, sizes, len(table), lookup.mode or "sum")
+        found = by_slot.slots if by_slot else slots
+        bags = Bags(on, bounds, found, sizes, len(table), lookup.mode or "sum", by_slot)
     with on.record("embedding_bag", ids.nbytes + size * table[:1].nbytes + out.nbytes):
         if not pool(table, ids, bounds, longest, factors, out, slots, sizes):
             checks.refuse_stray_slots(on.download(ids), len(table))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from longtail.embedding.gradients import RowGradient, Unsummed, add_up
+from longtail.runtime.arrays import INT64, accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Rates
 
 
@@ -16,6 +17,10 @@ def touched_rows(on: Backend, rows: Buffer, values: Buffer, num_rows: int) -> Ro
         )
     if least_step > 0:
         return RowGradient(rows, values)
+    if by_slot := on.sort_slots(rows, None, num_rows):
+        each, dtype = on.arange(len(rows) + 1, INT64), on.dtype(values)
+        values = on.convert(values, accumulator(dtype))
+        return RowGradient(*by_slot.add_up(each, None, None, values, dtype))
     distinct, groups = on.group_by_slot(rows, num_rows, None)
     return add_up(on, distinct, Aggregation(groups, values), on.dtype(values))
 

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from longtail.embedding.gradients import RowGradient, Unsummed
 from longtail.embedding.update import touched_rows
-from longtail.frontends.torch.embedding_gradients import accumulate, as_gradient
+from longtail.frontends.torch.embedding_gradients import accumulate, as_gradient, is_untouched
 from longtail.frontends.torch.table_state import known_state
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import INT64
@@ -53,6 +53,9 @@ def gradient_of(
             f"a gradient is sparse in {gradient.sparse_dim()} dimensions, but must list whole "
             "rows; convert it with .to_dense()"
         )
-    # torch neither checks a sparse tensor's rows and its mark, nor always keeps the mark.
     values = on.read(gradient._values().to(parameter.dtype), "a gradient").reshape(-1, dim)
-    return touched_rows(on, on.read(gradient._indices()[0], "a gradient"), values, num_rows)
+    rows = on.read(gradient._indices()[0], "a gradient")
+    if is_untouched(gradient):
+        return RowGradient(rows, values)
+    # torch neither checks a sparse tensor's rows and its mark, nor always keeps the mark.
+    return touched_rows(on, rows, values, num_rows)

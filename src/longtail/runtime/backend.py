@@ -86,8 +86,24 @@ class Pool(Protocol):
     ) -> bool:  # fmt: skip
         """Fill `out[b]` from the flat ids `bounds[b]:bounds[b + 1]`, at most `longest` of them.
 
-        With `slots` and `sizes`, note each id's row, and each bag's count of ids that have one.
+        `slots` gets each id's row, and `sizes` each bag's count of ids that have one. They come
+        together, unless `sort_slots` has found the slots already.
         False if a ready slot is neither a row nor -1.
+        """
+
+
+class SortedSlots(Protocol):
+    @property
+    def slots(self) -> Buffer:
+        """Each id's row, or -1, in the ids' order."""
+
+    def add_up(
+        self, bounds: Buffer, factors: Buffer | None, divisors: Buffer | None, gradient: Buffer,
+        dtype: np.dtype, /,
+    ) -> tuple[Buffer, Buffer]:  # fmt: skip
+        """The distinct rows as rising int64, and for each its sum as `dtype`.
+
+        Id i of bag b adds `gradient[b] * factors[i] / max(divisors[b], 1)` to its row.
         """
 
 
@@ -172,6 +188,14 @@ class Backend(Memory, Protocol):
         """The distinct slots as rising int64, and for each a segment of where it occurs, in order.
 
         An occurrence is its bag's number; without `bounds`, its position. Slot -1 is left out.
+        """
+
+    def sort_slots(
+        self, ids: Buffer, hashing: Hashing | None, num_rows: int, /
+    ) -> SortedSlots | None:
+        """Begin a table's gradient without waiting. Ready slots may still be stray.
+
+        None from a back end that gains nothing by it, and uses `group_by_slot` and `reduce`.
         """
 
     # Reducing segments.

@@ -59,23 +59,29 @@ def plan_pool(
 
     def launch(
         table: Tensor, ids: Tensor, bounds: Tensor, factors: Tensor | None, out: Tensor,
-        slots: Tensor | None,
+        slots: Tensor | None, sizes: Tensor | None,
     ) -> None:  # fmt: skip
         if not out.numel():
             return
+        hashes = None if hashing is None else slots
         ids, num_bags = at_least_32_bits(ids), len(bounds) - 1
         cores = on.chip.share(num_bags, 1, EDGE_NS * (ids.numel() / num_bags + 1)).workers
         each = -(-num_bags // cores)
         on.launch(
             Program("pool.asc", table.dtype), "pool", -(-num_bags // each),
-            table, ids, keys, bounds, factors, out, slots,
-            _rule(hashed, ids, slots, Keys.NONE if keys is None else Keys.OF_FIELDS),
+            table, ids, keys, bounds, factors, out, hashes,
+            _rule(hashed, ids, hashes, Keys.NONE if keys is None else Keys.OF_FIELDS),
             PoolTiling(
                 num_bags, each, width, panel, window, fold, mode == "mean", padding is not None,
                 padding or 0,
             ),
         )  # fmt: skip
-        if slots is not None and padding is not None:
+        if slots is None or sizes is None:
+            return
+        if hashing is None:
+            slots.copy_(ids.view(-1))
+        elif padding is not None:
             slots.masked_fill_(on.convert(ids, np.dtype(np.int64)).view(-1) == padding, -1)
+        sizes.copy_(torch.cat([sizes.new_zeros(1), (slots >= 0).cumsum(0)])[bounds].diff())
 
     return pool_around(on, launch, hashing is not None)

@@ -19,7 +19,7 @@ from longtail.backends.cpu import (
     update,
 )
 from longtail.runtime import arrays, profiling
-from longtail.runtime.backend import Elementwise, Host
+from longtail.runtime.backend import Elementwise, Hashing, Host
 
 
 class ArrayMemory:
@@ -86,6 +86,9 @@ class Cpu(ArrayMemory):
     layer = staticmethod(layer.apply_layer)
     outer = staticmethod(outer.outer_products)
     update_rows = staticmethod(update.update_rows)
+
+    def sort_slots(self, ids: np.ndarray, hashing: Hashing | None, num_rows: int) -> None:
+        return None
 
     def compile(self, routine: Any, stored: np.dtype | None) -> Elementwise:
         from longtail.simt.cpu import Kernel  # Most programs never need that compiler.

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from longtail.backends.tensors.memory import TensorMemory, accumulator
 from longtail.runtime.arrays import FLOAT32, FLOAT_TYPES, HALF_TYPES
-from longtail.runtime.backend import Aggregation, Dense
+from longtail.runtime.backend import Aggregation, Dense, Hashing, SortedSlots
 from longtail.runtime.chips import Chip
 
 EDGE_NS = 300  # What an Ascend core takes to fetch one row: a guess, which only picks core counts.
@@ -49,6 +49,12 @@ class Device(TensorMemory):
         out = self.allocate((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype))
         self.reduce(a, out)
         return out
+
+    def sort_slots(self, ids: Tensor, hashing: Hashing | None, num_rows: int) -> SortedSlots | None:
+        return None
+
+    def survey(self, values: Tensor, /) -> tuple[int, int, int]:
+        raise NotImplementedError
 
     def reduce(self, a: Aggregation, out: Tensor, /) -> None:
         raise NotImplementedError

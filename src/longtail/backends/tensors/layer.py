@@ -36,8 +36,12 @@ def _multiply_apart(on: Device, a: Aggregation, dense: Dense, rows: Tensor) -> N
         if a.reduce == "gcn" and a.roots is not None and a.roots is not a.x:
             roots = matmul(a.roots, dense.weight)
         on.reduce(a._replace(x=products, roots=roots), rows)
-    else:
+    elif dense.bias is None:
         torch.mm(on.unrounded(a), dense.weight.to(rows.dtype), out=rows)
+    else:  # cuBLAS adds it on the way out, which saves a pass over the rows.
+        bias, weight = dense.bias.to(rows.dtype), dense.weight.to(rows.dtype)
+        torch.addmm(bias, on.unrounded(a), weight, out=rows)
+        dense = dense._replace(bias=None)
     add_root_and_bias(rows, dense, a.roots, a.segments.root_rows)
 
 

@@ -1,11 +1,22 @@
 """The Triton back end, of NVIDIA GPUs and Ascend NPUs: which function runs each kernel."""
 
 from longtail.backends.tensors.backend import TensorBackend
-from longtail.backends.triton import elementwise, hashing, layer, pool, reduce, update
+from longtail.backends.triton import (
+    elementwise,
+    hashing,
+    layer,
+    pool,
+    reduce,
+    sorting,
+    survey,
+    update,
+)
 from longtail.backends.triton.accelerator import Accelerator
 
 
 class Triton(Accelerator, TensorBackend):
+    survey = survey.survey
+    sort_slots = sorting.sort_slots
     hash_column = hashing.hash_column
     winners = reduce.find_winners
     scatter_winners = reduce.scatter_winners

@@ -8,7 +8,6 @@ from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.hash_kernels import hash_integers
 from longtail.hashing.reduction import reciprocal_of
 
-_GPU_TILE = 1024
 _ID_BYTES = 64  # In an Ascend core's buffer: the id, its slot and the temporaries between.
 _ID_NS = 4
 
@@ -36,7 +35,8 @@ def hash_column(
 ) -> None:  # fmt: skip
     require_recipe(on, recipe)
     size, (words, masks) = ids.numel(), reduction(num_slots)
-    tile = on.chip.tile(_ID_BYTES, 1 << 16) if on.chip else _GPU_TILE
+    shape = on.shape("hash")
+    tile = on.chip.tile(_ID_BYTES, 1 << 16) if on.chip else shape.tile
     on.launch(
         hash_integers, on.blocks(size, tile, _ID_NS),
         _as_int32(ids), None if state is None else _as_int32(state), _as_int32(slots),
@@ -44,5 +44,5 @@ def hash_column(
         size, *halves(key), *words,
         ID_TYPE="int64" if ids.element_size() == 8 else on.dtype(ids).name,
         RECIPE=recipe, MASKS=masks, WIDE_SLOTS=slots.element_size() == 8,
-        NATIVE=not on.is_ascend, TILE=tile,
+        NATIVE=not on.is_ascend, TILE=tile, warps=shape.warps,
     )  # fmt: skip

@@ -1,5 +1,7 @@
 """The layer in one kernel for each bucket, where its rows fit on chip."""
 
+from typing import cast
+
 import torch
 import triton
 from torch import Tensor
@@ -9,22 +11,37 @@ from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.layer_kernels import fused_layer
 from longtail.backends.triton.reduce import Source, buckets
 from longtail.backends.triton.schedule import SHORT
+from longtail.backends.triton.shapes import Launch
 from longtail.runtime.backend import Aggregation, Dense
 
 FUSED_WIDTH = 128  # Wider rows do not fit on chip beside their weights.
+_NARROW_WEIGHTS = 64 * 64  # Up to this, a product is small beside its gather.
 _LEAST_PANEL = 16  # What the matrix units take.
+_ON_ASCEND = Launch(16, 8, 1, 64)
+# Rows that cannot be read as vectors take registers for each value's address.
+_WITHOUT_VECTORS = Launch(16, 8, 2, 32)
+
+
+def _kind(on: Accelerator, dtype: torch.dtype) -> str:
+    return "16-bit" if dtype != torch.float32 else "TF32" if on.allows_tf32() else "float32"
+
+
+def _shape(on: Accelerator, a: Aggregation, dense: Dense) -> Launch | None:
+    if on.is_ascend:
+        return _ON_ASCEND
+    size = "narrow" if dense.weight.numel() <= _NARROW_WEIGHTS else "wide"
+    return on.shapes[f"{size} {_kind(on, a.x.dtype)} layer"]
 
 
 def fuses(on: Accelerator, a: Aggregation, dense: Dense) -> bool:
-    widths = [len(weight) for weight in dense[:2] if weight is not None]
-    return a.x.dtype != torch.float64 and all(0 < width <= FUSED_WIDTH for width in widths)
+    fits = all(0 < len(weight) <= FUSED_WIDTH for weight in dense[:2] if weight is not None)
+    return fits and a.x.dtype != torch.float64 and _shape(on, a, dense) is not None
 
 
-def _precision(on: Accelerator, dtype: torch.dtype) -> str:
-    if dtype == torch.float32 and on.allows_tf32():
-        return "hf32" if on.is_ascend else "tf32"
-    # 16-bit layers use tensor cores without rounding their float32 sums first.
-    return "ieee" if on.is_ascend or dtype == torch.float32 else "tf32x3"
+def _precision(on: Accelerator, kind: str) -> str:
+    if on.is_ascend:
+        return "hf32" if kind == "TF32" else "ieee"
+    return "ieee" if kind == "float32" else "tf32"
 
 
 def _panel(width: int) -> int:
@@ -35,13 +52,11 @@ def fuse(on: Accelerator, a: Aggregation, dense: Dense, out: Tensor) -> None:
     segments, width, outputs = a.segments, a.x.shape[1], out.shape[1]
     root_width = 0 if dense.self_weight is None else len(dense.self_weight)
     parameters = [None if values is None else values.contiguous() for values in dense[:3]]
-    tile = 16 if on.is_ascend else 32
     root_panel = _panel(root_width if on.is_ascend else min(root_width, 32))
-    precision = _precision(on, a.x.dtype)
-    # Two blocks share a multiprocessor where they can. Tensor cores need more registers, and so
-    # do rows that cannot be read as vectors, with an address for each value.
-    is_lean = precision == "ieee" and not any(n % 4 for n in (width, root_width, outputs))
-    registers = 128 if is_lean else 255
+    kind, shape = _kind(on, a.x.dtype), cast(Launch, _shape(on, a, dense))
+    if not on.is_ascend and any(n % 4 for n in (width, root_width, outputs)):
+        shape = _WITHOUT_VECTORS
+    tile, warps, unroll, columns = shape
     for source, runs in buckets(on, segments, Source(a.x, segments.columns, a.weights), a.reduce):
         size = len(runs.rows)
         on.launch(
@@ -49,10 +64,11 @@ def fuse(on: Accelerator, a: Aggregation, dense: Dense, out: Tensor) -> None:
             *source[:3], runs.starts, runs.counts, runs.rows, size,
             segments.indptr, a.roots, segments.root_rows,
             *parameters, out,
-            REDUCE=a.reduce, RELU=dense.relu, PRECISION=precision,
+            REDUCE=a.reduce, RELU=dense.relu, PRECISION=_precision(on, kind),
+            SPLITS=kind == "16-bit" and not on.is_ascend,
             WIDTH=width, PANEL=_panel(width), ROOT_WIDTH=root_width, ROOT_PANEL=root_panel,
-            OUTPUTS=outputs, OUT_PANEL=min(_panel(outputs), 64),
+            OUTPUTS=outputs, OUT_PANEL=min(_panel(outputs), columns),
             TILE=tile, ROWS=1 if on.is_ascend else tile,
-            UNROLL=1 if on.is_ascend or runs.mean_count <= SHORT else 2,
-            warps=8, registers=registers,
+            UNROLL=1 if runs.mean_count <= SHORT else unroll,
+            warps=warps,
         )  # fmt: skip

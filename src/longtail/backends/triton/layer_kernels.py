@@ -54,13 +54,27 @@ def _block(
     return widened(tl.load(weight + inputs[:, None] * OUTPUTS + at[None, :], mask, 0))
 
 
+@triton.jit
+def _product(tile: tensor, block: tensor, PRECISION: constexpr, SPLITS: constexpr) -> tensor:
+    """With `SPLITS`, TF32 holds a 16-bit `block` exactly, and 22 bits of `tile` in two parts."""
+    if SPLITS:
+        high = (tile.to(tl.int32, bitcast=True) & -(1 << 13)).to(tl.float32, bitcast=True)
+        rest = tl.dot(tile - high, block, input_precision=PRECISION)
+        # An infinity on either side makes NaN of the rest. `high` alone then has the answer.
+        rest = tl.where(tl.abs(rest) < float("inf"), rest, 0.0)
+        result = tl.dot(high, block, rest, input_precision=PRECISION)
+    else:
+        result = tl.dot(tile, block, input_precision=PRECISION)
+    return result
+
+
 @triton.jit(do_not_specialize=["size"])
 def fused_layer(
     x: tensor, columns: tensor, weights: tensor,
     starts: tensor, counts: tensor, rows: tensor, size: tensor,
     indptr: tensor, roots: tensor, root_rows: tensor,
     weight: tensor, self_weight: tensor, bias: tensor, out: tensor,
-    REDUCE: constexpr, RELU: constexpr, PRECISION: constexpr,
+    REDUCE: constexpr, RELU: constexpr, PRECISION: constexpr, SPLITS: constexpr,
     WIDTH: constexpr, PANEL: constexpr, ROOT_WIDTH: constexpr, ROOT_PANEL: constexpr,
     OUTPUTS: constexpr, OUT_PANEL: constexpr, TILE: constexpr, ROWS: constexpr, UNROLL: constexpr,
 ) -> None:  # fmt: skip
@@ -95,7 +109,7 @@ def fused_layer(
         for left in range(0, OUTPUTS, OUT_PANEL):
             at = left + tl.arange(0, OUT_PANEL)
             block = _block(weight, tl.arange(0, PANEL), at, WIDTH, OUTPUTS)
-            result = tl.dot(tile, block, input_precision=PRECISION)
+            result = _product(tile, block, PRECISION, SPLITS)
             if self_weight is not None:
                 if ROWS > 1:  # In narrow panels: a second whole tile would spill registers.
                     for top in range(0, ROOT_WIDTH, ROOT_PANEL):

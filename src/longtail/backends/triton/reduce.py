@@ -61,7 +61,8 @@ def _launch(
     size, width = len(runs.rows), out.shape[1]
     # Short runs get their loads in flight from more rows, long ones from unrolling.
     is_short = runs.mean_count <= SHORT and source.columns is not None
-    rows, panel = shape_for(on, width, 1024 if is_short else 512)
+    shape = on.shape("short rows" if is_short else "long rows")
+    rows, panel = shape_for(on, width, shape.tile)
     if not is_whole and reduce in ("mean", "gcn"):
         reduce = "sum"
     root_parts = (roots, segments.root_rows) if reduce == "gcn" else (None, None)
@@ -70,7 +71,7 @@ def _launch(
         *source, runs.starts, runs.counts, runs.rows, size,
         segments.indptr if is_whole else None, *root_parts, out,
         REDUCE=reduce, WIDTH=width, ROWS=rows, PANEL=panel,
-        UNROLL=1 if on.is_ascend else 2 if is_short else 4,
+        UNROLL=1 if on.is_ascend else shape.unroll, warps=shape.warps,
     )  # fmt: skip
 
 

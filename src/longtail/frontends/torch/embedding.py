@@ -124,7 +124,8 @@ class _LookUp(torch.autograd.Function):
         ctx.table = state and state.table
         ctx.epoch = 0 if ctx.table is None else ctx.table._epoch
         on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))
-        out, ctx.bags = forward(on, lookup, *buffers, True)  # type: ignore[call-arg]
+        trains = ctx.needs_input_grad[0]
+        out, ctx.bags = forward(on, lookup, *buffers, True, trains)  # type: ignore[call-arg]
         needs_table = lookup.mode == "max" or ctx.needs_input_grad[3]
         saved = (weight if needs_table else None, sample_weights)
         ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in saved))
@@ -155,6 +156,8 @@ def _gradients(ctx: Any, weight: Any, factors: Any, gradient: Tensor) -> tuple[A
         return None, of_factors
     if not (isinstance(rows, Unsummed) or (keeps and ctx.table)):
         rows = still_owned(rows, ctx.table, ctx.epoch)
+        if ctx.sparse and state and isinstance(rows.rows, Tensor) and not leaf._backward_hooks:
+            state.coming_rows = rows.rows
         return as_gradient(rows, ctx.bags.num_rows, ctx.sparse), of_factors
     with state.lock:  # Autograd would add it without the lock, while another thread evicts.
         if isinstance(rows := still_owned(rows, ctx.table, ctx.epoch), Unsummed):

@@ -10,6 +10,7 @@ from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.gradients import RowGradient, Unsummed
 from longtail.frontends.torch.standard import embedding as standard
 from longtail.frontends.torch.standard import segments
+from longtail.frontends.torch.table_state import state_of
 from longtail.frontends.torch.tensors import to_tensor
 from longtail.hashing import SlotTable
 
@@ -48,12 +49,30 @@ class _AsSparse(torch.autograd.Function):
 
 def mark_coalesced(weight: Tensor) -> None:
     """Autograd drops the mark on the way to `.grad`, and torch's optimizers would sort again."""
-    gradient = weight.grad
-    if gradient is not None and gradient.is_sparse and gradient.sparse_dim() == 1:
-        rows = gradient._indices()[0]
-        # On a device, reading the answer would be a wait.
-        if not gradient.is_coalesced() and rows.is_cpu and (rows[1:] > rows[:-1]).all():
-            gradient._coalesced_(True)
+    gradient, state = weight.grad, state_of(weight)
+    ours, state.coming_rows = state.coming_rows, None
+    if gradient is None or not gradient.is_sparse or gradient.sparse_dim() != 1:
+        return
+    rows = gradient._indices()[0]
+    if ours is not None and not gradient._version and _place_of(rows) == _place_of(ours):
+        gradient._coalesced_(True)
+        vars(gradient)["_longtail"] = _signature(gradient)
+    # On a device, reading the answer would be a wait.
+    elif not gradient.is_coalesced() and rows.is_cpu and (rows[1:] > rows[:-1]).all():
+        gradient._coalesced_(True)
+
+
+def is_untouched(gradient: Tensor) -> bool:
+    """Whether this is one lookup's gradient on a device, as it was made. Its rows need no check."""
+    return getattr(gradient, "_longtail", None) == _signature(gradient)
+
+
+def _signature(gradient: Tensor) -> tuple[int, ...]:
+    return gradient._version, len(gradient), *_place_of(gradient._indices())
+
+
+def _place_of(rows: Tensor) -> tuple[int, int]:
+    return rows.data_ptr(), rows.numel()
 
 
 def keep_coalesced(weight: Tensor) -> None:

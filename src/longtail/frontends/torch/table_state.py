@@ -31,6 +31,7 @@ class TableState:
         self.collectors: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.pending: list[Unsummed] = []
         self.was_pending = False  # Whether clipping has moved those to `.grad`, until the step.
+        self.coming_rows: Tensor | None = None  # A lookup's on a device, until they reach `.grad`.
         # The gradient that DistributedDataParallel expects, once it has the weight.
         self.replicated: Literal["sparse", "dense"] | None = None
         self.sharded_by: weakref.ref[Any] | None = None  # The layer, if this is one rank's rows.
