@@ -1,14 +1,31 @@
-"""A CUDA driver for machines without one. NVRTC really compiles; g++'s build of the source runs."""
+"""A CUDA driver for machines without one, below the real `cuda.core` and `cuda.bindings`.
+
+NVRTC really compiles, and g++'s build of the same source runs. Only `cuda.bindings` is given this
+library, so torch and Triton do not take the machine for one with a GPU.
+"""
 
 import contextlib
 import ctypes
+import functools
 import hashlib
 import subprocess
+import threading
+import traceback
+from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
+from types import SimpleNamespace
 from unittest import mock
 
 from longtail.backends.triton import cuda
 from support import require_tool
 
+_ENTRY = """
+extern "C" {
+void* (*find)(const char*);
+int succeed() { return 0; }
+int unsupported() { return 801; }
+int cuGetProcAddress_v2(const char* name, void** found) { return *found = find(name), 0; }
+}
+"""
 _PRELUDE = """
 #include <math.h>
 #include <stdint.h>
@@ -38,65 +55,130 @@ extern "C" void launch(unsigned blocks, unsigned threads, void** parameters) {
         for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) unpack(run, parameters);
 }
 """
-_built = {}
+# A GPU faults on a misaligned vector, which the host would read without a word.
+_STRICT = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-ffp-contract=off"]
+# Those that may be called as the interpreter ends are answered in C.
+_HARMLESS = ("cuInit", "cuLibraryUnload", "cuDevicePrimaryCtxRelease")
+_DEVICES, _FIRST_CONTEXT, _FAILURE = 2, 0x1000, 999
 
 
-class _Driver:
-    """Each call returns None, which counts as success."""
+class _Shape(ctypes.Structure):
+    """The start of `CUlaunchConfig`."""
 
-    def __init__(self, on, folder):
-        self.on, self.folder, self.sources, self.modules, self.depth = on, folder, {}, [None], 0
+    _fields_ = (
+        ("grid", c_uint * 3),
+        ("block", c_uint * 3),
+        ("shared", c_uint),
+        ("stream", c_void_p),
+    )
 
-    def cuDeviceGet(self, device, index):
-        device._obj.value = index
 
-    def cuDevicePrimaryCtxRetain(self, context, device):
-        context._obj.value = 1
+class _Calls:
+    """The driver's functions, with their C types. Any other one fails as unsupported."""
 
-    def cuCtxPushCurrent_v2(self, context):
-        assert context.value == 1
-        self.depth += 1
+    def __init__(self):
+        self.on = self.folder = None
+        self.thread, self.libraries = threading.local(), [None]
 
-    def cuCtxPopCurrent_v2(self, context):
-        self.depth -= 1
+    def cuDriverGetVersion(self, version: POINTER(c_int)):
+        version[0] = 13000
 
-    def cuModuleLoadData(self, module, cubin):
-        assert self.depth == 1
-        module._obj.value = len(self.modules)
-        self.modules.append((cubin, self._build(self.sources[cubin])))
+    def cuGetErrorName(self, error: c_int, text: POINTER(c_char_p)):
+        text[0] = b"the mock driver refused a call"
 
-    def cuModuleGetFunction(self, function, module, name):
-        assert b".text." + name + b"\0" in self.modules[module.value][0]
-        function._obj.value = module.value
+    cuGetErrorString = cuGetErrorName
 
-    def cuLaunchKernel(self, function, blocks, by, bz, threads, ty, tz, shared, stream, at, extra):
-        assert (self.depth, stream.value) == (1, self.on.stream())
-        assert blocks > 0
-        assert 0 < threads <= 1024
-        self.modules[function.value][1].launch(blocks, threads, at)
+    def cuDeviceGetCount(self, count: POINTER(c_int)):
+        count[0] = _DEVICES
 
-    def _build(self, source):
-        if source not in _built:
-            library = self.folder / f"{hashlib.sha256(source.encode()).hexdigest()}.so"
-            flags = ["-x", "c++", "-w", "-ffp-contract=off", "-shared", "-fPIC", "-o"]
-            text = _PRELUDE + source.replace("#include <cuda_fp16.h>", "") + _LAUNCHER
-            subprocess.run(
-                [require_tool("g++"), *flags, library, "-"], input=text.encode(), check=True
-            )
-            _built[source] = ctypes.CDLL(str(library))
-        return _built[source]
+    def cuDevicePrimaryCtxRetain(self, context: POINTER(c_void_p), device: c_int):
+        context[0] = _FIRST_CONTEXT + device
+
+    def cuCtxSetCurrent(self, context: c_void_p):
+        self.thread.context = context
+
+    def cuCtxGetCurrent(self, context: POINTER(c_void_p)):
+        context[0] = getattr(self.thread, "context", None)
+
+    def cuLibraryLoadData(self, library: POINTER(c_void_p), code: c_void_p):
+        source, cubin = self.thread.compiled
+        assert ctypes.string_at(code, len(cubin)) == cubin
+        text = _PRELUDE + source.replace("#include <cuda_fp16.h>", "") + _LAUNCHER
+        self.libraries.append((cubin, _build(text, self.folder, *_STRICT)))
+        library[0] = len(self.libraries) - 1
+
+    def cuLibraryGetKernel(self, kernel: POINTER(c_void_p), library: c_void_p, name: c_char_p):
+        assert b".text." + name + b"\0" in self.libraries[library][0]
+        kernel[0] = library
+
+    def cuLaunchKernelEx(self, launch: POINTER(_Shape), kernel: c_void_p, parameters: c_void_p):
+        (blocks, *grid), (threads, *block) = launch[0].grid, launch[0].block
+        assert self.thread.context == _FIRST_CONTEXT + self.on.index
+        assert (launch[0].stream or 0) == self.on.stream()
+        assert (0 < blocks < 2**31, 0 < threads <= 1024, grid + block) == (True, True, [1] * 4)
+        self.libraries[kernel][1].launch(blocks, threads, c_void_p(parameters))
+
+
+def _build(text, folder, *flags):
+    library = folder / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
+    if not library.exists():
+        command = [require_tool("g++"), "-x", "c++", "-w", "-shared", "-fPIC", *flags]
+        subprocess.run([*command, "-o", library, "-"], input=text.encode(), check=True)
+    return ctypes.CDLL(str(library))
+
+
+@functools.cache
+def _callback(name):
+    """An exception cannot cross C, so it is printed and becomes the driver's error."""
+    function = getattr(_calls, name)
+
+    def call(*arguments):
+        try:
+            function(*arguments)
+        except Exception:
+            traceback.print_exc()
+            return _FAILURE
+        return 0
+
+    return ctypes.CFUNCTYPE(c_int, *function.__annotations__.values())(call)
+
+
+def _install(folder):
+    """For good: `cuda.bindings` looks its functions up once."""
+    from cuda.bindings import driver
+    from cuda.bindings._internal import driver as loader
+
+    library = _build(_ENTRY, folder)
+
+    @ctypes.CFUNCTYPE(c_void_p, c_char_p)
+    def find(symbol):
+        name = symbol.decode()
+        otherwise = library.succeed if name in _HARMLESS else library.unsupported
+        return ctypes.cast(_callback(name) if hasattr(_calls, name) else otherwise, c_void_p).value
+
+    c_void_p.in_dll(library, "find").value = ctypes.cast(find, c_void_p).value
+    loaded = SimpleNamespace(_handle_uint=library._handle)
+    with mock.patch.object(loader, "load_nvidia_dynamic_lib", return_value=loaded):
+        driver.cuInit(0)
+    assert _callback.cache_info().currsize, "cuda.bindings has already loaded a real driver"
+
+
+_calls = _Calls()
 
 
 @contextlib.contextmanager
 def mock_driver(on, folder):
-    driver, compile_cubin = _Driver(on, folder), cuda.compile_cubin
+    """Launches must be on the device and the stream of `on`. Host builds go into `folder`."""
+    if not _callback.cache_info().currsize:
+        _install(folder)
+    compile_cubin = cuda.compile_cubin
 
     def remembering(source, capability):
-        cubin = compile_cubin(source, capability)
-        driver.sources[cubin] = source
-        return cubin
+        _calls.thread.compiled = source, compile_cubin(source, capability)
+        return _calls.thread.compiled[1]
 
-    with mock.patch.multiple(cuda, _driver=lambda: driver, compile_cubin=remembering):
+    with (
+        mock.patch.multiple(_calls, on=on, folder=folder),
+        mock.patch.object(cuda, "compile_cubin", remembering),
+    ):
         yield
-    cuda._primary_context.cache_clear()
-    assert driver.depth == 0

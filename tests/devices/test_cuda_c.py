@@ -1,6 +1,11 @@
-"""simt functions, lt.special and the branch study, through NVRTC and the driver."""
+"""simt functions, lt.special and the branch study, through cuda.core."""
 
 import json
+import re
+import runpy
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +15,7 @@ import longtail as lt
 from longtail.backends.triton import cuda
 from longtail.runtime import arrays
 from longtail.runtime.chips import CHIPS
-from longtail.simt.cuda import source_of
+from longtail.simt.cuda import source_of, timed_source_of
 from longtail.special import functions
 from longtail.workflows.branches.batches import standard_batches
 from longtail.workflows.branches.study import run_study
@@ -75,6 +80,52 @@ def test_arguments_broadcast_and_widen(gpu):
     assert scaled(gpu.put(x[:0]), 3, np.False_).shape == (0, 4)
 
 
+@pytest.mark.parametrize(("name", "dtype"), [("j0", torch.float32), ("log10", torch.float16)])
+def test_any_size_and_alignment_writes_its_own_values_only(gpu, name, dtype):
+    function, x = getattr(lt.special, name), gpu.put(np.linspace(0.5, 30, 2100), dtype)
+    expected = gpu.get(function(x))
+    for size in (1, 3, 4, 8, 9, 1024, 1025, 2049):
+        for start, to in [(0, 0), (1, 0), (0, 3), (2, 2), (4, 8)]:
+            out = torch.full_like(x, -7)
+            function(x[start : start + size], out=out[to : to + size])
+            wanted = np.full_like(expected, -7)
+            wanted[to : to + size] = expected[start : start + size]
+            np.testing.assert_array_equal(gpu.get(out), wanted)
+
+
+def test_integers_cross_in_64_bits(gpu):
+    source = """extern "C" __global__ void run(long long* out, long long a, long long b) {
+        out[0] = a, out[1] = b;
+    }"""
+    out = gpu.put(np.zeros(2, np.int64))
+    cuda.Program(gpu.on, source, "run").launch(1, 1, [out, -(2**40) - 3, True])
+    assert gpu.get(out).tolist() == [-(2**40) - 3, 1]
+
+
+def test_a_new_thread_launches_on_the_default_stream(gpu, monkeypatch):
+    if not gpu.is_real:
+        monkeypatch.setattr(type(gpu.on), "stream", lambda on: 0)
+    x = gpu.put(X)
+    expected, out = gpu.get(lt.special.j0(x)), torch.zeros_like(x)
+    with ThreadPoolExecutor(1) as thread:  # With `out`, torch has no cause to give it a context.
+        thread.submit(lt.special.j0, x, out=out).result()
+    np.testing.assert_array_equal(gpu.get(out), expected)
+
+
+def test_launches_are_captured_and_replayed(gpu):
+    x = gpu.put(X)
+    expected, out = gpu.get(lt.special.j0(x)), torch.zeros_like(x)
+    assert gpu.on.seconds(lambda: lt.special.j0(x, out=out), 3) > 0
+    np.testing.assert_array_equal(gpu.get(out), expected)
+
+
+def test_a_missing_cuda_core_is_named_on_first_use(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.core", None)
+    module = runpy.run_path(cuda.__file__)
+    with pytest.raises(ImportError, match=r"cuda\.core.*`cuda` extra"):
+        module["compile_cubin"]("", 90)
+
+
 def test_refusals(gpu):
     x, no = gpu.put(X), np.False_
     for call, error, words in [
@@ -100,9 +151,18 @@ def test_an_npu_says_that_it_lacks_them():
 
 def test_nvrtc_compiles_for_sm_80_and_reports_errors():
     routine = functions.function_for("j0", np.dtype(np.float32))._signature
-    assert cuda.compile_cubin(source_of(routine, is_timed=True), 80).startswith(b"\x7fELF")
+    assert cuda.compile_cubin(timed_source_of(routine), 80).startswith(b"\x7fELF")
     with pytest.raises(RuntimeError, match="nonsense"):
         cuda.compile_cubin("int x = nonsense;", 80)
+
+
+def test_j0_moves_vectors_and_keeps_to_registers(tmp_path):
+    tools = pytest.importorskip("triton").knobs.nvidia
+    routine = functions.function_for("j0", np.dtype(np.float32))._signature
+    (cubin := tmp_path / "j0.cubin").write_bytes(cuda.compile_cubin(source_of(routine), 90))
+    code = subprocess.check_output([tools.nvdisasm.path, "-c", cubin], text=True)
+    assert all(access in code for access in ("LDG.E.128 ", "LDG.E.128.CONSTANT", "STG.E.128"))
+    assert not re.search(r"\b(LDL|STL)\b", code)
 
 
 def test_the_branch_study_reports_the_devices_cycles(gpu):
@@ -113,17 +173,3 @@ def test_the_branch_study_reports_the_devices_cycles(gpu):
     assert {row["case"] for row in study["measurements"]} == set(range(5))
     for row in study["measurements"]:
         assert (row["wrong"], row["cycles"] > 0, row["microseconds"] > 0) == (0, True, True)
-
-
-@pytest.mark.filterwarnings("ignore:Sparse")
-def test_the_benchmark_checks_the_device_then_compares_equal_outputs(gpu, monkeypatch, capsys):
-    from benchmarks import devices, harness
-
-    monkeypatch.setenv(harness.DEVICE_VARIABLE, gpu.name)
-    monkeypatch.setattr(devices, "race", lambda calls, wait: harness.race(calls, rounds=1))
-    monkeypatch.setattr(devices.workloads, "products", lambda scale: lt.Graph.from_edges([0], [1]))
-    results = list(devices.run(scale=2**-20))
-    assert [result.bar for result in results if not result.is_peer] == [0.85, 0.85]
-    assert [result.bar for result in results if result.is_peer][:2] == [1.5, 1]
-    printed = capsys.readouterr().out
-    assert (printed.count(": ok"), printed.count(": absent")) == (9, 4)

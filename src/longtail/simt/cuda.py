@@ -1,11 +1,20 @@
-"""The CUDA kernel round a routine's emitted C."""
+"""The CUDA kernels round a routine's emitted C."""
+
+import dataclasses
 
 from longtail.runtime import arrays
 from longtail.simt.c_source import Writer
 from longtail.simt.c_targets import type_name
 from longtail.simt.tree import F32, Routine, Type
 
-CYCLE_COUNTER = "clock64() in the slowest block"
+THREADS = 256
+CYCLE_COUNTER = (
+    "clock64() over the slowest block: its multiprocessor's elapsed cycles, with the waits for "
+    "memory and for other warps, and without the launch"
+)
+
+_VECTOR_BYTES = 16  # A thread's widest access.
+_MOST_VALUES = 8  # Each of a thread's values has its own copy of the routine.
 
 _BFLOAT16 = """\
 __device__ inline float widen_bfloat16(uint16_t bits) {
@@ -21,44 +30,113 @@ _STORAGE = {
     arrays.FLOAT16: ("half", "__half2float", "__float2half_rn"),
     arrays.BFLOAT16: ("uint16_t", "widen_bfloat16", "round_bfloat16"),
 }
+# A thread's values are all requested before the first is used: in one access where they can be.
+_PACKS = """\
+template <class T> struct alignas(sizeof(T) * COUNT) Pack { T at[COUNT]; };
+template <class T> __device__ inline bool is_whole(const T* values, int64_t left) {
+    return left >= COUNT && (uint64_t)values % sizeof(Pack<T>) == 0;
+}
+template <class T>
+__device__ inline Pack<T> load(const T* in, bool is_array, int64_t first, int64_t left) {
+    if (is_array && is_whole(in, left)) return *(const Pack<T>*)(in + first);
+    Pack<T> pack;
+    if (is_array) in += first;
+    #pragma unroll
+    for (int k = 0; k < COUNT; ++k) pack.at[k] = in[is_array && k < left ? k : 0];
+    return pack;
+}
+template <class T> __device__ inline void store(T* out, int64_t first, int64_t left, Pack<T> pack) {
+    if (is_whole(out, left)) {
+        *(Pack<T>*)(out + first) = pack;
+        return;
+    }
+    #pragma unroll
+    for (int k = 0; k < COUNT; ++k) if (k < left) out[first + k] = pack.at[k];
+}
+"""
 _KERNEL = """\
-extern "C" __global__ __launch_bounds__(1024) void run({parameters}) {{
-    {before}
-    const int64_t step = (int64_t)gridDim.x * blockDim.x;
-    for (int64_t i = (int64_t)blockIdx.x * blockDim.x + threadIdx.x; i < size; i += step) {{
-        out[i] = {result};
-    }}
-    {after}
+extern "C" __global__ __launch_bounds__({threads}) void run({parameters}) {{
+    const int64_t first = ((int64_t)blockIdx.x * {threads} + threadIdx.x) * COUNT;
+    const int64_t left = size - first;
+    if (left <= 0) return;
+    {loads}
+    Pack<{type}> results;
+    #pragma unroll
+    for (int k = 0; k < COUNT; ++k) results.at[k] = {result};
+    store(out, first, left, results);
 }}
 """
-_START_CLOCK = "__syncthreads(); const int64_t began = clock64();"
-_STOP_CLOCK = "__syncthreads(); if (threadIdx.x == 0) cycles[blockIdx.x] = clock64() - began;"
+# Every thread reads the clock: one thread's readings would miss the warps that run ahead of it.
+_TIMED_KERNEL = """\
+extern "C" __global__ __launch_bounds__(1024)
+void run({type}* out, int64_t size, const {input}* in, int64_t* clocks) {{
+    const uint32_t thread = blockIdx.x * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
+    __syncthreads();
+    const int64_t began = clock64();
+    #pragma unroll 1
+    for (uint32_t i = thread; i < (uint32_t)size; i += step) out[i] = {function}(in[i]);
+    const int64_t ended = clock64();
+    clocks[thread] = began;
+    clocks[step + thread] = ended;
+}}
+"""
 
 
-def source_of(routine: Routine, stored: Type | None = None, is_timed: bool = False) -> str:
-    """The kernel `run(out, size, input, its stride, ...)`, and last `cycles` if it is timed.
+def values_per_thread(routine: Routine, stored: Type | None) -> int:
+    types = [routine.type, *(parameter.type for parameter in routine.parameters)]
+    widest = max(_in_memory(type, stored).itemsize for type in types)
+    return min(_VECTOR_BYTES // widest, _MOST_VALUES)
+
+
+def source_of(routine: Routine, stored: Type | None = None) -> str:
+    """The kernel `run(out, size, input, whether it is an array and not one value, ...)`.
 
     `stored` is a 16-bit type in which the routine's float32 arguments and result lie in memory.
     """
 
     def storage(type: Type) -> tuple[str, str, str]:
-        is_narrowed = stored is not None and type == F32 and stored != F32
-        return _STORAGE[stored] if stored and is_narrowed else (type_name(type), "", "")
+        held = _in_memory(type, stored)
+        return (type_name(type), "", "") if held == type else _STORAGE[held]
 
-    writer = Writer("cuda")
-    functions = writer.functions([routine])
+    definitions, function = _definitions(routine)
     result_type, _, narrow = storage(routine.type)
-    parameters, arguments = [f"{result_type}* out", "int64_t size"], []
+    parameters, loads, arguments = [f"{result_type}* out", "int64_t size"], [], []
     for k, parameter in enumerate(routine.parameters):
         type, widen, _ = storage(parameter.type)
-        parameters += [f"const {type}* in{k}", f"int64_t stride{k}"]
-        arguments.append(f"{widen}(in{k}[i * stride{k}])")
+        parameters += [f"const {type}* in{k}", f"int64_t is_array{k}"]
+        loads.append(f"const Pack<{type}> pack{k} = load(in{k}, is_array{k}, first, left);")
+        arguments.append(f"{widen}(pack{k}.at[k])")
     kernel = _KERNEL.format(
-        parameters=", ".join(parameters + ["int64_t* cycles"] * is_timed),
-        before=_START_CLOCK * is_timed,
-        result=f"{narrow}({writer._globals(routine, routine.name)}({', '.join(arguments)}))",
-        after=_STOP_CLOCK * is_timed,
+        threads=THREADS,
+        parameters=", ".join(parameters),
+        loads="\n    ".join(loads),
+        type=result_type,
+        result=f"{narrow}({function}({', '.join(arguments)}))",
     )
-    return "\n".join(
-        [writer.target.headers, writer.target.half_headers, _BFLOAT16, functions, kernel]
+    count = f"constexpr int COUNT = {values_per_thread(routine, stored)};"
+    return "\n".join([definitions, _BFLOAT16, count, _PACKS, kernel])
+
+
+def timed_source_of(routine: Routine) -> str:
+    """`run(out, size, input, clocks)`, in which a thread takes one of under 2^31 inputs at a time.
+
+    `clocks` gets each thread's first reading, and then each thread's second.
+    """
+    (definitions, function), (parameter,) = _definitions(routine), routine.parameters
+    return definitions + _TIMED_KERNEL.format(
+        type=type_name(routine.type), input=type_name(parameter.type), function=function
     )
+
+
+def _in_memory(type: Type, stored: Type | None) -> Type:
+    return stored if stored is not None and type == F32 else type
+
+
+def _definitions(routine: Routine) -> tuple[str, str]:
+    """The routine's C with all that it needs, and its name there."""
+    writer = Writer("cuda")
+    # So that a table's row is read in vectors too.
+    table = f"alignas({_VECTOR_BYTES}) {writer.target.table}"
+    writer.target = target = dataclasses.replace(writer.target, table=table)
+    text = "\n".join([target.headers, target.half_headers, writer.functions([routine])])
+    return text, writer._globals(routine, routine.name)

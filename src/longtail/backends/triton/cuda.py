@@ -1,99 +1,75 @@
-"""CUDA C at run time: NVRTC compiles it, and the driver launches it on torch's current stream."""
+"""CUDA C at run time: NVIDIA's `cuda.core` compiles it and queues it on torch's current stream."""
 
-import ctypes
 import functools
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
-from pathlib import Path
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
-import torch
+from torch import Tensor
 
 from longtail.backends.triton.accelerator import Accelerator
 
 
 @functools.cache
-def _nvrtc() -> Any:
-    """The library that came with torch, else one from NVIDIA's wheels or the system."""
-    major = (torch.version.cuda or "1[23]").partition(".")[0]
-    for folder in sys.path:
-        for path in sorted(Path(folder).glob(f"nvidia/*/lib/libnvrtc.so.{major}")):
-            for builtins in path.parent.glob("libnvrtc-builtins.so.*"):
-                ctypes.CDLL(str(builtins))  # NVRTC will ask for it by name alone.
-            return ctypes.CDLL(str(path))
+def _core() -> Any:
+    """Loaded on first use, since the Triton kernels run without it."""
     try:
-        return ctypes.CDLL(f"libnvrtc.so.{major}" if torch.version.cuda else "libnvrtc.so")
-    except OSError:
-        raise ImportError(
-            "this function needs NVRTC on a GPU; install a CUDA build of torch, which brings it"
-        ) from None
-
-
-@functools.cache
-def _driver() -> Any:
-    return ctypes.CDLL("libcuda.so.1")
+        core = import_module("cuda.core")
+    except ImportError as error:
+        cause = str(error)
+    else:
+        if hasattr(core, "launch"):
+            return core
+        cause = "the installed cuda-core is too old"
+    raise ImportError(
+        f"this function needs NVIDIA's cuda.core on a GPU ({cause}); install longtail with its "
+        "`cuda` extra, beside a CUDA build of torch 2.10 or later"
+    )
 
 
 def compile_cubin(source: str, capability: int) -> bytes:
-    nvrtc, program, size = _nvrtc(), c_void_p(), c_size_t()
+    core = _core()
     # Without contraction the results are the CPU's to the bit.
-    options = (c_char_p * 2)(f"--gpu-architecture=sm_{capability}".encode(), b"--fmad=false")
-    if status := nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"lt.cu", 0, None, None):
-        raise RuntimeError(f"NVRTC cannot start: error {status}")
+    options = core.ProgramOptions(arch=f"sm_{capability}", fma=False)
+    program = core.Program(source, "c++", options)
     try:
-        failed = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        part = "ProgramLog" if failed else "CUBIN"
-        getattr(nvrtc, f"nvrtcGet{part}Size")(program, byref(size))
-        result = ctypes.create_string_buffer(size.value)
-        getattr(nvrtc, f"nvrtcGet{part}")(program, result)
-    finally:
-        nvrtc.nvrtcDestroyProgram(byref(program))
-    if failed:
-        raise RuntimeError(f"NVRTC cannot compile for sm_{capability}:\n{result.value.decode()}")
-    return result.raw
+        return bytes(program.compile("cubin").code)
+    except Exception as error:  # Before cuda-core 1.3, NVRTC's error has no public class.
+        raise RuntimeError(f"NVRTC cannot compile for sm_{capability}:\n{error}") from error
 
 
-def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(_driver(), name)(*arguments):
-        message = c_char_p()
-        _driver().cuGetErrorString(status, byref(message))
-        raise RuntimeError(f"{name} failed with error {status}: {(message.value or b'').decode()}")
+@functools.cache  # Dropping a kernel would unload code that a captured graph may still run.
+def _kernel(source: str, name: str, capability: int) -> Any:
+    return _core().ObjectCode.from_cubin(compile_cubin(source, capability)).get_kernel(name)
 
 
-@functools.cache
-def _primary_context(index: int) -> c_void_p:
-    device, context = c_int(), c_void_p()
-    _call("cuDeviceGet", byref(device), index)
-    _call("cuDevicePrimaryCtxRetain", byref(context), device)
-    return context
+@functools.lru_cache(maxsize=256)
+def _stream(handle: int) -> Any:
+    return _core().Stream.from_handle(handle)
+
+
+@functools.lru_cache(maxsize=256)
+def _shape(blocks: int, threads: int) -> Any:
+    return _core().LaunchConfig(grid=blocks, block=threads)
 
 
 class Program:
     """One kernel, loaded for as long as the process lives. Its parameters all have 64 bits."""
 
     def __init__(self, on: Accelerator, source: str, name: str) -> None:
-        self._on, self._function, module = on, c_void_p(), c_void_p()
-        cubin = compile_cubin(source, on.capability())
-        with self._context():
-            _call("cuModuleLoadData", byref(module), cubin)
-            _call("cuModuleGetFunction", byref(self._function), module, name.encode())
+        self._on, self._index, self._core = on, on.index, _core()
+        with on.current():
+            self._bind_context()
+            self._kernel = _kernel(source, name, on.capability())
 
-    @contextmanager
-    def _context(self) -> Iterator[None]:
-        """torch's context for the device. This thread may have another, or none yet."""
-        _call("cuCtxPushCurrent_v2", _primary_context(self._on.device.index or 0))
-        try:
-            yield
-        finally:
-            _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+    def _bind_context(self) -> None:
+        """torch leaves a new thread without one, and the default stream runs in the thread's."""
+        self._core.Device(self._index).set_current()
 
-    def launch(self, blocks: int, threads: int, arguments: Sequence[torch.Tensor | int]) -> None:
-        values = [a if isinstance(a, int) else a.data_ptr() for a in arguments]
-        words = (ctypes.c_uint64 * len(values))(*values)
-        first = ctypes.addressof(words)
-        places = (c_void_p * len(values))(*range(first, first + 8 * len(values), 8))
-        shape, stream = (blocks, 1, 1, threads, 1, 1), c_void_p(self._on.stream())
-        with self._context():
-            _call("cuLaunchKernel", self._function, *shape, 0, stream, places, None)
+    def launch(self, blocks: int, threads: int, arguments: Sequence[Tensor | int]) -> None:
+        # cuda.core passes a plain `int` as it does an address, and a `bool` as one byte.
+        words = [int(a) if isinstance(a, int) else a.data_ptr() for a in arguments]
+        with self._on.current():  # Which gives the thread its own device back afterwards.
+            self._bind_context()
+            stream = _stream(self._on.stream())
+            self._core.launch(stream, _shape(blocks, threads), self._kernel, *words)
