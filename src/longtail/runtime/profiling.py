@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Protocol
 
 TORCH = "torch"  # Who ran a call on a device that needed no kernel of ours.
 
@@ -41,32 +42,69 @@ class Profile:
         return "\n".join(lines)
 
 
+class Relay(Protocol):
+    """Takes a thread's profiles to the threads on which a framework runs its backward passes."""
+
+    def add(self, profile: Profile, /) -> None: ...
+
+    def remove(self, profile: Profile, /) -> None: ...
+
+    def received(self) -> Sequence[Profile]:
+        """Those of the thread whose backward pass is running on this one."""
+
+
+_relays: list[Relay] = []
+_open: dict[int, Profile] = {}  # Of all threads, by `id`.
 _profiles: ContextVar[tuple[Profile, ...]] = ContextVar("profiles", default=())
 _call: ContextVar[Call | None] = ContextVar("call", default=None)
 # `nullcontext()`, with builtins for methods: Python's own would show beside a small call.
 _UNRECORDED = type("Unrecorded", (), {"__enter__": int, "__exit__": "".format})()
 
-active = _profiles.get  # True inside `profile()`.
+# True while any thread has a profile, so a call that skips `record` for speed must not. The
+# variable is never set: its `get` is the quickest call that there is.
+active = ContextVar("open", default=_open).get
+
+
+def add_relay(relay: Relay) -> None:
+    _relays.append(relay)
+    for result in _profiles.get():  # A front end may be loaded inside a profile.
+        relay.add(result)
+
+
+def recording() -> list[Profile]:
+    """The profiles that a call on this thread belongs to."""
+    found = [*_profiles.get(), *(result for relay in _relays for result in relay.received())]
+    return list({id(result): result for result in found if id(result) in _open}.values())
 
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Record the operator calls that this thread makes in the block. Print the result."""
+    """Record the operator calls that this thread makes in the block. Print the result.
+
+    That includes the backward passes that it starts, on whichever thread torch runs them.
+    """
     result = Profile()
-    token = _profiles.set((*active(), result))
+    token, _open[id(result)] = _profiles.set((*_profiles.get(), result)), result
+    for relay in _relays:
+        relay.add(result)
     try:
         yield result
     finally:
+        del _open[id(result)]
+        for relay in _relays:
+            relay.remove(result)
         _profiles.reset(token)
 
 
 def record(name: str, nbytes: int) -> AbstractContextManager[None]:
     """Wraps an operator's work. Operators that it calls count as part of it."""
-    return _record(Call(name, nbytes)) if active() and _call.get() is None else _UNRECORDED
+    if _open and _call.get() is None and (profiles := recording()):
+        return _record(Call(name, nbytes), profiles)
+    return _UNRECORDED
 
 
 @contextmanager
-def _record(call: Call) -> Iterator[None]:
+def _record(call: Call, profiles: list[Profile]) -> Iterator[None]:
     token = _call.set(call)
     began = time.perf_counter()
     try:
@@ -74,7 +112,7 @@ def _record(call: Call) -> Iterator[None]:
     finally:
         _call.reset(token)
     call.seconds = time.perf_counter() - began
-    for result in active():
+    for result in profiles:
         result.calls.append(call)
 
 
