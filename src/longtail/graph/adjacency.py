@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longtail.graph import checks
+from longtail.graph import checks, limits
 from longtail.graph.order import EdgeOrder
 from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator
 from longtail.runtime.backend import Backend, Buffer, Segments
@@ -103,6 +103,7 @@ class Adjacency(NamedTuple):
         """The weights that a kernel on `dtype` reads: the call's own, or else the graph's."""
         on, weights, dtype = self.on, self.weights, accumulator(dtype)
         if edge_weights is not None:
+            limits.check_edge_weights(on, self.order)
             return self.to_stored(on.convert(edge_weights, dtype))
         if weights is None or on.dtype(weights) == dtype:
             return weights
@@ -110,6 +111,7 @@ class Adjacency(NamedTuple):
 
     def reverse(self) -> "Adjacency":
         on, segments, (num_inputs, inputs, stored), weights = self
+        limits.check_reverse(on, segments, self.order)
 
         def grouped(keys: Buffer, count: int) -> tuple[Segments, Buffer]:
             return on.group_edges(keys, keys, count, count, False)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
+from longtail.graph import limits
 from longtail.graph.operators import Call, gathered_bytes
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense
@@ -18,6 +19,7 @@ def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> Gr
     """It lacks an input that had no effect. Only relu without `normalize` needs its `out`."""
     (adjacency, a, dense, shape), on = call, call.adjacency.on
     dtype = accumulator(on.dtype(a.x))
+    limits.check_backward(on, a.segments, adjacency.order, wanted)
 
     def read(value: Any, name: str) -> Buffer:
         if (values := as_floats(on, value, name)).shape != shape:
@@ -96,7 +98,8 @@ def _scatters_first(on: Backend, a: Aggregation, outputs: int, wanted: Collectio
     if a.reduce in ("max", "min") or "edge_weights" in wanted or not uses:
         return False
     has_pair = a.reduce == "gcn" and a.roots is not a.x
-    return not has_pair and on.scatters_first(a.segments, a.x.shape[1], outputs, uses)
+    is_cheaper = not has_pair and on.scatters_first(a.segments, a.x.shape[1], outputs, uses)
+    return is_cheaper and limits.can_transpose(on, a.segments)
 
 
 def _add_roots(

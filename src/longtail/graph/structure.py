@@ -1,10 +1,11 @@
 """The Graph: checked once, then immutable."""
 
+import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from longtail.graph import checks
+from longtail.graph import checks, limits
 from longtail.graph.adjacency import ARRAYS, Adjacency
 from longtail.graph.order import EdgeOrder
 from longtail.runtime import dispatch
@@ -86,10 +87,13 @@ class Graph:
         """
         on = dispatch.holding({"src": src, "dst": dst, "weights": weights})
         counts = checks.node_counts(num_nodes)
+        limits.check_build(on, _size(src), bool(undirected))
+        limits.check_rows(on, counts[1] or 0)
         src, num_sources = checks.node_ids(on, src, "src", counts[0], "num_nodes")
         dst, num_rows = checks.node_ids(on, dst, "dst", counts[1], "num_nodes")
         size = (max(num_sources, num_rows),) * 2 if num_nodes is None else (num_sources, num_rows)
         checks.edge_lists(len(src), len(dst), size, undirected)
+        limits.check_rows(on, size[1])  # Without `num_nodes`, only the ids could tell.
         weights = checks.constant_weights(on, weights, len(src))
         adjacency = Adjacency.of_edges(on, src, dst, size, weights, bool(undirected), coalesce)
         return cls._holding(adjacency)
@@ -104,6 +108,7 @@ class Graph:
         `num_sources` is by default the number of rows. The arrays are copied.
         """
         on = dispatch.holding({"indptr": indptr, "indices": indices, "weights": weights})
+        limits.check_rows(on, _size(indptr) - 1)
         size = len(checks.integers(on, indices, "indices"))
         indptr = _copy(on, checks.row_pointers(on, indptr, size), INT64)
         count = len(indptr) - 1 if num_sources is None else num_sources
@@ -125,6 +130,7 @@ class Graph:
             raise ValueError(f"rows must be 'sources' or 'destinations', not {rows!r}")
         row, column, values = _entries(matrix)
         on = dispatch.holding({"matrix": values})
+        limits.check_build(on, len(row))
         are_ones = (checks.edge_values(on, values, "weights", len(row)) == 1).all()
         weights = None if are_ones else values  # The same results, without reading them.
         height, width = matrix.shape
@@ -150,6 +156,7 @@ class Graph:
         """The graph on `device`, such as "cuda", "npu:1" or "cpu": itself if it is there."""
         if (on := dispatch.named(device)) is self._adjacency.on:
             return self
+        limits.check_rows(on, self.num_destinations)
         return Graph._holding(self._adjacency.to(on), self._hasher)
 
     @dispatch.uncompiled
@@ -222,6 +229,8 @@ def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> A
     """`edge_index` is a [2, edges] array, for features of (sources, destinations) rows."""
     if type(size[0]) is not int or type(size[1]) is not int or not 0 <= size[1] < 1 << 24:
         size = checks.node_count(size[0], "size"), checks.node_count(size[1], "size")
+        limits.check_rows(on, size[1])
+    limits.check_build(on, _size(edge_index) // 2)
     if (pairs := on.read(edge_index, "edge_index")).ndim != 2 or len(pairs) != 2:
         raise ValueError(f"edge_index must have the shape (2, edges), not {tuple(pairs.shape)}")
     ids, count = checks.integers(on, pairs.reshape(-1), "edge_index"), pairs.shape[1]
@@ -230,6 +239,11 @@ def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> A
         checks.node_ids(on, pairs[0], "edge_index[0]", size[0], _ROWS)
         checks.node_ids(on, pairs[1], "edge_index[1]", size[1], f"{_ROWS}, or size")
     return Adjacency.of_edges(on, ids[:count], ids[count:], size)
+
+
+def _size(values: Any) -> int:
+    """Without reading them, which may copy. What has no shape is on the host, and has no limit."""
+    return math.prod(getattr(values, "shape", ()))
 
 
 def _copy(on: Backend, values: Buffer, dtype: np.dtype) -> Buffer:

@@ -8,6 +8,7 @@ from torch import Tensor
 from longtail.backends.tensors.device import Device
 from longtail.backends.tensors.memory import index_type
 from longtail.runtime.backend import Aggregation, Segments
+from longtail.runtime.sorting import check_sort
 
 
 def survey(on: Device, values: Tensor) -> tuple[int, int, int]:
@@ -73,9 +74,16 @@ def merge_duplicates(on: Device, segments: Segments) -> tuple[Segments, Tensor]:
     return merged, kept_before[first].to(index_type(len(edges) + 1))
 
 
+def check_batch(on: Device, slots: Tensor) -> None:
+    """Call it before a sort of a batch's slots."""
+    cause = "a table's gradient sorts the batch's {} ids"
+    check_sort(on, slots.numel(), cause, "look them up in smaller batches")
+
+
 def group_by_slot(
     on: Device, slots: Tensor, num_rows: int, bounds: Tensor | None
 ) -> tuple[Tensor, Segments]:
+    check_batch(on, slots)
     (ordered, order), missing = slots.sort(stable=True), int((slots < 0).sum())
     rows, counts = ordered[missing:].unique_consecutive(return_counts=True)
     labels, num_labels = order[missing:].clone(), len(slots)
