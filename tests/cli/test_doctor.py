@@ -1,8 +1,9 @@
 import numpy as np
+import torch
 
 import longtail as lt
 from longtail.cli.main import main
-from longtail.workflows.doctor import checks
+from longtail.workflows.doctor import checks, facts
 
 
 def test_it_describes_the_machine_and_checks_every_operator(capsys):
@@ -10,7 +11,14 @@ def test_it_describes_the_machine_and_checks_every_operator(capsys):
     printed = capsys.readouterr().out
     for fact in ("longtail " + lt.__version__, "Vector unit", "Threads", "Kernel cache", "Devices"):
         assert fact in printed
-    assert printed.count(" ok\n") == len(checks.CHECKS)
+    assert printed.count(" ok\n") == sum("cpu" in check.kinds for check in checks.CHECKS.values())
+
+
+def test_the_versions_include_what_cuda_c_depends_on(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(facts.metadata, "version", lambda name: "1.2")
+    versions = facts.facts()["Versions"]
+    assert versions.endswith("cuda-core 1.2, cuda-bindings 1.2, torch's CUDA 13.0")
 
 
 def test_a_wrong_result_fails_and_the_other_checks_still_run(capsys, monkeypatch):

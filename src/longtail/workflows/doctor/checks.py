@@ -15,6 +15,7 @@ from longtail.graph.operators import REDUCTIONS
 from longtail.hashing import reference as hashes
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Rates
+from longtail.workflows.doctor import tf32
 from longtail.workflows.doctor.inputs import Place, assert_close, fetched, normal, random_ids
 
 _NODES, _WIDTH, _OUTPUTS = 30, 20, 24
@@ -105,14 +106,26 @@ def _aggregate(at: Place) -> None:
         assert_close(lt.aggregate(graph, at.put(x), reduce=reduce), aggregate(x, reduce))
 
 
-def _sage(at: Place) -> None:
-    (graph, aggregate), x = _graph(at), normal(_NODES, _WIDTH)
-    (weight, own), bias = normal(2, _WIDTH, _OUTPUTS), normal(_OUTPUTS)
+def _layer(
+    at: Place, put: Callable[[np.ndarray], Any], values: list[np.ndarray]
+) -> tuple[Any, np.ndarray, np.ndarray | float]:
+    """The output, the reference's, and the allowance for TF32."""
+    (graph, aggregate), (x, weight, own, bias) = _graph(at), values
     out = lt.sage(
-        graph, at.put(x), at.put(weight), self_weight=at.put(own), bias=at.put(bias),
-        activation="relu",
-    )  # fmt: skip
-    assert_close(out, graphs.sage(aggregate(x, "mean"), x, weight, own, bias, activation="relu"))
+        graph, put(x), put(weight), self_weight=put(own), bias=put(bias), activation="relu"
+    )
+    expected = graphs.sage(aggregate(x, "mean"), x, weight, own, bias, activation="relu")
+    magnitudes = aggregate(abs(x), "mean") @ abs(weight) + abs(x) @ abs(own)
+    return out, expected, tf32.allowance(at, magnitudes)
+
+
+def _layer_inputs() -> list[np.ndarray]:
+    return [normal(_NODES, _WIDTH), *normal(2, _WIDTH, _OUTPUTS), normal(_OUTPUTS)]
+
+
+def _sage(at: Place) -> None:
+    out, expected, allowance = _layer(at, at.put, _layer_inputs())
+    assert_close(out, expected, allowance=allowance)
 
 
 def _sage_gradients(at: Place) -> None:
@@ -120,9 +133,34 @@ def _sage_gradients(at: Place) -> None:
     values = normal(_NODES, _WIDTH), normal(_WIDTH, _OUTPUTS)
     x, weight = (at.put(value, grad=True) for value in values)
     lt.sage(graph, x, weight).backward(at.put(upstream, grad=True))
-    matrix = aggregate(np.eye(_NODES), "mean")
-    assert_close(x.grad, matrix.T @ upstream @ values[1].T)
-    assert_close(weight.grad, (matrix @ values[0]).T @ upstream)
+    scattering = aggregate(np.eye(_NODES), "mean").T
+    for found, factors in [
+        (x.grad, [scattering, upstream, values[1].T]),
+        (weight.grad, [values[0].T, scattering, upstream]),
+    ]:
+        magnitudes = np.linalg.multi_dot([abs(factor) for factor in factors])
+        assert_close(found, np.linalg.multi_dot(factors), allowance=tf32.allowance(at, magnitudes))
+
+
+def _sage_in_tf32(at: Place) -> None:
+    with tf32.allowed():
+        _sage(at)
+        _sage_gradients(at)
+
+
+def _sage_in_16_bits(at: Place) -> None:
+    import torch
+
+    for dtype in (torch.float16, torch.bfloat16):
+
+        def put(values: np.ndarray, dtype: torch.dtype = dtype) -> Any:
+            return at.put(values).to(dtype)
+
+        rounded = [fetched(put(values).float()) for values in _layer_inputs()]
+        out, expected, allowance = _layer(at, put, rounded)
+        assert_equal(out.dtype, dtype)
+        last_place = torch.finfo(dtype).eps * abs(expected)  # Only the result is rounded.
+        assert_close(out.float(), expected, allowance=allowance + last_place)
 
 
 def _sampling(at: Place) -> None:
@@ -162,7 +200,7 @@ def _simt(at: Place) -> None:
 
 class Check(NamedTuple):
     run: Callable[[Place], None]
-    kinds: tuple[str, ...] = tuple(dispatch.BACK_ENDS)  # The devices that have the operator.
+    kinds: tuple[str, ...] = tuple(dispatch.BACK_ENDS)  # The devices that it is for.
     needs: str = "numpy"  # A package that the check cannot do without.
     in_ascendc: bool = True
 
@@ -178,6 +216,8 @@ CHECKS = {
     "aggregate": Check(_aggregate),
     "sage": Check(_sage),
     "sage gradients": Check(_sage_gradients, needs="torch"),
+    "sage in TF32": Check(_sage_in_tf32, ("cuda",), "torch"),
+    "sage in 16 bits": Check(_sage_in_16_bits, ("cuda",), "torch"),
     "NeighborSampler": Check(_sampling, ("cpu",)),
     "j0, j1, log10": Check(_special, ("cpu", "cuda"), "scipy"),
     "simt functions": Check(_simt, ("cpu", "cuda")),

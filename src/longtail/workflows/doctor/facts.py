@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import sys
 from importlib import metadata
 from typing import Any
 
@@ -10,7 +11,7 @@ from longtail.runtime import cache, dispatch, get_num_threads, host
 
 _PACKAGES = (
     "numpy", "numba", "llvmlite", "pyarrow", "scipy", "safetensors",
-    "torch", "torch-npu", "triton", "triton-ascend",
+    "torch", "torch-npu", "triton", "triton-ascend", "cuda-core", "cuda-bindings",
 )  # fmt: skip
 
 
@@ -19,6 +20,9 @@ def facts() -> dict[str, str]:
     for name in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{name} {metadata.version(name)}")
+    devices = ["cpu", *map(_describe_device, dispatch.accelerators())]  # Loads torch, if it can.
+    if (torch := sys.modules.get("torch")) and torch.version.cuda:
+        versions.append(f"torch's CUDA {torch.version.cuda}")
     return {
         "Versions": ", ".join(versions),
         "Vector unit": f"{host.CPU}, {host.VECTOR_REGISTERS} registers of "
@@ -26,7 +30,7 @@ def facts() -> dict[str, str]:
         "Threads": str(get_num_threads()),
         "CPU caches": f"{host.L2_BYTES >> 10:,} KiB L2, {host.L3_BYTES >> 10:,} KiB L3",
         "Kernel cache": _describe_cache(),
-        "Devices": ", ".join(["cpu", *map(_describe_device, dispatch.accelerators())]),
+        "Devices": ", ".join(devices),
     }
 
 

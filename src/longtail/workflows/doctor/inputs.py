@@ -32,5 +32,11 @@ def random_ids(size: int) -> np.ndarray:
     return np.random.default_rng(size).integers(-(2**63), 2**63, size)
 
 
-def assert_close(found: Any, expected: Any, tolerance: float = 2e-4) -> None:
-    assert_allclose(fetched(found), expected, rtol=tolerance, atol=tolerance)
+def assert_close(
+    found: Any, expected: Any, tolerance: float = 2e-4, *, allowance: np.ndarray | float = 0.0
+) -> None:
+    """`allowance` is a further error that each value may have, for a narrower format."""
+    found = fetched(found)
+    if np.any(allowance):
+        found = found - np.clip(found - expected, -allowance, allowance)
+    assert_allclose(found, expected, rtol=tolerance, atol=tolerance)

@@ -1,0 +1,44 @@
+"""Float32 products on a GPU's tensor cores, which keep 10 bits of each factor's fraction."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from longtail.runtime import dispatch
+from longtail.workflows.doctor.inputs import Place
+
+# Tensor cores may cut the other bits off, so a factor loses up to a whole last place.
+_PRODUCT_ERROR = 2 * 2.0**-10
+# Either may make cuBLAS use TF32 whatever the program has set.
+_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
+
+
+def allowance(at: Place, magnitudes: np.ndarray) -> np.ndarray | float:
+    """What TF32 can add to the error of sums of products, given their terms' absolute sums."""
+    if not at.name.startswith("cuda"):
+        return 0.0
+    on: Any = dispatch.named(at.name)
+    is_forced = any(os.environ.get(name, "0") not in ("", "0") for name in _OVERRIDES)
+    return _PRODUCT_ERROR * magnitudes if is_forced or on.allows_tf32() else 0.0
+
+
+@contextmanager
+def allowed() -> Iterator[None]:
+    import torch
+
+    # The older flag cannot be read once this one has been set, nor be put back exactly.
+    matmul = torch.backends.cuda.matmul
+    before = matmul.fp32_precision
+    if before == "tf32":
+        yield
+        return
+    matmul.fp32_precision = "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = "none"  # It then follows torch's general setting, as by default.
+        if matmul.fp32_precision != before:
+            matmul.fp32_precision = before
