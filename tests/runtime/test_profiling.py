@@ -1,12 +1,6 @@
 import asyncio
-import inspect
-import sys
-import threading
-import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pytest
 import torch
 
 import longtail as lt
@@ -41,91 +35,30 @@ def test_sampling_counts_bytes_for_each_edge_that_it_takes():
     assert three - two == two - one >= 10 * 4
 
 
-def backward_elsewhere(loss, depth=62):
-    """torch moves a pass that is nested over 60 deep to its own threads, as it does a device's."""
-    if depth:
-        start = torch.zeros((), requires_grad=True)
-        start.register_hook(lambda _: backward_elsewhere(loss, depth - 1))
-        return start.backward()
-    threads = []
-    loss.register_hook(lambda _: threads.append(threading.get_ident()))
-    loss.backward()
-    assert threads != [threading.main_thread().ident]
-
-
-GRAPH = lt.Graph.from_edges(*random_edges(9, 9, 30), num_nodes=9)
-LAYERS = {
-    "aggregate": lambda x: lt.aggregate(GRAPH, x),
-    "lookup": lambda x: lt.embedding_bag(x, torch.tensor([[1, 2], [2, 3]])),
-    "j0": lt.special.j0,
-    "compiled": torch.compile(lambda x: lt.aggregate(GRAPH, lt.special.j0(x)), backend="aot_eager"),
-}
-
-
-def names(profile):
-    return [call.name for call in profile.calls]
-
-
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_backward_pass_on_torchs_own_thread_is_recorded(layer):
-    first, second, third = (LAYERS[layer](torch.ones(9, 4).requires_grad_()).sum() for _ in "123")
-    with lt.profile() as outer:
-        with lt.profile() as here:
-            first.backward()
-        with lt.profile() as elsewhere:
-            backward_elsewhere(second)
-    backward_elsewhere(third)
-    assert names(elsewhere) == names(here) != []
-    assert names(outer) == 2 * names(here)
-
-
-def test_other_threads_and_tasks_are_not_recorded():
-    def step():
-        backward_elsewhere(LAYERS["aggregate"](torch.ones(9, 4).requires_grad_()).sum())
-
-    def profiled_step():
-        with lt.profile() as theirs:
-            step()
-        return names(theirs)
-
-    with lt.profile() as profile, ThreadPoolExecutor(1) as thread:
-        thread.submit(step).result()
-        assert thread.submit(profiled_step).result() == ["aggregate", "aggregate backward"]
-    assert profile.calls == []
-
-    async def wait():
-        with lt.profile() as profile:
-            await asyncio.sleep(0)
-        return profile
-
-    async def work():
-        lt.special.j0(torch.ones(2))
+def test_torch_keeps_backward_passes_on_a_profiles_thread_until_its_last_task_ends():
+    async def task(turns):
+        with lt.profile():
+            for _ in range(turns):
+                await asyncio.sleep(0)
+            return torch.autograd.is_multithreading_enabled()
 
     async def both():
-        return await asyncio.gather(wait(), work())
+        return await asyncio.gather(task(1), task(3))
 
-    assert asyncio.run(both())[0].calls == []
+    lt.special.j0(torch.ones(1))
+    assert asyncio.run(both()) == [False, False]
+    assert torch.autograd.is_multithreading_enabled()
 
 
 def test_torch_may_be_imported_inside_the_profile():
-    code = f"""
-import threading, longtail as lt
-{inspect.getsource(backward_elsewhere)}
+    code = """
+import longtail as lt
 with lt.profile() as profile:
-    import torch
-    backward_elsewhere(lt.special.j0(torch.ones(2, requires_grad=True)).sum())
-print(*(call.name for call in profile.calls))
+    with lt.profile():
+        import torch
+        out = lt.special.j0(torch.ones(2, requires_grad=True))
+    out.sum().backward()
+    print(torch.autograd.is_multithreading_enabled())
+print(torch.autograd.is_multithreading_enabled(), *(call.name for call in profile.calls))
 """
-    assert run_python(code).stdout.split() == ["j0", "j1"]
-
-
-def test_torch_neither_keeps_a_finished_profile_nor_frees_it_early():
-    with lt.profile() as outer:
-        references = sys.getrefcount(outer)
-        for _ in range(50):
-            with lt.profile() as inner:
-                lt.special.j0(torch.ones(2))
-        assert sys.getrefcount(outer) == references
-    finished = weakref.ref(inner)
-    del inner
-    assert (finished(), len(outer.calls)) == (None, 50)
+    assert run_python(code).stdout.split() == ["False", "True", "j0", "j1"]

@@ -1,11 +1,10 @@
 """Where the time of each operator call went."""
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Protocol
 
 TORCH = "torch"  # Who ran a call on a device that needed no kernel of ours.
 
@@ -42,69 +41,42 @@ class Profile:
         return "\n".join(lines)
 
 
-class Relay(Protocol):
-    """Takes a thread's profiles to the threads on which a framework runs its backward passes."""
-
-    def add(self, profile: Profile, /) -> None: ...
-
-    def remove(self, profile: Profile, /) -> None: ...
-
-    def received(self) -> Sequence[Profile]:
-        """Those of the thread whose backward pass is running on this one."""
-
-
-_relays: list[Relay] = []
-_open: dict[int, Profile] = {}  # Of all threads, by `id`.
 _profiles: ContextVar[tuple[Profile, ...]] = ContextVar("profiles", default=())
+_settings: list[Callable[[], AbstractContextManager[None]]] = []
+_outermost: ContextVar[ExitStack | None] = ContextVar("outermost", default=None)
 _call: ContextVar[Call | None] = ContextVar("call", default=None)
 # `nullcontext()`, with builtins for methods: Python's own would show beside a small call.
 _UNRECORDED = type("Unrecorded", (), {"__enter__": int, "__exit__": "".format})()
 
-# True while any thread has a profile, so a call that skips `record` for speed must not. The
-# variable is never set: its `get` is the quickest call that there is.
-active = ContextVar("open", default=_open).get
+active = _profiles.get  # True inside `profile()`.
 
 
-def add_relay(relay: Relay) -> None:
-    _relays.append(relay)
-    for result in _profiles.get():  # A front end may be loaded inside a profile.
-        relay.add(result)
-
-
-def recording() -> list[Profile]:
-    """The profiles that a call on this thread belongs to."""
-    found = [*_profiles.get(), *(result for relay in _relays for result in relay.received())]
-    return list({id(result): result for result in found if id(result) in _open}.values())
+def hold_in_profiles(setting: Callable[[], AbstractContextManager[None]]) -> None:
+    """For a front end, which may be loaded inside a profile."""
+    _settings.append(setting)
+    if block := _outermost.get():
+        block.enter_context(setting())
 
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Record the operator calls that this thread makes in the block. Print the result.
-
-    That includes the backward passes that it starts, on whichever thread torch runs them.
-    """
+    """Record this thread's operator calls and backward passes in the block. Print the result."""
     result = Profile()
-    token, _open[id(result)] = _profiles.set((*_profiles.get(), result)), result
-    for relay in _relays:
-        relay.add(result)
-    try:
+    with ExitStack() as block:
+        block.callback(_profiles.reset, _profiles.set((*active(), result)))
+        block.callback(_outermost.reset, _outermost.set(_outermost.get() or block))
+        for setting in _settings:
+            block.enter_context(setting())
         yield result
-    finally:
-        del _open[id(result)]
-        for relay in _relays:
-            relay.remove(result)
-        _profiles.reset(token)
 
 
 def record(name: str, nbytes: int) -> AbstractContextManager[None]:
     """Wraps an operator's work. Operators that it calls count as part of it."""
-    if _open and _call.get() is None and (profiles := recording()):
-        return _record(Call(name, nbytes), profiles)
-    return _UNRECORDED
+    return _record(Call(name, nbytes)) if active() and _call.get() is None else _UNRECORDED
 
 
 @contextmanager
-def _record(call: Call, profiles: list[Profile]) -> Iterator[None]:
+def _record(call: Call) -> Iterator[None]:
     token = _call.set(call)
     began = time.perf_counter()
     try:
@@ -112,7 +84,7 @@ def _record(call: Call, profiles: list[Profile]) -> Iterator[None]:
     finally:
         _call.reset(token)
     call.seconds = time.perf_counter() - began
-    for result in profiles:
+    for result in active():
         result.calls.append(call)
 
 

@@ -14,12 +14,12 @@ from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.distributed._composable_state import _module_state_mapping as COMPOSED
 from torch.nn.parallel import DistributedDataParallel
 
-from longtail.frontends.torch.profile_relay import ProfileRelay
+from longtail.frontends.torch.backward_thread import backward_on_this_thread
 from longtail.runtime import profiling
 
 JIT = "torch.jit.trace"
 disable = torch.compiler.disable
-profiling.add_relay(ProfileRelay())
+profiling.hold_in_profiles(backward_on_this_thread)
 
 
 def is_watched() -> bool:
