@@ -5,6 +5,7 @@ name "cpu", or from others like it. A stand-in's own device is a `torch.device`,
 """
 
 import contextlib
+import sys
 from unittest import mock
 
 import torch
@@ -32,7 +33,8 @@ def _to_host(tensor):
 class _Placement(torch.overrides.TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        if function in _CROSSING:
+        # A stand-in's own `allocate` need name no device.
+        if function in _CROSSING or sys._getframe(1).f_code.co_name == "allocate":
             return function(*args, **kwargs)
         given = [value for value in tree_leaves((args, kwargs)) if isinstance(value, Tensor)]
         on_host = {_is_on_host(tensor) for tensor in given if tensor.ndim}
