@@ -7,7 +7,7 @@ BACKEND ?= triton
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-kernels test-ascend test-ascendc test-mindspore bench bench-mindspore \
-	check-gpu clean
+	check-gpu record-gpu rehearse-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
@@ -57,16 +57,22 @@ bench:
 endif
 
 # The whole check of a GPU, in your own environment too. With DEVICE=npu, of an NPU.
-check-gpu: ACCELERATOR = $(if $(filter cpu,$(DEVICE)),cuda,$(DEVICE))
+# OPTIONS are those of `python -m benchmarks.device_check`; RESULTS names its file.
+DEVICE_CHECK = -m benchmarks.device_check $(if $(RESULTS),--results "$(RESULTS)") $(OPTIONS)
 check-gpu:
-	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(ACCELERATOR) --backend $(BACKEND) --no-write
-	@if $(PYTHON) -c "import pytest, safetensors, scipy"; then \
-		PYTHONPATH=src $(PYTHON) -m pytest tests/devices --device $(ACCELERATOR) --backend $(BACKEND) \
-			--ignore tests/devices/test_nvidia_compiler.py; \
-	else echo "Skipped tests/devices: it needs pytest, safetensors and SciPy"; fi
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) $(DEVICE_CHECK) --backend $(BACKEND) \
+		--device $(if $(filter cpu,$(DEVICE)),cuda,$(DEVICE))
+
+# Write a check's winners into the package, and its figures into the docs. It needs no GPU.
+record-gpu: .venv/installed
+	.venv/bin/python $(DEVICE_CHECK) --no-run --record
+
+# The same check in Triton's interpreter, with the packages of a common GPU image.
+rehearse-gpu: .venv-gpu/installed
+	PYTHONPATH=src .venv-gpu/bin/python $(DEVICE_CHECK) --rehearse
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-ascend .venv-mindspore
+	rm -rf .venv .venv-demo .venv-bench .venv-ascend .venv-mindspore .venv-gpu
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -90,6 +96,12 @@ clean:
 .venv-mindspore/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --editable '.[mindspore]' 'pytest>=9' pytest-xdist
+	touch $@
+
+# longtail itself is not installed, as on a machine without a network.
+.venv-gpu/installed: requirements-gpu.txt
+	python3.12 -m venv $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement requirements-gpu.txt
 	touch $@
 
 # DGL's declared dependencies would replace torch, so it comes without them.

@@ -1,12 +1,12 @@
 """Run the suites, each in a process of its own, and write their figures into the docs."""
 
 import argparse
-import os
 import sys
 import time
 import traceback
 
 from benchmarks import harness, plot, real_data, report
+from benchmarks.device_check import command as device_check
 from benchmarks.processes import apart
 
 SUITES = (
@@ -50,17 +50,11 @@ def main() -> None:
     if options.device != "cpu":
         if options.suites:
             parser.error("those suites measure the CPU; omit them, or omit --device")
-        from longtail.runtime import dispatch
-
-        try:
-            dispatch.named(options.device)
-        except (ValueError, ImportError) as error:
-            parser.error(str(error))
-    os.environ[harness.DEVICE_VARIABLE] = options.device
-    os.environ[harness.BACKEND_VARIABLE] = options.backend
+        check = ["--device", options.device, "--backend", options.backend, "--restart"]
+        sys.exit(device_check.main(check if options.no_write else [*check, "--record"]))
     real_data.use(options.data)
     failed = []
-    for suite in (options.suites or SUITES) if options.device == "cpu" else ["devices"]:
+    for suite in options.suites or SUITES:
         try:
             measure(suite, writes=not options.no_write)
         except Exception:  # The other suites are still worth their time.

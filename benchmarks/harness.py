@@ -13,9 +13,6 @@ from typing import Any
 
 import longtail as lt
 
-DEVICE_VARIABLE = "LONGTAIL_BENCHMARK_DEVICE"  # Carries `--device` into a suite's process.
-BACKEND_VARIABLE = "LONGTAIL_BENCHMARK_BACKEND"
-
 # A child's peak memory starts at its parent's, so a small parent does the measuring.
 _MEASURE = """
 import resource, subprocess, sys
@@ -23,14 +20,6 @@ subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
 print(peak if sys.platform == "darwin" else 1024 * peak)
 """
-
-
-def device() -> str:
-    return os.environ.get(DEVICE_VARIABLE, "cpu")
-
-
-def backend() -> str:
-    return os.environ.get(BACKEND_VARIABLE, "triton")
 
 
 @contextlib.contextmanager

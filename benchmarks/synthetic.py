@@ -5,12 +5,13 @@ import numpy as np
 import longtail as lt
 
 
-def products(scale: float = 1.0) -> lt.Graph:
+def products(scale: float = 1.0, edges_each: int = 1) -> lt.Graph:
     """A synthetic graph with ogbn-products' node and edge counts, times `scale`.
 
     Degrees are log-normal, sources are drawn in proportion to degree, and there is no locality.
+    `edges_each` of 2 gives the size of that graph with its edges in both directions.
     """
-    nodes, edges = round(2_449_029 * scale), round(61_859_140 * scale)
+    nodes, edges = round(2_449_029 * scale), round(61_859_140 * scale) * edges_each
     rng = np.random.default_rng(0)
     shares = rng.lognormal(sigma=1.24, size=nodes)
     degrees = rng.multinomial(edges, shares / shares.sum())

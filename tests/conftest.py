@@ -39,6 +39,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "rehearsal: too slow for any run but `make rehearse-gpu`")
+    config.option.markexpr = config.option.markexpr or "not rehearsal"
     if (folder := config.getoption("data")) and not Path(folder).is_dir():
         raise pytest.UsageError(f"--data is {folder}, which is no folder")
     # Some tests send Ctrl-C, which a shell's background job and its children would ignore.

@@ -9,7 +9,10 @@ import torch
 
 import longtail as lt
 from graphs import random_edges, with_own_rows
+from longtail.backends.triton.shapes import PREDICTED
 from simulation import Recording
+
+NVIDIAS_ALONE = {"find_slots", "count_rows", "place_rows", "add_chunks", "add_rows", "survey_spans"}
 
 
 def kernel_names():
@@ -23,23 +26,43 @@ def kernel_names():
 def launches(chip=None):
     """The distinct `(kernel, blocks, arguments, constants and options)` of the tour."""
     with Recording.like(chip).installed() as on:
+        if not chip:  # A record may choose the kernel where the prediction does not.
+            fused = PREDICTED["wide TF32 layer"]
+            on.shapes.update({name: shape or fused for name, shape in on.shapes.items()})
         for part in (_hashing, _graphs, _embeddings):
             part(on)
-    distinct = {}
-    for launch in on.launches:
-        distinct.setdefault(describe(launch), launch)
-    return distinct
+    return _distinct(on.launches)
+
+
+def launches_of_contenders(decision, scale=2**-10):
+    """What `make check-gpu` launches to choose one of the shapes."""
+    from benchmarks import device_work
+    from benchmarks.device_check.contenders import CONTENDERS, calls
+
+    with (
+        Recording.like().installed() as on,
+        mock.patch.object(device_work, "check"),  # Nothing has run.
+    ):
+        for shape in CONTENDERS[decision]:
+            on.shapes[decision] = shape
+            list(calls(device_work.Bench(on, scale), decision))
+    return _distinct(on.launches)
+
+
+def _distinct(launches):
+    return {describe(launch): launch for launch in launches}
 
 
 def describe(launch):
     kernel, _, args, named = launch
     types = [str(a.dtype)[6:] if torch.is_tensor(a) else "-" if a is None else "n" for a in args]
     constants = [f"{name}={value}" for name, value in named.items() if name.isupper()]
+    constants.insert(0, f"warps={named.get('num_warps')}")
     return f"{kernel.__name__}({' '.join(types)}; {' '.join(constants)})"
 
 
 def _hashing(on):
-    ids = torch.arange(1 << 20)
+    ids = torch.arange((1 << 20) + 3)
     lt.Hasher(1 << 24)(ids)
     lt.Hasher(10**6 + 3).with_fingerprints(ids)
     lt.Hasher(10**12, recipe="xxh64").cross(ids, ids)
@@ -70,13 +93,20 @@ def _graphs(on):
         lt.sage(even, x, weight, self_weight=weight, bias=bias, activation="relu")
     with mock.patch.object(Recording, "allows_tf32", return_value=True):
         lt.sage(even, _leaf(nodes, 100), _leaf(100, 256), reduce="gcn")
+        if not on.is_ascend:
+            weight = _leaf(128, 128)
+            lt.sage(even, _leaf(nodes, 128), weight, self_weight=weight, bias=_leaf(128))
+            x, weight = _leaf(nodes, 100).bfloat16(), _leaf(100, 256).bfloat16()
+            lt.sage(even, x, weight, self_weight=weight)
     x, weight = _leaf(nodes, 127), _leaf(127, 47)
     lt.sage(rooted, x, weight, self_weight=weight, reduce="max", edge_weights=_leaf(edges))
 
 
 def _embeddings(on):
     ids = torch.arange(26 * 64).view(64, 26)
-    lt.nn.HashedEmbeddingBag(lt.Hasher(1000), 64, fields=26, padding_id=0)(ids)
+    out = lt.nn.HashedEmbeddingBag(lt.Hasher(1000), 64, fields=26, padding_id=0)(ids)
+    if not on.is_ascend:
+        out.sum().backward()
     table = torch.zeros(1024, 24, dtype=torch.float16)
     lt.embedding_bag(table, ids, hasher=lt.Hasher(1024, recipe="xxh64"), mode="sum")
     lt.embedding_bag(table, ids.int() % 7, mode="max", per_sample_weights=torch.ones(64, 26))
@@ -89,3 +119,7 @@ def _embeddings(on):
         weight = _leaf(50, width)
         weight.grad = torch.ones(50, width).to_sparse(1)
         optimizer([weight], **options).step()
+    if not on.is_ascend:
+        weight = _leaf(50, 3, dtype=torch.float64)
+        weight.grad = torch.ones_like(weight)
+        lt.optim.AdamW([weight]).step()

@@ -44,6 +44,8 @@ def _is_free(name):
 
 
 def _waits(event):
+    if event.name == "aten::fill_":  # It reads its number back from a tensor on the host.
+        return False
     return event.name.removeprefix("aten::") in _WAITING or any(map(_waits, event.cpu_children))
 
 

@@ -78,16 +78,17 @@ def test_the_manual_lists_the_same_points():
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-def test_the_npus_benchmark_runs_without_triton(npu, monkeypatch):
-    from benchmarks import devices, harness
+def test_the_npus_benchmark_runs_without_triton(npu):
+    from benchmarks.device_check import cases
+    from benchmarks.device_check.workers import Skip
 
-    monkeypatch.setenv(harness.DEVICE_VARIABLE, npu.name)
-    monkeypatch.setenv(harness.BACKEND_VARIABLE, "ascendc")
-    monkeypatch.setattr(devices, "race", lambda calls, wait: harness.race(calls, rounds=1))
-    monkeypatch.setattr(devices.workloads, "products", lambda scale: lt.Graph.from_edges([0], [1]))
-    works = [result.work for result in devices.run(scale=2**-20)]
-    assert len(works) >= 4
-    assert all("in ascendc" in work for work in works)
+    target = [npu.name, "ascendc", False]
+    (device,) = cases.describe(target)
+    assert (device["contenders"], "j0" in device["bars"]) == ({}, False)
+    for name in ("hash", "aggregation", "layer against the libraries"):
+        assert next(cases.bar(target, 2**-18, {}, name)).startswith("| ")
+    with pytest.raises(Skip, match="no Ascend C kernel"):
+        next(cases.bar(target, 2**-18, {}, "step"))
 
 
 def test_the_npus_device_tests_ask_nothing_of_nvidia():

@@ -1,30 +1,69 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
+
+from longtail.backends.triton.shapes import PREDICTED
 from support import ROOT, unavailable
 
 # The least that any GPU from sm_80 on gives a block. sm_80 itself gives 163 KiB.
 SHARED_BYTES = 99 << 10
+REGISTER_FILE = 1 << 16  # Of one multiprocessor.
 
 
-def test_every_kernel_compiles_without_spills_or_atomics():
+def compiled(*options):
     if find_spec("triton") is None:
         unavailable("Triton is not installed")
-    path = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
+    path = os.pathsep.join([str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")])
     done = subprocess.run(
-        [sys.executable, Path(__file__).with_name("compile_for_nvidia.py"), "80", "90"],
+        [sys.executable, Path(__file__).with_name("compile_for_nvidia.py"), *options],
         env={**os.environ, "TRITON_INTERPRET": "0", "PYTHONPATH": path},
         capture_output=True,
         text=True,
     )
     assert done.returncode == 0, done.stderr
-    kernels = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(kernels) > 50
-    assert [k for k in kernels if k["spilled"] or k["atomics"] or k["shared"] > SHARED_BYTES] == []
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def assert_fits(kernel):
+    assert (kernel["spilled"], kernel["atomics"]) == (0, False), kernel
+    assert kernel["shared"] <= SHARED_BYTES, kernel
+    assert kernel["registers"] <= 128, kernel
+    assert 2 * kernel["threads"] * kernel["registers"] <= REGISTER_FILE, kernel
+    assert kernel["tensor_cores"] == ("PRECISION=tf32" in kernel["kernel"]), kernel
+    assert kernel["vector_loads"] or "WIDTH=100" not in kernel["kernel"], kernel
+
+
+@pytest.mark.parametrize("decision", PREDICTED)
+@pytest.mark.rehearsal
+def test_every_contender_fits(decision):
+    kernels = compiled("90", decision)
+    assert len(kernels) >= 4
     for kernel in kernels:
-        assert kernel["tensor_cores"] == ("PRECISION=tf32" in kernel["kernel"]), kernel
-        assert kernel["vector_loads"] or "WIDTH=100" not in kernel["kernel"], kernel
+        assert_fits(kernel)
+
+
+@pytest.mark.parametrize("capability", ["80", "90"])
+def test_the_machine_code_of_every_kernel(capability):
+    kernels = compiled(capability)
+    assert len(kernels) > 40
+    for kernel in kernels:
+        assert_fits(kernel)
+
+    def like(pattern):
+        found = [kernel for kernel in kernels if re.match(pattern, kernel["kernel"])]
+        assert found, pattern
+        return found
+
+    like(r"fused_layer\(float32.*PRECISION=tf32")
+    like(r"fused_layer\(bfloat16")
+    # The tour hashes 2^20 + 3 ids, and its lookup of float32 is one that remembers its slots.
+    for kernel in like("hash_integers"):
+        assert kernel["in_flight"] >= 2, kernel
+    for kernel in like(r"(pool_bags|reduce_runs|add_\w+)\(float32.* WIDTH=(64|100) "):
+        assert kernel["in_flight"] >= int(kernel["kernel"].partition("UNROLL=")[2][:-1]), kernel
