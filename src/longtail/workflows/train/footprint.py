@@ -10,9 +10,8 @@ from longtail.workflows.train.settings import Settings
 
 # The weights, their gradients, Adam's two moments, the best epoch's, and copies to save and serve.
 _COPIES_OF_WEIGHTS = 8
-_COPIES_ON_A_DEVICE = (
-    4  # The first four. The host has as many: a checkpoint's, and the best epoch's.
-)
+# A device has the first four, and the host as many: a checkpoint's, and the best epoch's.
+_COPIES_ON_A_DEVICE = 4
 
 
 def check_training_fits(
