@@ -84,14 +84,16 @@ class Run:
     ) -> None:
         self._journal, self._began, self._seconds = journal, began, seconds
         self._jobs, self._only = jobs, only
-        self._tried: list[Case] = []
+        self._plan, self._tried = Plan(journal), []
 
-    def everything(self, stages: Sequence[Stage]) -> None:
+    def everything(self) -> None:
         for has_shares in (True, False):
             for is_timed in (False, True):
                 # Those that checked are gone before anything is timed.
                 with Workers(1 if is_timed else self._jobs, _PROBE) as workers:
-                    for stage in (stage for stage in stages if stage.is_timed == is_timed):
+                    for stage in (
+                        stage for stage in self._plan.stages if stage.is_timed == is_timed
+                    ):
                         self._stage(workers, stage, stage.last_start if has_shares else 1)
 
     def _stage(self, workers: Workers, stage: Stage, share: float) -> None:
@@ -100,7 +102,8 @@ class Run:
             case
             for case in stage.cases()
             if (self._only in case.name or case.function.endswith(":collect"))
-            and not (journal.has_passed(case) or case in self._tried)
+            and case not in self._tried
+            and self._plan.is_due(case)
         ]
         if not cases or time.monotonic() >= last_start:
             return
@@ -139,7 +142,7 @@ def _check(options: argparse.Namespace, journal: Journal) -> None:
     cores = len(os.sched_getaffinity(0))
     jobs = options.jobs or max(min(cores, 16, device["memory"] // _WORKER_BYTES), 1)
     print(f"{device['model']}; {jobs} processes; results go to {journal.path}", flush=True)
-    Run(journal, began, seconds, jobs, options.only).everything(Plan(journal).stages)
+    Run(journal, began, seconds, jobs, options.only).everything()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -92,12 +92,19 @@ class Plan:
         ]
 
     def bars(self) -> list[Case]:
-        shapes = self.winners()
-        return [
-            self._target.case(f"bar: {name}", "cases:bar", 45, self._scales[1], shapes, name)
-            for name in self._device["bars"]
-            if self._is_worth_timing(self._bar_trial(name))
-        ]
+        names, shapes = self._device["bars"], self.winners()
+        return [self._bar(n, shapes) for n in names if self._is_worth_timing(self._bar_trial(n))]
+
+    def _bar(self, name: str, shapes: dict[str, list[int] | None]) -> Case:
+        return self._target.case(f"bar: {name}", "cases:bar", 45, self._scales[1], shapes, name)
+
+    def is_due(self, case: Case) -> bool:
+        """A trial repeats until its timing passes: this machine may lack what it compiled."""
+        timing = None
+        if case.name.startswith("trial:"):
+            *_, shapes, name = case.arguments
+            timing = self._timing(name, shapes[name]) if shapes else self._bar(name, self.winners())
+        return not all(self._journal.has_passed(each) for each in (case, timing or case))
 
     def _is_worth_timing(self, trial: Case) -> bool:
         """Not after a failed trial. Without one, the timing's own check of its result must do."""

@@ -125,12 +125,13 @@ class _Worker:
         self.case = None
         return Outcome(status, now - self.began, detail)
 
-    def stop(self) -> None:
+    def stop(self, grace: float = 0) -> None:
+        self.connection.close()
+        self.process.join(grace)
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.kill()  # It may not have its own group yet.
         self.process.join(10)  # A process inside a hung driver call cannot die at once.
-        self.connection.close()
         self.log.close()
 
 
@@ -144,8 +145,11 @@ class Workers:
         return self
 
     def __exit__(self, *error: object) -> None:
+        for worker in self._workers:
+            worker.connection.close()  # An idle one then leaves by itself, and tidies up.
         while self._workers:
-            self._workers.pop().stop()
+            worker = self._workers.pop()
+            worker.stop(grace=0 if worker.case else 2)
 
     def run(
         self, cases: Iterable[Case], on_finding: Callable[[Case, Any], None], last_start: float,

@@ -19,7 +19,9 @@ from simulation import Recording
 
 def complaints_about_tour(chip, part, parts):
     launches = tour.launches(CHIPS[chip])
-    assert {launch[0].__name__ for launch in launches.values()} == tour.kernel_names() - tour.NVIDIAS_ALONE
+    assert {
+        launch[0].__name__ for launch in launches.values()
+    } == tour.kernel_names() - tour.NVIDIAS_ALONE
     return {name: _complaint(launches[name], CHIPS[chip]) for name in list(launches)[part::parts]}
 
 

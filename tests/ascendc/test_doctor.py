@@ -8,7 +8,6 @@ from unittest import mock
 import numpy as np
 import pytest
 
-import longtail as lt
 from ascendc.modelled import modelled_npu
 from longtail.cli.main import main
 from longtail.workflows.doctor import checks, unconfirmed

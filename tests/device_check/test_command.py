@@ -65,8 +65,8 @@ def test_one_run_checks_then_chooses_then_measures_and_the_next_resumes(check):
     status, ran, printed = check()
     assert status == 0
     assert ran == [
-        "doctor: fragile", "trial: wide layer, 64-8-2-64", "sweep: wide layer, 64-8-2-64",
-        "bar: peerless", "bar: layer",
+        "doctor: fragile", "trial: wide layer, 64-8-2-64", "trial: peerless",
+        "sweep: wide layer, 64-8-2-64", "bar: peerless", "bar: layer",
     ]  # fmt: skip
     assert "| layer in [64, 8, 2, 64] |" in printed
     assert check()[:2] == (0, [])

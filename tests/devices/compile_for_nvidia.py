@@ -64,7 +64,8 @@ def needs(compiled):
         "atomics": bool(re.search(r"\b(atom|red)\.", ptx)),
         "tensor_cores": "mma" in ptx,
         "vector_loads": bool(re.search(r"ld\.global\S*\.v[24]\.", ptx)),
-        "in_flight": rows_in_flight(compiled),
+        # A layer's long code would double the time, and it gathers as the others do.
+        "in_flight": None if compiled.name == "fused_layer" else rows_in_flight(compiled),
     }
 
 
