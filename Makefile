@@ -53,14 +53,14 @@ bench: .venv-bench/installed
 else
 # A device is measured in your own environment, which has its torch. Nothing is installed.
 bench:
-	PYTHONPATH=src $(PYTHON) -m benchmarks --device $(DEVICE) --backend $(BACKEND)
+	$(MAKE) check-gpu OPTIONS="--restart --record $(OPTIONS)"
 endif
 
 # The whole check of a GPU, in your own environment too. With DEVICE=npu, of an NPU.
 # OPTIONS are those of `python -m benchmarks.device_check`; RESULTS names its file.
 DEVICE_CHECK = -m benchmarks.device_check $(if $(RESULTS),--results "$(RESULTS)") $(OPTIONS)
 check-gpu:
-	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON) $(DEVICE_CHECK) --backend $(BACKEND) \
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} exec $(PYTHON) $(DEVICE_CHECK) --backend $(BACKEND) \
 		--device $(if $(filter cpu,$(DEVICE)),cuda,$(DEVICE))
 
 # Write a check's winners into the package, and its figures into the docs. It needs no GPU.
@@ -69,7 +69,7 @@ record-gpu: .venv/installed
 
 # The same check in Triton's interpreter, with the packages of a common GPU image.
 rehearse-gpu: .venv-gpu/installed
-	PYTHONPATH=src .venv-gpu/bin/python $(DEVICE_CHECK) --rehearse
+	PYTHONPATH=src exec .venv-gpu/bin/python $(DEVICE_CHECK) --rehearse
 
 clean:
 	rm -rf .venv .venv-demo .venv-bench .venv-ascend .venv-mindspore .venv-gpu

@@ -32,7 +32,7 @@ class OnHost:
                 tensors, "device_of", lambda t: self.name if t.is_cpu else str(t.device)
             ),
             mock.patch.object(dispatch, "open_device", return_value=self),
-            mock.patch.object(opening, "count_devices", lambda kind: (kind in self.name, int)),
+            mock.patch.object(opening, "count_devices", lambda kind: (int(kind in self.name), int)),
         ):
             yield self
 

@@ -15,6 +15,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from benchmarks.device_check import summary
 from benchmarks.device_check.journal import Journal
 from benchmarks.device_check.stages import ROOT, Plan, Stage, Target
 from benchmarks.device_check.workers import PASSED, Case, Outcome, Workers
@@ -27,14 +28,22 @@ _PROBE = "benchmarks.device_check.cases:probe"
 _WORKER_BYTES = 4 << 30  # Of the device's memory: a context, and at times a large test.
 
 
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ValueError
+    return number
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.device_check", description=__doc__)
     add = parser.add_argument
     add("--device", default="cuda", help="cuda, npu, or one like cuda:1")
     add("--backend", default="triton", choices=["triton", "ascendc"], help="an NPU's kernels")
     add("--results", type=Path, metavar="FILE", help="default: build/check-gpu.jsonl")
-    add("--seconds", type=float, help="the whole run's time; default: 480")
-    add("--jobs", type=int, help="processes that check and compile; default: one for each core")
+    add("--seconds", type=positive, help="the whole run's time; default: 480")
+    add(
+        "--jobs", type=positive, help="processes that check and compile; default: one for each core"
+    )
     add("--only", default="", metavar="TEXT", help="run the cases whose names contain it")
     add("--restart", action="store_true", help="run what has passed too")
     add("--rehearse", action="store_true", help="in Triton's interpreter, on small inputs")
@@ -74,7 +83,10 @@ def _describe(target: Target, end: float) -> dict[str, Any]:
     with Workers(1) as workers:
         for _, outcome in workers.run([case], lambda _, device: found.append(device), end, end):
             if outcome.status != PASSED:
-                sys.exit(f"{outcome.detail}\n{outcome.status}: {case.name}")
+                sys.exit(
+                    f"{outcome.detail}\n\nCannot open {target.device}: {summary.gist(outcome)}\n"
+                    f"This is {sys.executable}; `make` takes another as PYTHON=."
+                )
     return found[0] if found else sys.exit("No time was left to open the device")
 
 
@@ -117,7 +129,7 @@ class Run:
 
     def _report(self, case: Case, outcome: Outcome, shows_findings: bool) -> None:
         self._say(f"{outcome.status:<9} {case.name} ({outcome.seconds:.1f} s)")
-        lines = self._journal.findings(case) if shows_findings else []
+        lines = self._journal.last(case).findings if shows_findings else []
         lines = [line if isinstance(line, str) else f"{1e3 * line:.4g} ms" for line in lines]
         for line in [*lines, *outcome.detail.splitlines()[-12:]]:
             print(f"      {line}", flush=True)
@@ -148,16 +160,25 @@ def _check(options: argparse.Namespace, journal: Journal) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     options = (parser := _parser()).parse_args(arguments)
     name = "rehearsal" if options.rehearse else "check-gpu"
-    journal = Journal((options.results or ROOT / "build" / f"{name}.jsonl").absolute())
+    path = (options.results or ROOT / "build" / f"{name}.jsonl").absolute()
+    if not options.device.startswith(("cuda", "npu")):
+        parser.error(f"--device must be cuda, npu or one like cuda:1, not {options.device}")
+    try:
+        journal = Journal(path)
+        if not options.no_run:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+    except (OSError, ValueError) as error:
+        parser.error(f"--results: {error}")
     if not options.no_run:
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             _check(options, journal)
     if not journal.run:
         parser.error(f"{journal.path} has no results")
-    from benchmarks.device_check import summary  # It loads longtail.
-
     print(f"\n{summary.text(journal)}", flush=True)
+    if not summary.has_cases(journal, options.only):
+        parser.error(f"no case has {options.only!r} in its name")
     if options.record:
         if journal.run["setting"]["code"] != _code():
             print("The code has changed since that run.")

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.device_check.journal import Journal
-from benchmarks.device_check.workers import Case
+from benchmarks.device_check.workers import DIED, FAILED, PASSED, Case
 
 ROOT = Path(__file__).resolve().parents[2]
+OUTDATED = "measured in earlier shapes"
 _NOISE = 1.02  # A contender must be this much faster to replace the present shape.
 _TRIAL_SCALE = 2**-8  # Small, but with the degrees of the whole, so the same kernels compile.
 _REHEARSAL_SCALES = 2**-18, 2**-17  # For Triton's interpreter.
@@ -67,7 +68,7 @@ class Plan:
     def _tests(self) -> list[Case]:
         return [
             self._target.case(f"test: {test.removeprefix('tests/devices/')}", "tests:run", 60, test)
-            for test in self._journal.findings(self.collection)
+            for test in self._journal.last(self.collection).findings
         ]
 
     def _trial(self, decision: str, shape: list[int] | None) -> Case:
@@ -88,35 +89,40 @@ class Plan:
             self._timing(decision, shape)
             for decision in decisions
             for shape in self._device["contenders"][decision]
-            if self._is_worth_timing(self._trial(decision, shape))
+            if not self._is_broken(self._trial(decision, shape))
         ]
 
     def bars(self) -> list[Case]:
         names, shapes = self._device["bars"], self.winners()
-        return [self._bar(n, shapes) for n in names if self._is_worth_timing(self._bar_trial(n))]
+        return [self._bar(n, shapes) for n in names if not self._is_broken(self._bar_trial(n))]
 
     def _bar(self, name: str, shapes: dict[str, list[int] | None]) -> Case:
         return self._target.case(f"bar: {name}", "cases:bar", 45, self._scales[1], shapes, name)
 
+    def status(self, case: Case) -> str:
+        attempt = self._journal.last(case)
+        is_stale = case.name.startswith("bar:") and attempt.arguments != case.arguments
+        return OUTDATED if is_stale and attempt.outcome.status == PASSED else attempt.outcome.status
+
     def is_due(self, case: Case) -> bool:
         """A trial repeats until its timing passes: this machine may lack what it compiled."""
-        timing = None
+        timing = case
         if case.name.startswith("trial:"):
             *_, shapes, name = case.arguments
             timing = self._timing(name, shapes[name]) if shapes else self._bar(name, self.winners())
-        return not all(self._journal.has_passed(each) for each in (case, timing or case))
+        return not self.status(case) == self.status(timing) == PASSED
 
-    def _is_worth_timing(self, trial: Case) -> bool:
-        """Not after a failed trial. Without one, the timing's own check of its result must do."""
-        return not self._journal.has_gone_wrong(trial)
+    def _is_broken(self, case: Case) -> bool:
+        """One that timed out may only have waited for the compiler."""
+        return self.status(case) in (FAILED, DIED)
 
     def times(self, decision: str) -> list[tuple[float, str, list[int] | None]]:
         """Seconds, label and shape of the contenders that were right, fastest first."""
         cases = [(self._timing(decision, s), s) for s in self._device["contenders"][decision]]
         return sorted(
-            (self._journal.findings(case)[0], _label(shape), shape)
+            (self._journal.last(case).findings[0], _label(shape), shape)
             for case, shape in cases
-            if self._journal.has_passed(case)
+            if self.status(case) == PASSED
         )
 
     def winners(self) -> dict[str, list[int] | None]:
@@ -128,6 +134,6 @@ class Plan:
     def _winner(self, decision: str) -> list[int] | None:
         present, times = self._device["shapes"][decision], self.times(decision)
         cases = self._trial(decision, present), self._timing(decision, present)
-        is_broken = any(self._journal.has_gone_wrong(case) for case in cases)
+        is_broken = any(map(self._is_broken, cases))
         bar = next((seconds / _NOISE for seconds, _, shape in times if shape == present), 0)
         return times[0][2] if times and (is_broken or times[0][0] < bar) else present

@@ -9,6 +9,7 @@ import pkgutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -44,18 +45,24 @@ def _serve(parent: Connection, log: str, probe: str | None) -> None:
     os.setsid()  # So that a compiler that it has started can be stopped with it.
     for stream in (1, 2):
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), stream)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     errors = os.dup(2)  # pytest redirects the original.
     with contextlib.suppress(EOFError):
         while True:
             case = parent.recv()
             faulthandler.enable(errors)
-            # It shows where the case hangs, and ends this process even if its parent is gone.
+            # It shows where the case hangs, and ends this process.
             faulthandler.dump_traceback_later(case.seconds, exit=True, file=errors)
             status, detail = _attempt(case, parent)
             is_sound = status != FAILED or not probe or _survives(probe)
             faulthandler.cancel_dump_traceback_later()
             sys.stdout.flush()
             parent.send((status if is_sound else _BROKEN, detail))
+
+
+def _end_with_parent() -> None:
+    multiprocessing.parent_process().join()
+    os.killpg(0, signal.SIGKILL)
 
 
 def _attempt(case: Case, parent: Connection) -> tuple[str, str]:
@@ -92,6 +99,8 @@ class _Worker:
     def begin(self, case: Case, end: float) -> None:
         self.case, self.began = case, time.monotonic()
         seconds, self.allowance = case.seconds + self.allowance, 0
+        left = max(end - self.began - 1, 0.01)
+        seconds, self.overrun = min((seconds, TOO_SLOW), (left, CUT_OFF))
         self.limit = self.began + seconds
         self.deadline = min(self.limit + 2, end)  # It has a moment to say where it hangs.
         self.log.read()
@@ -114,11 +123,10 @@ class _Worker:
         if status is None:
             if not (has_ended or now >= self.deadline or not self.process.is_alive()):
                 return None
-            self.process.join(1 if now < self.deadline else 0)
-            code = self.process.exitcode
-            status = TOO_SLOW if now >= self.limit else CUT_OFF if code is None else DIED
-            detail = f"after {now - self.began:.0f} s"
-            if status == DIED:
+            status, detail = self.overrun, f"after {now - self.began:.0f} s"
+            if now < min(self.limit, self.deadline):
+                self.process.join(1)
+                status, code = DIED, self.process.exitcode or 0
                 detail = signal.strsignal(-code) if code < 0 else f"exit status {code}"
         if status not in (PASSED, SKIPPED):
             detail = f"{self.log.read()}\n{detail}".strip()[-_KEPT_CHARACTERS:]

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 from benchmarks import report
-from benchmarks.device_check import command, stages, summary
+from benchmarks.device_check import command, stages, summary, workers
 from benchmarks.device_check.journal import Journal
 from longtail.backends.triton import shapes
 
@@ -73,17 +73,26 @@ def test_one_run_checks_then_chooses_then_measures_and_the_next_resumes(check):
     assert "row 3: off by 1" in check.path.read_text()
 
 
-def test_new_code_starts_afresh_with_what_failed(check, monkeypatch):
+def test_new_code_starts_afresh_with_what_failed(check):
     assert check("--only", "doctor")[0] == 1
     assert check("--only", "doctor: right")[:2] == (0, [])
-    assert check("--only", "nothing")[0] == 1
+    with pytest.raises(SystemExit):
+        check("--only", "nothing")
     assert "doctor: right" in check("--only", "doctor: right", "--restart")[1]
-    monkeypatch.setattr(command, "_code", lambda: "other")
-    assert check("--only", "doctor")[1] == [
-        "doctor: fragile",
-        "collecting the tests",
-        "doctor: right",
-    ]
+    with mock.patch.object(command, "_code", return_value="other"):
+        _, ran, printed = check("--only", "doctor")
+    assert ran == ["doctor: fragile", "collecting the tests", "doctor: right"]
+    assert "it had other code" in printed
+    assert check("--only", "doctor: right")[:2] == (0, [])
+
+
+@pytest.mark.parametrize("content", [b"my notes", b'{"mine": 1}\n', b"\x89PNG"])
+def test_another_file_is_refused_and_left_alone(check, content):
+    check.path.parent.mkdir()
+    check.path.write_bytes(content)
+    with pytest.raises(SystemExit):
+        check()
+    assert check.path.read_bytes() == content
 
 
 def test_a_stage_that_is_out_of_time_yields_to_the_bars_and_goes_on_after_them(check, monkeypatch):
@@ -129,3 +138,25 @@ def test_a_rehearsal_is_never_recorded(check):
     with pytest.raises(ValueError, match="rehearsal"):
         summary.record(Journal(check.path))
     assert shapes.RECORDED.read_text() == "{}"
+
+
+def test_bars_outlast_a_new_winner_and_an_attempt_that_is_cut_off(check):
+    check()
+    os.environ["MENDED"] = "1"
+    check("--only", "wide layer")
+    journal = Journal(check.path)
+    journal.note_outcome(stages.Plan(journal).bars()[0], workers.Outcome(workers.CUT_OFF, 1))
+    status, _, printed = check("--no-run", "--record")
+    assert status == 1
+    assert "1 measured in earlier shapes" in printed
+    assert "| layer in None |" in report.PAGE.read_text()
+    assert "before the last choice of launch shapes" in report.PAGE.read_text()
+
+
+def test_a_trial_that_timed_out_is_still_timed(check):
+    check("--only", "doctor: right")
+    journal = Journal(check.path)
+    (checks, _, _, layers, bars) = stages.Plan(journal).stages
+    for case in checks.cases():
+        journal.note_outcome(case, workers.Outcome(workers.TOO_SLOW, 60))
+    assert (len(layers.cases()), len(bars.cases())) == (4, 2)

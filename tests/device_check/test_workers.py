@@ -45,7 +45,7 @@ def test_each_case_has_its_own_limit():
 
 
 def test_the_end_of_the_run_cuts_a_case_off_and_starts_no_other():
-    outcomes, _ = run(behaving("hang", "pass"), last_start=0.5, end=1)
+    outcomes, _ = run(behaving("hang", "pass"), last_start=0.5, end=1.5)
     assert {name: outcome.status for name, outcome in outcomes.items()} == {"0 hang": "cut off"}
     assert workers.CUT_OFF not in workers.FAILURES
 

@@ -164,3 +164,27 @@ def test_refusals(device):
     ]:
         with pytest.raises(error, match=words):
             call()
+
+
+@pytest.mark.parametrize("since", ["backward", "scaling"])
+def test_a_step_in_inference_mode(device, since):
+    weight = device.put(np.zeros((3, 1), np.float32), grad=True)
+    loss, optimizer = (
+        lt.embedding_bag(weight, device.put([[2]])).sum(),
+        lt.optim.SGD([weight], lr=1),
+    )
+    with torch.inference_mode(since == "backward"):
+        loss.backward()
+    with torch.inference_mode():
+        if since == "scaling":
+            weight.grad = weight.grad * 1
+        optimizer.step()
+    assert device.get(weight).tolist() == [[0], [0], [-1]]
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_a_compiled_step_leaves_the_update_alone(device):
+    weight = device.put(np.zeros((2, 1), np.float32), grad=True)
+    lt.embedding_bag(weight, device.put([[1]])).sum().backward()
+    torch.compile(lt.optim.SGD([weight], lr=0.5).step, backend="eager")()
+    assert device.get(weight).tolist() == [[0], [-0.5]]

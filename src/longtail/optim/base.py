@@ -119,6 +119,7 @@ class RowOptimizer(torch.optim.Optimizer):
     def _state_shape(self, parameter: Tensor) -> tuple[int, ...]:
         return parameter.shape[:1] if self._is_rowwise else parameter.shape
 
+    @dispatch.uncompiled
     def _update(self, parameter: Tensor, group: dict[str, Any], pending: list[Unsummed]) -> None:
         if type(parameter) is not torch.nn.Parameter and hasattr(parameter, "device_mesh"):
             raise ValueError(

@@ -54,7 +54,9 @@ def mark_coalesced(weight: Tensor) -> None:
     if gradient is None or not gradient.is_sparse or gradient.sparse_dim() != 1:
         return
     rows = gradient._indices()[0]
-    if ours is not None and not gradient._version and _place_of(rows) == _place_of(ours):
+    # A tensor of inference mode has no version, so a change to it would leave no trace.
+    is_ours = ours is not None and _place_of(rows) == _place_of(ours)
+    if is_ours and not (gradient.is_inference() or gradient._version):
         gradient._coalesced_(True)
         vars(gradient)["_longtail"] = _signature(gradient)
     # On a device, reading the answer would be a wait.
@@ -64,7 +66,8 @@ def mark_coalesced(weight: Tensor) -> None:
 
 def is_untouched(gradient: Tensor) -> bool:
     """Whether this is one lookup's gradient on a device, as it was made. Its rows need no check."""
-    return getattr(gradient, "_longtail", None) == _signature(gradient)
+    mark = getattr(gradient, "_longtail", None)
+    return mark is not None and not gradient.is_inference() and mark == _signature(gradient)
 
 
 def _signature(gradient: Tensor) -> tuple[int, ...]:
