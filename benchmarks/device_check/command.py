@@ -41,9 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--backend", default="triton", choices=["triton", "ascendc"], help="an NPU's kernels")
     add("--results", type=Path, metavar="FILE", help="default: build/check-gpu.jsonl")
     add("--seconds", type=positive, help="the whole run's time; default: 480")
-    add(
-        "--jobs", type=positive, help="processes that check and compile; default: one for each core"
-    )
+    add("--jobs", type=positive, help="processes that check and compile; default: one a core")
     add("--only", default="", metavar="TEXT", help="run the cases whose names contain it")
     add("--restart", action="store_true", help="run what has passed too")
     add("--rehearse", action="store_true", help="in Triton's interpreter, on small inputs")
@@ -101,11 +99,10 @@ class Run:
     def everything(self) -> None:
         for has_shares in (True, False):
             for is_timed in (False, True):
+                stages = [stage for stage in self._plan.stages if stage.is_timed == is_timed]
                 # Those that checked are gone before anything is timed.
                 with Workers(1 if is_timed else self._jobs, _PROBE) as workers:
-                    for stage in (
-                        stage for stage in self._plan.stages if stage.is_timed == is_timed
-                    ):
+                    for stage in stages:
                         self._stage(workers, stage, stage.last_start if has_shares else 1)
 
     def _stage(self, workers: Workers, stage: Stage, share: float) -> None:
