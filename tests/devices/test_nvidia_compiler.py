@@ -41,7 +41,8 @@ def assert_fits(kernel):
     if kernel["kernel"].startswith("hash_integers"):
         assert kernel["in_flight"], kernel
     if gather := re.match(GATHER, kernel["kernel"]):
-        assert kernel["in_flight"] >= int(gather["unroll"]), kernel
+        # Beyond four, the assembler starts to add the first rows while it asks for the last.
+        assert kernel["in_flight"] >= min(int(gather["unroll"]), 4), kernel
 
 
 @pytest.mark.parametrize("decision", PREDICTED)
