@@ -17,6 +17,7 @@ import torch
 
 from longtail.backends import opening
 from longtail.backends.triton.accelerator import Accelerator
+from longtail.backends.triton.shapes import PREDICTED
 from longtail.frontends.torch import tensors
 from longtail.runtime import dispatch
 
@@ -88,6 +89,11 @@ class Recording(_StandIn):
 
 
 class Interpreted(_StandIn):
+    @functools.cached_property
+    def shapes(self):
+        """A record that prefers cuBLAS would leave the fused kernel untested."""
+        return dict(PREDICTED)
+
     def allocate(self, shape, dtype):
         """Poisoned, so that an unwritten value shows."""
         values = super().allocate(shape, dtype)

@@ -14,7 +14,9 @@ from support import ROOT, unavailable
 # The least that any GPU from sm_80 on gives a block. sm_80 itself gives 163 KiB.
 SHARED_BYTES = 99 << 10
 REGISTER_FILE = 1 << 16  # Of one multiprocessor.
-GATHER = r"(pool_bags|reduce_runs|add_\w+)\(float32.* WIDTH=(64|100) .*UNROLL=(?P<unroll>\d+)"
+GATHER = (
+    r"(pool_bags|reduce_runs|add_\w+)\(float32(?!.*first).* WIDTH=(64|100) .*UNROLL=(?P<unroll>\d+)"
+)
 
 
 def compiled(*options):
