@@ -10,7 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 import longtail as lt
 from benchmarks import device_work as work
 from benchmarks.device_work import Bench
-from benchmarks.embedding import LR, TORCH, in_turn, torch_layer
+from benchmarks.embedding import LR, TORCH, in_turn, stepper, torch_layer
 from benchmarks.harness import Result
 from longtail.special.reference import bessel_within_bounds
 
@@ -47,7 +47,7 @@ def layer(
         calls = {"ours": work.layer(bench, name, x, "gcn", tolerance, weight)}
         calls[peer] = _layer_of(peer, graph, x, weight)
         error = calls[peer]().sub_(calls["ours"]()).abs_().max()
-        assert error <= 20 * tolerance, f"{peer} differs by {error}"
+        assert error <= 10 * tolerance, f"{peer} differs by {error}"
         times = bench.race(calls)
         peaks = {who: bench.on.peak_bytes(call) for who, call in calls.items()}
     title = f"{name}, one `gcn` layer in {kind}"
@@ -70,15 +70,7 @@ def _layer_of(peer: str, graph: lt.Graph, x: torch.Tensor, weight: torch.Tensor)
 
 def _step(layer: torch.nn.Module, kind: type, batches: list, offsets: torch.Tensor) -> Callable:
     optimizer = kind(layer.parameters(), lr=LR, initial_accumulator_value=0.1)
-    gradient = torch.randn(len(offsets) - 1, 64, generator=torch.Generator().manual_seed(0))
-    gradient = gradient.to(offsets.device)
-
-    def step(ids: torch.Tensor) -> None:
-        layer(ids, offsets).backward(gradient)
-        optimizer.step()
-        optimizer.zero_grad()
-
-    return in_turn(step, batches)
+    return in_turn(stepper(layer, optimizer, offsets), batches)
 
 
 def training_step(bench: Bench, kind: str, bar: float | None) -> Iterator[Result]:

@@ -87,12 +87,15 @@ def fbgemm_layer() -> torch.nn.Module:
     )
 
 
-def stepper(layer: torch.nn.Module, optimizer: torch.optim.Optimizer | None) -> Callable:
+def stepper(
+    layer: torch.nn.Module, optimizer: torch.optim.Optimizer | None, bounds: torch.Tensor = BOUNDS
+) -> Callable:
     """Forward, backward and update. FBGEMM needs no optimizer: its backward pass updates."""
-    gradient = torch.randn(BAGS, DIM, generator=torch.Generator().manual_seed(0))
+    gradient = torch.randn(len(bounds) - 1, DIM, generator=torch.Generator().manual_seed(0))
+    gradient = gradient.to(bounds.device)
 
     def step(ids: torch.Tensor) -> None:
-        layer(ids, BOUNDS).backward(gradient)
+        layer(ids, bounds).backward(gradient)
         if optimizer is not None:
             optimizer.step()
             optimizer.zero_grad()

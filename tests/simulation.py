@@ -109,7 +109,7 @@ class Interpreted(_StandIn):
             np.errstate(all="ignore"),
             _within(given),
             _patching_once(),
-            _truncating_to_tf32(named.get("PRECISION") == "tf32"),
+            dots_keeping(10) if named.get("PRECISION") == "tf32" else contextlib.nullcontext(),
         ):
             # The interpreter writes every argument back, which autograd must not take for a change.
             args = [value.data if isinstance(value, torch.Tensor) else value for value in args]
@@ -143,18 +143,18 @@ def _within(given):
         yield
 
 
-@contextlib.contextmanager
-def _truncating_to_tf32(truncates):
-    """Tensor cores ignore a float32's last 13 bits, and the interpreter does not."""
+def dots_keeping(bits):
+    """Tensor cores keep 10 bits of each factor's fraction, and the interpreter all 23."""
     from triton.runtime.interpreter import TensorHandle
     from triton.runtime.interpreter import interpreter_builder as builder
 
+    mask = -1 << (23 - bits)
+
     def dot(left, right, *rest, exact=builder.create_dot):
-        cut = ((m.data.view(np.int32) & -(1 << 13)).view(np.float32) for m in (left, right))
+        cut = ((m.data.view(np.int32) & mask).view(np.float32) for m in (left, right))
         return exact(*(TensorHandle(values, left.dtype) for values in cut), *rest)
 
-    with mock.patch.object(builder, "create_dot", dot) if truncates else contextlib.nullcontext():
-        yield
+    return mock.patch.object(builder, "create_dot", dot)
 
 
 @contextlib.contextmanager

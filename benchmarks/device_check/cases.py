@@ -16,6 +16,7 @@ from benchmarks.device_check.stages import ROOT, Target
 from benchmarks.device_check.workers import Skip
 from benchmarks.device_work import Bench
 from longtail.runtime import dispatch, host
+from longtail.workflows.device import device_memory
 from longtail.workflows.doctor import examination
 from longtail.workflows.doctor.checks import CHECKS
 
@@ -48,9 +49,8 @@ def probe() -> None:
 def describe(target: list[Any]) -> Iterator[dict[str, Any]]:
     """The device, and what there is to run on it."""
     with _opened(target) as on:
-        found = {"model": on.model, "processor": host.CPU, "memory": 2**40, "checks": list(CHECKS)}
-        if on.device.type != "cpu":
-            found["memory"] = getattr(torch, on.device.type).mem_get_info(on.device)[1]
+        found = {"model": on.model, "processor": host.CPU, "checks": list(CHECKS)}
+        found["memory"] = device_memory(on)
         if on.is_ascend:
             bars = [name for name in devices.BARS if name not in devices.NVIDIAS_ALONE]
             yield found | {"bars": bars, "contenders": {}, "shapes": {}}

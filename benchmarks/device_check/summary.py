@@ -4,10 +4,9 @@ import json
 from collections import Counter
 
 from benchmarks.device_check.journal import Journal
-from benchmarks.device_check.stages import OUTDATED, ROOT, Plan, Target
+from benchmarks.device_check.stages import OUTDATED, Plan, Target
 from benchmarks.device_check.workers import CUT_OFF, FAILURES, PASSED, SKIPPED, Outcome
 
-SHAPES = ROOT / "src" / "longtail" / "backends" / "triton" / "shapes.json"
 _MOST_LISTED = 25
 
 
@@ -67,7 +66,8 @@ def text(journal: Journal) -> str:
 
 def record(journal: Journal) -> None:
     """Write the winners into the package, and the bars that were measured in them into the docs."""
-    from benchmarks import report  # It loads longtail, which a summary must not need.
+    from benchmarks import report  # These load longtail, which a summary must not need.
+    from longtail.backends.triton.shapes import RECORDED
 
     run, plan = journal.run, Plan(journal)
     target, device = Target(*run["setting"]["target"]), run["device"]
@@ -76,10 +76,10 @@ def record(journal: Journal) -> None:
     if not (rows := [row for row in _rows(journal) if row.startswith("|")]):
         raise ValueError(f"{journal.path} has no figures yet; run the check again, to resume it")
     if measured := {name: shape for name, shape in plan.winners().items() if plan.times(name)}:
-        table, key = json.loads(SHAPES.read_text()), f"sm_{device['capability']}"
+        table, key = json.loads(RECORDED.read_text()), f"sm_{device['capability']}"
         shapes = table.get(key, {}).get("shapes", {}) | measured
         table[key] = {"measured on": device["model"], "date": run["date"], "shapes": shapes}
-        SHAPES.write_text(json.dumps(table, indent=1) + "\n")
+        RECORDED.write_text(json.dumps(table, indent=1) + "\n")
     checks = _counts(journal, is_timed=False)
     model = device["model"] + f" in {target.backend}" * target.device.startswith("npu")
     caption = (

@@ -28,7 +28,6 @@ def check(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(signal, "signal", mock.Mock())
     monkeypatch.setattr(report, "PAGE", tmp_path / "page.md")
     monkeypatch.setattr(shapes, "RECORDED", tmp_path / "shapes.json")
-    monkeypatch.setattr(summary, "SHAPES", shapes.RECORDED)
     monkeypatch.chdir(tmp_path)
     report.PAGE.write_text("<!-- devices -->\nnot measured\n<!-- end of devices -->\n")
     shapes.RECORDED.write_text("{}")

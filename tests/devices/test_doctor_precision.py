@@ -3,12 +3,12 @@
 import contextlib
 from unittest import mock
 
-import numpy as np
 import pytest
 import torch
 
 from longtail.workflows.doctor.checks import CHECKS
 from longtail.workflows.doctor.inputs import Place
+from simulation import dots_keeping
 
 MATMUL = torch.backends.cuda.matmul
 
@@ -28,22 +28,12 @@ def products_keeping(device, bits):
     """Cut every factor's fraction, as the interpreter and the CPU would not."""
     if device.is_real:
         pytest.skip("a GPU does its own rounding")
-    from triton.runtime import interpreter
-
-    mask, builder, mm = -1 << (23 - bits), interpreter.interpreter_builder, torch.mm
-    dot = builder.create_dot
-
-    def cut_dot(*operands):
-        factors = [
-            interpreter.TensorHandle((f.data.view(np.int32) & mask).view(np.float32), f.dtype)
-            for f in operands[:2]
-        ]
-        return dot(*factors, *operands[2:])
+    mask, mm = -1 << (23 - bits), torch.mm
 
     def cut_mm(*factors, **options):
         return mm(*((f.view(torch.int32) & mask).view(torch.float32) for f in factors), **options)
 
-    with mock.patch.object(builder, "create_dot", cut_dot), mock.patch.object(torch, "mm", cut_mm):
+    with dots_keeping(bits), mock.patch.object(torch, "mm", cut_mm):
         yield
 
 

@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 from triton.language import constexpr, tensor
 
+from longtail.backends.triton.lanes import first_item, item_step
 from longtail.backends.triton.recipes import cross_with, fmix64, hash_of, slot_of
 from longtail.backends.triton.words import halves
 
@@ -71,7 +72,7 @@ def hash_integers(
     NATIVE: constexpr, TILE: constexpr,
 ) -> None:  # fmt: skip
     """With `state`, the ids are one more column of a cross."""
-    start, step = tl.program_id(0).to(tl.int64) * TILE, tl.num_programs(0).to(tl.int64) * TILE
+    start, step = first_item(TILE), item_step(TILE)
     if NATIVE:  # Whole tiles come first: a mask that may end inside a vector forbids vector loads.
         for first in range(start, size - (TILE - 1), step):
             _hash_tile(

@@ -26,16 +26,17 @@ def _kind(on: Accelerator, dtype: torch.dtype) -> str:
     return "16-bit" if dtype != torch.float32 else "TF32" if on.allows_tf32() else "float32"
 
 
-def _shape(on: Accelerator, a: Aggregation, dense: Dense) -> Launch | None:
+def _shape(on: Accelerator, kind: str, dense: Dense) -> Launch | None:
     if on.is_ascend:
         return _ON_ASCEND
     size = "narrow" if dense.weight.numel() <= _NARROW_WEIGHTS else "wide"
-    return on.shapes[f"{size} {_kind(on, a.x.dtype)} layer"]
+    return on.shapes[f"{size} {kind} layer"]
 
 
 def fuses(on: Accelerator, a: Aggregation, dense: Dense) -> bool:
     fits = all(0 < len(weight) <= FUSED_WIDTH for weight in dense[:2] if weight is not None)
-    return fits and a.x.dtype != torch.float64 and _shape(on, a, dense) is not None
+    dtype = a.x.dtype
+    return fits and dtype != torch.float64 and _shape(on, _kind(on, dtype), dense) is not None
 
 
 def _precision(on: Accelerator, kind: str) -> str:
@@ -53,7 +54,8 @@ def fuse(on: Accelerator, a: Aggregation, dense: Dense, out: Tensor) -> None:
     root_width = 0 if dense.self_weight is None else len(dense.self_weight)
     parameters = [None if values is None else values.contiguous() for values in dense[:3]]
     root_panel = _panel(root_width if on.is_ascend else min(root_width, 32))
-    kind, shape = _kind(on, a.x.dtype), cast(Launch, _shape(on, a, dense))
+    kind = _kind(on, a.x.dtype)
+    shape = cast(Launch, _shape(on, kind, dense))
     if not on.is_ascend and any(n % 4 for n in (width, root_width, outputs)):
         shape = _WITHOUT_VECTORS
     tile, warps, unroll, columns = shape
