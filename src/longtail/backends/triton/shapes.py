@@ -30,7 +30,7 @@ PREDICTED: Shapes = {
     "short rows": Launch(1024, 4, 2),
     "long rows": Launch(512, 4, 4),
     "narrow float32 layer": _FUSED,
-    "wide float32 layer": None,  # Without tensor cores, Triton's product is far behind cuBLAS's.
+    "wide float32 layer": None,  # Without tensor cores, Triton's product should lose to cuBLAS's.
     "narrow TF32 layer": _FUSED,
     "wide TF32 layer": _FUSED,
     "narrow 16-bit layer": _FUSED,
