@@ -18,6 +18,7 @@ _HOMES = {
     "Graph": "graph",
     "NeighborSampler": "graph",
     "aggregate": "graph",
+    "attention": "graph",
     "sage": "graph",
     "load_model": "models",
     "save_model": "models",

@@ -5,6 +5,7 @@ from typing import Any
 
 from longtail.graph import limits
 from longtail.graph.operators import Call, gathered_bytes
+from longtail.graph.symmetric import of_stored_weights
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense
 from longtail.runtime.buffers import as_floats
@@ -17,7 +18,7 @@ _PARAMETERS = frozenset(("weight", "self_weight", "bias"))
 
 def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> Gradients:
     """It lacks an input that had no effect. Only relu without `normalize` needs its `out`."""
-    (adjacency, a, dense, shape), on = call, call.adjacency.on
+    (adjacency, a, dense, shape, symmetric), on = call, call.adjacency.on
     dtype = accumulator(on.dtype(a.x))
     limits.check_backward(on, a.segments, adjacency.order, wanted)
 
@@ -34,6 +35,8 @@ def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> Gr
             gate = read(out, "out") if dense.relu and not dense.normalize else None
             found = _of_layer(on, a, dense, gate, gradient, wanted)
     if "edge_weights" in wanted:
+        if symmetric is not None:
+            found["edge_weights"] = of_stored_weights(on, symmetric, found["edge_weights"])
         found["edge_weights"] = adjacency.to_inputs(found["edge_weights"])
     return found
 

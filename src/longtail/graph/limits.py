@@ -39,12 +39,16 @@ def can_transpose(on: Backend, segments: Segments) -> bool:
     return can_sort(on, max(segments.num_edges, segments.num_sources))
 
 
+def check_transpose(on: Backend, segments: Segments) -> None:
+    check_sort(on, segments.num_edges, "the gradient of x sorts the graph's {} edges", _TRAIN)
+    check_sort(on, segments.num_sources, "the gradient of x sorts its {} rows", _TRAIN)
+
+
 def check_backward(
     on: Backend, segments: Segments, order: EdgeOrder, wanted: Collection[str]
 ) -> None:
     """For a graph that came from the CPU, whose forward pass needed no sort."""
     if "x" in wanted:
-        check_sort(on, segments.num_edges, "the gradient of x sorts the graph's {} edges", _TRAIN)
-        check_sort(on, segments.num_sources, "the gradient of x sorts its {} rows", _TRAIN)
+        check_transpose(on, segments)
     if "edge_weights" in wanted and order.inputs is not None:
         check_sort(on, len(order.inputs), "the gradient of edge_weights sorts {} edges", _TRAIN)

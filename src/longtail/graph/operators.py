@@ -1,11 +1,12 @@
 """`aggregate` and `sage`: their checks and their forward pass."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from longtail.graph import checks
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.structure import Graph
+from longtail.graph.symmetric import SYMMETRIC, Normalized, normalized
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import type_name
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense
@@ -26,7 +27,7 @@ class Inputs(NamedTuple):
 
 
 class Options(NamedTuple):
-    reduce: str
+    reduce: str  # Of `REDUCTIONS`, or of `SYMMETRIC`.
     normalize: bool = False
     relu: bool = False
     transposed: bool = False  # The weights are [out, in], as layers of torch hold them.
@@ -39,6 +40,7 @@ class Call(NamedTuple):
     a: Aggregation
     dense: Dense | None
     shape: tuple[int, int]  # The output's.
+    symmetric: Normalized | None = None
 
 
 @dispatch.unscriptable
@@ -79,12 +81,12 @@ def apply(graph: Graph, inputs: Inputs, options: Options, out: Any = None) -> An
     if out is not None:
         return write(graph._adjacency, inputs, options, out)
     if graph._adjacency.on.name != dispatch.HOST:
-        check_devices(graph._adjacency.on, inputs, None)
+        check_devices(graph._adjacency.on, inputs._asdict())
     return forward(checked(graph._adjacency, inputs, options))
 
 
 def write(adjacency: Adjacency, inputs: Inputs, options: Options, out: Any) -> Any:
-    check_devices(on := adjacency.on, inputs, out)
+    check_devices(on := adjacency.on, inputs._asdict() | {"out": out})
     call = checked(adjacency, inputs, options)
     forward(call, as_output(on, out, call.shape, (on.dtype(call.a.x),), inputs._asdict()))
     return out
@@ -133,18 +135,23 @@ def checked(adjacency: Adjacency, inputs: Inputs, options: Options) -> Call:
         dense = Dense(weight, self_weight, bias, options.normalize, options.relu)
     if edge_weights is not None:
         edge_weights = checks.edge_values(on, edge_weights, "edge_weights", adjacency.order[0])
+    shape = segments.num_rows, (x if dense is None else weight).shape[1]
+    if options.reduce in SYMMETRIC:
+        found = normalized(adjacency, edge_weights, options.reduce, on.dtype(x))
+        a = Aggregation(found.segments, x, "sum", found.weights, roots)
+        return Call(adjacency, a, dense, shape, found)
     if edge_weights is not None or adjacency.weights is not None:
         edge_weights = adjacency.stored_weights(edge_weights, on.dtype(x))
-    a = Aggregation(segments, x, options.reduce, edge_weights, roots)
-    return Call(adjacency, a, dense, (segments.num_rows, (x if dense is None else weight).shape[1]))
+    return Call(
+        adjacency, Aggregation(segments, x, options.reduce, edge_weights, roots), dense, shape
+    )
 
 
 def gathered_bytes(a: Aggregation, rows: Buffer) -> int:
     return int(a.segments.num_edges * rows.shape[1] * rows.itemsize + a.segments.columns.nbytes)
 
 
-def check_devices(on: Backend, inputs: Iterable[Any], out: Any) -> None:
-    named = dict(zip(Inputs._fields, inputs, strict=False), out=out)
+def check_devices(on: Backend, named: Mapping[str, Any]) -> None:
     for name, value in named.items():
         if on.name == dispatch.HOST and dispatch.device_of(value) != on.name:
             device = dispatch.holding({name: value}).name
@@ -155,12 +162,16 @@ def check_devices(on: Backend, inputs: Iterable[Any], out: Any) -> None:
     dispatch.require(on.name, "the graph", named)
 
 
-def _check_options(graph: Any, reduce: Any, activation: Any) -> None:
+def check_graph(graph: Any) -> None:
     if not isinstance(graph, Graph):
         raise TypeError(
             f"graph must be a Graph, not {type(graph).__name__}; "
             "build one with Graph.from_edges, from_csr or from_sparse"
         )
+
+
+def _check_options(graph: Any, reduce: Any, activation: Any) -> None:
+    check_graph(graph)
     checked_reduction(reduce)
     checked_activation(activation)
 

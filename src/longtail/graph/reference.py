@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from longtail.hashing.reference import hashes
+
 
 def aggregate(
     src: np.ndarray, dst: np.ndarray, num_destinations: int, x: np.ndarray, reduce: str = "mean",
@@ -37,3 +39,29 @@ def sage(
     if normalize:
         out /= np.maximum(np.linalg.norm(out, axis=1, keepdims=True), 1e-12)
     return np.maximum(out, 0) if activation == "relu" else out
+
+
+def attention_weights(
+    src: np.ndarray, dst: np.ndarray, source_scores: np.ndarray, destination_scores: np.ndarray,
+    negative_slope: float = 0.2, dropout: float = 0.0, seed: int = 0,
+) -> np.ndarray:  # fmt: skip
+    """[edges, heads]. Dropout numbers the edges as a Graph stores them: by `dst`, and in order."""
+    scores = source_scores[src].astype(np.float64) + destination_scores[dst]
+    scores = np.where(scores < 0, negative_slope * scores, scores)
+    highest = np.full(destination_scores.shape, np.finfo(np.float64).min)
+    np.maximum.at(highest, dst, scores)
+    weights, sums = np.exp(scores - highest[dst]), np.zeros(destination_scores.shape)
+    np.add.at(sums, dst, weights)
+    weights /= np.where(sums == 0, 1, sums)[dst]
+    places, heads = dst.argsort(kind="stable").argsort(), weights.shape[1]
+    draws = hashes(places[:, None] * heads + np.arange(heads), seed) % np.uint64(2**24)
+    threshold = round(dropout * 2**24)
+    return weights * (draws >= threshold) * (2**24 / max(2**24 - threshold, 1))
+
+
+def attention(
+    src: np.ndarray, dst: np.ndarray, num_destinations: int, x: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    out = np.zeros((num_destinations, *x.shape[1:]))
+    np.add.at(out, dst, weights[:, :, None] * x[src])
+    return out

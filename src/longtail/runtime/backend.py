@@ -59,6 +59,32 @@ class Dense(NamedTuple):
     relu: bool = False
 
 
+DRAWS = 1 << 24
+
+
+def scale_of_kept(threshold: int) -> float:
+    return DRAWS / (DRAWS - threshold) if threshold < DRAWS else 0.0
+
+
+class Softmax(NamedTuple):
+    """A weight for each edge and head: a segment's softmax of `leaky_relu(the scores' sum)`.
+
+    Where all of them are -inf, the weights are 0. Dropout follows: edge e and head h have the draw
+    `fmix64((e * heads + h) ^ key) % DRAWS`, and one below `threshold` makes the weight 0.
+    """
+
+    segments: Segments
+    source_scores: Buffer  # [sources, heads], in the accumulator's type
+    destination_scores: Buffer  # [rows, heads]
+    negative_slope: float
+    key: int = 0
+    threshold: int = 0
+
+    @property
+    def scale_of_kept(self) -> float:
+        return scale_of_kept(self.threshold)
+
+
 class Hashing(NamedTuple):
     """Id i is hashed with `keys[i % len(keys)]`. The id `padding`, as an int64, gets slot -1."""
 
@@ -229,6 +255,25 @@ class Backend(Memory, Protocol):
         winners: Buffer | None, /,
     ) -> Buffer:  # fmt: skip
         """For each edge, its source's row of `x` · its segment's scaled row of `gradient`."""
+
+    # Several heads: features and their gradients are [rows, heads, width].
+
+    def attend(self, softmax: Softmax, x: Buffer, out: Buffer, /) -> None:
+        """For each segment, the sum of its rows of `x` under the softmax's weights."""
+
+    def edge_dot_heads(self, segments: Segments, x: Buffer, gradient: Buffer, /) -> Buffer:
+        """[edges, heads]: its source's row of `x` · its segment's row of `gradient`."""
+
+    def through_softmax(self, softmax: Softmax, gradient: Buffer, /) -> tuple[Buffer, Buffer]:
+        """The [edges, heads] weights, and the gradient of the destinations' scores.
+
+        `gradient` is the weights', and is overwritten with that of each edge's sum of scores.
+        """
+
+    def reduce_heads(
+        self, segments: Segments, x: Buffer, weights: Buffer, positions: Buffer, /
+    ) -> Buffer:
+        """For each segment, the sum of its rows of `x`. Edge e has `weights[positions[e]]`."""
 
     # Dense rows.
 

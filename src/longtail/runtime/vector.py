@@ -65,7 +65,7 @@ def _common_shape(*kinds: Any) -> VectorType | None:
     return shapes.pop() if len(shapes) == 1 else None
 
 
-def _lanewise(operation: Callable[..., Any]) -> Callable[..., Any]:
+def lanewise(operation: Callable[..., Any]) -> Callable[..., Any]:
     """Code that applies `operation(builder, element type, *registers)` to each register."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -87,7 +87,7 @@ def _define_operator(function: Any, operation: Callable[..., Any], compares: boo
         return typer
 
     for pair in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
-        lower_builtin(function, *pair)(_lanewise(operation))
+        lower_builtin(function, *pair)(lanewise(operation))
 
 
 def _comparison(symbol: str) -> Callable[..., Any]:
@@ -116,16 +116,15 @@ def _suffix(element: Any, register: Any) -> str:
     return f"v{register.type.count}f{element.bitwidth}"
 
 
+def multiply_add(builder: Any, element: Any, *parts: Any) -> Any:
+    return call_llvm(builder, f"llvm.fmuladd.{_suffix(element, parts[0])}", parts[0].type, *parts)
+
+
 @intrinsic
 def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, fused where the processor can."""
-
-    def fuse(builder: Any, element: Any, *parts: Any) -> Any:
-        name = f"llvm.fmuladd.{_suffix(element, parts[0])}"
-        return call_llvm(builder, name, parts[0].type, *parts)
-
     shape = _common_shape(a, b, c)
-    return None if shape is None else (shape(a, b, c), _lanewise(fuse))
+    return None if shape is None else (shape(a, b, c), lanewise(multiply_add))
 
 
 @intrinsic
@@ -133,13 +132,13 @@ def sqrt(typing: Any, a: Any) -> Any:
     def root(builder: Any, element: Any, part: Any) -> Any:
         return call_llvm(builder, f"llvm.sqrt.{_suffix(element, part)}", part.type, part)
 
-    return a(a), _lanewise(root)
+    return a(a), lanewise(root)
 
 
 @intrinsic
 def where(typing: Any, mask: Any, yes: Any, no: Any) -> Any:
     """`yes` in the lanes where a comparison held and `no` in the others. One may be a scalar."""
-    select = _lanewise(lambda builder, element, *parts: builder.select(*parts))
+    select = lanewise(lambda builder, element, *parts: builder.select(*parts))
     shape = _common_shape(yes, no)
     return None if shape is None else (shape(mask, yes, no), select)
 
@@ -151,7 +150,7 @@ def _beats(symbol: str) -> Any:
 
     @intrinsic
     def beats(typing: Any, new: Any, best: Any) -> Any:
-        return best.of(types.boolean)(new, best), _lanewise(test)
+        return best.of(types.boolean)(new, best), lanewise(test)
 
     return beats
 
@@ -196,6 +195,25 @@ def full(typing: Any, like: Any, value: Any, lanes: Any, count: Any) -> Any:
         return join(builder, registers(context, builder, values[1], value, shape))
 
     return shape(like, value, lanes, count), build
+
+
+@intrinsic(prefer_literal=True)
+def spread(typing: Any, pointer: Any, lanes: Any, count: Any, each: Any) -> Any:
+    """A vector in which each value from `pointer` on fills a constant `each` registers."""
+    shape = _shape_at(pointer, lanes, count)
+    if shape is None or not isinstance(each, types.IntegerLiteral) or not _fits(pointer, shape):
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = (
+            builder.gep(values[0], [I64(i)]) for i in range(shape.count // each.literal_value)
+        )
+        filled = [
+            registers(context, builder, builder.load(p), shape.element, shape) for p in places
+        ]
+        return join(builder, [part for parts in filled for part in parts[: each.literal_value]])
+
+    return shape(pointer, lanes, count, each), build
 
 
 def _places(builder: Any, pointer: Any, shape: VectorType, width: Any) -> list[Any]:

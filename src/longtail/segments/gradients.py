@@ -27,6 +27,18 @@ def transpose(on: Backend, segments: Segments) -> tuple[Segments, Buffer]:
     )  # fmt: skip
 
 
+def mark_constant(segments: Segments, weights: Buffer) -> None:
+    """Backward passes may then keep these weights in the transpose's order."""
+    segments.derived["constant weights", id(weights)] = weights
+
+
+def _transposed_weights(on: Backend, segments: Segments, weights: Buffer) -> Buffer:
+    (transposed, positions), key = transpose(on, segments), ("constant weights", id(weights))
+    if key in segments.derived:
+        return remembered(on, transposed, key, lambda: weights[positions])
+    return weights[positions]
+
+
 def row_scales(on: Backend, segments: Segments, reduce: str, dtype: np.dtype) -> Buffer | None:
     """What "mean" or "gcn" multiplies each segment's sum by."""
     if reduce not in ("mean", "gcn"):
@@ -48,7 +60,7 @@ def of_rows_and_weights(
         if winners is not None:
             rows = on.scatter_winners(transposed, positions, gradient, winners, a.weights)
         else:
-            factors = None if a.weights is None else a.weights[positions]
+            factors = None if a.weights is None else _transposed_weights(on, segments, a.weights)
             if scales is not None:
                 key = ("edge scales", a.reduce, dtype)
                 shares = remembered(on, transposed, key, lambda: scales[transposed.columns])

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from longtail.backends.cpu import (
+    attention,
     build,
     dropout,
     gradients,
     grouping,
     hashing,
+    heads,
     layer,
     outer,
     pool,
@@ -77,6 +79,10 @@ class Cpu(ArrayMemory):
     winners = staticmethod(gradients.find_winners)
     scatter_winners = staticmethod(gradients.scatter_winners)
     edge_dot = staticmethod(gradients.edge_dot)
+    attend = staticmethod(attention.attend)
+    through_softmax = staticmethod(attention.through_softmax)
+    edge_dot_heads = staticmethod(heads.edge_dot_heads)
+    reduce_heads = staticmethod(heads.reduce_heads)
     through_relu = staticmethod(gradients.through_relu)
     through_normalize = staticmethod(gradients.through_normalize)
     add_rows = staticmethod(gradients.add_rows)

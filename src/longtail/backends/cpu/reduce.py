@@ -34,12 +34,9 @@ def _reduce_pieces(fold: Fold) -> Body:
 
     def body(start: int, stop: int, worker: int, g: Gather) -> None:
         for piece in range(start, stop):
-            # A piece that starts in this stretch of edges covers the stretch's last edge.
-            last = (piece + 1) * PIECE - 1
-            row = rows_before(g.indptr, g.num_rows, 0, last + 1) - 1
-            begin = last - (last - g.indptr[row]) % PIECE
+            _, begin, is_whole = rows.piece_at(g.indptr, g.num_rows, piece)
             nominal = 0
-            while begin + PIECE <= g.indptr[row + 1] and nominal < g.width:
+            while is_whole and nominal < g.width:
                 at = panel_start(nominal, g.panel, g.width)
                 result = full(g.x, start_value, lanes, count)
                 result = fold_edges(result, g, at, begin, begin + PIECE)
@@ -78,6 +75,23 @@ def has_hubs(segments: Segments) -> bool:
     return bool(segments.derived["longest"] >= PIECE)
 
 
+def prefetching(x: np.ndarray, panel: int) -> tuple[bool, bool, bool, int]:
+    """Whether to prefetch panels of `x`, a Fold's `is_far` and `is_aligned`, and how far ahead."""
+    if x.nbytes <= _PREFETCH_FROM_BYTES:
+        return False, False, False, _edges_ahead(panel * x.itemsize, False)
+    is_far = host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES
+    return True, is_far, fills_lines(x, panel), _edges_ahead(panel * x.itemsize, is_far)
+
+
+def _edges_ahead(panel_bytes: int, is_far: bool) -> int:
+    lines_ahead, most_ahead = (400, 128) if is_far else (_LINES_AHEAD, 64)
+    return min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // panel_bytes))
+
+
+def piece_tasks(count: int, per_edge_ns: float) -> Plan:
+    return plan(count, item_ns=PIECE * per_edge_ns, align=4, queued=True)
+
+
 @functools.lru_cache(maxsize=1024)
 def _folding(
     width: int, dtype: np.dtype, reduce: str, is_far: bool, is_aligned: bool
@@ -85,8 +99,7 @@ def _folding(
     """The constants, a panel's width, how many edges ahead to fetch, and room for no pieces."""
     registers, panel = split_row(width, dtype, MOST_REGISTERS)
     combine = reduce if reduce in ("max", "min") else "sum"
-    lines_ahead, most_ahead = (400, 128) if is_far else (_LINES_AHEAD, 64)
-    ahead = min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // (panel * dtype.itemsize)))
+    ahead = _edges_ahead(panel * dtype.itemsize, is_far)
     fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned)
     return fold, panel, ahead, np.empty((0, width), accumulator(dtype))
 
@@ -96,8 +109,7 @@ def prepare(a: Aggregation) -> tuple[Fold, Gather]:
     segments, x, reduce, weights, roots = a
     width, is_far, is_aligned = x.shape[1], False, False
     if prefetches := x.nbytes > _PREFETCH_FROM_BYTES:
-        is_far = host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES
-        is_aligned = fills_lines(x, split_row(width, x.dtype, MOST_REGISTERS)[1])
+        _, is_far, is_aligned, _ = prefetching(x, split_row(width, x.dtype, MOST_REGISTERS)[1])
     fold, panel, ahead, pieces = _folding(width, x.dtype, reduce, is_far, is_aligned)
     if has_hubs(segments):
         pieces = empty((segments.num_edges // PIECE, width), pieces.dtype)
@@ -107,9 +119,7 @@ def prepare(a: Aggregation) -> tuple[Fold, Gather]:
         ahead, segments.num_edges if prefetches else 0,
     )  # fmt: skip
     if len(pieces):
-        piece_ns = PIECE * edge_ns(width * x.itemsize)
-        tasks = plan(len(pieces), item_ns=piece_ns, align=4, queued=True)
-        _reduce_pieces(fold).run(tasks, gather)
+        _reduce_pieces(fold).run(piece_tasks(len(pieces), edge_ns(width * x.itemsize)), gather)
     return fold, gather
 
 

@@ -75,6 +75,15 @@ def rows_before(indptr: Pointer, num_rows: int, row_cost: int, cost: int) -> int
     return low
 
 
+@helper
+def piece_at(indptr: Pointer, num_rows: int, piece: int) -> tuple[int, int, bool]:
+    """A piece's row, its first edge, and whether there is such a piece."""
+    last = (piece + 1) * PIECE - 1  # A piece that starts in this stretch covers its last edge.
+    row = rows_before(indptr, num_rows, 0, last + 1) - 1
+    begin = last - (last - indptr[row]) % PIECE
+    return row, begin, begin + PIECE <= indptr[row + 1]
+
+
 def identity(fold: Fold) -> float:
     return {"sum": 0.0, "max": -math.inf, "min": math.inf}[fold.combine]
 

@@ -30,6 +30,11 @@ def native_lanes(dtype: np.dtype) -> int:
     return host.VECTOR_BYTES // accumulator(dtype).itemsize
 
 
+def dividing_lanes(width: int, dtype: np.dtype) -> int:
+    """The most lanes of which a row is a whole number of vectors."""
+    return min(native_lanes(dtype), width & -width)
+
+
 @helper
 def panel_start(nominal: int, panel: int, width: int) -> int:
     """The last panel overlaps the one before it instead of being narrower."""

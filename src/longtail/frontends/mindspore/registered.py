@@ -12,13 +12,14 @@ from longtail import hashing, models, special
 from longtail.embedding import embedding_bag
 from longtail.frontends.mindspore.compiling import compilable
 from longtail.frontends.mindspore.tools import keep_whole
-from longtail.graph import Block, Graph, NeighborSampler, aggregate, sage
+from longtail.graph import Block, Graph, NeighborSampler, aggregate, attention, sage
 from longtail.hashing import Hasher
 from longtail.models.storage import KINDS
 from longtail.simt import Function
 
 _COMPILED: list[Any] = [
     aggregate,
+    attention,
     sage,
     embedding_bag,
     special.j0,

@@ -9,7 +9,7 @@ from torch import Tensor
 from longtail.frontends.torch import graph_operators as registered
 from longtail.frontends.torch.relu import relu_
 from longtail.frontends.torch.tensors import as_tensor, to_tensor
-from longtail.frontends.torch.tools import is_compiling, is_watched
+from longtail.frontends.torch.tools import is_compiling, is_watched, take_known
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.operators import Inputs, Options, forward, write
 from longtail.graph.structure import Graph
@@ -71,9 +71,7 @@ class _Layer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (*inputs, out), needed = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        adjacency, options, call, originals = ctx.known
-        if not torch._C._autograd._get_current_graph_task_keep_graph():
-            ctx.known = None  # As torch frees the saved tensors: a kept loss must not hold a graph.
+        adjacency, options, call, originals = take_known(ctx)
         if torch.is_grad_enabled() or is_watched():
             passed = registered.arrays_of(Graph._holding(adjacency)), inputs, needed, out, gradient
             return None, None, *registered.followed_gradients(*passed, options)

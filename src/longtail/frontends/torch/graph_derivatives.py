@@ -9,7 +9,7 @@ which is linear in each of its three arguments. So the derivative of one is anot
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -25,24 +25,25 @@ _X, _WEIGHTS, _GRADIENT = range(3)
 
 def layer(graph: Arrays, inputs: Sequence[Any], options: Options) -> Tensor:
     """The inputs must have been checked."""
-    return standard.layer(graph, inputs, options, _gather)
+    return standard.layer(graph, inputs, options, gather)
 
 
 def gradients(
-    graph: Arrays, inputs: Sequence[Any], options: Options, gradient: Tensor, needed: Sequence[bool]
-) -> list[Tensor | None]:
+    function: Callable[[Sequence[Any]], Tensor], inputs: Sequence[Any], gradient: Tensor,
+    needed: Sequence[bool],
+) -> list[Tensor | None]:  # fmt: skip
     """For a backward pass that is itself differentiated."""
     pairs, keeps = list(zip(inputs, needed, strict=False)), torch.is_grad_enabled()
     with torch.enable_grad():  # Views, since one input may be another, or be made from it.
         views = [value.view_as(value) if is_needed else value for value, is_needed in pairs]
-        out = layer(graph, views, options)
+        out = function(views)
     wanted = [view for view, (_, is_needed) in zip(views, pairs, strict=True) if is_needed]
     found = torch.autograd.grad(out, wanted, gradient, create_graph=keeps, materialize_grads=True)
     results = iter(found)
     return [next(results) if is_needed else None for _, is_needed in pairs]
 
 
-def _gather(graph: Arrays, x: Tensor, edge_weights: Tensor | None, reduce: str) -> Tensor:
+def gather(graph: Arrays, x: Tensor, edge_weights: Tensor | None, reduce: str) -> Tensor:
     if reduce == "sum":
         return _partial(_GRADIENT, [x, edge_weights, None], graph)
     fixed = None if edge_weights is None else edge_weights.detach()

@@ -22,10 +22,11 @@ from longtail.graph.adjacency import ARRAYS, Adjacency
 from longtail.graph.gradients import backward
 from longtail.graph.operators import Call, Inputs, Options, checked, checked_reduction, forward
 from longtail.graph.structure import Graph
+from longtail.graph.symmetric import SYMMETRIC
 from longtail.runtime.dispatch import HOST, require
 
 # These arguments are in no list, which the tracer would refuse.
-_GRAPH = (
+GRAPH = (
     "Tensor indptr, Tensor indices, Tensor? root_rows, Tensor? input_edges, Tensor? stored_edges, "
     "Tensor? weights, SymInt sources, SymInt rows, SymInt edges"
 )
@@ -64,7 +65,7 @@ def _call(graph: Arrays, inputs: list[Any], options: Options) -> Tensor:
 def check(adjacency: Adjacency, tensors: Sequence[Any], options: Options) -> Call:
     found = to_arrays(Inputs._fields, tensors) if adjacency.on.name == HOST else None
     if found is None:
-        operators.check_devices(adjacency.on, tensors, None)
+        operators.check_devices(adjacency.on, Inputs(*tensors)._asdict())
     return checked(adjacency, Inputs(*(found or tensors)), options)
 
 
@@ -118,18 +119,31 @@ def _standard_sort(*arguments: Any) -> list[Tensor]:
     return [values.to(like.dtype) for values, like in pairs]
 
 
+def sized(graph: Arrays, x: Tensor) -> Arrays:
+    """With the counts that `torch.jit.trace` left out."""
+    if type(graph.rows) is int and graph.rows == _AS_FOUND:
+        return graph._replace(sources=len(x), rows=len(graph.indptr) - 1, edges=len(graph.indices))
+    return graph
+
+
+def _reduction(reduce: str) -> str:
+    return reduce if reduce in SYMMETRIC else checked_reduction(reduce)
+
+
 def _split(arguments: Sequence[Any]) -> tuple[Arrays, Sequence[Any], Options]:
     """`aggregate`'s arguments, or `sage`'s."""
-    graph, rest = Arrays(*arguments[:_COUNT]), arguments[_COUNT:]
-    if type(graph.rows) is int and graph.rows == _AS_FOUND:
-        sources, rows, edges = len(rest[0]), len(graph.indptr) - 1, len(graph.indices)
-        graph = graph._replace(sources=sources, rows=rows, edges=edges)
+    rest = arguments[_COUNT:]
+    graph = sized(Arrays(*arguments[:_COUNT]), rest[0])
     count = 3 if len(rest) == 4 else len(Inputs._fields)
-    return graph, rest[:count], Options(checked_reduction(rest[count]), *rest[count + 1 :])
+    return graph, rest[:count], Options(_reduction(rest[count]), *rest[count + 1 :])
+
+
+def adjacency_in(graph: Arrays) -> Adjacency:
+    return _adjacency(list(graph[:-3]), list(graph[-3:]))
 
 
 def _checked(graph: Arrays, inputs: Sequence[Any], options: Options) -> Call:
-    return check(_adjacency(list(graph[:-3]), list(graph[-3:])), inputs, options)
+    return check(adjacency_in(graph), inputs, options)
 
 
 def _run(*arguments: Any) -> Tensor:
@@ -162,7 +176,7 @@ def _run_backward(
     graph: list[Any], sizes: list[int], inputs: list[Any], needed: list[bool], out: Tensor | None,
     gradient: Tensor, reduce: str, *flags: bool,
 ) -> list[Tensor]:  # fmt: skip
-    options, adjacency = Options(checked_reduction(reduce), *flags), _adjacency(graph, sizes)
+    options, adjacency = Options(_reduction(reduce), *flags), _adjacency(graph, sizes)
     require(adjacency.on.name, "the graph", {"out": out, "the gradient": gradient})
     call = check(adjacency, inputs, options)
     pairs = zip(
@@ -188,7 +202,9 @@ def followed_gradients(
     """For a backward pass that is traced, or differentiated in its turn."""
     needed = needed[: len(inputs)]
     if torch.is_grad_enabled() or tools.is_differentiating(gradient):
-        return derivatives.gradients(graph, inputs, options, gradient, needed)
+        return derivatives.gradients(
+            lambda views: derivatives.layer(graph, views, options), inputs, gradient, needed
+        )
     found = iter(_backward(graph[:-3], graph[-3:], inputs, needed, out, gradient, *options))
     return [next(found) if is_needed else None for is_needed in needed]
 
@@ -209,12 +225,12 @@ _sort_edges_by_tensors = define(
     lambda edges, *_: _fake_sort(edges, 0, torch.library.get_ctx().new_dynamic_size(min=1) - 1),
 )  # fmt: skip
 _aggregate = define(
-    f"aggregate({_GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, str reduce) "
+    f"aggregate({GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, str reduce) "
     "-> Tensor",
     _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
 )  # fmt: skip
 _sage = define(
-    f"sage({_GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, Tensor weight, "
+    f"sage({GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, Tensor weight, "
     f"Tensor? self_weight, Tensor? bias, {_OPTIONS}) -> Tensor",
     _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
 )  # fmt: skip
@@ -224,6 +240,6 @@ _backward = define(
     _run_backward, _fake_backward,
 )  # fmt: skip
 define(
-    f"winners({_GRAPH}, Tensor x, Tensor? edge_weights, str reduce) -> Tensor",
+    f"winners({GRAPH}, Tensor x, Tensor? edge_weights, str reduce) -> Tensor",
     _run_winners, _fake_winners,
 )  # fmt: skip

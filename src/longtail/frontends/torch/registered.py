@@ -3,6 +3,14 @@
 It loads each part that `dispatch` finds by name: the compiler misses one that loads as it traces.
 """
 
-from longtail.frontends.torch import conversions, embedding, graph, hashing, special, tensors
+from longtail.frontends.torch import (
+    attention,
+    conversions,
+    embedding,
+    graph,
+    hashing,
+    special,
+    tensors,
+)
 
-__all__ = ["conversions", "embedding", "graph", "hashing", "special", "tensors"]
+__all__ = ["attention", "conversions", "embedding", "graph", "hashing", "special", "tensors"]

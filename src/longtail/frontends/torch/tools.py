@@ -107,6 +107,14 @@ def cannot_follow(tool: str, name: str) -> ValueError:
     )
 
 
+def take_known(ctx: Any) -> Any:
+    """`ctx.known`, freed as torch frees the saved tensors: a kept loss must not hold a graph."""
+    known = ctx.known
+    if not torch._C._autograd._get_current_graph_task_keep_graph():
+        ctx.known = None
+    return known
+
+
 def is_in_fsdp(layer: torch.nn.Module) -> bool:
     return "_is_fsdp_managed_module" in layer.__dict__
 

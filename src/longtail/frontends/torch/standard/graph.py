@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from longtail.frontends.torch.standard import segments
 from longtail.graph.operators import Inputs, Options
+from longtail.graph.symmetric import SYMMETRIC, Loops
 
 
 class Arrays(NamedTuple):
@@ -24,6 +25,11 @@ class Arrays(NamedTuple):
     rows: int
     edges: int  # In the input.
 
+    def as_stored(self) -> "Arrays":
+        """The bare graph, whose `edge_weights` are in the order of `indices`."""
+        sizes = self.sources, self.rows, self.indices.shape[0]
+        return Arrays(self.indptr, self.indices, None, None, None, None, *sizes)
+
 
 # (graph, x, edge_weights, "sum", "max" or "min") -> [rows, width]
 Gather = Callable[[Arrays, Tensor, Tensor | None, str], Tensor]
@@ -35,7 +41,11 @@ def layer(graph: Arrays, inputs: Sequence[Any], options: Options, gather: Gather
     if roots is None:
         roots = x if graph.root_rows is None else x.index_select(0, graph.root_rows.long())
     reduce = options.reduce if options.reduce in ("max", "min") else "sum"
-    out = gather(graph, x, None if edge_weights is None else edge_weights.to(x.dtype), reduce)
+    edge_weights = None if edge_weights is None else edge_weights.to(x.dtype)
+    if options.reduce in SYMMETRIC:
+        out = _symmetric(graph, x, edge_weights, SYMMETRIC[options.reduce], gather)
+    else:
+        out = gather(graph, x, edge_weights, reduce)
     degrees = (graph.indptr[1:] - graph.indptr[:-1])[:, None]
     if options.reduce == "mean":
         out = out / degrees.clamp(min=1).to(x.dtype)
@@ -49,6 +59,25 @@ def layer(graph: Arrays, inputs: Sequence[Any], options: Options, gather: Gather
     out = out if bias is None else out + bias
     out = functional.normalize(out) if options.normalize else out
     return (out.relu() if options.relu else out).to(inputs[0].dtype)
+
+
+def _symmetric(
+    graph: Arrays, x: Tensor, edge_weights: Tensor | None, loops: Loops | None, gather: Gather
+) -> Tensor:
+    """`graph.symmetric`, with the new loops apart from the edges."""
+    size, weights = graph.indices.shape[0], stored_weights(graph, edge_weights, x)
+    weights = x.new_ones(size) if weights is None else weights
+    rows = segments.segment_of_each(graph.indptr, size)
+    own = x.new_full((x.shape[0],), 0.0 if loops is None else loops.weight)
+    if loops is not None and loops.replaces:
+        is_loop, places = graph.indices == rows, torch.arange(1, size + 1, device=x.device)
+        last = rows.new_zeros(x.shape[0]).scatter_reduce(0, rows, places * is_loop, "amax")
+        own = torch.cat([weights.new_full((1,), loops.weight), weights]).index_select(0, last)
+        weights = torch.where(is_loop, 0, weights)
+    degrees = own.scatter_add(0, rows, weights)
+    scales = torch.where(degrees == 0, 0, torch.where(degrees == 0, 1, degrees).rsqrt())[:, None]
+    scaled = x * scales
+    return (gather(graph.as_stored(), scaled, weights, "sum") + own[:, None] * scaled) * scales
 
 
 def stored_weights(graph: Arrays, edge_weights: Tensor | None, like: Tensor) -> Tensor | None:

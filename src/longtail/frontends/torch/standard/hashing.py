@@ -47,6 +47,11 @@ def slots(addressing: Addressing, ids: Tensor) -> Tensor:
     return rows if hashing.padding is None else rows.masked_fill(ids.long() == hashing.padding, -1)
 
 
+def seeded_hashes(ids: Tensor, seed: Tensor) -> Tensor:
+    """`hashing.reference.hashes`, for int64 tensors."""
+    return _fmix64(ids ^ _fmix64(_times(seed, fmix.GOLDEN)))
+
+
 def _hash(hasher: Hasher, ids: Tensor, key: Key) -> Tensor:
     if RECIPES[hasher.recipe].of_integer not in _HASHES:
         raise ValueError(
