@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from longtail.frontends.torch.conversions import graph_of_edges, graph_of_matrix
 from longtail.frontends.torch.dropout import dropout
+from longtail.frontends.torch.linear import linear
 from longtail.graph import Graph, aggregate
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.order import EdgeOrder
@@ -91,7 +92,7 @@ def project_twice(x: Features, first: Tensor, second: Tensor) -> tuple[Tensor, T
 def project(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`."""
     if isinstance(x, Tensor):
-        return functional.linear(x, weight, bias)
+        return linear(x, weight, bias)
     out = aggregate(x.pattern, weight.t(), reduce="sum", edge_weights=x.values)
     return out if bias is None else out + bias
 
