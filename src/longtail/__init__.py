@@ -27,7 +27,7 @@ _HOMES = {
     "set_num_threads": "runtime",
     "use_backend": "runtime",
 }
-_SUBPACKAGES = ("distributed", "io", "nn", "optim", "simt", "special")
+_SUBPACKAGES = ("distributed", "io", "nn", "optim", "pyg", "simt", "special")
 
 __all__ = list(_HOMES)
 
