@@ -12,6 +12,7 @@ from benchmarks.processes import apart
 SUITES = (
     "latency",
     "graph",
+    "layers",
     "training",
     "hashing",
     "embedding",

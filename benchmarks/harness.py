@@ -3,12 +3,14 @@
 import contextlib
 import gc
 import os
+import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import longtail as lt
@@ -90,6 +92,16 @@ def race(
                 times.append(_seconds(call, wait))
             samples[name].append(statistics.median(times))
     return {name: statistics.median(times) for name, times in samples.items()}
+
+
+def start_peak() -> int:
+    """Start this process's peak memory afresh, and give what is resident now."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_bytes()
+
+
+def peak_bytes() -> int:
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
 def measure_python(*arguments: object) -> tuple[float, int]:

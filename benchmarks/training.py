@@ -5,7 +5,6 @@ in processes of their own: peak memory belongs to a process, and so does torch's
 """
 
 import itertools
-import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +18,7 @@ from torch.nn import functional
 
 import longtail as lt
 from benchmarks import matmul, real_data, workloads
-from benchmarks.harness import Result, optional, race
+from benchmarks.harness import Result, optional, peak_bytes, race, start_peak
 from benchmarks.processes import apart
 
 WIDTHS = (100, 256, 256, 47)  # ogbn-products has 100 features and 47 classes.
@@ -130,13 +129,13 @@ def full_batch_step(
     trainer(products_model(contender, library))(x, graph, labels)
     model = products_model(contender, library)
     step = trainer(model)
-    Path("/proc/self/clear_refs").write_text("5")  # Start the peak afresh.
+    start_peak()
     began = time.perf_counter()
     loss = step(x, graph, labels)
     seconds = time.perf_counter() - began
-    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    peak = peak_bytes()
     norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters()])
-    return seconds, 1024 * peak, [loss, norm.item()]
+    return seconds, peak, [loss, norm.item()]
 
 
 def full_batch(folder: Path, scale: float = 0.25) -> Iterator[Result]:
