@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from longtail.graph.sampling.origin import Origin
+
 Relation = tuple[str, str, str]  # (source type, name, destination type)
 
 
@@ -25,6 +27,9 @@ class Block:
     _rooted_graph: Any = field(repr=False)
     # A loader's sampler drew a seed twice. Roots must be distinct, so `global_graph` has none.
     _has_repeats: bool = field(default=False, repr=False)
+    edge_ids: Any = field(default=None, repr=False)
+    times: Any = field(default=None, repr=False)
+    _origin: Origin | None = field(default=None, repr=False)
 
     def to(self, device: Any) -> "Block":
         """The block with its graphs on `device`. `sources` stays on the host."""

@@ -9,7 +9,7 @@ from longtail.hashing.algorithms.fmix import GOLDEN, fmix64
 from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer, prefetch
-from longtail.runtime.tiling import plan
+from longtail.runtime.tiling import Plan, plan
 
 _AHEAD = 32
 _ROWS_IN_A_TASK = 256
@@ -37,6 +37,19 @@ def _find_rows(
     for i in range(start, stop):
         prefetch(indptr + nodes[min(i + _AHEAD, stop - 1)])
         starts[i], degrees[i] = indptr[nodes[i]], indptr[nodes[i] + 1] - indptr[nodes[i]]
+
+
+def find_rows(segments: Segments, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each node's edges start, and how many they are."""
+    starts, degrees = np.empty((2, nodes.size), np.int64)
+    tiles = plan(nodes.size, item_ns=8, item_bytes=24)
+    _find_rows.run(tiles, segments.indptr, nodes, starts, degrees)
+    return starts, degrees
+
+
+def row_tasks(rows: int, edges: int, edge_ns: float) -> Plan:
+    row_ns = 10 + edge_ns * edges / max(rows, 1)
+    return plan(rows, item_ns=row_ns, align=_ROWS_IN_A_TASK, queued=True)
 
 
 @kernel
@@ -100,9 +113,7 @@ def choose_edges(
     key: uint64 = GOLDEN, visible: Visible | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
     """A sample of each node's row: `(indptr, positions among the graph's edges)`."""
-    starts, degrees = np.empty((2, nodes.size), np.int64)
-    tiles = plan(nodes.size, item_ns=8, item_bytes=24)
-    _find_rows.run(tiles, segments.indptr, nodes, starts, degrees)
+    starts, degrees = find_rows(segments, nodes)
     if visible is not None:
         seeds = visible.indptr.size - 1
         starts[:seeds], degrees[:seeds] = visible.indptr[:-1], np.diff(visible.indptr)
@@ -112,8 +123,7 @@ def choose_edges(
     else:
         indptr = pointers(degrees if fanout < 0 else np.minimum(degrees, fanout))
     positions = np.empty(indptr[-1], np.int64)
-    row_ns = 10 + 5 * positions.size / max(nodes.size, 1)
-    tasks = plan(nodes.size, item_ns=row_ns, align=_ROWS_IN_A_TASK, queued=True)
+    tasks = row_tasks(nodes.size, positions.size, edge_ns=5)
     marks = np.zeros((tasks.workers, degrees.max(initial=0) + 128), np.uint8)
     _choose.run(
         tasks, nodes, starts, degrees, indptr, key, replace, marks, marks.shape[1], positions

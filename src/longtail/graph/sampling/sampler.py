@@ -14,6 +14,7 @@ from longtail.graph.sampling import kernels as cpu
 from longtail.graph.sampling.arguments import PLAIN
 from longtail.graph.sampling.blocks import Block, EdgeSample, Relation
 from longtail.graph.sampling.keys import NEGATIVES, stream_key
+from longtail.graph.sampling.origin import Origin
 from longtail.graph.structure import Graph
 from longtail.runtime.arrays import is_tensor, like
 from longtail.runtime.backend import Segments
@@ -43,9 +44,16 @@ class NeighborSampler:
         self._seed, self._replace = arguments.integer(seed, "seed"), bool(replace)
         self._is_typed = not isinstance(graph, Graph)
         self._spare: list[Numberings] = []
+        self._origin = Origin(self._graphs.get(PLAIN), False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_spare": []}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_origin" not in state:
+            self._origin = Origin(None, False)
+        self._origin.graph = self._origin.graph or self._graphs.get(PLAIN)
 
     @uncompiled
     def sample(self, nodes: Any, *, epoch: int = 0) -> list[Block]:
@@ -181,8 +189,9 @@ class NeighborSampler:
         if self._is_typed:
             return Block(plain, sources, counts, by_id, None, has_repeats)
         return Block(
-            plain[PLAIN], sources[""], counts[""], by_id[PLAIN], rooted[PLAIN], has_repeats
-        )
+            plain[PLAIN], sources[""], counts[""], by_id[PLAIN], rooted[PLAIN], has_repeats,
+            _origin=self._origin,
+        )  # fmt: skip
 
 
 def _like(blocks: list[Block], *passed: Any) -> list[Block]:
