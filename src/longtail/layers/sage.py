@@ -14,6 +14,7 @@ from longtail.graph.operators import (
     checked_reduction,
 )
 from longtail.graph.sampling.arguments import integer
+from longtail.layers.inputs import Size, as_graph, check_roots, sources_and_roots
 from longtail.layers.toolkit import (
     Array,
     Features,
@@ -24,8 +25,6 @@ from longtail.layers.toolkit import (
     fitted,
     require_dense,
 )
-
-Size = tuple[int | None, int | None]
 
 
 class Weights(NamedTuple):
@@ -82,14 +81,7 @@ def sage_conv(
     kit: Toolkit, conv: Conv, x: Any, edges: Any, size: Size | None, edge_weight: Any,
     gathered: bool,
 ) -> Array:  # fmt: skip
-    if isinstance(x, tuple | list) and not hasattr(x, "shape"):
-        if isinstance(edges, Block):
-            raise TypeError("x must be one matrix for a Block; a pair goes with block.graph")
-        x, roots = x
-        x = kit.as_features(x, "x[0]")
-        roots = None if roots is None else kit.as_features(roots, "x[1]")
-    else:
-        x = roots = kit.as_features(x, "x")
+    x, roots = sources_and_roots(kit, x, edges)
     width = x.shape[1]
     w = conv._weights(width, width if roots is x else None if roots is None else roots.shape[1])
     if isinstance(edges, Block):
@@ -97,22 +89,6 @@ def sage_conv(
     else:
         graph, edge_weight = as_graph(kit, edges, x, roots, size, edge_weight)
     return _convolve(kit, conv, w, graph, x, roots, edge_weight)
-
-
-def as_graph(
-    kit: Toolkit, edges: Any, x: Features, roots: Features | None, size: Size | None, weights: Any
-) -> tuple[Graph, Any]:
-    destinations = None if size is None else size[1]
-    if not isinstance(edges, Graph):
-        sources = x.shape[0]
-        if destinations is None:
-            destinations = sources if roots is None or roots is x else roots.shape[0]
-        edges, weights = kit.as_graph(edges, sources, destinations, weights)
-    if size is not None:
-        found = edges.num_sources, edges.num_destinations
-        if any(n is not None and n != count for n, count in zip(size, found, strict=True)):
-            raise ValueError(f"size is {size}, but there are {found} sources and destinations")
-    return edges, weights
 
 
 def _on_block(
@@ -166,17 +142,9 @@ def _through_maps(
         sources = sources, require_dense(kit, roots)
     out = maps.neighbours(aggregate(graph, sources, reduce=reduce, edge_weights=edge_weight))
     if maps.roots is not None:
-        _check_roots(graph, roots)
+        check_roots(graph, roots)
         out = kit.add(out, call_map(kit, maps.roots, roots))
     return _activate(kit, conv, out)
-
-
-def _check_roots(graph: Graph, roots: Features | None) -> None:
-    if roots is not None and roots.shape[0] != graph.num_destinations:
-        raise ValueError(
-            f"the graph has {graph.num_destinations} destinations, but their features have "
-            f"{roots.shape[0]} rows; pass x as a pair (sources, destinations), or pass a Block"
-        )
 
 
 def _with_sparse_features(
@@ -184,7 +152,7 @@ def _with_sparse_features(
     reduce: str, edge_weight: Any,
 ) -> Array:  # fmt: skip
     """They are multiplied first, so that nothing wide is dense."""
-    _check_roots(graph, roots)
+    check_roots(graph, roots)
     gather = functools.partial(aggregate, graph, reduce=reduce, edge_weights=edge_weight)
     if reduce in ("max", "min"):  # These do not commute with the product.
         if not kit.is_dense(x):

@@ -1,13 +1,25 @@
 """What a layer's algebra needs of the library that holds its arrays."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from longtail.graph import Graph
 
 Array: TypeAlias = Any  # A dense array of that library.
 Features: TypeAlias = Any  # [nodes, width]: an Array, or sparse rows. Either has a `shape`.
 Map: TypeAlias = Callable[[Array], Array]  # An inner layer that must be called, as for its hooks.
+
+
+class Affine(NamedTuple):
+    """An inner layer that is no more than its parameters."""
+
+    weight: Array
+    bias: Array | None
+
+    def narrows(self, kit: "Toolkit") -> bool:
+        """Whether it gives fewer columns than it takes."""
+        rows, columns = self.weight.shape
+        return bool(rows < columns if kit.TRANSPOSED else columns < rows)
 
 
 class Toolkit(Protocol):
@@ -36,8 +48,47 @@ class Toolkit(Protocol):
     def project_twice(self, x: Features, first: Array, second: Array, /) -> tuple[Array, Array]:
         """Sparse rows by two weights of one shape."""
 
+    def project_wide(self, x: Features, weight: Array, /) -> Array:
+        """By an [out, in] weight, in float32 or wider even under autocast."""
+
+    def open_map(self, layer: Any, width: int, /) -> Affine | Map:
+        """An inner layer, for inputs of `width`, which a lazy one learns here."""
+
+    def open_first(self, layer: Any, width: int, /) -> tuple[Affine, Map] | None:
+        """The linear map that a layer begins with and all the rest, if they can run apart."""
+
+    def is_matrix(self, edges: Any, /) -> bool:
+        """Whether they are a sparse matrix."""
+
+    def coalesce(self, matrix: Any, /) -> Any: ...
+    def needs_gradient(self, x: Any, /) -> bool: ...
+    def detach(self, x: Array, /) -> Array: ...
+    def draw_seed(self) -> Any: ...
+    def drop_out(self, x: Features, share: float, /) -> Features: ...
+
+    def as_indices(self, values: Any, /) -> Array: ...
+
+    # New arrays have the type and the device of `like`.
+
+    def as_values(self, values: Any, like: Array, /) -> Array: ...
+    def arange(self, count: int, like: Array, /) -> Array: ...
+    def eye(self, count: int, like: Array, /) -> Array: ...
+    def zeros(self, shape: tuple[int, int], like: Array, /) -> Array: ...
+
+    def concatenate(self, parts: Sequence[Array], axis: int = 0, /) -> Array: ...
+    def stack(self, parts: Sequence[Array], axis: int = 0, /) -> Array: ...
+    def halves(self, x: Array, /) -> Sequence[Array]:
+        """The left and the right columns."""
+
+    def exp(self, x: Array, /) -> Array: ...
+    def leaky_relu(self, x: Array, slope: float, /) -> Array: ...
+
     # These may overwrite their first argument.
 
+    def accumulate(self, x: Array, other: Array, /) -> Array:
+        """`add` in the type of `x`, which no gradient may need."""
+
+    def add_scaled(self, x: Array, other: Array, scale: Array, /) -> Array: ...
     def add(self, x: Array, other: Array, /) -> Array: ...
     def maximum(self, x: Array, other: Array, /) -> Array: ...
     def minimum(self, x: Array, other: Array, /) -> Array: ...
@@ -50,6 +101,12 @@ def fitted(kit: Toolkit, x: Features, weight: Array, name: str) -> Features:
     if x.shape[1] != (width := weight.shape[1 if kit.TRANSPOSED else 0]):
         raise ValueError(f"{name} has {x.shape[1]} columns, but the layer's in_channels is {width}")
     return kit.cast(x, weight, name)
+
+
+def through(kit: Toolkit, layer: Affine | Map, x: Features, name: str) -> Array:
+    if isinstance(layer, Affine):
+        return kit.project(fitted(kit, x, layer.weight, name), layer.weight, layer.bias)
+    return call_map(kit, layer, x)
 
 
 def call_map(kit: Toolkit, layer: Map, x: Features) -> Array:

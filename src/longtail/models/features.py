@@ -1,16 +1,18 @@
 """The layers' toolkit for loaded models: NumPy arrays, and SciPy matrices that stay sparse."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from longtail.graph.structure import EdgeList, Graph, adjacency_of_edges
+from longtail.layers.toolkit import Affine, Map
 from longtail.runtime.arrays import as_input, view
 from longtail.runtime.backend import Dense
 from longtail.runtime.dispatch import host
 
 TRANSPOSED = False
 maximum, minimum = np.maximum, np.minimum
+concatenate, stack, exp = np.concatenate, np.stack, np.exp
 
 
 def as_features(x: Any, name: str) -> Any:
@@ -25,7 +27,7 @@ def is_dense(x: Any) -> bool:
 
 
 def as_graph(edges: Any, sources: int, destinations: int, edge_weight: Any) -> tuple[Graph, Any]:
-    if hasattr(edges, "tocoo"):
+    if is_matrix(edges):
         return Graph.from_sparse(edges, rows="destinations"), edge_weight
     pairs, size = view(edges, "edge_index"), (sources, destinations)
     if pairs.ndim != 2 or len(pairs) != 2:
@@ -34,6 +36,27 @@ def as_graph(edges: Any, sources: int, destinations: int, edge_weight: Any) -> t
             f"shape (2, edges), not {type(edges).__name__} of the shape {pairs.shape}"
         )
     return EdgeList(pairs, size, adjacency_of_edges(host(), pairs, size)), edge_weight
+
+
+def is_matrix(edges: Any) -> bool:
+    return hasattr(edges, "tocoo")
+
+
+def coalesce(matrix: Any) -> Any:
+    if not getattr(matrix, "has_canonical_format", True):
+        (matrix := matrix.tocoo(copy=True)).sum_duplicates()
+    return matrix
+
+
+def open_map(layer: Affine, width: int) -> Affine:
+    return layer
+
+
+def open_first(layer: Any, width: int) -> tuple[Affine, Map] | None:
+    """`layer` is a `steps.Steps`."""
+    if not layer.steps or not isinstance(first := layer.steps[0], Affine):
+        return None
+    return first, layer._replace(steps=layer.steps[1:], inputs=None)
 
 
 def cast(x: Any, weight: np.ndarray, name: str) -> Any:
@@ -68,6 +91,10 @@ def project_twice(x: Any, first: np.ndarray, second: np.ndarray) -> tuple[np.nda
     return project(x, first), project(x, second)
 
 
+def project_wide(x: Any, weight: np.ndarray) -> np.ndarray:
+    return project(x, np.ascontiguousarray(weight.T))
+
+
 def add(x: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.add(x, other, out=x)
 
@@ -78,3 +105,53 @@ def normalize(x: np.ndarray) -> np.ndarray:
 
 def relu(x: np.ndarray) -> np.ndarray:
     return np.maximum(x, 0, out=x)
+
+
+accumulate = add
+
+
+def add_scaled(x: np.ndarray, other: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return add(x, other if scale == 1 else other * x.dtype.type(scale))
+
+
+def leaky_relu(x: np.ndarray, slope: Any) -> np.ndarray:
+    return np.where(x > 0, x, x * slope)
+
+
+def needs_gradient(x: Any) -> bool:
+    return False
+
+
+def detach(x: np.ndarray) -> np.ndarray:
+    return x
+
+
+def draw_seed(*unused: Any) -> NoReturn:
+    raise ValueError("a loaded model does not train, so it has no dropout")
+
+
+drop_out = draw_seed
+
+
+def as_indices(values: Any) -> np.ndarray:
+    return np.asarray(values, np.int64)
+
+
+def as_values(values: Any, like: np.ndarray) -> np.ndarray:
+    return np.asarray(values, like.dtype)
+
+
+def arange(count: int, like: np.ndarray) -> np.ndarray:
+    return np.arange(count, dtype=like.dtype)
+
+
+def eye(count: int, like: np.ndarray) -> np.ndarray:
+    return np.eye(count, dtype=like.dtype)
+
+
+def zeros(shape: tuple[int, int], like: np.ndarray) -> np.ndarray:
+    return np.zeros(shape, like.dtype)
+
+
+def halves(x: np.ndarray) -> list[np.ndarray]:
+    return np.hsplit(x, 2)

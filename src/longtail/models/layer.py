@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from longtail.layers.toolkit import Affine
 from longtail.runtime.arrays import FLOAT32, FLOAT64, FLOAT_TYPES, convert, type_name
 
 
@@ -34,10 +35,18 @@ class Saved(NamedTuple):
         dtype = FLOAT64 if values.dtype == FLOAT64 else FLOAT32
         return np.ascontiguousarray(convert(values, dtype).T)
 
-    def conv(self, prefix: str, config: dict[str, Any]) -> "Saved":
-        """One SAGEConv of a larger layer."""
+    def optional(self, name: str, *shape: int | None) -> np.ndarray | None:
+        return self.parameter(name, *shape) if name in self.tensors else None
+
+    def affine(self, prefix: str, inputs: int | None, outputs: int | None) -> Affine:
+        """A Linear, whose tensors' names begin with `prefix`."""
+        weight = self.parameter(f"{prefix}weight", outputs, inputs)
+        return Affine(weight, self.optional(f"{prefix}bias", weight.shape[1]))
+
+    def conv(self, prefix: str, config: dict[str, Any], kind: str = "SAGEConv") -> "Saved":
+        """One graph layer of a larger one."""
         tensors = {n[len(prefix) :]: v for n, v in self.tensors.items() if n.startswith(prefix)}
-        return Saved("SAGEConv", config, tensors)
+        return Saved(kind, config, tensors)
 
 
 class Layer:

@@ -9,7 +9,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from longtail.models import embedding, hetero, sage
+from longtail.models import embedding, gat, gcn, gin, hetero, sage
 from longtail.models.layer import Layer, Saved
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, as_input, convert
 from longtail.runtime.checksum import checksum
@@ -20,6 +20,9 @@ KINDS: dict[str, Callable[[Saved], Layer]] = {
     "HashedEmbedding": embedding.HashedEmbedding,
     "HashedEmbeddingBag": embedding.HashedEmbeddingBag,
     "SAGEConv": sage.SAGEConv,
+    "GCNConv": gcn.GCNConv,
+    "GATConv": gat.GATConv,
+    "GINConv": gin.GINConv,
     "GraphSAGE": sage.GraphSAGE,
     "HeteroSAGEConv": hetero.HeteroSAGEConv,
 }

@@ -2,12 +2,18 @@
 
 from longtail.nn.dgl import from_dgl_state_dict
 from longtail.nn.embedding import HashedEmbedding, HashedEmbeddingBag
+from longtail.nn.gat_conv import GATConv
+from longtail.nn.gcn_conv import GCNConv
+from longtail.nn.gin_conv import GINConv
 from longtail.nn.graph_sage import GraphSAGE
 from longtail.nn.hetero import HeteroSAGEConv
 from longtail.nn.loader import NeighborLoader
 from longtail.nn.sage_conv import SAGEConv
 
 __all__ = [
+    "GATConv",
+    "GCNConv",
+    "GINConv",
     "GraphSAGE",
     "HashedEmbedding",
     "HashedEmbeddingBag",

@@ -11,11 +11,15 @@ from torch.nn import functional
 from longtail.frontends.torch.conversions import graph_of_edges, graph_of_matrix
 from longtail.frontends.torch.dropout import dropout
 from longtail.frontends.torch.linear import linear
+from longtail.frontends.torch.standard.segments import widened
+from longtail.frontends.torch.tools import is_watched
 from longtail.graph import Graph, aggregate
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.order import EdgeOrder
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.kernels import choose_edges
+from longtail.nn import linear as maps
+from longtail.nn import steps
 from longtail.runtime.arrays import INT64, kind_of
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import as_floats, filled
@@ -24,6 +28,8 @@ from longtail.runtime.dispatch import HOST, host, uncompiled
 TRANSPOSED = True
 add, maximum, minimum = torch.add, torch.maximum, torch.minimum
 normalize, relu = functional.normalize, torch.relu
+concatenate, stack, exp, leaky_relu = torch.cat, torch.stack, torch.exp, functional.leaky_relu
+open_map, open_first = maps.open_map, steps.open_first
 
 
 class SparseRows(NamedTuple):
@@ -75,6 +81,15 @@ def as_graph(edges: Any, sources: int, destinations: int, edge_weight: Any) -> t
     return graph, values if is_weighted else edge_weight
 
 
+def is_matrix(edges: Any) -> bool:
+    return isinstance(edges, Tensor) and edges.layout is not torch.strided
+
+
+@uncompiled
+def coalesce(matrix: Tensor) -> Tensor:
+    return matrix.coalesce() if matrix.layout is torch.sparse_coo else matrix
+
+
 def cast(x: Features, weight: Tensor, name: str) -> Features:
     return x  # As in torch's own layers, only autocast changes a type.
 
@@ -95,6 +110,15 @@ def project(x: Features, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         return linear(x, weight, bias)
     out = aggregate(x.pattern, weight.t(), reduce="sum", edge_weights=x.values)
     return out if bias is None else out + bias
+
+
+def project_wide(x: Features, weight: Tensor) -> Tensor:
+    if not isinstance(x, Tensor):
+        return project(x, widened(weight))
+    if not may_cast(x):
+        return linear(widened(x), widened(weight))
+    with torch.autocast(x.device.type, enabled=False):
+        return linear(widened(x), widened(weight))
 
 
 def take_rows(x: Features, ids: np.ndarray | Tensor) -> Features:
@@ -133,3 +157,49 @@ def drop_out(x: Features, share: float) -> Features:
     if isinstance(x, Tensor):
         return dropout(x, share)
     return SparseRows(x.pattern, dropout(x.values, share))
+
+
+def draw_seed() -> Tensor:
+    """From torch's generator, which `manual_seed` fixes and a checkpoint rewinds."""
+    return torch.randint(2**63 - 1, (), device="cpu")
+
+
+def needs_gradient(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
+
+
+def detach(x: Any) -> Any:
+    return x.detach() if isinstance(x, Tensor) else x
+
+
+def as_indices(values: Any) -> Tensor:
+    return (values if isinstance(values, Tensor) else torch.as_tensor(values)).long()
+
+
+def as_values(values: Any, like: Tensor) -> Tensor:
+    return values.to(like) if isinstance(values, Tensor) else like.new_tensor(values)
+
+
+def arange(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=like.dtype, device=like.device)
+
+
+def eye(count: int, like: Tensor) -> Tensor:
+    return torch.eye(count, dtype=like.dtype, device=like.device)
+
+
+def zeros(shape: tuple[int, int], like: Tensor) -> Tensor:
+    return like.new_zeros(shape)
+
+
+def halves(x: Tensor) -> tuple[Tensor, ...]:
+    return x.chunk(2, dim=1)
+
+
+def accumulate(x: Tensor, other: Tensor) -> Tensor:
+    # vmap cannot add a batch to what is none, and a compiler finds the room by itself.
+    return x + other.to(x.dtype) if is_watched() else x.add_(other)
+
+
+def add_scaled(x: Tensor, other: Tensor, scale: Tensor) -> Tensor:
+    return torch.addcmul(x, other, scale) if is_watched() else x.addcmul_(other, scale)

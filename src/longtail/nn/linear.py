@@ -1,5 +1,7 @@
 """Linear maps whose weights the layers read directly, and whose input width may be unknown."""
 
+import math
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,9 +9,37 @@ import torch
 from torch import nn
 
 from longtail.graph.sampling.arguments import integer
+from longtail.layers.toolkit import Affine
 from longtail.nn.reparametrized import PARAMETER_HOOKS, parameter, refresh, to_serve
 
-_MAPS, _LISTS_OF_MAPS = ("lin", "lin_l", "lin_r"), ("updates.", "roots.")
+_MAPS = ("lin", "lin_l", "lin_r", "lin_src", "lin_dst", "lin_edge", "res")
+_LISTS_OF_MAPS = ("updates.", "roots.")
+
+
+class GlorotLinear(nn.Linear):
+    """Without a bias."""
+
+    def reset_parameters(self) -> None:
+        if not isinstance(self.weight, nn.UninitializedParameter):
+            glorot_(self.weight)
+
+
+class LazyGlorotLinear(GlorotLinear, nn.LazyLinear):
+    cls_to_become = GlorotLinear
+
+
+def glorot_(values: torch.Tensor) -> None:
+    """By the last two dimensions, where torch's `xavier_uniform_` goes by the first two."""
+    if values.numel():
+        bound = math.sqrt(6 / sum(values.shape[-2:]))
+        nn.init.uniform_(values, -bound, bound)
+
+
+def glorot_linear(inputs: int, outputs: int) -> nn.Linear:
+    inputs, outputs = integer(inputs, "in_channels", -1), integer(outputs, "out_channels")
+    if inputs == -1:
+        return LazyGlorotLinear(outputs, False)  # type: ignore[call-arg]
+    return GlorotLinear(inputs, outputs, False)
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
@@ -18,33 +48,44 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     return nn.LazyLinear(outputs, bias) if inputs == -1 else nn.Linear(inputs, outputs, bias)
 
 
-def _is_linear(layer: nn.Module) -> bool:
-    return type(layer).forward is nn.Linear.forward and "forward" not in layer.__dict__
+def is_linear(layer: nn.Module) -> bool:
+    """Whether its `forward` is that of torch's Linear, or of PyG's."""
+    if "forward" in layer.__dict__:
+        return False
+    if (forward := type(layer).forward) is nn.Linear.forward:
+        return True
+    pyg = sys.modules.get("torch_geometric.nn.dense.linear")
+    return pyg is not None and forward is pyg.Linear.forward
+
+
+def has_hooks(layer: nn.Module) -> bool:
+    is_hooked = layer._forward_pre_hooks or layer._forward_hooks
+    return bool(is_hooked or layer._backward_hooks or layer._backward_pre_hooks)
 
 
 def untouched(layer: nn.Module) -> Any:
     """The parameters of a Linear that is as it was built, or None: the quickest `is_plain`."""
-    is_hooked = layer._forward_pre_hooks or layer._forward_hooks
-    if is_hooked or layer._backward_hooks or layer._backward_pre_hooks:
+    if has_hooks(layer):
         return None
-    is_built = type(layer) is nn.Linear and len(layer._parameters) == 2
+    is_built = type(layer) in (nn.Linear, GlorotLinear) and len(layer._parameters) == 2
     return layer._parameters if is_built and "forward" not in layer.__dict__ else None
 
 
 def is_plain(layer: nn.Module) -> bool:
     """Whether a call of the layer would do nothing but compute its parameters and apply them."""
-    if not _is_linear(layer):
+    if not is_linear(layer):
         return False
     if layer._forward_hooks or layer._backward_hooks or layer._backward_pre_hooks:
         return False
     for hook in layer._forward_pre_hooks.values():
-        is_lazy = isinstance(layer, nn.LazyLinear) and hook == layer._infer_parameters
+        name = "_infer_parameters" if isinstance(layer, nn.Linear) else "initialize_parameters"
+        is_lazy = hook == getattr(layer, name, None)
         if not (is_lazy or isinstance(hook, PARAMETER_HOOKS)):
             return False
     return True
 
 
-def weight_for(layer: nn.Linear, width: int) -> torch.Tensor:
+def weight_for(layer: Any, width: int) -> torch.Tensor:
     """The [out, in] weight, which a lazy layer first makes for inputs of `width`."""
     if layer._forward_pre_hooks:
         refresh(layer)
@@ -56,15 +97,31 @@ def weight_for(layer: nn.Linear, width: int) -> torch.Tensor:
     return layer.weight
 
 
-def weights_to_save(module: nn.Module) -> dict[str, torch.Tensor]:
+def open_map(layer: Any, width: int) -> Any:
+    """An `Affine` for inputs of `width`, or else the layer itself, which must then be called."""
+    if not isinstance(layer, nn.Module):
+        return layer
+    if held := untouched(layer):
+        return Affine(held["weight"], held["bias"])
+    if not is_plain(layer):
+        return layer
+    return Affine(weight_for(layer, width), parameter(layer, "bias"))
+
+
+def check_built(module: nn.Module) -> None:
     if any(isinstance(value, nn.UninitializedParameter) for value in module.parameters()):
         raise ValueError(
             f"this {type(module).__name__} has no weights yet, as its in_channels is -1; "
             "call it once before saving it"
         )
-    weights: dict[str, torch.Tensor] = {}
+
+
+def weights_to_save(module: nn.Module, *own: str) -> dict[str, torch.Tensor]:
+    """Those of its inner linear maps, and its `own` parameters."""
+    check_built(module)
+    weights = to_serve(module, *own) if own else {}
     for name, layer in _maps_in(module, ""):
-        if not _is_linear(layer):
+        if not is_linear(layer):
             raise ValueError(
                 f"{name} is a {type(layer).__name__} with a forward of its own, and a saved model "
                 "can run only a plain Linear; merge it into one first"
@@ -87,4 +144,7 @@ def _maps_in(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
 def reset(module: nn.Module) -> None:
     for part in module.modules():
         if isinstance(part, nn.Linear) and not isinstance(part.weight, nn.UninitializedParameter):
-            nn.Linear.reset_parameters(part)
+            if isinstance(part, GlorotLinear):
+                part.reset_parameters()
+            else:
+                nn.Linear.reset_parameters(part)

@@ -1,0 +1,142 @@
+"""GATConv."""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from longtail.graph import Block, Graph, attend
+from longtail.layers import gat_edges
+from longtail.layers.inputs import Sides, Size, sides_of
+from longtail.layers.toolkit import Affine, Array, Features, Map, Toolkit, fitted, through
+from longtail.runtime.dispatch import HOST, uncompiled
+
+
+class Conv(Protocol):
+    """PyG's attributes. The maps are for `Toolkit.open_map`, and None where they are absent."""
+
+    heads: int
+    out_channels: int
+    concat: bool
+    negative_slope: float
+    dropout: float
+    training: bool
+    add_self_loops: bool
+    fill_value: Any  # A number, an array, or one of `gat_edges.FILLS`.
+    lin: Any
+    lin_src: Any
+    lin_dst: Any
+    lin_edge: Any
+    res: Any
+    att_src: Array  # [1, heads, out_channels]
+    att_dst: Array
+    att_edge: Array | None
+    bias: Array | None
+
+
+def describe(conv: Conv) -> dict[str, Any]:
+    """A layer's options in a saved model."""
+    fill = conv.fill_value
+    return {
+        "concat": bool(conv.concat),
+        "negative_slope": float(conv.negative_slope),
+        "add_self_loops": bool(conv.add_self_loops),
+        "fill_value": fill.tolist() if hasattr(fill, "tolist") else fill,
+    }
+
+
+def gat_conv(
+    kit: Toolkit, conv: Conv, x: Any, edges: Any, edge_attr: Any, size: Size | None,
+    return_attention_weights: bool | None, gathered: bool,
+) -> Any:  # fmt: skip
+    """The output, or with `return_attention_weights` (output, (edge_index, weights))."""
+    if edge_attr is not None and conv.lin_edge is None:
+        edge_attr = None  # As in PyG.
+    if kit.is_matrix(edges):
+        if return_attention_weights:
+            raise ValueError(
+                "return_attention_weights does not fit a sparse matrix; pass an edge_index or a "
+                "Graph, or use longtail.pyg.GATConv"
+            )
+        if conv.add_self_loops and edge_attr is None:
+            edges = kit.coalesce(edges)  # As PyG does in adding the loops.
+    sides = sides_of(kit, x, edges, size, None, gathered)
+    if sides.is_block and edges._has_repeats and conv.add_self_loops:
+        sides = sides._replace(graph=_with_own_loops(edges))
+    inputs = _messages_and_scores(kit, conv, sides)
+    share = float(conv.dropout) if conv.training else 0.0
+    options = attend.Options(float(conv.negative_slope), share, bool(conv.add_self_loops))
+    if edge_attr is None and not return_attention_weights:
+        out = attend.apply(sides.graph, inputs, options, kit.draw_seed() if share else None)
+        return _finish(kit, conv, sides, out)
+
+    listed = gat_edges.listed(kit, sides.graph, options.self_loops)
+    edge_scores = None
+    if edge_attr is not None:
+        rows = gat_edges.features(kit, sides.graph, listed, edge_attr, conv.fill_value)
+        lin = kit.open_map(conv.lin_edge, rows.shape[1])
+        edge_scores = _scores(kit, conv.att_edge, lin, rows, "edge_attr")
+    out, weights = gat_edges.attention(kit, listed, inputs, edge_scores, options)
+    out = _finish(kit, conv, sides, out)
+    return (out, gat_edges.kept(listed, weights)) if return_attention_weights else out
+
+
+@uncompiled
+def _with_own_loops(block: Block) -> Graph:
+    """A seed that was drawn twice has two rows. Each must know its loops, to replace them."""
+    graph, ids = block.graph.to(HOST), np.asarray(block.sources)
+    rows = np.repeat(np.arange(graph.num_destinations), np.diff(graph.indptr))
+    columns = np.where(ids[graph.indices] == ids[rows], rows, graph.indices)
+    return Graph.from_csr(graph.indptr, columns, num_sources=len(ids)).to(block.graph.device)
+
+
+def _messages_and_scores(kit: Toolkit, conv: Conv, sides: Sides) -> attend.Inputs:
+    x, roots, heads, shared = sides.x, sides.roots, conv.heads, conv.lin
+    lin = kit.open_map(conv.lin_src if shared is None else shared, x.shape[1])
+    messages = through(kit, lin, x, "x")
+    if roots is x and shared is not None:
+        both = _scores(kit, kit.concatenate([conv.att_src, conv.att_dst]), lin, x, "x", messages)
+        of_sources, of_roots = kit.halves(both)
+        of_roots = sides.of_destinations(kit, of_roots)
+    else:
+        of_sources = _scores(kit, conv.att_src, lin, x, "x", messages)
+        if roots is None:
+            of_roots = kit.zeros((sides.graph.num_destinations, heads), of_sources)
+        else:
+            lin = kit.open_map(conv.lin_dst if shared is None else shared, roots.shape[1])
+            of_roots = _scores(kit, conv.att_dst, lin, sides.of_destinations(kit, roots), "x[1]")
+    messages = messages.reshape(messages.shape[0], heads, conv.out_channels)
+    return attend.Inputs(messages, of_sources, of_roots)
+
+
+def _scores(
+    kit: Toolkit, vectors: Array, lin: Affine | Map, x: Features, name: str,
+    mapped: Array | None = None,
+) -> Array:  # fmt: skip
+    """[rows, count * heads]: each head of `lin(x)` times [count, heads, width] vectors.
+
+    It is one thin product, of `x` or of `mapped`, which is `lin(x)` if the caller has that.
+    """
+    count, heads, width = vectors.shape
+    if isinstance(lin, Affine) and lin.bias is None:
+        if mapped is None or (kit.is_dense(x) and not lin.narrows(kit)):
+            weight = lin.weight if kit.TRANSPOSED else lin.weight.T
+            folded = (vectors[..., None] * weight.reshape(heads, width, weight.shape[1])).sum(2)
+            matrix, x = folded.reshape(count * heads, -1), fitted(kit, x, lin.weight, name)
+            return kit.project_wide(x, matrix)
+    mapped = through(kit, lin, x, name) if mapped is None else mapped
+    blocks = vectors[:, :, None] * kit.eye(heads, vectors)[:, :, None]  # Block diagonal.
+    return kit.project_wide(mapped, blocks.reshape(count * heads, heads * width))
+
+
+def _finish(kit: Toolkit, conv: Conv, sides: Sides, out: Array) -> Array:
+    """From [destinations, heads, width]. Sums go in place, before any view is taken."""
+    heads, width, res, bias = conv.heads, conv.out_channels, conv.res, conv.bias
+    if not conv.concat and heads > 1:
+        out, heads = out.mean(1), 1
+    if res is not None and sides.roots is not None:
+        roots = sides.of_destinations(kit, sides.roots)
+        added = through(kit, kit.open_map(res, roots.shape[1]), roots, "x")
+        out = kit.accumulate(out, added.reshape(out.shape))
+    if bias is not None:
+        out = kit.accumulate(out, bias.reshape(out.shape[1:]))
+    return out.reshape(out.shape[0], heads * width)

@@ -1,0 +1,54 @@
+"""GINConv."""
+
+from typing import Any, Protocol
+
+from longtail.graph import aggregate
+from longtail.layers.inputs import Size, sides_of
+from longtail.layers.toolkit import Affine, Array, Toolkit, through
+
+REDUCTIONS = ("sum", "mean", "max", "min")
+
+
+class Conv(Protocol):
+    """PyG's attributes."""
+
+    aggr: Any  # "add", or one of `REDUCTIONS`.
+    eps: Array  # [1]
+    nn: Any  # For `Toolkit.open_first`.
+
+
+def describe(conv: Conv) -> dict[str, Any]:
+    """A layer's options in a saved model, but for `nn`."""
+    return {"aggr": "sum" if conv.aggr == "add" else conv.aggr}
+
+
+def gin_conv(
+    kit: Toolkit, conv: Conv, x: Any, edges: Any, size: Size | None, gathered: bool
+) -> Array:
+    sides = sides_of(kit, x, edges, size, None, gathered)
+    x, roots, reduce = sides.x, sides.roots, "sum" if conv.aggr == "add" else conv.aggr
+    if roots is not None and roots.shape[1] != x.shape[1]:
+        raise ValueError(
+            f"GINConv adds x[0] and x[1], but their widths are {x.shape[1]} and {roots.shape[1]}"
+        )
+    is_dense = kit.is_dense(x) and (roots is None or kit.is_dense(roots))
+    # A sum commutes with the product that `nn` begins with, so the narrower rows are gathered.
+    found = kit.open_first(conv.nn, x.shape[1]) if reduce in ("sum", "mean") else None
+    if found is not None and (not is_dense or found[0].narrows(kit)):
+        (weight, bias), rest = found
+        x = through(kit, Affine(weight, None), x, "x")
+        if roots is not None:
+            roots = x if roots is sides.x else through(kit, Affine(weight, None), roots, "x[1]")
+    elif is_dense:
+        bias, rest = None, conv.nn
+        x = kit.cast(x, conv.eps, "x")
+        roots = None if roots is None else x if roots is sides.x else kit.cast(roots, x, "x[1]")
+    else:
+        raise ValueError(
+            "GINConv takes sparse features only with a sum or a mean, and an nn that begins with "
+            "a plain Linear and has no hooks; convert them with .to_dense() or .toarray()"
+        )
+    out = aggregate(sides.graph, x, reduce=reduce, edge_weights=sides.edge_weight)
+    if roots is not None:
+        out = kit.add_scaled(out, sides.of_destinations(kit, roots), 1 + conv.eps[0])
+    return rest(out if bias is None else kit.accumulate(out, bias))
