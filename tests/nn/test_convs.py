@@ -38,10 +38,8 @@ def test_every_form_of_edges_gives_pygs_result(kind, form):
     edges = {"list": EDGES, "graph": EDGES, "empty": EDGES[:, :0]}.get(form)
     edges = adjacency(form) if edges is None else edges
     (ours, theirs), (x,) = both(kind), tracked(random_features())
-    found = ours(x, GRAPH if form == "graph" else edges)
-    assert_alike(
-        found, ours, theirs(x, edges.coalesce() if form == "repeats" else edges), theirs, x
-    )
+    expected = theirs(x, edges.coalesce() if form == "repeats" else edges)
+    assert_alike(ours(x, GRAPH if form == "graph" else edges), ours, expected, theirs, x)
 
 
 @pytest.mark.parametrize("kind", KINDS)

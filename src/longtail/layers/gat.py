@@ -117,12 +117,12 @@ def _scores(
     It is one thin product, of `x` or of `mapped`, which is `lin(x)` if the caller has that.
     """
     count, heads, width = vectors.shape
-    if isinstance(lin, Affine) and lin.bias is None:
-        if mapped is None or (kit.is_dense(x) and not lin.narrows(kit)):
-            weight = lin.weight if kit.TRANSPOSED else lin.weight.T
-            folded = (vectors[..., None] * weight.reshape(heads, width, weight.shape[1])).sum(2)
-            matrix, x = folded.reshape(count * heads, -1), fitted(kit, x, lin.weight, name)
-            return kit.project_wide(x, matrix)
+    is_cheaper = mapped is None or (kit.is_dense(x) and x.shape[1] <= heads * width)
+    if is_cheaper and isinstance(lin, Affine) and lin.bias is None:
+        weight = lin.weight if kit.TRANSPOSED else lin.weight.T
+        folded = (vectors[..., None] * weight.reshape(heads, width, weight.shape[1])).sum(2)
+        matrix = folded.reshape(count * heads, weight.shape[1])
+        return kit.project_wide(fitted(kit, x, lin.weight, name), matrix)
     mapped = through(kit, lin, x, name) if mapped is None else mapped
     blocks = vectors[:, :, None] * kit.eye(heads, vectors)[:, :, None]  # Block diagonal.
     return kit.project_wide(mapped, blocks.reshape(count * heads, heads * width))

@@ -62,12 +62,12 @@ def gcn_conv(
     reduce = reduction_for(_loops(conv, graph, edge_weight, is_matrix))
     if not conv.cached:
         return _convolve(kit, conv, graph, x, edge_weight, reduce)
-    if kit.needs_gradient(edge_weight):
+    if getattr(edge_weight, "requires_grad", False):
         raise ValueError(
             "cached=True keeps the first call's weights as constants, but these require a "
             "gradient; detach them, or use cached=False"
         )
-    graph = _constant(graph, None if edge_weight is None else kit.detach(edge_weight))
+    graph = _constant(graph, edge_weight)
     out = _convolve(kit, conv, graph, x, None, reduce)
     conv._cached_graph = graph, reduce  # Only one that has worked.
     return out

@@ -1,4 +1,4 @@
-"""SAGEConv, and the steps of GraphSAGE around it."""
+"""SAGEConv."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -211,28 +211,3 @@ def convolve_in_chunks(
 
 def _dense(x: Features) -> Array:
     return x.toarray() if hasattr(x, "toarray") else x
-
-
-def blocks_in(edges: Any, edge_weight: Any, num_layers: int) -> list[Block] | None:
-    """A GraphSAGE's block for each layer; None if `edges` is one graph for all."""
-    blocks = [edges] if isinstance(edges, Block) else edges
-    if not isinstance(blocks, list | tuple) or not all(isinstance(b, Block) for b in blocks):
-        return None
-    if len(blocks) != num_layers:
-        raise ValueError(
-            f"there are {len(blocks)} blocks for {num_layers} layers; "
-            "give the sampler one fan-out for each layer"
-        )
-    if edge_weight is not None:
-        raise ValueError("edge_weight does not fit blocks; build the Graph with its weights")
-    return list(blocks)
-
-
-def after_conv(
-    x: Array, is_activated: bool, act: Callable[[Array], Array] | None,
-    update: Callable[[Array], Array] | None, is_last: bool,
-) -> Array:  # fmt: skip
-    """What follows a SAGEConv in a GraphSAGE, row by row."""
-    if update is not None:
-        x, is_activated = update(x if is_activated or act is None else act(x)), False
-    return x if is_activated or act is None or is_last else act(x)

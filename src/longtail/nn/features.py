@@ -165,11 +165,13 @@ def draw_seed() -> Tensor:
 
 
 def needs_gradient(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.requires_grad and torch.is_grad_enabled()
+    """To choose the faster order. `torch.jit.trace` wants one order with and without gradients."""
+    is_recording = torch.is_grad_enabled() and not torch.jit.is_tracing()
+    return is_recording and isinstance(x, Tensor) and x.requires_grad
 
 
-def detach(x: Any) -> Any:
-    return x.detach() if isinstance(x, Tensor) else x
+def detach(x: Tensor) -> Tensor:
+    return x.detach()
 
 
 def as_indices(values: Any) -> Tensor:

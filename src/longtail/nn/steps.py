@@ -149,10 +149,8 @@ def _as_module(step: Any) -> Any:
     name = getattr(function, "__name__", "")
     if name == "swish" and function.__module__ == _PYG + "resolver":
         return nn.SiLU()
-    if name in _ACTIVATIONS:
-        if any(function is getattr(owner, name, None) for owner in (functional, torch, Tensor)):
-            return _ACTIVATIONS[name][0](**keywords)
-    return step
+    is_torchs = any(function is getattr(owner, name, None) for owner in (functional, torch, Tensor))
+    return _ACTIVATIONS[name][0](**keywords) if is_torchs and name in _ACTIVATIONS else step
 
 
 def _describe_step(step: Any, label: str) -> tuple[dict[str, Any], tuple[str, ...]]:
