@@ -14,6 +14,7 @@ from longtail.layers.inputs import Size, checked_keywords
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.linear import glorot_, glorot_linear, reset, weights_to_save
+from longtail.nn.pyg_guard import guarded_named_modules
 from longtail.runtime.dispatch import refuse_script
 
 _VECTORS = ("att_src", "att_dst", "att_edge")
@@ -29,6 +30,7 @@ class GATConv(nn.Module):
     """
 
     __prepare_scriptable__ = refuse_script
+    named_modules = guarded_named_modules
 
     def __init__(
         self, in_channels: int | tuple[int, int], out_channels: int, heads: int = 1,

@@ -11,6 +11,7 @@ from longtail.layers.inputs import checked_keywords
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.linear import glorot_linear, reset, weights_to_save
+from longtail.nn.pyg_guard import guarded_named_modules
 from longtail.runtime.dispatch import refuse_script
 
 
@@ -23,6 +24,7 @@ class GCNConv(nn.Module):
     """
 
     __prepare_scriptable__ = refuse_script
+    named_modules = guarded_named_modules
 
     def __init__(
         self, in_channels: int, out_channels: int, improved: bool = False, cached: bool = False,

@@ -12,6 +12,7 @@ from longtail.layers.gin import describe, gin_conv
 from longtail.layers.inputs import Size, checked_keywords
 from longtail.models.layer import Saved
 from longtail.nn import features, steps
+from longtail.nn.pyg_guard import guarded_named_modules
 from longtail.nn.reparametrized import to_serve
 from longtail.runtime.dispatch import refuse_script
 
@@ -24,6 +25,7 @@ class GINConv(Module):
     """
 
     __prepare_scriptable__ = refuse_script
+    named_modules = guarded_named_modules
     eps: Any
 
     def __init__(

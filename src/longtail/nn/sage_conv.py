@@ -9,6 +9,7 @@ from longtail.layers.sage import Maps, Size, Weights, checked_options, describe,
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.linear import is_plain, linear, reset, untouched, weight_for, weights_to_save
+from longtail.nn.pyg_guard import guarded_named_modules
 from longtail.nn.reparametrized import parameter
 from longtail.runtime.dispatch import refuse_script
 
@@ -23,6 +24,7 @@ class SAGEConv(nn.Module):
     """
 
     __prepare_scriptable__ = refuse_script
+    named_modules = guarded_named_modules
 
     def __init__(
         self, in_channels: int | tuple[int, int], out_channels: int, aggr: str = "mean",
