@@ -11,7 +11,7 @@ from pyarrow import csv
 from scipy import sparse
 
 import longtail as lt
-from longtail.workflows import large_arrays
+from longtail.workflows import large_arrays, layerwise
 from longtail.workflows.node_model import Head
 from longtail.workflows.train.learner import Learner
 from longtail.workflows.train.metrics import measure
@@ -111,6 +111,39 @@ def test_unlabelled_nodes_get_their_classes(longtail, graph, flags):
     np.testing.assert_allclose(table["p_dog"], np.load("p.npz")["probability"][:, 1], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--model gcn --jk max --fanouts -1,-1",
+        "--model gat --heads 2 --norm layer",
+        "--model gin --norm batch --jk cat --act tanh",
+        "--norm batch --act gelu --jk last",
+    ],
+)
+def test_each_model_learns_and_embeds_alike_in_little_memory(longtail, monkeypatch, graph, flags):
+    done = json.loads(longtail("train", FILES, flags, "--dropout 0.2 --epochs 20 --json -o m").out)
+    assert done["metrics"]["test"]["accuracy"] > 0.9
+    best = done["epochs"][done["best_epoch"] - 1]  # torch's figure, against the saved model's.
+    assert done["metrics"]["val"]["loss"] == pytest.approx(best["val_loss"], abs=1e-5)
+    command = "embed edges.csv --features x.npy --model m"
+    longtail(command, "-o whole.npy")
+    monkeypatch.setattr(large_arrays, "_LARGEST_IN_MEMORY", 1000)
+    monkeypatch.setattr(large_arrays, "_VALUES_IN_A_CHUNK", 1000)
+    monkeypatch.setattr(layerwise, "_BYTES_IN_A_BLOCK", 40_000)
+    with lt.profile() as profile:
+        longtail(command, "-o parts.npy")
+    assert len(profile.calls) > 10
+    np.testing.assert_allclose(np.load("parts.npy"), np.load("whole.npy"), 1e-4, 1e-4)
+
+
+def test_a_checkpoint_of_another_model_is_of_version_2(longtail, monkeypatch):
+    for flags, version in (("", 1), ("--act tanh", 2)):
+        with monkeypatch.context() as patches:
+            interrupt_after(patches, 1)
+            longtail("train", FILES, flags, "--checkpoint-every 0 --restart -o m", status=130)
+        assert lt.load_model("m.checkpoint").metadata["version"] == version
+
+
 def test_a_model_remembers_how_to_read_a_new_graph(longtail):
     Path("new.csv").write_text("src,dst,w\nann,bob,2\nbob,cy,3\n")
     Path("who.csv").write_text("note,C,id,b,a\nx,0,ann,9000,1\ny,.1,bob,1e4,2\nz,0,cy,1e4,3\n")
@@ -156,7 +189,14 @@ def interrupt_after(monkeypatch, count):
     monkeypatch.setattr(Learner, "step", limited)
 
 
-@pytest.mark.parametrize("flags", ["--epochs 20", "--epochs 7 --batch-size 24"])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--epochs 20",
+        "--epochs 7 --batch-size 24",
+        "--epochs 7 --batch-size 24 --model gat --heads 2 --norm batch",
+    ],
+)
 def test_an_interrupted_run_ends_with_the_same_model(longtail, monkeypatch, flags):
     whole = longtail("train", FILES, flags, "--json -o whole")
     for _ in range(2):
@@ -176,10 +216,12 @@ def test_another_runs_checkpoint_is_refused_and_kept(longtail, monkeypatch):
         interrupt_after(patches, 2)
         longtail("train", FILES, "--checkpoint-every 0 -o m", status=130)
     assert "--lr 0.01" in longtail("train", FILES, "--lr 0.1 -o m", status=1).err
+    assert "in --model sage." in longtail("train", FILES, "--model gat -o m", status=1).err
+    assert "--act relu" in longtail("train", FILES, "--act elu -o m", status=1).err
     other = FILES.replace("undirected", "directed")
     assert "differs in the edges" in longtail("train", other, "-o m", status=1).err
     saved = lt.load_model("m.checkpoint")
-    lt.save_model(saved, "m.checkpoint", metadata={**saved.metadata, "version": 2})
+    lt.save_model(saved, "m.checkpoint", metadata={**saved.metadata, "version": 3})
     assert "upgrade" in longtail("train", FILES, "-o m", status=1).err
     Path("m.checkpoint").write_bytes(b"cut short")
     assert "--restart" in longtail("train", FILES, "-o m", status=1).err
@@ -316,6 +358,13 @@ def test_metrics():
         ("--labels y.npy -o m --lr nan", "--lr"),
         ("--labels y.npy -o m --lr 1e30", "lower --lr"),
         ("--labels y.npy -o m --aggr lstm", "mean, gcn, sum"),
+        ("--labels y.npy -o m --model pna", "sage, gcn, gat, gin"),
+        ("--labels y.npy -o m --model gat --aggr mean", "--aggr is for --model sage"),
+        ("--labels y.npy -o m --heads 2", "--heads is for --model gat"),
+        ("--labels y.npy -o m --model gat --heads 5", "--hidden 64"),
+        ("--labels y.npy -o m --model gat --weight-column w", "leave out --weight-column"),
+        ("--labels y.npy -o m --model gin --hidden 999999", "GiB"),
+        ("--labels y.npy -o m --jk lstm", "last, cat, max"),
         ("--labels y.npy -o m --val-share .5 --test-share .5", "no nodes"),
         ("--labels y.npy -o m --hidden 99999999", "GiB"),
         ("--labels nodes.csv --label-column id --by-row -o m", "--label-column"),

@@ -18,7 +18,7 @@ import longtail as lt
 import placement
 from longtail.cli.main import main
 from longtail.workflows import device as devices
-from longtail.workflows import device_inference
+from longtail.workflows import device_layers, layerwise
 from longtail.workflows.train.learner import Learner
 
 NODES = 12
@@ -26,6 +26,7 @@ EDGES = "edges.csv --directed"
 TRAIN = f"train {EDGES} --labels y.npy --hidden 4 --json"
 DENSE, SPARSE, MAPPED = "--features dense.npz", "--features sparse.npz", "--features mapped.npy"
 WEIGHTED, SAMPLED = "--weight-column w", "--fanouts 2,2 --batch-size 4"
+GRAPH_CALLS = ("sage", "aggregate", "attention")
 
 
 @pytest.fixture(autouse=True)
@@ -54,7 +55,7 @@ def run(device, capfd):
         with placement.really_on_the_cpu() if cpu else tracking, lt.profile() as profile:
             found, printed = main(arguments), capfd.readouterr()
         assert found == status, printed.err
-        layers = [call for call in profile.calls if call.name.startswith(("sage", "aggregate"))]
+        layers = [call for call in profile.calls if call.name.startswith(GRAPH_CALLS)]
         assert layers or status
         assert all((call.backend == "cpu") == cpu for call in layers)
         return printed
@@ -83,7 +84,7 @@ def check_models_alike(found, expected):
 def shrink(monkeypatch, size):
     """A device of `size` bytes, which takes a few nodes in a block."""
     monkeypatch.setattr(devices, "device_memory", lambda on: size)
-    monkeypatch.setattr(device_inference, "_BYTES_IN_A_BLOCK", 1500)
+    monkeypatch.setattr(layerwise, "_BYTES_IN_A_BLOCK", 1500)
 
 
 @contextlib.contextmanager
@@ -127,9 +128,27 @@ def test_a_model_from_python_runs_whether_or_not_the_graph_fits(
 
 
 @pytest.mark.parametrize(
+    ("flags", "name", "options"),
+    [
+        (f"{MAPPED} {WEIGHTED}", "GCN", {"norm": "batch", "act": "prelu", "jk": "max"}),
+        (DENSE, "GAT", {"norm": "layer", "norm_kwargs": {"mode": "node"}, "heads": 2}),
+        (SPARSE, "GIN", {"norm": "batch", "act": "gelu", "jk": "cat"}),
+    ],
+)
+def test_other_models_run_whether_or_not_the_graph_fits(run, monkeypatch, flags, name, options):
+    with placement.really_on_the_cpu():
+        lt.save_model({"net": getattr(lt.nn, name)(6, 4, 2, **options)}, "m")
+    check_embeds_alike(run, EDGES, flags, "--model m")
+    shrink(monkeypatch, 1000)
+    assert "a block at a time" in check_embeds_alike(run, EDGES, flags, "--model m").err
+
+
+@pytest.mark.parametrize(
     "flags",
     [
         f"{DENSE} {WEIGHTED} --aggr gcn",
+        f"{DENSE} {WEIGHTED} {SAMPLED} --model gcn --norm layer --jk max",
+        f"{DENSE} --model gat --heads 2",
         f"{SPARSE} --scale rows",
         f"{DENSE} {WEIGHTED} {SAMPLED}",
         f"{SPARSE} --scale rows {SAMPLED}",
@@ -209,7 +228,7 @@ def test_a_full_device_is_one_line_and_no_fault_of_the_checkpoint(run, device, m
     with failing_after(1):
         run(TRAIN, DENSE, "--checkpoint-every 0 -o m", cpu=True, status=130)
     monkeypatch.setattr(Learner, "set_moments", fail)
-    monkeypatch.setattr(device_inference, "sage_conv", fail)
+    monkeypatch.setattr(device_layers, "sage_conv", fail)
     before = set(os.listdir())
     for command, flag in ((f"{TRAIN} -o m", "--hidden"), (f"embed {EDGES} -o z.npy", "--dims")):
         last = run(command, DENSE, status=1).err.splitlines()[-1]

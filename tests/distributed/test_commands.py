@@ -12,7 +12,7 @@ import longtail as lt
 from distributed.ranks import LOOPBACK, TIMEOUT, attempt, launch
 from longtail.cli.main import main
 from longtail.distributed import neighbors
-from longtail.workflows import large_arrays
+from longtail.workflows import large_arrays, layerwise
 
 NODES = 300
 GRAPH = "edges.csv --features x.npy --directed"
@@ -41,6 +41,7 @@ def as_a_rank(rank, size, folder, *commands):
     os.chdir(folder)
     os.environ.update(TORCHELASTIC_RUN_ID="test", RANK=str(rank), WORLD_SIZE=str(size))
     neighbors.VALUES_IN_A_CHUNK = large_arrays._VALUES_IN_A_CHUNK = 400  # So that there are many.
+    layerwise._BYTES_IN_A_BLOCK = 50_000
     with open(f"said-{rank}", "w") as said:
         sys.stdout = sys.stderr = said
         return [main(command.format(rank=rank).split()) for command in commands]
@@ -61,12 +62,19 @@ def test_training_equals_one_process(files, size):
         f"{TRAIN} --dropout 0",
         f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.75",  # A rank goes empty.
         f"train {GRAPH} --labels y.npy --hidden 8 --dropout 0 --epochs 20",
+        f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.9 --model gat --heads 1",
     ]
-    assert [main(f"{run} -o one-{i}".split()) for i, run in enumerate(runs)] == [0, 0, 0]
+    assert [main(f"{run} -o one-{i}".split()) for i, run in enumerate(runs)] == [0] * 4
     commands = [f"{run} -o many-{i} --restart" for i, run in enumerate(runs)]
-    assert launch(size, as_a_rank, files, *commands) == [[0, 0, 0]] * size
+    commands.append(f"{TRAIN} --model gin --norm batch --jk cat -o normed --json")
+    assert launch(size, as_a_rank, files, *commands) == [[0] * 5] * size
     for i in range(len(runs)):
         assert_same_model(f"many-{i}", f"one-{i}")
+    # Each rank embeds its own nodes, so these agree only if all hold the same running statistics.
+    assert main(f"embed {GRAPH} --model normed --predict -o p.npy".split()) == 0
+    metrics = lt.load_model("normed").metadata["training"]["metrics"].values()
+    losses = -np.log(np.load("p.npy")[np.arange(NODES), np.load("y.npy")])
+    assert sum(m["loss"] * m["nodes"] for m in metrics) == pytest.approx(losses.sum(), rel=1e-4)
     assert "pass --sampled" in (files / "said-0").read_text()
     assert "Epoch" not in (files / "said-1").read_text()
     assert "accuracy" not in (files / "said-1").read_text()
@@ -152,6 +160,10 @@ def test_embeddings_equal_one_process(files, size):
         torch.manual_seed(0)
         lt.save_model({"encoder": lt.nn.GraphSAGE(12, 8, 2, aggr=name, **options)}, name)
         runs.append(f"{GRAPH} --model {name}")
+    for name in ("GCN", "GAT", "GIN"):
+        lt.save_model({"encoder": getattr(lt.nn, name)(12, 8, 2, act="tanh", jk="cat")}, name)
+        runs.append(f"{GRAPH} --model {name} --weight-column w")
+    runs.append("pair.csv --features pair.npy --directed --model GCN")
     assert not any(main(f"embed {run} -o one-{i}.npy".split()) for i, run in enumerate(runs))
     commands = [f"embed {run} -o many-{i}.npy" for i, run in enumerate(runs)]
     assert launch(size, as_a_rank, files, *commands) == [[0] * len(runs)] * size

@@ -94,8 +94,8 @@ def test_bfloat16_weights_are_served_in_float32(reload):
 def test_refusals(reload):
     with pytest.raises(ValueError, match="call it once"):
         reload(lt.nn.SAGEConv(-1, OUT))
-    with pytest.raises(ValueError, match="only 'relu' or None"):
-        reload(lt.nn.GraphSAGE(IN, OUT, 2, act=torch.tanh))
+    with pytest.raises(ValueError, match=r"act is .*cannot run"):
+        reload(lt.nn.GraphSAGE(IN, OUT, 2, act=torch.sin))
     served, x = reload(lt.nn.SAGEConv(IN, OUT)), sparse.csr_array(sparse_features().numpy())
     with pytest.raises(ValueError, match="in_channels is 12"):
         served(x[:, :5], edge_index())

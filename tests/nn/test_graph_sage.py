@@ -109,7 +109,7 @@ def test_mistakes_with_blocks_are_named():
 
 
 @pytest.mark.parametrize(
-    "options", [{"update": "gru"}, {"act": "elu"}, {"dropout": 2}, {"num_layers": 0}]
+    "options", [{"update": "gru"}, {"act": "owl"}, {"act": 3}, {"dropout": 2}, {"num_layers": 0}]
 )
 def test_bad_models_are_refused(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):

@@ -55,7 +55,7 @@ def command(
     quotes: flags.Quotes = True,
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
-    """Give each node of a graph a vector, with GraphSAGE."""
+    """Give each node of a graph a vector, with GraphSAGE or a trained model."""
     given = dict(locals())
     from longtail.io.graphs import read_graph
     from longtail.workflows import torchrun

@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.table import Column, Table
-from typer import Option
+from typer import Context, Option
 
 from longtail.cli import flags
 from longtail.cli.console import out, progress
@@ -19,6 +19,7 @@ def _share(help: str) -> Any:
 
 
 def command(
+    context: Context,
     edges: flags.Edges,
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The model.")],
     features: flags.Features = None,
@@ -29,9 +30,27 @@ def command(
         str | None, Option(metavar="FILE", help="Draw the learning curves: .png, .svg or .pdf.")
     ] = None,
     json: Annotated[bool, Option("--json", help="Print JSON, with every epoch.")] = False,
+    model: Annotated[
+        str, Option(metavar="NAME", help="The layers: sage, gcn, gat or gin.")
+    ] = "sage",
     hidden: Annotated[int, _count("The width of each layer, and of an embedding.")] = 64,
     layers: Annotated[int | None, _count("[default: 2, or one for each fan-out]")] = None,
-    aggr: Annotated[str, Option(metavar="NAME", help="mean, gcn or sum.")] = "mean",
+    aggr: Annotated[str, Option(metavar="NAME", help="For sage: mean, gcn or sum.")] = "mean",
+    heads: Annotated[int | None, _count("For gat; they share --hidden. [default: 8]")] = None,
+    norm: Annotated[
+        str | None, Option(metavar="NAME", help="Between layers: batch or layer. [default: none]")
+    ] = None,
+    act: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="relu, elu, gelu, leaky_relu, silu or tanh. [default: relu; for gat, elu]",
+        ),
+    ] = None,
+    jk: Annotated[
+        str | None,
+        Option(metavar="HOW", help="Jumping knowledge: cat, max or last. [default: none]"),
+    ] = None,
     dropout: Annotated[
         float | None, _share("Between layers. [default: 0.5, or 0.8 below 1,000 training nodes]")
     ] = None,
@@ -105,7 +124,7 @@ def command(
     quotes: flags.Quotes = True,
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
-    """Train GraphSAGE to classify a graph's nodes. A killed run resumes when run again."""
+    """Train a model to classify a graph's nodes. A killed run resumes when run again."""
     given = dict(locals())
     from longtail.workflows import torchrun
     from longtail.workflows.device import running_on
@@ -113,6 +132,9 @@ def command(
     from longtail.workflows.train.settings import Settings, parse_fanouts
 
     given["fanouts"] = parse_fanouts(fanouts)
+    source = context.get_parameter_source("aggr")
+    if model != "sage" and source is not None and source.name == "DEFAULT":
+        given["aggr"] = None
     settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
     of_labels = ("labels", "labels_header", "missing_label", "split")
     reading = {name: given[name] for name in (*flags.READING, *of_labels)}

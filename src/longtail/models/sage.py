@@ -6,8 +6,10 @@ import numpy as np
 
 from longtail.graph.operators import REDUCTIONS, checked_activation
 from longtail.layers import sage
+from longtail.layers.stack import steps_after
 from longtail.models import features
 from longtail.models.layer import Layer, Saved
+from longtail.models.stack import Stack
 from longtail.runtime.arrays import view
 
 
@@ -41,43 +43,29 @@ class SAGEConv(Layer):
         return sage.Weights(self.weight, self.self_weight, self.bias, self.projection)
 
 
-class GraphSAGE(Layer):
+class GraphSAGE(Stack):
+    """The form of release 1, which has only ReLU between its layers."""
+
     def __init__(self, saved: Saved) -> None:
-        super().__init__(saved)
         self.activation = checked_activation(saved.config["activation"])
-        self.convs = [
-            SAGEConv(saved.conv(f"convs.{index}.", config))
-            for index, config in enumerate(saved.config["convs"])
-        ]
-        if not self.convs:
-            raise ValueError("a GraphSAGE has no layers")
-        self.updates = []
-        widths = [len(self.convs[0].weight)]
-        for index, conv in enumerate(self.convs):
-            inputs, outputs = conv.weight.shape
-            if inputs != widths[-1]:
-                raise ValueError(f"convs.{index} takes {inputs} columns, not {widths[-1]}")
-            if saved.config["update"] == "mlp":
-                weight = saved.parameter(f"updates.{index}.weight", None, outputs)
-                outputs = weight.shape[1]
-                self.updates.append((weight, saved.parameter(f"updates.{index}.bias", outputs)))
-            widths.append(outputs)
-        self.in_channels, self.out_channels = widths[0], widths[-1]
+        super().__init__(saved, {"SAGEConv": SAGEConv})
+        self.updates = [after.steps[0] for after in self._after if saved.config["update"] == "mlp"]
+        for index, (weight, _) in enumerate(self.updates):
+            saved.floats(f"updates.{index}.bias", weight.shape[1])
 
-    def __call__(
-        self, x: Any, edge_index: Any, edge_weight: Any = None, *, gathered: bool = False
-    ) -> np.ndarray:
-        """`edge_index` is what SAGEConv takes, or a sampler's blocks."""
-        x = features.as_features(x, "x")
-        count = len(self.convs)
-        graphs: Any = sage.blocks_in(edge_index, edge_weight, count)
-        graphs = graphs or [sage.as_graph(features, edge_index, x, x, None, None)[0]] * count
-        for index, (conv, graph) in enumerate(zip(self.convs, graphs, strict=True)):
-            x = conv(x, graph, edge_weight=edge_weight, gathered=gathered or index > 0)
-            x = self._update(index, x)
-        return x
+    def _as_stack(self, config: dict[str, Any]) -> dict[str, Any]:
+        act = {"op": "relu", "arguments": [], "path": ".act"} if self.activation else None
+        layers, has_updates = [], config["update"] == "mlp"
+        for index, conv in enumerate(config["convs"]):
+            update = {"op": "linear", "path": f".updates.{index}"} if has_updates else None
+            is_last = index == len(config["convs"]) - 1
+            after = steps_after(act, None, update, is_activated=True, is_output=is_last)
+            layers.append({"kind": "SAGEConv", "config": conv, "after": after})
+        return {"layers": layers, "jk": None, "output": []}
 
-    def _update(self, index: int, x: np.ndarray) -> np.ndarray:
-        update = (lambda x: features.project(x, *self.updates[index])) if self.updates else None
-        act = features.relu if self.activation else None
-        return sage.after_conv(x, True, act, update, index == len(self.convs) - 1)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._source,)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For a pickle of release 1."""
+        GraphSAGE.__init__(self, state["_source"])

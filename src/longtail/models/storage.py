@@ -9,21 +9,25 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from longtail.models import embedding, gat, gcn, gin, hetero, sage
+from longtail.models import embedding, gat, gcn, gin, hetero, sage, stack
 from longtail.models.layer import Layer, Saved
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, as_input, convert
 from longtail.runtime.checksum import checksum
 from longtail.runtime.dispatch import front_end
 from longtail.runtime.saving import PathLike, atomic_write
 
-KINDS: dict[str, Callable[[Saved], Layer]] = {
-    "HashedEmbedding": embedding.HashedEmbedding,
-    "HashedEmbeddingBag": embedding.HashedEmbeddingBag,
+_CONVS: dict[str, Callable[[Saved], Layer]] = {
     "SAGEConv": sage.SAGEConv,
     "GCNConv": gcn.GCNConv,
     "GATConv": gat.GATConv,
     "GINConv": gin.GINConv,
+}
+KINDS: dict[str, Callable[[Saved], Layer]] = {
+    "HashedEmbedding": embedding.HashedEmbedding,
+    "HashedEmbeddingBag": embedding.HashedEmbeddingBag,
+    **_CONVS,
     "GraphSAGE": sage.GraphSAGE,
+    "Stack": lambda saved: stack.Stack(saved, _CONVS),
     "HeteroSAGEConv": hetero.HeteroSAGEConv,
 }
 

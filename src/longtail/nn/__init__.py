@@ -2,8 +2,11 @@
 
 from longtail.nn.dgl import from_dgl_state_dict
 from longtail.nn.embedding import HashedEmbedding, HashedEmbeddingBag
+from longtail.nn.gat import GAT
 from longtail.nn.gat_conv import GATConv
+from longtail.nn.gcn import GCN
 from longtail.nn.gcn_conv import GCNConv
+from longtail.nn.gin import GIN
 from longtail.nn.gin_conv import GINConv
 from longtail.nn.graph_sage import GraphSAGE
 from longtail.nn.hetero import HeteroSAGEConv
@@ -11,6 +14,9 @@ from longtail.nn.loader import NeighborLoader
 from longtail.nn.sage_conv import SAGEConv
 
 __all__ = [
+    "GAT",
+    "GCN",
+    "GIN",
     "GATConv",
     "GCNConv",
     "GINConv",

@@ -1,4 +1,4 @@
-"""A loaded GraphSAGE over a whole graph, by layers, in bounded memory. The CPU needs no torch."""
+"""A loaded model over a whole graph, by layers, in bounded memory. The CPU needs no torch."""
 
 import functools
 from typing import Any
@@ -9,16 +9,27 @@ from longtail.graph import Graph, aggregate
 from longtail.io.progress import Report, silent
 from longtail.layers.sage import convolve_in_chunks
 from longtail.models import features as kit
-from longtail.models.sage import GraphSAGE, SAGEConv
+from longtail.models.sage import SAGEConv
+from longtail.models.stack import Stack, widths_of
 from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
 from longtail.workflows.device import is_host
 from longtail.workflows.large_arrays import allocate, chunks, is_too_large
+from longtail.workflows.layerwise import (
+    Blocks,
+    by_layers,
+    dense_for,
+    finished,
+    needs_dense,
+    row_bytes,
+)
 from longtail.workflows.node_features import NodeFeatures, Scaling
+
+_VALUES_IN_AN_EDGE = 4  # GCN and GAT keep a copy of the edges, with their loops and weights.
 
 
 def embed_nodes(
-    encoder: GraphSAGE, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent,
+    encoder: Stack, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent,
     on: Backend | None = None,
 ) -> np.ndarray:  # fmt: skip
     """[nodes, out_channels]. Arrays too large for memory are nameless files in `folder`."""
@@ -30,21 +41,32 @@ def embed_nodes(
         from longtail.workflows.device_inference import embed_on_device
 
         return embed_on_device(on, encoder, graph, features, folder, report)
-    x: Any = features
-    for index, conv in enumerate(encoder.convs):
-        report("Embedding", index, len(encoder.convs))
-        x = _convolve(conv, graph, features if index == 0 else NodeFeatures(x, Scaling()), folder)
-        if encoder.updates:
-            hidden, x = x, allocate(len(x), len(encoder.updates[index][1]), folder)
-            for chunk in chunks(*hidden.shape):
-                x[chunk] = encoder._update(index, np.asarray(hidden[chunk], conv.weight.dtype))
-    return x
+
+    def layer(index: int, x: Any) -> np.ndarray:
+        conv, x = encoder.convs[index], NodeFeatures(x, Scaling()) if index else x
+        convolve = _run_sage if isinstance(conv, SAGEConv) else _run_any
+        return finished(encoder, index, convolve(conv, graph, x, folder), folder)
+
+    return by_layers(encoder, features, layer, folder, report)
 
 
-def _convolve(conv: SAGEConv, graph: Graph, x: NodeFeatures, folder: str) -> np.ndarray:
+def _run_any(conv: Any, graph: Graph, x: NodeFeatures, folder: str) -> np.ndarray:
+    """At once if that takes no large array, and otherwise a block at a time."""
+    rows, (inputs, *widths) = x.shape[0], widths_of(conv)
+    is_copied = x.is_lazy or needs_dense(conv)
+    is_large = is_too_large(rows, max(*widths, inputs * is_copied))
+    if not is_large and not is_too_large(graph.num_edges, _VALUES_IN_AN_EDGE):
+        return conv(x.whole(folder, dense=needs_dense(conv)), graph).astype("f", copy=False)
+    out = allocate(rows, widths[-1], folder)
+    for nodes, block in Blocks(graph, row_bytes(conv, x, max(widths))):
+        out[nodes] = conv(dense_for(conv, x[block.sources]), block)
+    return out
+
+
+def _run_sage(conv: SAGEConv, graph: Graph, x: NodeFeatures, folder: str) -> np.ndarray:
     rows, width = x.shape[0], conv.weight.shape[1]
     if conv.aggr in ("max", "min"):
-        return conv(x.whole(folder, dense=conv.projection is None), graph).astype("f", copy=False)
+        return conv(x.whole(folder, dense=needs_dense(conv)), graph).astype("f", copy=False)
     if not x.is_lazy and not is_too_large(rows, width):
         return conv(x.whole(folder), graph).astype("f", copy=False)
     # These reductions commute with the product, so the features are needed only a chunk at a time.

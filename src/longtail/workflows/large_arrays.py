@@ -27,6 +27,19 @@ def allocate(rows: int, width: int, folder: str) -> np.ndarray:
     """Uninitialised float32: in memory, or if too large in a nameless file in `folder`."""
     if not is_too_large(rows, width):
         return empty((rows, width), FLOAT32)
+    return _in_a_file(rows, width, folder)
+
+
+def spilled(values: np.ndarray, folder: str) -> np.ndarray:
+    """A matrix in a nameless file in `folder`, unless it is in a file already."""
+    if isinstance(values, np.memmap):
+        return values
+    out = _in_a_file(len(values), values.shape[1], folder)
+    out[:] = values
+    return out
+
+
+def _in_a_file(rows: int, width: int, folder: str) -> np.ndarray:
     size = rows * width * FLOAT32.itemsize
     try:
         with tempfile.TemporaryFile(dir=folder) as file:

@@ -7,7 +7,7 @@ import numpy as np
 
 from longtail.io.feature_column import check_encoding
 from longtail.models import load_model, save_model
-from longtail.models.sage import GraphSAGE
+from longtail.models.stack import Stack
 from longtail.models.storage import Model
 from longtail.runtime.arrays import as_input
 from longtail.runtime.backend import Backend, Dense
@@ -53,9 +53,9 @@ class Head:
 
 @dataclass(frozen=True)
 class NodeModel:
-    """A GraphSAGE that somebody saved from Python has no head, and no record of its inputs."""
+    """An encoder that somebody saved from Python has no head, and no record of its inputs."""
 
-    encoder: GraphSAGE
+    encoder: Stack
     head: Head | None = None
     inputs: Inputs | None = None
     scaling: Scaling = field(default_factory=Scaling)
@@ -82,11 +82,11 @@ def save_node_model(model: NodeModel, path: str, training: dict[str, Any]) -> No
 def load_node_model(path: str) -> NodeModel:
     model = load_model(path)
     if model.metadata.get("format") != _FORMAT:
-        encoders = [part for part in model.values() if isinstance(part, GraphSAGE)]
+        encoders = [part for part in model.values() if isinstance(part, Stack)]
         if len(model) != 1 or not encoders:
             raise ValueError(
-                f"{path} is neither a model from `longtail train` nor one GraphSAGE alone; "
-                "run its parts from Python, with lt.load_model"
+                f"{path} is neither a model from `longtail train` nor one GraphSAGE, GCN, GAT or "
+                "GIN alone; run its parts from Python, with lt.load_model"
             )
         return NodeModel(encoders[0])
     if (version := model.metadata.get("version")) not in (1, _VERSION):

@@ -1,4 +1,4 @@
-"""A GraphSAGE over a whole graph whose nodes are split over the ranks."""
+"""A loaded model over a whole graph whose nodes are split over the ranks."""
 
 import logging
 from itertools import pairwise
@@ -7,36 +7,72 @@ from typing import Any
 import numpy as np
 import torch
 
-from longtail.distributed.neighbors import Neighbors
+from longtail.distributed.neighbors import Neighbors, split_by_edges
 from longtail.distributed.ranks import Ranks
+from longtail.distributed.routing import route
 from longtail.graph import Graph
 from longtail.io.progress import Report
 from longtail.layers.sage import convolve_in_chunks
 from longtail.models import features as kit
-from longtail.models.sage import GraphSAGE, SAGEConv
+from longtail.models.sage import SAGEConv
+from longtail.models.stack import Stack, widths_of
+from longtail.runtime.dispatch import host
 from longtail.workflows.large_arrays import allocate, chunks
+from longtail.workflows.layerwise import Blocks, by_layers, dense_for, finished, row_bytes
 from longtail.workflows.torchrun.agreement import check_same
 
 logger = logging.getLogger(__name__)
 
 
 def embed_on_ranks(
-    encoder: GraphSAGE, graph: Graph, features: Any, folder: str, report: Report
+    encoder: Stack, graph: Graph, features: Any, folder: str, report: Report
 ) -> np.ndarray:
     """As `embed_nodes`, on rank 0. The other ranks get no rows. It is the last exchange."""
-    ranks = Ranks.of()
-    shapes = [conv.weight.shape for conv in encoder.convs]
-    sizes = {"the edges": graph.num_edges, "the features": features.shape, "the layers": shapes}
+    ranks, layers = Ranks.of(), repr(encoder)  # That has the shapes of its tensors.
+    sizes = {"the edges": graph.num_edges, "the features": features.shape, "the layers": layers}
     check_same(ranks, sizes)
-    widest = max(conv.weight.shape[_multiplies_first(conv)] for conv in encoder.convs)
-    neighbors = Neighbors(graph, widest, ranks)
-    edges = np.diff(graph.indptr[neighbors.bounds])
+    bounds = split_by_edges(graph.indptr, ranks.size)
+    sages = [conv for conv in encoder.convs if isinstance(conv, SAGEConv)]
+    if sages:
+        widest = max(conv.weight.shape[_multiplies_first(conv)] for conv in sages)
+        neighbors = Neighbors(graph, widest, ranks)
+    edges = np.diff(graph.indptr[bounds])
     logger.info(f"Embedding on {ranks.size} ranks, of {edges.min():,} to {edges.max():,} edges")
-    x, first = features, neighbors.nodes.start
-    for index, conv in enumerate(encoder.convs):
-        report("Embedding", index, len(encoder.convs))
-        x, first = encoder._update(index, _convolve(conv, neighbors, x, first)), 0
-    return _collect(x.astype(np.float32, copy=False), neighbors.bounds, ranks, folder)
+
+    def layer(index: int, x: Any) -> np.ndarray:
+        if isinstance(conv := encoder.convs[index], SAGEConv):
+            x = _convolve(conv, neighbors, x, 0 if index else neighbors.nodes.start)
+        else:
+            with ranks.task("a layer over blocks"):
+                x = _by_blocks(conv, graph, x, index == 0, bounds, ranks, folder)
+        return finished(encoder, index, x, folder)
+
+    rows = by_layers(encoder, features, layer, folder, report)
+    return _collect(rows.astype(np.float32, copy=False), bounds, ranks, folder)
+
+
+def _by_blocks(
+    conv: Any, graph: Graph, x: Any, is_whole: bool, bounds: np.ndarray, ranks: Ranks, folder: str
+) -> np.ndarray:
+    """This rank's rows of the layer's output. `x` has every node's row, or only this rank's."""
+    nodes, (inputs, *widths) = range(*bounds[ranks.rank : ranks.rank + 2]), widths_of(conv)
+    size = row_bytes(conv, x, max(widths)) if is_whole else 4 * (inputs + max(widths))
+    blocks, out = Blocks(graph, size, nodes), allocate(len(nodes), widths[-1], folder)
+    rounds = max(ranks.gather(len(blocks)))
+    for part, block in blocks:
+        rows = x[block.sources] if is_whole else _fetch(x, block.sources, bounds, ranks)
+        out[part.start - nodes.start : part.stop - nodes.start] = conv(dense_for(conv, rows), block)
+    for _ in range(0 if is_whole else rounds - len(blocks)):  # The others still need its rows.
+        _fetch(x, np.empty(0, np.int64), bounds, ranks)
+    return out
+
+
+def _fetch(own: np.ndarray, ids: np.ndarray, bounds: np.ndarray, ranks: Ranks) -> np.ndarray:
+    """Those nodes' rows, from the ranks that hold them. Every rank calls."""
+    wanted, counts, places = route(host(), ids, bounds)
+    served, sent, _ = ranks.send(wanted, counts)
+    rows = torch.from_numpy(np.asarray(own[served.numpy()], np.float32))
+    return ranks.swap(rows, sent, counts).numpy()[places.numpy()]
 
 
 def _multiplies_first(conv: SAGEConv) -> bool:

@@ -1,6 +1,7 @@
 """Training in which every rank takes a share of each step's seed nodes.
 
-A node's sample does not depend on its batch, so the summed gradient is the single process's.
+A node's sample does not depend on its batch, so the summed gradient is the single process's,
+but for dropout and batch norms.
 """
 
 import logging
@@ -43,6 +44,9 @@ class RankLearner(Learner):
         self._gradients = torch.zeros(sum(sizes))
         for parameter, gradient in zip(parameters, self._gradients.split(sizes), strict=True):
             parameter.grad = gradient.as_strided(parameter.shape, parameter.stride())
+        # A batch norm sees one rank's share of a step, so the ranks average what it has learnt.
+        buffers = self.network.named_buffers()
+        self._statistics = [values for name, values in buffers if ".running_" in name]
 
     def step(self, batch: Batch, *place: int) -> np.ndarray:
         self._seed_torch(1, *place, self._ranks.rank)
@@ -50,7 +54,9 @@ class RankLearner(Learner):
         self._gradients.zero_()
         loss, totals = self._loss(batch)
         loss.backward()
-        self._ranks.add_up(torch.from_numpy(totals), self._gradients)
+        self._ranks.add_up(torch.from_numpy(totals), self._gradients, *self._statistics)
+        for values in self._statistics:
+            values.div_(self._ranks.size)
         self._gradients.div_(totals[2])
         self.optimizer.step()
         return totals

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 SUFFIX = ".checkpoint"
-_FORMAT, _VERSION = "longtail.checkpoint", 1
+_FORMAT = "longtail.checkpoint"
+# Version 1 means these choices. Any other is version 2, which release 1 will not resume as its own.
+_FIRST_CHOICES = {"--model": "sage", "--heads": None, "--norm": None, "--jk": None, "--act": "relu"}
 
 
 def rules_of_run(output: str) -> int | None:
@@ -46,7 +48,7 @@ class Checkpoint:
         }
         metadata = {
             "format": _FORMAT,
-            "version": _VERSION,
+            "version": 1 if _FIRST_CHOICES.items() <= self._identity.items() else 2,
             "identity": self._identity,
             "epochs": [asdict(epoch) for epoch in history.epochs],
             "best_epoch": history.best_epoch,
@@ -82,10 +84,11 @@ class Checkpoint:
         metadata = saved.metadata
         if metadata.get("format") != _FORMAT:
             raise ValueError(f"{self.path} is not a checkpoint")
-        if (version := metadata["version"]) != _VERSION:
+        if (version := metadata["version"]) not in (1, 2):
             raise ValueError(f"{self.path} has the format version {version!r}; upgrade longtail")
-        before = metadata["identity"]
+        before = _FIRST_CHOICES | metadata["identity"]
         if changed := [key for key, value in self._identity.items() if before[key] != value]:
+            changed = ["--model"] if "--model" in changed else changed  # It sets others' defaults.
             causes = (f"{key} {before[key]}" if key[0] == "-" else key for key in changed)
             raise ValueError(f"the run in {self.path} differs in {', '.join(causes)}")
 

@@ -1,13 +1,14 @@
 """The network, its optimizer, and one step."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
 
-from longtail.models.sage import GraphSAGE as LoadedGraphSAGE
-from longtail.nn import GraphSAGE
+from longtail.models.storage import KINDS
+from longtail.nn import GAT, GCN, GIN, GraphSAGE
 from longtail.runtime.dispatch import HOST
 from longtail.workflows.device import torch_device
 from longtail.workflows.node_model import Head
@@ -18,6 +19,9 @@ from longtail.workflows.train.problem import Problem
 Arrays = dict[str, np.ndarray]
 
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
+_MODELS = {"sage": GraphSAGE, "gcn": GCN, "gat": GAT, "gin": GIN}
+# A sampled step, or a rank's share of one, may have a single node. The saved model works by rows.
+_NORMS: dict[Any, Any] = {"batch": {"allow_single_element": True}, "layer": {"mode": "node"}}
 
 
 class Classifier(torch.nn.Module):
@@ -25,9 +29,12 @@ class Classifier(torch.nn.Module):
         super().__init__()
         settings = problem.settings
         assert settings.layers is not None
-        self.encoder = GraphSAGE(
-            problem.features.shape[1], settings.hidden, settings.layers, aggr=settings.aggr,
+        own = {"sage": {"aggr": settings.aggr}, "gat": {"heads": settings.heads}}
+        self.encoder = _MODELS[settings.model](
+            problem.features.shape[1], settings.hidden, settings.layers, act=settings.act,
+            norm=settings.norm, norm_kwargs=_NORMS.get(settings.norm), jk=settings.jk,
             dropout=settings.dropout or 0.0, input_dropout=settings.input_dropout or 0.0,
+            **own.get(settings.model, {}),
         )  # fmt: skip
         self.head = torch.nn.Linear(settings.hidden, len(problem.classes))
 
@@ -93,11 +100,11 @@ class Learner:
             saved["state"][index] = state
         self.optimizer.load_state_dict(saved)  # It knows which of them belong on the device.
 
-    def for_serving(self) -> tuple[LoadedGraphSAGE, Head]:
+    def for_serving(self) -> tuple[Any, Head]:
         saved, weights = self.network.encoder._saved(), self.weights()
         arrays = {name: weights[f"encoder.{name}"] for name in saved.tensors}
         head = Head(weights["head.weight"], weights["head.bias"], self._problem.classes)
-        return LoadedGraphSAGE(saved._replace(tensors=arrays)), head
+        return KINDS[saved.kind](saved._replace(tensors=arrays)), head
 
     def _loss(self, batch: Batch) -> tuple[torch.Tensor, np.ndarray]:
         scores = self.network(batch)

@@ -53,6 +53,8 @@ def pose_problem(
     on = on or host()
     if data.labels is None:
         raise ValueError("there are no labels to learn; name them with --labels or --label-column")
+    if settings.model == "gat" and data.graph.weights is not None:
+        logger.warning("the edges have weights, which --model gat does not use")
     splits = choose_splits(
         data.labels,
         data.splits,

@@ -39,6 +39,8 @@ def train(
     """`reading` holds the keywords of `read_graph`. Under torchrun, only rank 0 has an outcome."""
     named = (edges, reading.get("features"), reading.get("labels"))
     _check_outputs(output, plot, files_known_early(*named))
+    if settings.model == "gat" and reading.get("weight_column"):
+        raise ValueError("--model gat learns its edges' weights; leave out --weight-column")
     _require_torch()
     make_batches, make_learner, make_checkpoint = _parts()
     from longtail.workflows.train.loop import fit

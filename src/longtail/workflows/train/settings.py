@@ -1,12 +1,21 @@
 """What the flags ask for, and the defaults that depend on the graph."""
 
+import math
 from dataclasses import dataclass, replace
 
 from longtail.graph import Graph
 from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows.node_features import SCALINGS
 
-_AGGREGATORS = ("mean", "gcn", "sum")
+_CHOICES = {
+    "model": ("sage", "gcn", "gat", "gin"),
+    "aggr": ("mean", "gcn", "sum"),
+    "norm": ("batch", "layer"),
+    "jk": ("last", "cat", "max"),
+    "act": ("relu", "elu", "gelu", "leaky_relu", "silu", "tanh"),
+    "scale": SCALINGS,
+}
+_HEADS = 8
 # Above any of these, training samples. They are fixed, so that every machine chooses alike.
 _MOST_NODES, _MOST_EDGES, _MOST_VALUES = 200_000, 10_000_000, 1 << 26
 _FANOUTS = (15, 10, 5)  # Further layers repeat the last.
@@ -21,7 +30,7 @@ class Settings:
 
     hidden: int
     layers: int | None
-    aggr: str
+    aggr: str | None
     dropout: float | None
     input_dropout: float | None
     scale: str | None
@@ -35,11 +44,25 @@ class Settings:
     val_share: float
     test_share: float
     seed: int
+    # Release 1 lacks these, and trains what their defaults say.
+    model: str = "sage"
+    heads: int | None = None
+    norm: str | None = None
+    jk: str | None = None
+    act: str | None = "relu"
 
     def __post_init__(self) -> None:
-        for name, choices in (("aggr", _AGGREGATORS), ("scale", SCALINGS)):
+        for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
                 raise ValueError(f"--{name} is {value!r}; choose one of {', '.join(choices)}")
+        for name, model in (("aggr", "sage"), ("heads", "gat")):
+            if getattr(self, name) is not None and self.model != model:
+                raise ValueError(f"--{name} is for --model {model}, not {self.model}; leave it out")
+        if self.hidden % (self.heads or 1):
+            raise ValueError(
+                f"--heads is {self.heads}, and the heads share --hidden {self.hidden} evenly; "
+                "make that a multiple of their number"
+            )
         for name in ("dropout", "input_dropout", "val_share", "test_share"):
             if not 0 <= (value := getattr(self, name) or 0) < 1:
                 flag = name.replace("_", "-")
@@ -76,8 +99,10 @@ class Settings:
         dropout = (0.8 if taught < _FEW_LABELS else 0.5) if self.dropout is None else self.dropout
         # A bag of words says the same with some left out; a row of measurements does not.
         input_dropout = dropout if scale == "rows" else 0.0
+        is_gat = self.model == "gat"
         return replace(
-            self, layers=layers, dropout=dropout,
+            self, layers=layers, dropout=dropout, act=self.act or ("elu" if is_gat else "relu"),
+            heads=self.heads or (math.gcd(_HEADS, self.hidden) if is_gat else None),
             weight_decay=decay if self.weight_decay is None else self.weight_decay,
             input_dropout=input_dropout if self.input_dropout is None else self.input_dropout,
             scale=scale, epochs=self.epochs or max(500 // steps, 100),
