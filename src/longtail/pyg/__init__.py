@@ -11,4 +11,21 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-__all__: list[str] = []
+from longtail.pyg.acceleration import accelerate
+from longtail.pyg.gat_conv import GATConv
+from longtail.pyg.gcn_conv import GCNConv
+from longtail.pyg.gin_conv import GINConv
+from longtail.pyg.models import GAT, GCN, GIN, GraphSAGE
+from longtail.pyg.sage_conv import SAGEConv
+
+__all__ = [
+    "GAT",
+    "GCN",
+    "GIN",
+    "GATConv",
+    "GCNConv",
+    "GINConv",
+    "GraphSAGE",
+    "SAGEConv",
+    "accelerate",
+]

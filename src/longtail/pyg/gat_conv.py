@@ -1,0 +1,71 @@
+"""PyG's GATConv, fused."""
+
+from typing import Any
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
+
+from longtail.layers.gat import describe, gat_conv
+from longtail.models.layer import Saved
+from longtail.nn import features
+from longtail.nn.linear import open_map, weights_to_save
+from longtail.pyg.inputs import edges_of, is_edge_list, pair_of
+from longtail.pyg.layer import Fusing, as_unfused
+
+__all__ = ["GATConv"]
+
+
+class GATConv(Fusing, torch_geometric.nn.GATConv):
+    """PyG's GATConv, with its arguments and its results, on `lt.attention`."""
+
+    # propagate_type: (x: OptPairTensor, alpha: Tensor)
+    # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
+    _unfused = as_unfused(torch_geometric.nn.GATConv.forward)
+    _fused_reductions = ("sum",)
+    _reads_values = False
+
+    def forward(
+        self, x: Tensor | OptPairTensor, edge_index: Adj, edge_attr: OptTensor = None,
+        size: Size = None, return_attention_weights: bool | None = None,
+    ) -> Any:  # fmt: skip
+        if torch.jit.is_scripting():
+            return self._unfused(x, edge_index, edge_attr, size, return_attention_weights)
+        else:
+            return self._fused_or_not(x, edge_index, edge_attr, size, return_attention_weights)
+
+    def _fused(
+        self, x: Any, edge_index: Any, edge_attr: Any, size: Size, wants_weights: Any
+    ) -> Tensor:
+        if edge_attr is not None and self.lin_edge is not None:
+            raise ValueError("the call has edge features")
+        if wants_weights:
+            raise ValueError("the call asks for the attention weights")
+        sources, roots = pair_of(self, x, may_be_sparse=True)
+        if self.add_self_loops:
+            _check_loops(edge_index, roots, size)
+        edges, size = edges_of(self, edge_index, sources, roots, size)
+        if roots is not None and hasattr(self._modules.get("res"), "_hook"):
+            open_map(self.res, roots.shape[1])  # PyG draws this lazy weight before the others.
+        out = gat_conv(features, self, x, edges, None, size, None, True)
+        if features.may_cast(sources):  # PyG's attention has the type of its parameters.
+            return out.to(torch.promote_types(out.dtype, self.att_src.dtype))
+        return out
+
+    def _saved(self) -> Saved:
+        self._check_servable()
+        tensors = weights_to_save(self, "att_src", "att_dst", "att_edge", "bias")
+        return Saved("GATConv", describe(self), tensors)
+
+
+def _check_loops(edge_index: Any, roots: Tensor | None, size: Any) -> None:
+    """PyG counts the nodes that get a loop from `size` or the features, and we from the graph."""
+    if not is_edge_list(edge_index):
+        if edge_index.layout is torch.sparse_csc:
+            raise ValueError("PyG adds no loops to a CSC matrix")
+    elif size is not None and (size[0] is None or size[1] is None):
+        raise ValueError("size has a None")
+    elif isinstance(edge_index, EdgeIndex) and (roots is None or size is not None):
+        raise ValueError("an EdgeIndex comes with a size, or without the destinations' features")

@@ -1,0 +1,103 @@
+"""PyG's GCNConv, fused."""
+
+from typing import Any, NamedTuple
+
+import torch
+import torch_geometric.nn
+from torch import Tensor
+from torch_geometric.typing import Adj, OptTensor
+
+from longtail.frontends.torch.tensors import notes_on
+from longtail.frontends.torch.tools import is_watched
+from longtail.graph import Graph
+from longtail.layers.gcn import describe, gcn_conv
+from longtail.models.layer import Saved
+from longtail.nn import features
+from longtail.nn.linear import weights_to_save
+from longtail.pyg.inputs import edges_of, is_edge_list, pair_of
+from longtail.pyg.layer import Fusing, as_unfused
+from longtail.pyg.propagation import around_aggregation
+
+__all__ = ["GCNConv"]
+
+
+class _Normalized(NamedTuple):
+    """The layer, for a graph whose weights are final."""
+
+    lin: Any
+    bias: Tensor | None
+    normalize: bool = False
+
+
+class GCNConv(Fusing, torch_geometric.nn.GCNConv):
+    """PyG's GCNConv, with its arguments and its results, normalised inside the operator."""
+
+    # propagate_type: (x: Tensor, edge_weight: OptTensor)
+    _unfused = as_unfused(torch_geometric.nn.GCNConv.forward)
+    _fused_reductions = ("sum",)
+    _cached_graph = None  # The algebra's cache stays empty, since programs read and clear PyG's.
+
+    def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
+        if torch.jit.is_scripting():
+            return self._unfused(x, edge_index, edge_weight)
+        else:
+            return self._fused_or_not(x, edge_index, edge_weight)
+
+    def _fused(self, x: Any, edge_index: Any, edge_weight: Any) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise ValueError("x is not one tensor")
+        pair_of(self, x, may_be_sparse=True)
+        is_list, cache = is_edge_list(edge_index), self._cached_edge_index
+        if self.normalize and cache is not None and _is_constant(*cache, x):
+            conv: Any = _Normalized(self.lin, self.bias)
+            out = gcn_conv(features, conv, x, self._graph_of_cache(x), None, True)
+        elif not self._is_covered(x, edge_index, edge_weight if is_list else None):
+            return around_aggregation(self, x, edge_index, edge_weight)
+        else:
+            edges, _ = edges_of(self, edge_index, x, x, None)
+            out = gcn_conv(features, self, x, edges, edge_weight if is_list else None, True)
+        return self._promoted(out, x, edge_weight) if features.may_cast(x) else out
+
+    def _is_covered(self, x: Tensor, edge_index: Tensor, edge_weight: Any) -> bool:
+        if self.normalize and edge_index.layout is torch.sparse_csc:
+            raise ValueError("PyG does not normalise a CSC matrix")
+        if x.ndim != 2 or (self.normalize and (self.cached or self._cached_edge_index is not None)):
+            return False
+        if edge_weight is None:
+            return True
+        if not isinstance(edge_weight, Tensor) or edge_weight.dtype != x.dtype:
+            return False
+        # A node's last loop alone counts, but PyG gives its gradient to each.
+        is_learned = self.add_self_loops and features.needs_gradient(edge_weight)
+        return not (is_learned and (is_watched() or _repeats_a_loop(edge_index)))
+
+    def _graph_of_cache(self, x: Tensor) -> Graph:
+        """It is kept for as long as PyG's cache is."""
+        edge_index, weights = self._cached_edge_index
+        notes, nodes = notes_on(weights), x.shape[0]
+        if (key := ("graph", nodes, self.flow)) not in notes:
+            (sources, destinations), _ = edges_of(self, edge_index, x, x, None)
+            notes[key] = Graph.from_edges(sources, destinations, num_nodes=nodes, weights=weights)
+        return notes[key]
+
+    def _promoted(self, out: Tensor, x: Tensor, edge_weight: Tensor | None) -> Tensor:
+        """Under autocast PyG's weights have the type of `x`, and its bias keeps its own."""
+        is_weighted = self.normalize or edge_weight is not None
+        dtype = torch.promote_types(out.dtype, x.dtype) if is_weighted else out.dtype
+        return out.to(dtype if self.bias is None else torch.promote_types(dtype, self.bias.dtype))
+
+    def _saved(self) -> Saved:
+        self._check_servable()
+        return Saved("GCNConv", describe(self), weights_to_save(self, "bias"))
+
+
+def _is_constant(edge_index: Tensor, weights: Tensor | None, x: Tensor) -> bool:
+    """Whether PyG's cache can be a Graph, for these features."""
+    if weights is None or weights.requires_grad or is_watched():
+        return False
+    return x.ndim == 2 and weights.dtype == x.dtype
+
+
+def _repeats_a_loop(edge_index: Tensor) -> bool:
+    nodes = edge_index[0][edge_index[0] == edge_index[1]]
+    return len(nodes) > 1 and len(nodes.unique()) < len(nodes)
