@@ -23,16 +23,30 @@ class NeighborLoader(data.DataLoader[Batch]):
     `nodes` is ids or a mask, and by default all; for a heterogeneous graph, a pair of a node type
     and one of those. Other keywords, such as `num_workers`, go to torch's DataLoader. A
     `sampler` or `batch_sampler` gives positions in `nodes`, and takes the place of `shuffle`.
+
+    The keywords from `edge_ids` to `temporal_strategy` are NeighborSampler's. `times` has a time
+    for each of `nodes`, which may then repeat.
     """
 
     def __init__(
         self, graph: Graph | Mapping[Relation, Graph],
         fanouts: Sequence[int] | Mapping[Relation, Sequence[int]], nodes: Any = None, *,
         batch_size: int = _BATCH_SIZE, shuffle: bool = True, drop_last: bool = False,
-        replace: bool = False, seed: int = 0, **loader_options: Any,
+        replace: bool = False, seed: int = 0, edge_ids: bool = False, weights: Any = None,
+        node_times: Any = None, edge_times: Any = None, temporal_strategy: str = "uniform",
+        times: Any = None, **loader_options: Any,
     ) -> None:  # fmt: skip
-        sampler = NeighborSampler(graph, fanouts, seed=seed, replace=replace)
-        kind, ids = _seeds(nodes, sampler._sizes, sampler._is_typed)
+        sampler = NeighborSampler(
+            graph, fanouts, seed=seed, replace=replace, edge_ids=edge_ids, weights=weights,
+            node_times=node_times, edge_times=edge_times, temporal_strategy=temporal_strategy,
+        )  # fmt: skip
+        kind, ids = _seeds(nodes, sampler._sizes, sampler._is_typed, times is not None)
+        samples, given = (
+            _Samples(sampler, kind),
+            {} if times is None else {kind or "": ("times", times)},
+        )
+        if seed_times := sampler._population.seed_times({kind or "": ids}, given, "times"):
+            samples.timed, ids = (ids, seed_times[kind or ""]), np.arange(ids.size)
         size = arguments.integer(batch_size, "batch_size", 1)
         chosen = _batch_sampler(loader_options, size, bool(drop_last))
         self._batches = (
@@ -41,7 +55,7 @@ class NeighborLoader(data.DataLoader[Batch]):
         self._next_epoch = 0
         # With torch's global generator, the number of workers would change dropout's draws.
         options = {"generator": torch.Generator(), "collate_fn": _as_it_is, **loader_options}
-        super().__init__(_Samples(sampler, kind), None, sampler=self._batches, **options)
+        super().__init__(samples, None, sampler=self._batches, **options)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, as when resuming. Otherwise passes count from 0."""
@@ -101,15 +115,23 @@ class _Drawn:
 
 
 class _Samples(data.Dataset[Batch]):
+    # A temporal loader's seeds and their times. A batch is then positions among them, not ids.
+    timed: tuple[np.ndarray, np.ndarray] | None = None
+
     def __init__(self, sampler: NeighborSampler, kind: str | None) -> None:
         self.sampler, self.kind = sampler, kind
 
     def __getitem__(self, batch: tuple[np.ndarray, int]) -> Batch:
         if data.get_worker_info() is not None:
             set_num_threads(1)  # As torch does in its workers.
-        ids, epoch = batch
-        nodes = ids if self.kind is None else {self.kind: ids}
-        return torch.tensor(ids), self.sampler._sample(nodes, epoch, may_repeat=True)
+        (ids, epoch), times = batch, None
+        if self.timed is not None:
+            ids, times = self.timed[0][ids], self._by_type(self.timed[1][ids])
+        blocks = self.sampler._sample(self._by_type(ids), epoch, may_repeat=True, times=times)
+        return torch.tensor(ids), blocks
+
+    def _by_type(self, values: np.ndarray) -> Any:
+        return values if self.kind is None else {self.kind: values}
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -132,7 +154,9 @@ def _batch_sampler(options: dict[str, Any], size: int, drop_last: bool) -> Itera
     return batches
 
 
-def _seeds(nodes: Any, sizes: dict[str, int], is_typed: bool) -> tuple[str | None, np.ndarray]:
+def _seeds(
+    nodes: Any, sizes: dict[str, int], is_typed: bool, may_repeat: bool
+) -> tuple[str | None, np.ndarray]:
     kind = None
     if is_typed:
         kind, nodes = nodes if isinstance(nodes, tuple) and len(nodes) == 2 else (nodes, None)
@@ -148,6 +172,6 @@ def _seeds(nodes: Any, sizes: dict[str, int], is_typed: bool) -> tuple[str | Non
         nodes = np.flatnonzero(nodes)
     ids = arguments.ids(nodes, "nodes", count)
     in_order = np.sort(ids)
-    if (repeated := in_order[1:][in_order[1:] == in_order[:-1]]).size:
+    if (repeated := in_order[1:][in_order[1:] == in_order[:-1]]).size and not may_repeat:
         raise ValueError(f"nodes has {repeated[0]} more than once; give each node once")
     return kind, ids

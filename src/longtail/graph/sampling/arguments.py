@@ -1,7 +1,7 @@
 """Checks of a sampler's arguments. A plain graph is one relation between nodes of one type."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,14 @@ import numpy as np
 from longtail.graph import checks
 from longtail.graph.sampling.blocks import Relation
 from longtail.graph.structure import Graph
-from longtail.runtime.arrays import as_input
+from longtail.runtime.arrays import FLOAT64, INT64, UINT64, as_input, convert
+from longtail.runtime.buffers import as_reals
 from longtail.runtime.dispatch import host
 
 PLAIN: Relation = ("", "", "")
 _MOST_DRAWS = 1 << 31
+
+Named = dict[Any, tuple[str, Any]]  # By relation or node type: an array, after its name in errors.
 
 
 def integer(value: Any, name: str, least: int = 0, most: int = 2**64) -> int:
@@ -62,7 +65,7 @@ def relations(graph: Any) -> tuple[dict[Relation, Graph], dict[str, int]]:
 
 def fanouts(value: Any, graphs: Mapping[Relation, Graph]) -> dict[Relation, list[int]]:
     if not isinstance(value, Mapping):
-        return dict.fromkeys(graphs, _hops(value, "fanouts"))
+        return dict.fromkeys(graphs, hop_counts(value, "fanouts"))
     if PLAIN in graphs:
         raise TypeError("fanouts is a dict, but the graph has no relations; give one list")
     if odd := set(value) ^ set(graphs):
@@ -70,13 +73,13 @@ def fanouts(value: Any, graphs: Mapping[Relation, Graph]) -> dict[Relation, list
             f"fanouts must have the graph's relations, but {min(odd, key=str)} is in only one of "
             "them; a fan-out of 0 leaves a relation out"
         )
-    found = {key: _hops(value[key], f"fanouts[{key}]") for key in graphs}
+    found = {key: hop_counts(value[key], f"fanouts[{key}]") for key in graphs}
     if len({len(hops) for hops in found.values()}) > 1:
         raise ValueError(f"fanouts must have the same number of hops for each relation: {found}")
     return found
 
 
-def _hops(value: Any, name: str) -> list[int]:
+def hop_counts(value: Any, name: str) -> list[int]:
     if not isinstance(value, list | tuple | np.ndarray):
         raise TypeError(f"{name} must be a list such as [15, 10], one for each hop, not {value!r}")
     if len(value) == 0:
@@ -100,3 +103,52 @@ def seeds(nodes: Any, sizes: Mapping[str, int], is_typed: bool) -> dict[str, np.
         if kind not in sizes:
             raise ValueError(f"nodes has the type {kind!r}; the graph's are {', '.join(sizes)}")
     return {kind: ids(value, f"nodes[{kind!r}]", sizes[kind]) for kind, value in nodes.items()}
+
+
+def by_key(value: Any, name: str, keys: Collection[Any], is_typed: bool) -> Named:
+    """An optional array, or for a heterogeneous graph a dict with some of `keys`."""
+    if value is None:
+        return {}
+    if is_typed != isinstance(value, Mapping):
+        wanted = f"a dict with keys among {list(keys)}" if is_typed else "an array"
+        raise TypeError(f"{name} must be {wanted} for this graph, not {type(value).__name__}")
+    if not is_typed:
+        return dict.fromkeys(keys, (name, value))
+    if not value or any(key not in keys for key in value):
+        raise ValueError(f"{name} must have some of the keys {list(keys)}, not {list(value)}")
+    return {key: (f"{name}[{key!r}]", member) for key, member in value.items()}
+
+
+def _reals(name: str, value: Any, count: int, each: str) -> np.ndarray:
+    values = as_reals(host(), value, name, (count,), f"({count},), one for each {each}")
+    return convert(values, FLOAT64) if values.dtype.kind in "fV" else values
+
+
+def _require(is_good: np.ndarray, name: str, values: np.ndarray, rule: str) -> None:
+    if not is_good.all():
+        raise ValueError(f"{name}[{is_good.argmin()}] is {values[is_good.argmin()]}, but {rule}")
+
+
+def weights(name: str, value: Any, count: int) -> np.ndarray:
+    values = convert(_reals(name, value, count, "edge as given"), FLOAT64)
+    _require((values >= 0) & (values < np.inf), name, values, "weights must be finite and >= 0")
+    return values
+
+
+def times(name: str, value: Any, count: int, each: str, dtype: Any = None) -> np.ndarray:
+    """A copy as int64 or float64. A change to `dtype` changes no comparison with its times."""
+    values = _reals(name, value, count, each)
+    if values.dtype == FLOAT64:
+        _require(values == values, name, values, "every time must be a number")
+        if dtype != INT64:
+            return values + 0.0  # Equal times get equal bits: no -0.0.
+        _require(values >= -(2.0**63), name, values, "the graph's times are 64-bit integers")
+        whole = np.floor(np.where(values < 2.0**63, values, 0)).astype(INT64)
+        return np.where(values < 2.0**63, whole, np.iinfo(INT64).max)
+    if dtype is not None and dtype == FLOAT64:
+        rule = "other times are floats, which would round it; give all times as integers"
+        _require((values >= -(2**53)) & (values <= 2**53), name, values, rule)
+        return values.astype(FLOAT64)
+    if values.dtype == UINT64:
+        _require(values < 2**63, name, values, "times must be below 2**63")
+    return values.astype(INT64)

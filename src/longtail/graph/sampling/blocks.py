@@ -16,6 +16,9 @@ class Block:
     The first `num_destinations` of them are its destinations. `global_graph` has the same edges,
     but its sources are the ids themselves, so it reads the whole graph's feature matrix.
 
+    `edge_ids`, if the sampler was asked for them, says which input edge each of `graph`'s is.
+    `times`, in a temporal sample, is the time as of which each of `sources` was sampled.
+
     From a heterogeneous graph each field is a dict, by relation or by node type.
     """
 
@@ -25,7 +28,7 @@ class Block:
     global_graph: Any = field(repr=False)
     # `graph`, finding the destinations' rows among the sources' so that no slice is needed.
     _rooted_graph: Any = field(repr=False)
-    # A loader's sampler drew a seed twice. Roots must be distinct, so `global_graph` has none.
+    # A node may be a destination twice. Roots must be distinct, so `global_graph` has none.
     _has_repeats: bool = field(default=False, repr=False)
     edge_ids: Any = field(default=None, repr=False)
     times: Any = field(default=None, repr=False)

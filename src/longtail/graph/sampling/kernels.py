@@ -1,17 +1,17 @@
 """Sampling kernels. Each node has a random stream of its own, so threads change nothing."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import int64, uint64
 
 from longtail.hashing.algorithms.fmix import GOLDEN, fmix64
 from longtail.runtime.backend import Segments
-from longtail.runtime.kernel import helper, kernel
+from longtail.runtime.kernel import Kernel, helper, kernel
 from longtail.runtime.memory import Pointer, prefetch
 from longtail.runtime.tiling import Plan, plan
 
-_AHEAD = 32
+AHEAD = 32
 _ROWS_IN_A_TASK = 256
 # Draws for each destination before giving up. One that is free is missed once in e**64 times.
 _TRIES = 64
@@ -35,7 +35,7 @@ def _find_rows(
     indptr: Pointer, nodes: Pointer, starts: Pointer, degrees: Pointer,
 ) -> None:  # fmt: skip
     for i in range(start, stop):
-        prefetch(indptr + nodes[min(i + _AHEAD, stop - 1)])
+        prefetch(indptr + nodes[min(i + AHEAD, stop - 1)])
         starts[i], degrees[i] = indptr[nodes[i]], indptr[nodes[i] + 1] - indptr[nodes[i]]
 
 
@@ -84,7 +84,7 @@ def _take(
     start: int, stop: int, worker: int, values: Pointer, positions: Pointer, out: Pointer
 ) -> None:
     for i in range(start, stop):
-        prefetch(values + positions[min(i + 4 * _AHEAD, stop - 1)])
+        prefetch(values + positions[min(i + 4 * AHEAD, stop - 1)])
         out[i] = values[positions[i]]
 
 
@@ -106,41 +106,49 @@ class Visible(NamedTuple):
 
     indptr: np.ndarray
     positions: np.ndarray
+    sums: np.ndarray | None = None  # Of their weights, along each row.
 
 
-def choose_edges(
-    segments: Segments, nodes: np.ndarray, fanout: int = -1, replace: bool = False,
-    key: uint64 = GOLDEN, visible: Visible | None = None,
+def choose(
+    streams: np.ndarray, starts: np.ndarray, degrees: np.ndarray, fanout: int, replace: bool,
+    key: uint64, chooser: Kernel = _choose, *extra: Any,
 ) -> tuple[np.ndarray, np.ndarray]:  # fmt: skip
-    """A sample of each node's row: `(indptr, positions among the graph's edges)`."""
-    starts, degrees = find_rows(segments, nodes)
-    if visible is not None:
-        seeds = visible.indptr.size - 1
-        starts[:seeds], degrees[:seeds] = visible.indptr[:-1], np.diff(visible.indptr)
+    """A sample of each range of positions: `(indptr, positions)`. By default it is uniform."""
     replace = replace and fanout >= 0
     if replace:
         indptr = pointers((degrees > 0) * fanout)
     else:
         indptr = pointers(degrees if fanout < 0 else np.minimum(degrees, fanout))
     positions = np.empty(indptr[-1], np.int64)
-    tasks = row_tasks(nodes.size, positions.size, edge_ns=5)
+    tasks = row_tasks(streams.size, positions.size, edge_ns=5 if chooser is _choose else 30)
     marks = np.zeros((tasks.workers, degrees.max(initial=0) + 128), np.uint8)
-    _choose.run(
-        tasks, nodes, starts, degrees, indptr, key, replace, marks, marks.shape[1], positions
-    )
-    if visible is not None:
-        positions[: indptr[seeds]] = visible.positions[positions[: indptr[seeds]]]
+    chooser.run(
+        tasks, streams, starts, degrees, indptr, key, replace, marks, marks.shape[1], positions,
+        *extra,
+    )  # fmt: skip
     return indptr, positions
 
 
+def choose_edges(segments: Segments, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's whole row: `(indptr, positions among the graph's edges)`."""
+    return choose(nodes, *find_rows(segments, nodes), -1, False, GOLDEN)
+
+
 @helper
-def _holds(ascending: Pointer, count: int, value: int64) -> bool:
+def count_up_to(ascending: Pointer, count: int, value: Any) -> int:
+    """How many of the first `count` are at most `value`."""
     at, left = 0, count
     while left > 1:
         half = left >> 1
         at += half if ascending[at + half] <= value else 0
         left -= half
-    return left > 0 and ascending[at] == value
+    return at + (left > 0 and ascending[at] <= value)
+
+
+@helper
+def _holds(ascending: Pointer, count: int, value: int64) -> bool:
+    found = count_up_to(ascending, count, value)
+    return found > 0 and ascending[found - 1] == value
 
 
 @kernel
@@ -166,62 +174,6 @@ def visible_edges(
     columns = take(segments.columns, positions)
     _mark_visible.run(tasks, indptr, columns, hidden_indptr, hidden, visible)
     return Visible(pointers(visible)[indptr], positions[visible.view(bool)])
-
-
-@kernel
-def _number(
-    start: int, stop: int, worker: int,
-    ids: Pointer, table: Pointer, nodes: Pointer, size: Pointer, places: Pointer,
-) -> None:  # fmt: skip
-    count = size[0]
-    for i in range(start, stop):
-        prefetch(table + ids[min(i + 2 * _AHEAD, stop - 1)])
-        node = ids[i]
-        entry = table[node]
-        # No branch: whether a node is new is as good as random.
-        is_new = int64(entry == 0)
-        nodes[count] = node
-        count += is_new
-        entry += count & -is_new
-        table[node], places[i] = entry, entry - 1
-    size[0] = count
-
-
-@kernel
-def _forget(start: int, stop: int, worker: int, nodes: Pointer, table: Pointer) -> None:
-    for i in range(start, stop):
-        prefetch(table + nodes[min(i + 2 * _AHEAD, stop - 1)])
-        table[nodes[i]] = 0
-
-
-class Numbering:
-    """Numbers the nodes of one type in order of first appearance."""
-
-    def __init__(self, num_nodes: int) -> None:
-        self._table = np.zeros(num_nodes, np.int32 if num_nodes < 1 << 31 else np.int64)
-        self.nodes = np.empty(0, np.int64)  # The table holds each one's place here, plus one.
-
-    def add(self, ids: np.ndarray) -> np.ndarray:
-        """The place of each id in `nodes`, which becomes a new array."""
-        known = self.nodes.size
-        nodes = np.empty(known + min(ids.size, self._table.size + 1), np.int64)
-        nodes[:known] = self.nodes
-        size, places = np.array([known]), np.empty(ids.size, self._table.dtype)
-        in_order = plan(ids.size, item_ns=3, align=1 << 22, cores=1)
-        _number.run(in_order, ids, self._table, nodes, size, places)
-        self.nodes = nodes[: size[0]]
-        self.nodes.flags.writeable = False
-        return places
-
-    def repeat(self, ids: np.ndarray) -> None:
-        """Give each of the only ids added so far a place, repeats too. Edges lead to the first."""
-        distinct, firsts = np.unique(ids, return_index=True)
-        self._table[distinct], self.nodes = firsts + 1, ids
-        self.nodes.flags.writeable = False
-
-    def clear(self) -> None:
-        _forget.run(plan(self.nodes.size, item_ns=2, align=1 << 22), self.nodes, self._table)
-        self.nodes = np.empty(0, np.int64)
 
 
 @helper

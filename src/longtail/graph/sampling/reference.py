@@ -1,6 +1,7 @@
 """Sampling in plain Python: the specification that the kernels are held to, draw for draw."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 _WORD = 2**64
 
@@ -59,3 +60,32 @@ def negatives(src: int, dst: int, allowed: list[bool], count: int, key: int) -> 
         if allowed[node := _below(stream, len(allowed))]:
             found.append(node)
     return found
+
+
+def stream_name(node: int, group: int) -> int:
+    """Takes the place of `node` where it has a sample for each time (as 64 bits) or each seed."""
+    return (node + group * 0x9E3779B97F4A7C15) % _WORD
+
+
+def weighted_neighbors(
+    row: list[int], weights: list[float], node: int, fanout: int, replace: bool, key: int
+) -> list[int]:
+    """Each draw is in proportion to the weights, without replacement to those that remain."""
+    ranked = sorted((weight, place) for place, weight in enumerate(weights) if weight > 0)
+    if not ranked or fanout == -1 or (len(ranked) <= fanout and not replace):
+        return [row[place] for _, place in ranked]
+    stream, sums, ranks = _stream(key, node), list(accumulate(w for w, _ in ranked)), list[int]()
+    while len(ranks) < fanout:
+        free = [rank for rank in range(len(ranked)) if replace or rank not in ranks]
+        target = (next(stream) >> 11) * 2.0**-53 * sums[free[-1]]
+        if (rank := sum(total <= target for total in sums[: free[-1]])) in free:
+            ranks.append(rank)
+    return [row[ranked[rank][1]] for rank in ranks]
+
+
+def past(row: list[int], times: list[float], now: float, fanout: int, strategy: str) -> list[int]:
+    """What a temporal sample is drawn from, by `neighbors`. Ties keep the row's order."""
+    ranked = sorted((time, place) for place, time in enumerate(times) if time <= now)
+    if strategy == "last" and fanout >= 0:
+        ranked = ranked[max(len(ranked) - fanout, 0) :]
+    return [row[place] for _, place in ranked]

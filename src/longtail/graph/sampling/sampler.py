@@ -1,8 +1,7 @@
 """The NeighborSampler."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +13,15 @@ from longtail.graph.sampling import kernels as cpu
 from longtail.graph.sampling.arguments import PLAIN
 from longtail.graph.sampling.blocks import Block, EdgeSample, Relation
 from longtail.graph.sampling.keys import NEGATIVES, stream_key
+from longtail.graph.sampling.neighborhoods import Frontier
+from longtail.graph.sampling.numbering import Numbering
 from longtail.graph.sampling.origin import Origin
+from longtail.graph.sampling.population import Numberings, Population
 from longtail.graph.structure import Graph
-from longtail.runtime.arrays import is_tensor, like
+from longtail.runtime.arrays import INT64, is_tensor, like
 from longtail.runtime.backend import Segments
 from longtail.runtime.dispatch import host, uncompiled
-from longtail.runtime.profiling import add_bytes, record
-
-Numberings = dict[str, cpu.Numbering]
+from longtail.runtime.profiling import record
 
 
 class NeighborSampler:
@@ -29,57 +29,84 @@ class NeighborSampler:
 
     `graph` is a Graph, or a dict of them by (source type, name, destination type). `fanouts[0]`
     edges are drawn for each seed, `fanouts[1]` for each node found so far, and so on; -1 takes all.
-    A dict gives each relation its own. A node's sample depends on `seed`, the epoch and the hop,
-    and on nothing else.
+    A dict gives each relation its own. A node's sample depends on `seed`, the epoch, the hop and
+    its seed's time, and on nothing else.
+
+    `weights` biases the draws. With `node_times` or `edge_times`, a seed sees nothing later than
+    its own time; `temporal_strategy="last"` takes the latest of the rest. Edges' values are in the
+    order that the graph was built from, and dicts for a heterogeneous graph.
     """
+
+    _has_edge_ids = False
 
     @uncompiled
     def __init__(
         self, graph: Graph | Mapping[Relation, Graph],
         fanouts: Sequence[int] | Mapping[Relation, Sequence[int]], *, seed: int = 0,
-        replace: bool = False,
+        replace: bool = False, edge_ids: bool = False, weights: Any = None, node_times: Any = None,
+        edge_times: Any = None, temporal_strategy: str = "uniform",
     ) -> None:  # fmt: skip
         self._graphs, self._sizes = arguments.relations(graph)
         self._fanouts = arguments.fanouts(fanouts, self._graphs)
         self._seed, self._replace = arguments.integer(seed, "seed"), bool(replace)
-        self._is_typed = not isinstance(graph, Graph)
-        self._spare: list[Numberings] = []
-        self._origin = Origin(self._graphs.get(PLAIN), False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_spare": []}
+        self._is_typed, self._has_edge_ids = not isinstance(graph, Graph), bool(edge_ids)
+        self._population = Population(
+            self._graphs, self._sizes,
+            arguments.by_key(weights, "weights", self._graphs, self._is_typed),
+            arguments.by_key(node_times, "node_times", self._sizes, self._is_typed),
+            arguments.by_key(edge_times, "edge_times", self._graphs, self._is_typed),
+            temporal_strategy,
+        )  # fmt: skip
+        if temporal_strategy != "uniform" and self._population.time_type is None:
+            raise ValueError(f"{temporal_strategy=} needs node_times or edge_times")
+        self._origin = Origin(self._graphs.get(PLAIN), weights is not None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_origin" not in state:
+        if "_population" not in state:  # From release 1.
+            self._population = Population(self._graphs, self._sizes, {}, {}, {}, "uniform")
             self._origin = Origin(None, False)
         self._origin.graph = self._origin.graph or self._graphs.get(PLAIN)
 
     @uncompiled
-    def sample(self, nodes: Any, *, epoch: int = 0) -> list[Block]:
+    def sample(self, nodes: Any, *, epoch: int = 0, times: Any = None) -> list[Block]:
         """A block for each layer, the input layer first. The last one's destinations are `nodes`.
 
-        For a heterogeneous graph `nodes` is a dict by node type.
+        A temporal sampler takes a time for each, by default from `node_times`. For a heterogeneous
+        graph `nodes` and `times` are dicts by node type.
         """
-        return self._sample(nodes, arguments.integer(epoch, "epoch"), may_repeat=False)
+        return self._sample(nodes, arguments.integer(epoch, "epoch"), False, times)
 
-    def _sample(self, nodes: Any, epoch: int, may_repeat: bool) -> list[Block]:
-        seeds, has_repeats = arguments.seeds(nodes, self._sizes, self._is_typed), False
-        with record("sample", 0), self._numberings() as found:
-            for kind, ids in seeds.items():
-                places = found[kind].add(ids)
-                if found[kind].nodes.size < ids.size and may_repeat:
-                    found[kind].repeat(ids)
-                    has_repeats = True
-                elif found[kind].nodes.size < ids.size:
-                    at = int((places != np.arange(ids.size)).argmax())
-                    name = f"nodes[{kind!r}]" if self._is_typed else "nodes"
-                    raise ValueError(
-                        f"{name}[{at}] is {ids[at]}, and so is {name}[{places[at]}]; "
-                        "give each node once, for example through lt.unique"
-                    )
-            blocks = self._blocks(found, epoch, {}, has_repeats)
+    def _sample(self, nodes: Any, epoch: int, may_repeat: bool, times: Any = None) -> list[Block]:
+        seeds, population = arguments.seeds(nodes, self._sizes, self._is_typed), self._population
+        given = arguments.by_key(times, "times", seeds, self._is_typed)
+        seed_times = population.seed_times(seeds, given, "times")
+        with record("sample", 0):
+            if seed_times is None:
+                with population.numberings() as found:
+                    repeats = [
+                        self._start(found[k], k, ids, may_repeat) for k, ids in seeds.items()
+                    ]
+                    blocks = self._blocks(found, epoch, {}, any(repeats))
+            else:
+                groups = {kind: values.view(INT64) for kind, values in seed_times.items()}
+                blocks = self._blocks(population.group_numberings(seeds, groups), epoch, {}, True)
         return _like(blocks, *(nodes.values() if self._is_typed else [nodes]))
+
+    def _start(self, numbering: Numbering, kind: str, ids: np.ndarray, may_repeat: bool) -> bool:
+        """Numbers the seeds, and says whether any is there twice."""
+        places = numbering.add(ids)
+        if numbering.nodes.size == ids.size:
+            return False
+        if may_repeat:
+            numbering.repeat(ids)
+            return True
+        at = int((places != np.arange(ids.size)).argmax())
+        name = f"nodes[{kind!r}]" if self._is_typed else "nodes"
+        raise ValueError(
+            f"{name}[{at}] is {ids[at]}, and so is {name}[{places[at]}]; "
+            "give each node once, for example through lt.unique"
+        )
 
     @uncompiled
     def sample_edges(
@@ -93,6 +120,12 @@ class NeighborSampler:
         heterogeneous graph needs the edges' `relation`, and hides the reverses in every relation
         that runs the other way.
         """
+        if self._population.time_type is not None:
+            raise ValueError(
+                "sample_edges would draw negatives with knowledge of the future; give sample() "
+                "both ends of each edge with a time before it, or use longtail.pyg's "
+                "LinkNeighborLoader"
+            )
         relation = self._target(relation)
         source, _, destination = relation
         passed = src, dst
@@ -103,18 +136,17 @@ class NeighborSampler:
             raise ValueError(
                 f"src has {src.size} ids and dst {dst.size}; give one of each per edge"
             )
-        with record("sample_edges", 0), self._numberings() as found:
+        with record("sample_edges", 0), self._population.numberings() as found:
             drawn = self._negatives(relation, src, dst, count, epoch)
             src_rows = found[source].add(src).astype(np.int64)
             dst_rows = found[destination].add(dst).astype(np.int64)
             drawn_rows = found[destination].add(drawn.ravel()).astype(np.int64).reshape(drawn.shape)
             visible = {}
-            for key, graph in self._graphs.items():
+            for key, edges in self._population.relations.items():
                 hidden = [(src, dst_rows)] if key == relation else []
                 hidden += [(dst, src_rows)] if (key[0], key[2]) == (destination, source) else []
                 if hidden:
-                    segments, seeds = graph._on_host.segments, found[key[2]].nodes
-                    visible[key] = cpu.visible_edges(segments, seeds, *np.hstack(hidden))
+                    visible[key] = edges.without(found[key[2]].nodes, *np.hstack(hidden))
             blocks, rows = self._blocks(found, epoch, visible), (src_rows, dst_rows, drawn_rows)
         return EdgeSample(_like(blocks, *passed), *(like(values, *passed) for values in rows))
 
@@ -138,18 +170,6 @@ class NeighborSampler:
             )
         return drawn
 
-    @contextmanager
-    def _numberings(self) -> Iterator[Numberings]:
-        """Tables as long as the graph, so they are reused; but never by two threads at once."""
-        try:
-            found = self._spare.pop()
-        except IndexError:
-            found = {kind: cpu.Numbering(size) for kind, size in self._sizes.items()}
-        yield found  # After an error they may be half written, and are dropped.
-        for numbering in found.values():
-            numbering.clear()
-        self._spare.append(found)
-
     def _blocks(
         self, found: Numberings, epoch: int, visible: Mapping[Relation, cpu.Visible],
         has_repeats: bool = False,
@@ -161,50 +181,64 @@ class NeighborSampler:
         self, found: Numberings, epoch: int, hop: int, visible: Mapping[Relation, cpu.Visible],
         has_repeats: bool,
     ) -> Block:  # fmt: skip
-        destinations = {kind: numbering.nodes for kind, numbering in found.items()}
-        sampled = {}
-        for relation, graph in self._graphs.items():
-            segments, weights = graph._on_host.segments, graph._on_host.weights
-            indptr, positions = cpu.choose_edges(
-                segments, destinations[relation[2]], self._fanouts[relation][hop], self._replace,
-                stream_key(self._seed, epoch, hop, relation), visible.get(relation),
-            )  # fmt: skip
-            ids = cpu.take(segments.columns, positions)
-            weights = None if weights is None else cpu.take(weights, positions)
-            sampled[relation] = indptr, ids, found[relation[0]].add(ids), weights
-            add_bytes(2 * indptr.nbytes + 2 * positions.nbytes + 4 * ids.nbytes)
+        time_type = self._population.time_type
 
-        sources = {kind: numbering.nodes for kind, numbering in found.items()}
-        plain, by_id, rooted = {}, {}, {}
-        for relation, (indptr, ids, places, weights) in sampled.items():
-            source, _, destination = relation
-            size, roots = sources[source].size, destinations[destination]
+        def frontiers() -> dict[str, Frontier]:
+            if time_type is None:
+                return {kind: Frontier(each.nodes) for kind, each in found.items()}
+            # A node's group is the bits of its time.
+            return {
+                k: Frontier(n.nodes, n.groups, n.groups.view(time_type)) for k, n in found.items()
+            }
+
+        before, sampled = frontiers(), {}
+        for relation, edges in self._population.relations.items():
+            sampled[relation] = edges.expand(
+                before[relation[2]], found[relation[0]], self._fanouts[relation][hop],
+                self._replace, stream_key(self._seed, epoch, hop, relation), visible.get(relation),
+            )  # fmt: skip
+
+        after, plain, by_id, rooted, edge_ids = frontiers(), {}, {}, None, {}
+        for relation, (indptr, positions, ids, places) in sampled.items():
+            edges, (source, _, destination) = self._population.relations[relation], relation
+            size, roots = after[source].nodes.size, before[destination].nodes
+            weights = edges.graph_weights(positions)
             plain[relation] = _graph(Segments(indptr, places, size), weights)
             root_ids = None if self._is_typed or has_repeats else roots
             by_id[relation] = _graph(Segments(indptr, ids, self._sizes[source], root_ids), weights)
             if not self._is_typed:
-                root_places = np.arange(roots.size)
-                rooted[relation] = _graph(Segments(indptr, places, size, root_places), weights)
-        counts = {kind: nodes.size for kind, nodes in destinations.items()}
-        if self._is_typed:
-            return Block(plain, sources, counts, by_id, None, has_repeats)
+                rooted = _graph(Segments(indptr, places, size, np.arange(roots.size)), weights)
+            if self._has_edge_ids:
+                edge_ids[relation] = edges.edge_ids(positions)
+
+        def field(values: dict[Any, Any]) -> Any:
+            return values if self._is_typed else next(iter(values.values()))
+
+        times = {kind: each.times for kind, each in after.items()}
         return Block(
-            plain[PLAIN], sources[""], counts[""], by_id[PLAIN], rooted[PLAIN], has_repeats,
-            _origin=self._origin,
+            field(plain), field({kind: each.nodes for kind, each in after.items()}),
+            field({kind: each.nodes.size for kind, each in before.items()}), field(by_id), rooted,
+            has_repeats, field(edge_ids) if self._has_edge_ids else None,
+            None if time_type is None else field(times), self._origin,
         )  # fmt: skip
 
 
 def _like(blocks: list[Block], *passed: Any) -> list[Block]:
-    """The blocks, whose sources are tensors if the caller passed one."""
+    """The blocks, whose arrays are tensors if the caller passed one."""
 
     def convert(ids: Any) -> Any:
         if isinstance(ids, dict):
             return {kind: convert(values) for kind, values in ids.items()}
-        return like(ids.copy(), *passed)  # A graph trusts these ids, and a tensor is writable.
+        # A graph trusts these ids, and a tensor is writable.
+        return None if ids is None else like(ids.copy(), *passed)
 
     if not any(map(is_tensor, passed)):
         return blocks
-    return [dataclasses.replace(block, sources=convert(block.sources)) for block in blocks]
+    names = "sources", "edge_ids", "times"
+    return [
+        dataclasses.replace(block, **{name: convert(getattr(block, name)) for name in names})
+        for block in blocks
+    ]
 
 
 def _graph(segments: Segments, weights: np.ndarray | None) -> Graph:
