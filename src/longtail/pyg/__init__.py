@@ -15,6 +15,7 @@ from longtail.pyg.acceleration import accelerate
 from longtail.pyg.gat_conv import GATConv
 from longtail.pyg.gcn_conv import GCNConv
 from longtail.pyg.gin_conv import GINConv
+from longtail.pyg.loaders import LinkNeighborLoader, NeighborLoader
 from longtail.pyg.models import GAT, GCN, GIN, GraphSAGE
 from longtail.pyg.sage_conv import SAGEConv
 
@@ -26,6 +27,8 @@ __all__ = [
     "GCNConv",
     "GINConv",
     "GraphSAGE",
+    "LinkNeighborLoader",
+    "NeighborLoader",
     "SAGEConv",
     "accelerate",
 ]
