@@ -31,7 +31,7 @@ test-kernels: .venv/installed
 test-ascend: .venv-ascend/installed
 	.venv-ascend/bin/pytest -n auto --maxprocesses 4 -W ignore::DeprecationWarning \
 		tests/ascend/test_lowering.py tests/devices/test_hashing.py \
-		tests/devices/test_graph.py tests/devices/test_embedding.py
+		tests/devices/test_graph.py tests/devices/test_attention.py tests/devices/test_embedding.py
 
 # The Ascend C kernels on our model of the API, which the system's C++ compiler builds.
 test-ascendc: .venv/installed

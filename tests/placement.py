@@ -21,12 +21,16 @@ _CROSSING = (Tensor.copy_, Tensor.data.__set__, torch._has_compatible_shallow_co
 _device_of = tensors.device_of
 
 
+def _marks(tensor):
+    return vars((tensor._values() if tensor.is_sparse else tensor).untyped_storage())
+
+
 def _is_on_host(tensor):
-    return vars(tensor.untyped_storage()).get("on_host", False)
+    return _marks(tensor).get("on_host", False)
 
 
 def _to_host(tensor):
-    vars(tensor.untyped_storage())["on_host"] = True
+    _marks(tensor)["on_host"] = True
     return tensor
 
 

@@ -188,7 +188,8 @@ class NoHostCopies(torch.overrides.TorchFunctionMode):
         caller = sys._getframe(1).f_globals.get("__name__", "")
         if caller.startswith("longtail.") and sys._getframe(1).f_code.co_name not in _MEANT:
             assert function not in _COPIES, f"{caller} copies a tensor to the host"
-            assert function not in _FACTORIES or "device" in (kwargs or {}), f"{caller}: no device"
+            if function in _FACTORIES and not caller.endswith("_conv"):  # They make parameters.
+                assert "device" in (kwargs or {}), f"{caller}: no device"
         return function(*args, **(kwargs or {}))
 
 

@@ -45,9 +45,10 @@ def with_gradients(out, *leaves):
     return [out, *(gradient.to_dense() for gradient in gradients)]
 
 
-def test_the_toy_has_the_protocol_and_only_two_helpers():
+def test_the_toy_has_the_protocol_and_only_three_helpers():
     protocol = {name for part in (Backend, Memory) for name in vars(part) if name[0] != "_"}
-    assert {name for name in dir(Toy) if name[0] != "_"} == protocol | {"reduced", "slots"}
+    helpers = {"reduced", "slots", "softmax_weights"}
+    assert {name for name in dir(Toy) if name[0] != "_"} == protocol | helpers
 
 
 @pytest.mark.parametrize("reduce", REDUCTIONS)
@@ -58,6 +59,16 @@ def test_sage_conv(reduce, outputs, normalize):
         x, weights = (torch.randn(*shape, requires_grad=True) for shape in ((NODES, 5), (40,)))
         plain = with_gradients(layer(x, EDGES.clone()), x, *layer.parameters())
         return plain + with_gradients(layer(x, EDGES.clone(), edge_weight=weights), x, weights)
+
+    assert_same_on_the_toy(run)
+
+
+def test_gat_conv_and_gcn_conv():
+    def run(device):
+        gat, gcn = lt.nn.GATConv(5, 7, heads=3, dropout=0.3), lt.nn.GCNConv(21, 3)
+        x, weights = torch.randn(NODES, 5, requires_grad=True), torch.rand(40, requires_grad=True)
+        out = gcn(gat(x, EDGES.clone()), EDGES.clone(), weights)
+        return with_gradients(out, x, weights, *gat.parameters(), *gcn.parameters())
 
     assert_same_on_the_toy(run)
 

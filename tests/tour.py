@@ -29,7 +29,7 @@ def launches(chip=None):
         if not chip:  # A record may choose the kernel where the prediction does not.
             fused = PREDICTED["wide TF32 layer"]
             on.shapes.update({name: shape or fused for name, shape in on.shapes.items()})
-        for part in (_hashing, _graphs, _embeddings):
+        for part in (_hashing, _graphs, _attention, _embeddings):
             part(on)
     return _distinct(on.launches)
 
@@ -100,6 +100,21 @@ def _graphs(on):
             lt.sage(even, x, weight, self_weight=weight)
     x, weight = _leaf(nodes, 127), _leaf(127, 47)
     lt.sage(rooted, x, weight, self_weight=weight, reduce="max", edge_weights=_leaf(edges))
+
+
+def _attention(on):
+    def attend(graph, heads, width, dtype=torch.float32, **options):
+        scores = _leaf(graph.num_nodes, heads, dtype=dtype)
+        x = _leaf(graph.num_nodes, heads, width, dtype=dtype)
+        return lt.attention(graph.to(on.name), x, scores, scores, **options)
+
+    with_hub = lt.Graph.from_edges(*random_edges(200, 200, 2400, hub=400), num_nodes=200)
+    even = lt.Graph.from_edges(np.arange(2400) % 200, np.arange(2400) // 12)
+    attend(with_hub, 4, 64, dropout=0.5, seed=0)
+    attend(even, 4, 64, dropout=0.5, seed=0).sum().backward()
+    attend(even, 3, 5000, torch.bfloat16)
+    if not on.is_ascend:
+        attend(even, 3, 7, torch.float64)
 
 
 def _embeddings(on):

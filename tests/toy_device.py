@@ -6,7 +6,7 @@ from longtail.backends.cpu.backend import ArrayMemory
 from longtail.embedding import reference as bags
 from longtail.graph import reference as graphs
 from longtail.hashing import reference as hashes
-from longtail.runtime.backend import Segments, lacks
+from longtail.runtime.backend import DRAWS, Segments, lacks
 
 
 def count_devices(kind):
@@ -121,6 +121,34 @@ class Toy(ArrayMemory):
         if winners is not None:
             products *= winners[rows] == np.arange(len(rows))[:, None]
         return products.sum(1) * (1 if scales is None else scales[rows])
+
+    def softmax_weights(self, softmax):
+        """Before dropout, and after it."""
+        edges = softmax.segments.columns, self.edge_rows(softmax.segments)
+        weights = graphs.attention_weights(*edges, *softmax[1:4])
+        places = np.arange(weights.size, dtype=np.uint64).reshape(weights.shape)
+        draws = hashes.fmix64(places ^ np.uint64(softmax.key)) % np.uint64(DRAWS)
+        return weights, weights * (draws >= softmax.threshold) * softmax.scale_of_kept
+
+    def attend(self, softmax, x, out):
+        out[:] = self.reduce_heads(softmax.segments, x, self.softmax_weights(softmax)[1], ...)
+
+    def edge_dot_heads(self, segments, x, gradient):
+        return (x[segments.columns] * gradient[self.edge_rows(segments)]).sum(2)
+
+    def through_softmax(self, softmax, gradient):
+        segments, sources, destinations, slope = softmax[:4]
+        (weights, kept), rows = self.softmax_weights(softmax), self.edge_rows(segments)
+        means, of_rows = np.zeros_like(destinations), np.zeros_like(destinations)
+        np.add.at(means, rows, kept * gradient)
+        slopes = np.where(sources[segments.columns] + destinations[rows] > 0, 1, slope)
+        gradient[:] = (kept * gradient - weights * means[rows]) * slopes
+        np.add.at(of_rows, rows, gradient)
+        return kept.astype(gradient.dtype), of_rows
+
+    def reduce_heads(self, segments, x, weights, positions):
+        edges = segments.columns, self.edge_rows(segments), segments.num_rows
+        return graphs.attention(*edges, x, weights[positions]).astype(x.dtype)
 
     def layer(self, a, dense, out):
         roots, activation = rows_of(a.roots, a.segments.root_rows), "relu" if dense.relu else None

@@ -140,6 +140,7 @@ def test_without_triton_each_refusal_names_the_way_out(npu):
         (lambda: lt.Hasher(9, recipe="murmur3")(IDS), "'murmur3' has no Ascend C kernel"),
         (lt.optim.SGD([weight], lr=1).step, r"lt\.optim has no Ascend C kernel"),
         (lt.aggregate(graph, normal(2, 2), edge_weights=weights).sum().backward, "edges' or"),
+        (lambda: lt.attention(graph, normal(2, 1, 2), normal(2, 1), normal(2, 1)), "attention has"),
     ]:
         with pytest.raises(ImportError, match=f"{words}.*`ascend-triton` extra"):
             call()

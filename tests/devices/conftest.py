@@ -9,6 +9,7 @@ import torch
 
 import longtail as lt
 from ascendc.modelled import modelled_npu
+from longtail.backends.triton import schedule
 from longtail.runtime import dispatch
 from longtail.runtime.chips import CHIPS
 from simulation import Interpreted, NoHostCopies, OnHost, has_huaweis_triton
@@ -61,6 +62,13 @@ def pytest_generate_tests(metafunc):
         else:
             names = [name]
         metafunc.parametrize("device", names, indirect=True)
+
+
+@pytest.fixture
+def small_hubs(monkeypatch):
+    """A few edges then fill every bucket: the interpreter takes milliseconds for each."""
+    monkeypatch.setattr(schedule, "SHORT", 3)
+    monkeypatch.setattr(schedule, "PIECE", 7)
 
 
 @pytest.fixture

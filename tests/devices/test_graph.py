@@ -12,13 +12,7 @@ from longtail.graph import reference
 
 NODES, EDGES = 21, 150
 TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-12, torch.float16: 1e-3, torch.bfloat16: 8e-3}
-
-
-@pytest.fixture(autouse=True)
-def small_hubs(monkeypatch):
-    """A few edges then fill every bucket: the interpreter takes milliseconds for each."""
-    monkeypatch.setattr(structure, "SHORT", 3)
-    monkeypatch.setattr(structure, "PIECE", 7)
+pytestmark = pytest.mark.usefixtures("small_hubs")
 
 
 def normal(*shape, seed=0):

@@ -15,7 +15,7 @@ from support import ROOT, unavailable
 SHARED_BYTES = 99 << 10
 REGISTER_FILE = 1 << 16  # Of one multiprocessor.
 GATHER = (
-    r"(pool_bags|reduce_runs|add_\w+)\(float32(?!.*first).* WIDTH=(64|100) .*UNROLL=(?P<unroll>\d+)"
+    r"(pool_bags|\w+_runs|add_\w+)\(float32(?!.*first).* WIDTH=(64|100) .*UNROLL=(?P<unroll>\d+)"
 )
 
 
@@ -67,5 +67,6 @@ def test_the_machine_code_of_every_kernel(capability):
         r"fused_layer\(float32.*=tf32",
         r"fused_layer\(bfloat16",
         r"pool_bags\(float32",
+        r"attend_runs\(float32.*DROPS=True",
     ):
         assert any(re.match(pattern, kernel["kernel"]) for kernel in kernels), pattern

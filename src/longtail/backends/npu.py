@@ -136,6 +136,18 @@ class Npu(TensorBackend):
     def edge_dot(self, *arguments: Any) -> Tensor:
         return self._kernels("the gradient of edges' or samples' weights").edge_dot(*arguments)
 
+    def attend(self, *arguments: Any) -> None:
+        self._kernels("attention").attend(*arguments)
+
+    def edge_dot_heads(self, *arguments: Any) -> Tensor:
+        return self._kernels("attention").edge_dot_heads(*arguments)
+
+    def through_softmax(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+        return self._kernels("attention").through_softmax(*arguments)
+
+    def reduce_heads(self, *arguments: Any) -> Tensor:
+        return self._kernels("attention").reduce_heads(*arguments)
+
     def update_rows(
         self, rule: str, rates: Rates, weight: Tensor, rows: Tensor | None, gradient: Any,
         state: Sequence[Tensor],

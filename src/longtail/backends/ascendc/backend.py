@@ -6,7 +6,7 @@ from longtail.backends.tensors.backend import TensorBackend
 
 
 class AscendC(Launcher, TensorBackend):
-    """It lacks `edge_dot`, `update_rows` and `compile`. `backends.npu` knows what to ask of it."""
+    """It lacks attention, `edge_dot`, `update_rows` and `compile`, as `backends.npu` knows."""
 
     hash_column = hashing.hash_column
     plan_pool = hashing.plan_pool

@@ -2,6 +2,7 @@
 
 from longtail.backends.tensors.backend import TensorBackend
 from longtail.backends.triton import (
+    attention,
     elementwise,
     hashing,
     layer,
@@ -21,7 +22,11 @@ class Triton(Accelerator, TensorBackend):
     winners = reduce.find_winners
     scatter_winners = reduce.scatter_winners
     edge_dot = reduce.edge_dot
-    reduce = reduce.reduce_segments
+    attend = attention.attend
+    edge_dot_heads = reduce.edge_dot_heads
+    through_softmax = attention.through_softmax
+    reduce_heads = reduce.reduce_heads
+    reduce = reduce.reduce_segments  # Last, since it hides the module.
     plan_pool = pool.plan_pool
     fuses = layer.fuses
     fuse = layer.fuse

@@ -5,10 +5,14 @@ values either way. With scalars every access is one contiguous run. Ascend needs
 serves any other mask by touching the masked addresses too.
 """
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import triton
 import triton.language as tl
+from torch import Tensor
 from triton.language import constexpr, tensor
 
 from longtail.backends.triton.accelerator import Accelerator
@@ -29,6 +33,29 @@ def shape_for(on: Accelerator, width: int, values: int) -> Shape:
         return Shape(1, on.chip.tile(_VALUE_BYTES, panel))
     panel = min(max(panel, 2), _GPU_PANEL)
     return Shape(min(max(values // panel, 2), _GPU_MOST_ROWS), panel)
+
+
+def shape_for_heads(on: Accelerator, x: Tensor, values: int) -> Shape:
+    """A thread holds a weight for each head that it has values of. So narrow loads get fewer."""
+    width, most = x.shape[2], 2 if x.element_size() == 8 else 4
+    if width == 1 and not on.chip:
+        return Shape(values // 4, 1)
+    return shape_for(on, width, values // 4 * math.gcd(width, most))
+
+
+def bits_of(numbers: Sequence[float], dtype: np.dtype) -> list[int]:
+    """Numbers reach a kernel as their bits, since Triton would round any float to float32."""
+    return np.array(numbers, dtype).view(f"i{dtype.itemsize}").tolist()
+
+
+@triton.jit
+def number_of(bits: tensor, like: tensor) -> tensor:
+    """One of `bits_of`, in the accumulator's type for the values that `like` points to."""
+    if like.dtype.element_ty == tl.float64:
+        number = bits.to(tl.int64).to(tl.float64, bitcast=True)
+    else:
+        number = bits.to(tl.float32, bitcast=True)
+    return number
 
 
 @triton.jit
@@ -72,6 +99,21 @@ def cells(live: tensor, in_row: tensor, ROWS: constexpr) -> tensor:
 @triton.jit
 def filled(VALUE: constexpr, dtype: constexpr, ROWS: constexpr, PANEL: constexpr) -> tensor:
     return tl.full((ROWS, PANEL), VALUE, dtype) if ROWS > 1 else tl.full((PANEL,), VALUE, dtype)
+
+
+@triton.jit
+def for_each(VALUE: constexpr, dtype: constexpr, ROWS: constexpr) -> tensor:
+    return tl.full((ROWS, 1), VALUE, dtype) if ROWS > 1 else tl.full((), VALUE, dtype)
+
+
+@triton.jit
+def spread(column: tensor, like: tensor, ROWS: constexpr) -> tensor:
+    """A column beside each value of `like`, in the same threads.
+
+    Left alone, Triton gives a column that a loop carries other threads, and works it out twice.
+    It cannot see that this condition always holds; LLVM can, and removes it.
+    """
+    return tl.where((like == like) | (like != like), column, 0.0) if ROWS > 1 else column
 
 
 @triton.jit

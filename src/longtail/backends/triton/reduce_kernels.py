@@ -2,6 +2,9 @@
 
 Each output has one writer, which takes its edges in order: there are no atomics, and the bits do
 not depend on the launch shape. Widths are compile-time constants, so that rows are read as vectors.
+
+With several heads, an item is one head of a run or of an edge. A row's heads are neighbours in a
+tile as they are in memory, so the whole row is still read at once.
 """
 
 import triton
@@ -29,28 +32,31 @@ def fold(
     x: tensor, columns: tensor, weights: tensor, best: tensor, winners: tensor, positions: tensor,
     start: tensor, count: tensor, steps: tensor, at: tensor, total: tensor,
     REDUCE: constexpr, WIDTH: constexpr, ROWS: constexpr, UNROLL: constexpr,
+    head: tensor = 0, HEADS: constexpr = 1,
 ) -> tensor:  # fmt: skip
     """Combine `count` edges from `start` on into `total`, in the columns `at`.
 
     Without `columns`, edge i reads row i. With `best`, an edge gives its own position where its
     value is that. With `winners`, it gives its value only where they hold its position.
+    `positions` also says where its weight lies.
     """
     nothing = total
     for step in range(0, steps, UNROLL):
         for ahead in tl.static_range(UNROLL):  # Independent loads, in flight together.
             edge, live = start + step + ahead, step + ahead < count
             source = edge if columns is None else each(columns + edge, live, ROWS).to(tl.int64)
-            mask = cells(live, at < WIDTH, ROWS)
+            position = edge if positions is None else each(positions + edge, live, ROWS)
+            source, mask = source * HEADS + head, cells(live, at < WIDTH, ROWS)
             values = widened(tl.load(x + source * WIDTH + at, mask, 0))
             if weights is not None:
-                values *= each(weights + edge, live, ROWS)
+                values *= each(weights + position.to(tl.int64) * HEADS + head, live, ROWS)
             if best is not None:
                 values = tl.where(
                     (values == best) | (values != values), edge.to(total.dtype), nothing
                 )
             if winners is not None:
                 winner = tl.load(winners + source * WIDTH + at, mask, 0)
-                values = tl.where(winner == each(positions + edge, live, ROWS), values, nothing)
+                values = tl.where(winner == position, values, nothing)
             if ROWS > 1 and (REDUCE == "first" or (REDUCE == "max" or REDUCE == "min")):
                 values = tl.where(live, values, nothing)
             total = combine(total, values, REDUCE)
@@ -88,17 +94,18 @@ def reduce_runs(
     x: tensor, columns: tensor, weights: tensor, best: tensor, winners: tensor, positions: tensor,
     starts: tensor, counts: tensor, rows: tensor, size: tensor,
     indptr: tensor, roots: tensor, root_rows: tensor, out: tensor,
-    REDUCE: constexpr, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr, UNROLL: constexpr,
+    REDUCE: constexpr, HEADS: constexpr, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr,
+    UNROLL: constexpr,
 ) -> None:  # fmt: skip
-    """Reduce `size` runs of edges, each of which belongs to one of `rows`.
+    """Reduce runs of edges, each of which belongs to one of `rows`. Several heads are only summed.
 
     With `indptr` each run is all of its row. Without, run i leaves its bare total in `out[i]`.
     """
     for first in range(first_item(ROWS), size, item_step(ROWS)):
         item = items_from(first, ROWS)
-        live = item < size
-        start, count = each(starts + item, live, ROWS), each(counts + item, live, ROWS)
-        row, steps = each(rows + item, live, ROWS).to(tl.int64), longest(count, ROWS)
+        live, run, head = item < size, item // HEADS, item % HEADS
+        start, count = each(starts + run, live, ROWS), each(counts + run, live, ROWS)
+        row, steps = each(rows + run, live, ROWS).to(tl.int64) * HEADS + head, longest(count, ROWS)
         for left in range(0, WIDTH, PANEL):
             at = left + tl.arange(0, PANEL)
             mask = cells(live, at < WIDTH, ROWS)
@@ -106,7 +113,7 @@ def reduce_runs(
             if best is None:
                 total = fold(
                     x, columns, weights, None, winners, positions, start, count, steps, at, total,
-                    REDUCE, WIDTH, ROWS, UNROLL,
+                    REDUCE, WIDTH, ROWS, UNROLL, head, HEADS,
                 )  # fmt: skip
             else:
                 total = fold(
@@ -123,14 +130,14 @@ def reduce_runs(
 @triton.jit(do_not_specialize=["size"])
 def edge_products(
     x: tensor, columns: tensor, gradient: tensor, rows: tensor, winners: tensor, out: tensor,
-    size: tensor, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr,
+    size: tensor, HEADS: constexpr, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr,
 ) -> None:  # fmt: skip
     """For each edge, its row of `x` times its row of `gradient`, where it is among `winners`."""
     for first in range(first_item(ROWS), size, item_step(ROWS)):
-        edge = items_from(first, ROWS)
-        live = edge < size
-        source = each(columns + edge, live, ROWS).to(tl.int64)
-        row = each(rows + edge, live, ROWS).to(tl.int64)
+        item = items_from(first, ROWS)
+        live, edge, head = item < size, item // HEADS, item % HEADS
+        source = each(columns + edge, live, ROWS).to(tl.int64) * HEADS + head
+        row = each(rows + edge, live, ROWS).to(tl.int64) * HEADS + head
         total = filled(0, out.dtype.element_ty, ROWS, PANEL)
         for left in range(0, WIDTH, PANEL):
             at = left + tl.arange(0, PANEL)
@@ -141,4 +148,4 @@ def edge_products(
                 winner = tl.load(winners + row * WIDTH + at, mask, 0)
                 values = tl.where(winner == edge.to(winner.dtype), values, 0.0)
             total += values
-        put_each(out + edge, row_sums(total, ROWS), live, ROWS)
+        put_each(out + item, row_sums(total, ROWS), live, ROWS)

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
 from longtail.backends.tensors.device import EDGE_NS
 from longtail.backends.triton import update_kernels as kernels
 from longtail.backends.triton.accelerator import Accelerator
-from longtail.backends.triton.lanes import shape_for
+from longtail.backends.triton.lanes import bits_of, shape_for
 from longtail.embedding import rules
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Rates
@@ -20,12 +19,11 @@ def update_rows(
     state: Sequence[Tensor],
 ) -> None:  # fmt: skip
     # On the device, 1 - beta would be taken from a rounded beta.
-    numbers = np.array([*rates, 1 - rates.beta1, 1 - rates.beta2], accumulator(on.dtype(weight)))
+    numbers = bits_of([*rates, 1 - rates.beta1, 1 - rates.beta2], accumulator(on.dtype(weight)))
     (size, dim), shape = gradient.shape, shape_for(on, weight.shape[1], 512)
     on.launch(
         kernels.update_rows, on.blocks(size, shape.rows, EDGE_NS * (3 + 2 * len(state))),
-        weight, gradient, rows, *[*state, None, None][:2], size, len(weight) - 1,
-        *numbers.view(f"i{numbers.itemsize}").tolist(),
+        weight, gradient, rows, *[*state, None, None][:2], size, len(weight) - 1, *numbers,
         RULE=rule, DECAYS=bool(rates.decay) and rule != rules.ADAMW,
         WIDTH=dim, ROWS=shape.rows, PANEL=shape.panel,
     )  # fmt: skip

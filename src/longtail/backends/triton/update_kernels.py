@@ -11,6 +11,7 @@ from longtail.backends.triton.lanes import (
     first_item,
     item_step,
     items_from,
+    number_of,
     put_each,
     row_sums,
     widened,
@@ -29,16 +30,6 @@ def _slope(values: tensor, gradient: tensor, decay: tensor, DECAYS: constexpr) -
     return widened(gradient) + decay * values if DECAYS else widened(gradient)
 
 
-@triton.jit
-def _number(bits: tensor, weight: tensor) -> tensor:
-    """Rates come as their bits, since Triton would round any float to float32."""
-    if weight.dtype.element_ty == tl.float64:
-        number = bits.to(tl.int64).to(tl.float64, bitcast=True)
-    else:
-        number = bits.to(tl.float32, bitcast=True)
-    return number
-
-
 @triton.jit(do_not_specialize=["size", "last_row", "rest1", "rest2", *Rates._fields])
 def update_rows(
     weight: tensor, gradient: tensor, rows: tensor, first_state: tensor, second_state: tensor,
@@ -48,10 +39,10 @@ def update_rows(
     RULE: constexpr, DECAYS: constexpr, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr,
 ) -> None:  # fmt: skip
     """`embedding.reference.update` in place, on distinct `rows`, or without them on all."""
-    lr, decay, eps = _number(lr, weight), _number(decay, weight), _number(eps, weight)
-    beta1, beta2 = _number(beta1, weight), _number(beta2, weight)
-    rest1, rest2 = _number(rest1, weight), _number(rest2, weight)
-    correction = _number(correction, weight)
+    lr, decay, eps = number_of(lr, weight), number_of(decay, weight), number_of(eps, weight)
+    beta1, beta2 = number_of(beta1, weight), number_of(beta2, weight)
+    rest1, rest2 = number_of(rest1, weight), number_of(rest2, weight)
+    correction = number_of(correction, weight)
     for first in range(first_item(ROWS), size, item_step(ROWS)):
         item = items_from(first, ROWS)
         live = item < size
