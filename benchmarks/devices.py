@@ -8,6 +8,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 import longtail as lt
+from benchmarks import device_layers
 from benchmarks import device_work as work
 from benchmarks.device_work import Bench
 from benchmarks.embedding import LR, TORCH, in_turn, stepper, torch_layer
@@ -125,6 +126,8 @@ BARS = {
     "step": partial(training_step, kind="Zipf", bar=3),
     "j0": partial(j0, reach=100, bar=1),
     "j0 near 0": partial(j0, reach=8, bar=1),
+    "GAT against PyG": partial(device_layers.step, kind="GAT"),
+    "GCN against PyG": partial(device_layers.step, kind="GCN"),
     "step on uniform ids": partial(training_step, kind="uniform", bar=None),
     "layer in TF32": partial(layer, kind="TF32"),
     "layer on twice the edges": partial(layer, name="products both ways"),

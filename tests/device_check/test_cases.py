@@ -7,6 +7,8 @@ from unittest import mock
 
 import pytest
 
+import longtail as lt
+from benchmarks import device_layers, synthetic
 from benchmarks.device_check import cases
 from benchmarks.device_check.workers import Skip
 from support import ROOT, unavailable
@@ -35,6 +37,15 @@ def interpreter(pytestconfig):
 )
 def test_each_bar_is_checked_and_measured(name, bar):
     assert f"× | {bar}× " in "".join(cases.bar(TARGET, SCALE, {}, name))
+
+
+@pytest.mark.parametrize("kind", ["GAT", "GCN"])
+def test_a_layers_step_is_checked_against_pyg_and_measured(kind, monkeypatch):
+    monkeypatch.setattr(device_layers, "WIDTH", 8)
+    monkeypatch.setattr(synthetic, "products", lambda scale: lt.Graph.from_edges([0, 1], [1, 1]))
+    time, memory = cases.bar(TARGET, SCALE, {}, f"{kind} against PyG")
+    assert f"a {kind} step |" in time
+    assert "peak memory" in memory
 
 
 def test_the_present_shape_is_always_a_contender():

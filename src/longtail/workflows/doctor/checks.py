@@ -15,11 +15,17 @@ from longtail.graph.operators import REDUCTIONS
 from longtail.hashing import reference as hashes
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Rates
-from longtail.workflows.doctor import tf32
-from longtail.workflows.doctor.inputs import Place, assert_close, fetched, normal, random_ids
+from longtail.workflows.doctor import attention, tf32
+from longtail.workflows.doctor.inputs import (
+    HUB_EDGES,
+    Place,
+    assert_close,
+    fetched,
+    normal,
+    random_ids,
+)
 
 _NODES, _WIDTH, _OUTPUTS = 30, 20, 24
-_HUB_EDGES = 260  # Enough for a device to split.
 # What the authors' own implementations give for the integer 42, and for the text "longtail".
 _KNOWN_HASHES = {
     "xxh64": (0xB556806FB6D14353, 0x57F525BAAFE8E545),
@@ -102,7 +108,7 @@ def _graph(at: Place, hub_edges: int = 0) -> tuple[Any, Callable[..., np.ndarray
 def _aggregate(at: Place) -> None:
     x = normal(_NODES, _WIDTH)
     for reduce in REDUCTIONS:
-        graph, aggregate = _graph(at, _HUB_EDGES * (reduce == "mean"))
+        graph, aggregate = _graph(at, HUB_EDGES * (reduce == "mean"))
         assert_close(lt.aggregate(graph, at.put(x), reduce=reduce), aggregate(x, reduce))
 
 
@@ -218,6 +224,8 @@ CHECKS = {
     "sage gradients": Check(_sage_gradients, needs="torch"),
     "sage in TF32": Check(_sage_in_tf32, ("cuda",), "torch"),
     "sage in 16 bits": Check(_sage_in_16_bits, ("cuda",), "torch"),
+    "attention": Check(attention.check_values, in_ascendc=False),
+    "attention gradients": Check(attention.check_gradients, needs="torch", in_ascendc=False),
     "NeighborSampler": Check(_sampling, ("cpu",)),
     "j0, j1, log10": Check(_special, ("cpu", "cuda"), "scipy"),
     "simt functions": Check(_simt, ("cpu", "cuda")),

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import is_tensor
 
+HUB_EDGES = 260  # Enough for a device to split.
+
 
 class Place(NamedTuple):
     name: str
