@@ -45,6 +45,17 @@ def aggregate(src, dst, count, x, reduce, weights=None, roots=None):
     return sums / degrees.clamp(1) if reduce == "mean" else sums
 
 
+def attention(src, dst, x, sources, destinations, slope, factors):
+    """`factors` is dropout's, for each edge and head."""
+    is_member = Tensor(np.float32(np.arange(len(destinations))[:, None] == dst))
+    src, dst = Tensor(src), Tensor(dst)
+    scores = ops.gather(sources, src, 0) + ops.gather(destinations, dst, 0)
+    weights = ops.maximum(scores, slope * scores).exp()
+    weights = weights / ops.gather(ops.matmul(is_member, weights), dst, 0) * Tensor(factors)
+    messages = weights[:, :, None] * ops.gather(x, src, 0)
+    return ops.matmul(is_member, messages.reshape(len(src), -1)).reshape(-1, *x.shape[1:])
+
+
 def finish(out, normalize, activation):
     out = out / (out * out).sum(1, keepdims=True).sqrt() if normalize else out
     return ops.relu(out) if activation else out

@@ -60,6 +60,54 @@ def test_sage_on_a_bipartite_graph(wrap, reduce, normalize, activation):
     assert_close(with_gradients(wrap(ours), inputs), with_gradients(theirs, inputs))
 
 
+@pytest.mark.parametrize("options", [{}, {"dropout": 0.3, "seed": 2**63 - 1}])
+def test_attention_on_a_bipartite_graph(wrap, options):
+    src, dst = random_edges(NODES, 13, EDGES)
+    graph = lt.Graph.from_edges(src, dst, num_nodes=(NODES, 13))
+    even = src, dst, np.zeros((NODES, 3)), np.zeros((13, 3))
+    factors = reference.attention_weights(*even, **options) / reference.attention_weights(*even)
+
+    def ours(x, sources, destinations):
+        return lt.attention(graph, x, sources, destinations, negative_slope=0.1, **options)
+
+    def theirs(x, sources, destinations):
+        return plain.attention(src, dst, x, sources, destinations, 0.1, np.float32(factors))
+
+    inputs = random(NODES, 3, 7), random(NODES, 3), random(13, 3)
+    assert_close(with_gradients(wrap(ours), inputs), with_gradients(theirs, inputs))
+
+
+def test_attention_in_a_cell(mode):
+    class Model(mindspore.nn.Cell):
+        def construct(self, x, scores, graph):
+            return lt.attention(graph, x, scores, scores)
+
+    def theirs(x, scores):
+        return plain.attention(SRC, DST, x, scores, scores, 0.2, np.float32(1))
+
+    model, inputs = Model(), (random(NODES, 3, 7), random(NODES, 3))
+    found = [model(*inputs, GRAPH), *mindspore.grad(model, (0, 1))(*inputs, GRAPH)]
+    mindspore.set_context(mode=mindspore.PYNATIVE_MODE)
+    assert_close(found, [theirs(*inputs), *mindspore.grad(theirs, (0, 1))(*inputs)])
+
+
+def test_attention_follows_each_calls_seed_and_keeps_float64(wrap):
+    def ours(x, scores, seed):
+        return lt.attention(GRAPH, x, scores, scores, negative_slope=0.1, dropout=0.3, seed=seed)
+
+    call, inputs = wrap(ours), [random(NODES, *s, dtype=np.float64) for s in [(3, 7), (3,)]]
+    for seed in (1, 2):
+        assert_close(call(*inputs, seed), ours(*(v.asnumpy() for v in inputs), seed), 1e-14)
+
+
+def test_attention_refuses_a_tensor_as_its_seed(wrap):
+    def ours(x, scores, seed):
+        return lt.attention(GRAPH, x, scores, scores, dropout=0.5, seed=seed)
+
+    with pytest.raises(TypeError, match="seed must be a Python integer"):
+        wrap(ours)(random(NODES, 3, 7), random(NODES, 3), Tensor([1]))
+
+
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
 def test_embedding_bag(wrap, mode):
     hasher, bounds = lt.Hasher(23), np.array([0, 0, 1, 30, 41])
