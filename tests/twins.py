@@ -126,6 +126,57 @@ def plain_on_graph(layer, x, weights):
     return (matrix @ x + x) / (degrees + 1) @ layer.weight + layer.bias
 
 
+class Convs(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gcn = lt.nn.GCNConv(DIM, 6, improved=True)
+        self.gat = lt.nn.GATConv(6, 7, heads=3, residual=True)
+        self.gin = lt.nn.GINConv(nn.Sequential(nn.Linear(21, DIM), nn.Tanh()), 0.2, True)
+
+    def reset_parameters(self):
+        for conv in self.children():
+            conv.reset_parameters()
+
+    def forward(self, x, edges, weights):
+        return self.gin(self.gat(self.gcn(x, edges, weights), edges), edges)
+
+
+def matrix_of(edges, nodes, weights):
+    into, out_of = (edges[:, None] == torch.arange(nodes)[:, None]).float().flip(0)
+    return into * weights @ out_of.T
+
+
+def plain_gcn(conv, x, edges, weights):
+    """A node's last loop stands for all of its loops."""
+    is_loop, places = edges[0] == edges[1], torch.arange(edges.shape[1])
+    is_later_loop = is_loop & (edges[0] == edges[0, :, None]) & (places > places[:, None])
+    matrix = matrix_of(edges, len(x), weights * ~(is_loop & is_later_loop.any(1)))
+    lacks_loop = matrix_of(edges, len(x), 1).diag() == 0
+    matrix = matrix + (lacks_loop * (1.0 + conv.improved)).diag()
+    scales = matrix.sum(1, keepdim=True).rsqrt()
+    return (scales * matrix * scales.T) @ conv.lin(x) + conv.bias
+
+
+def plain_attention(counts, x, source_scores, destination_scores):
+    """`counts` is [destinations, sources]."""
+    scores = nn.functional.leaky_relu(source_scores + destination_scores[:, None], 0.2)
+    weights = counts[..., None] * scores.exp()
+    sums = weights.sum(1, keepdim=True)
+    return torch.einsum("vuh,uhc->vhc", weights / torch.where(sums == 0, 1, sums), x)
+
+
+def plain_gat(conv, x, edges):
+    h = conv.lin(x).view(len(x), conv.heads, -1)
+    counts = matrix_of(edges, len(x), edges[0] != edges[1]) + torch.eye(len(x))
+    out = plain_attention(counts, h, (h * conv.att_src).sum(2), (h * conv.att_dst).sum(2))
+    return out.flatten(1) + conv.res(x) + conv.bias
+
+
+def plain_convs(layer, x, edges, weights):
+    x = plain_gat(layer.gat, plain_gcn(layer.gcn, x, edges, weights), edges)
+    return layer.gin.nn(matrix_of(edges, len(x), 1) @ x + (1 + layer.gin.eps) * x)
+
+
 def special(layer, x):
     h = layer(x)
     return lt.special.j0(3 * h) + lt.special.j1(h) + lt.special.log10(1 + h * h)
@@ -240,6 +291,9 @@ CASES = {
     "sage on a Graph": Case(
         "Graph layers", lambda: nn.Linear(DIM, DIM), on_graph, plain_on_graph,
         lambda n: (torch.randn(NODES, DIM), torch.rand(len(SRC))), (None, None),
+    ),
+    "GCN, GAT, GIN": Case(
+        "Graph layers", Convs, call, plain_convs, weighted_edges, (0, 1, 0), "gat.lin"
     ),
     "special": Case(
         "Special functions", lambda: nn.Linear(DIM, DIM), special, plain_special,

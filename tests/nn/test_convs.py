@@ -219,6 +219,13 @@ def test_a_block_of_all_neighbours_gives_the_whole_graphs_rows(kind, options, we
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_a_seed_that_a_loader_draws_twice_has_its_loop_once(kind):
+    conv, x, seeds = both(kind)[0], random_features(), [5, 0, 5, 0]
+    ((_, (block,)),) = lt.nn.NeighborLoader(GRAPH, [-1], sampler=seeds)
+    torch.testing.assert_close(conv(x, block, gathered=False), conv(x, GRAPH)[seeds])
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_lazy_sizes_are_settled_by_a_call_or_by_a_state_dict(kind):
     def lazy():
         return getattr(lt.nn, kind)(*lazy_arguments[kind]())
@@ -275,21 +282,13 @@ def test_the_algebra_runs_on_pygs_own_layers(conv, algebra, rest):
     assert_alike(found, conv, conv(x, EDGES), conv)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_autocast_gives_its_type_and_nearly_the_same_values(kind):
-    (ours, theirs), x = both(kind), random_features()
-    with torch.autocast("cpu", torch.float16):
-        out = ours(x, EDGES)
-    assert out.dtype == torch.float16
-    torch.testing.assert_close(out.float(), theirs(x, EDGES), atol=0.02, rtol=0.01)
-
-
 def test_gat_scores_beyond_float16_stay_finite_under_autocast():
     (ours, theirs), x = both("GATConv"), random_features()
     for layer in (ours, theirs):
         layer.att_src.data *= 1e5
     with torch.autocast("cpu", torch.float16):
         out = ours(x, EDGES)
+    assert out.dtype == torch.float16
     torch.testing.assert_close(out.float(), theirs(x, EDGES), atol=0.02, rtol=0.01)
 
 

@@ -24,7 +24,16 @@ OPERATORS = sorted(
     for name in torch._C._dispatch_get_all_op_names()
     if name.startswith("longtail::")
 )
-DIFFERENTIABLE = {"aggregate", "sage", "embedding_bag", "table_bag", "j0", "j1", "log10"}
+DIFFERENTIABLE = {
+    "aggregate",
+    "attention",
+    "sage",
+    "embedding_bag",
+    "table_bag",
+    "j0",
+    "j1",
+    "log10",
+}
 
 
 class Calls(TorchDispatchMode):
@@ -51,6 +60,7 @@ def calls():
         )
         torch.autograd.grad(out.sum(), x, create_graph=True)
         lt.aggregate(lt.Graph.from_edges(*edges.numpy(), num_nodes=5), x)
+        lt.nn.GATConv(DIM, 7, 3, dropout=0.5)(x, edges).sum().backward()
     seen.arguments["add_gradients"] = [x, x], False
     seen.arguments["sort_edges_by_tensors"] = edges, torch.tensor(5), torch.tensor(5)
     return seen

@@ -89,7 +89,7 @@ def _load_step(
     """With the widths that it takes and gives."""
     if (op := options["op"]) == "linear":
         found = saved.affine(prefix, None, None)
-        return found, *found.weight.shape
+        return found, found.weight.shape[0], found.weight.shape[1]
     if op == "prelu":
         slopes = saved.parameter(f"{prefix}weight", None)
         width = None if len(slopes) == 1 else len(slopes)

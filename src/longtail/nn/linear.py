@@ -38,7 +38,7 @@ def glorot_(values: torch.Tensor) -> None:
 def glorot_linear(inputs: int, outputs: int) -> nn.Linear:
     inputs, outputs = integer(inputs, "in_channels", -1), integer(outputs, "out_channels")
     if inputs == -1:
-        return LazyGlorotLinear(outputs, False)  # type: ignore[call-arg]
+        return LazyGlorotLinear(outputs, False)
     return GlorotLinear(inputs, outputs, False)
 
 

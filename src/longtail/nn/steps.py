@@ -119,7 +119,7 @@ def describe(module: Any, name: str) -> tuple[list[dict[str, Any]], dict[str, Te
 
     The tensors' names begin with `name`, which is then that function's `prefix`.
     """
-    config, tensors = [], {}
+    config, tensors = [], dict[str, Tensor]()
     for path, step in _flattened(module, ""):
         label = (name + path).lstrip(".")
         options, names = _describe_step(_as_module(step), label)
