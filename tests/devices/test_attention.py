@@ -92,9 +92,10 @@ def test_more_than_a_panel_of_values_or_heads(device, heads, width):
 
 def test_huge_scores_that_tie_across_a_hubs_pieces(device):
     src, dst, graph = in_every_bucket(device)
-    x, sources, destinations = inputs_for(2, 3)
-    sources[0] = sources[1] = 2, -9  # The highest for one head, and the lowest for the other.
-    inputs = x, sources * np.float32([1e37, 1e4]), 0 * destinations
+    x, sources, destinations = inputs_for(3, 2)
+    sources[0] = sources[1] = 3, 3, -9  # The highest, the highest of negatives, and the lowest.
+    sources[:, 1] -= 9
+    inputs = x, sources * np.float32([1e37, 1e30, 1e4]), 0 * destinations
     assert_close(found_on(device, graph, inputs), expected(src, dst, inputs), 1e-5)
 
 

@@ -18,6 +18,7 @@ from triton.language import constexpr, tensor
 from longtail.backends.triton.accelerator import Accelerator
 
 _GPU_PANEL, _GPU_MOST_ROWS = 256, 64
+_GPU_MOST_SCALARS = 128  # With more than one a thread, Triton trades them through shared memory.
 _VALUE_BYTES = 48  # In an Ascend core's buffer: a value, its total and the temporaries between.
 
 
@@ -39,7 +40,7 @@ def shape_for_heads(on: Accelerator, x: Tensor, values: int) -> Shape:
     """A thread holds a weight for each head that it has values of. So narrow loads get fewer."""
     width, most = x.shape[2], 2 if x.element_size() == 8 else 4
     if width == 1 and not on.chip:
-        return Shape(values // 4, 1)
+        return Shape(min(values // 4, _GPU_MOST_SCALARS), 1)
     return shape_for(on, width, values // 4 * math.gcd(width, most))
 
 
