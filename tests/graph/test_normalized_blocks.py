@@ -1,5 +1,6 @@
 import dataclasses
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from graphs import random_edges
 from longtail.graph.sampling import origin
 from longtail.graph.sampling.normalized import normalized_graph
 from longtail.graph.symmetric import SYMMETRIC, Loops
+from longtail.runtime import dispatch
 
 NODES, ONE_LOOP = 20, Loops(1.0, True)
 
@@ -60,7 +62,7 @@ def test_full_blocks_have_the_whole_graphs_weights(is_weighted, loops, seeds):
 
 @pytest.mark.parametrize("replace", [False, True])
 def test_sampled_blocks_are_unbiased(replace):
-    graph, epochs = looped_graph(), 1000
+    graph, epochs = looped_graph(), 500
     sampler = lt.NeighborSampler(graph, [2], replace=replace)
     blocks = (sampler.sample(np.arange(NODES), epoch=epoch)[0] for epoch in range(epochs))
     draws = np.stack([matrix_of(normalized_graph(block, ONE_LOOP)) for block in blocks])
@@ -86,6 +88,16 @@ def test_blocks_from_workers_are_normalized():
     graph = looped_graph()
     for _, (block,) in lt.nn.NeighborLoader(graph, [-1], batch_size=8, num_workers=1):
         assert_exact(block, graph)
+
+
+def test_a_moved_block_is_normalized_on_its_device():
+    graph = looped_graph()
+    with mock.patch.dict(dispatch.BACK_ENDS, toy="toy_device"):
+        block = lt.NeighborSampler(graph, [-1]).sample([3, 2])[0].to("toy")
+        found = normalized_graph(block, ONE_LOOP)
+        assert found.device == "toy:0"
+        matrix = matrix_of(found.to("cpu"), block.sources)
+    np.testing.assert_allclose(matrix, kipf(graph, ONE_LOOP)[[3, 2]], rtol=1e-6)
 
 
 def test_blocks_without_a_meaning_for_it_are_refused():

@@ -5,7 +5,8 @@ They are given the edges as a list, and a transform makes each batch's matrix.
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -46,7 +47,8 @@ def with_edge_lists(data: Any, transform: Transform) -> tuple[Any, Transform]:
     return data, _ToMatrices(keeps_list, transform)
 
 
-class _ToMatrices(NamedTuple):
+@dataclass
+class _ToMatrices:
     keeps_list: dict[Relation, bool]
     then: Transform
 

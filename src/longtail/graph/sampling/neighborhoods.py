@@ -32,7 +32,7 @@ class Drawn(NamedTuple):
 
 
 class Neighborhoods:
-    """Uniform, unless it is then ranked. `weights` and `times` are by stored edge, and consumed."""
+    """Uniform until it is ranked. That takes a value for each stored edge, and sorts them."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._takes_last = graph, False
@@ -118,14 +118,16 @@ class Neighborhoods:
 
     def edge_ids(self, positions: np.ndarray) -> np.ndarray:
         """The input edge that each stored edge is, or reverses. Of merged ones, the first."""
-        on, segments, (num_inputs, inputs, stored), _ = self.graph._on_host
+        on, segments, order, _ = self.graph._on_host
+        ids = order.inputs
+        if order.stored is not None:
+            ids = remembered(
+                on, segments, "first inputs", lambda: _firsts(segments.num_edges, *order)
+            )
+        return (positions if ids is None else take(ids, positions)).astype(np.int64, copy=False)
 
-        def firsts() -> np.ndarray:
-            found = np.full(segments.num_edges, num_inputs, inputs.dtype)
-            np.minimum.at(found, stored, inputs)
-            return found
 
-        if inputs is not None:
-            ids = inputs if stored is None else remembered(on, segments, "first inputs", firsts)
-            positions = take(ids, positions)
-        return positions.astype(np.int64, copy=False)
+def _firsts(num_stored: int, num_inputs: int, inputs: Any, stored: Any) -> np.ndarray:
+    firsts = np.full(num_stored, num_inputs, inputs.dtype)
+    np.minimum.at(firsts, stored, inputs)
+    return firsts
