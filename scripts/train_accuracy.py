@@ -20,8 +20,8 @@ GRAPHS = {
 }
 
 
-def train(data: Path, name: str, seed: int) -> dict:
-    words = [word.format(data / name) for word in GRAPHS[name].split()]
+def train(data: Path, name: str, model: str, seed: int) -> dict:
+    words = [word.format(data / name) for word in GRAPHS[name].split()] + ["--model", model]
     out, err = io.StringIO(), io.StringIO()
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -40,9 +40,10 @@ if __name__ == "__main__":
     parser.add_argument(
         "--data", type=Path, required=True, metavar="DIR", help="holds a folder for each graph"
     )
+    parser.add_argument("--model", default="sage", help="sage, gcn, gat or gin")
     arguments = parser.parse_args()
     for name in arguments.graphs or GRAPHS:
-        runs = [train(arguments.data, name, seed) for seed in range(5)]
+        runs = [train(arguments.data, name, arguments.model, seed) for seed in range(5)]
         for measure in ("accuracy", "roc_auc"):
             for split in ("val", "test"):
                 if None not in (values := [run[split][measure] for run in runs]):

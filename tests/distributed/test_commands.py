@@ -62,7 +62,7 @@ def test_training_equals_one_process(files, size):
         f"{TRAIN} --dropout 0",
         f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.75",  # A rank goes empty.
         f"train {GRAPH} --labels y.npy --hidden 8 --dropout 0 --epochs 20",
-        f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.9 --model gat --heads 1",
+        f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.75 --model gat --heads 2",
     ]
     assert [main(f"{run} -o one-{i}".split()) for i, run in enumerate(runs)] == [0] * 4
     commands = [f"{run} -o many-{i} --restart" for i, run in enumerate(runs)]

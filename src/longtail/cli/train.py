@@ -38,7 +38,8 @@ def command(
     aggr: Annotated[str, Option(metavar="NAME", help="For sage: mean, gcn or sum.")] = "mean",
     heads: Annotated[int | None, _count("For gat; they share --hidden. [default: 8]")] = None,
     norm: Annotated[
-        str | None, Option(metavar="NAME", help="Between layers: batch or layer. [default: none]")
+        str | None,
+        Option(metavar="NAME", help="batch, layer or none. [default: none; for gin, layer]"),
     ] = None,
     act: Annotated[
         str | None,
@@ -52,7 +53,8 @@ def command(
         Option(metavar="HOW", help="Jumping knowledge: cat, max or last. [default: none]"),
     ] = None,
     dropout: Annotated[
-        float | None, _share("Between layers. [default: 0.5, or 0.8 below 1,000 training nodes]")
+        float | None,
+        _share("Between layers. [default: 0.5; below 1,000 training nodes 0.8, or 0.6 for gat]"),
     ] = None,
     input_dropout: Annotated[
         float | None, _share("Of the features. [default: --dropout if scaled by rows, else 0]")

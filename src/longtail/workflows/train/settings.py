@@ -10,7 +10,7 @@ from longtail.workflows.node_features import SCALINGS
 _CHOICES = {
     "model": ("sage", "gcn", "gat", "gin"),
     "aggr": ("mean", "gcn", "sum"),
-    "norm": ("batch", "layer"),
+    "norm": ("batch", "layer", "none"),
     "jk": ("last", "cat", "max"),
     "act": ("relu", "elu", "gelu", "leaky_relu", "silu", "tanh"),
     "scale": SCALINGS,
@@ -96,13 +96,16 @@ class Settings:
         # The fewer the labels, the more a model must be held back. A fixed prior on the weights,
         # set against a mean loss, is a decay in inverse proportion to their number.
         decay = min(0.6 / taught, 0.01)
-        dropout = (0.8 if taught < _FEW_LABELS else 0.5) if self.dropout is None else self.dropout
+        is_gat = self.model == "gat"
+        dropout = 0.5 if taught >= _FEW_LABELS else 0.6 if is_gat else 0.8  # GAT's drops edges too.
+        dropout = dropout if self.dropout is None else self.dropout
         # A bag of words says the same with some left out; a row of measurements does not.
         input_dropout = dropout if scale == "rows" else 0.0
-        is_gat = self.model == "gat"
+        norm = self.norm or ("layer" if self.model == "gin" else "none")  # Sums grow with degrees.
         return replace(
             self, layers=layers, dropout=dropout, act=self.act or ("elu" if is_gat else "relu"),
             heads=self.heads or (math.gcd(_HEADS, self.hidden) if is_gat else None),
+            norm=None if norm == "none" else norm,
             weight_decay=decay if self.weight_decay is None else self.weight_decay,
             input_dropout=input_dropout if self.input_dropout is None else self.input_dropout,
             scale=scale, epochs=self.epochs or max(500 // steps, 100),
