@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch import tensors
-from longtail.frontends.torch.tools import is_watched
+from longtail.frontends.torch.tools import is_inside_compiled, is_watched
 from longtail.graph import checks
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.structure import EdgeList, Graph, adjacency_of_edges
@@ -69,9 +69,13 @@ def graph_of_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph
     return EdgeList(edge_index, size, adjacency)
 
 
-@dispatch.uncompiled
 def graph_of_matrix(matrix: Tensor, name: str) -> tuple[Graph, Tensor]:
     """The pattern of a sparse matrix, whose rows are destinations, and its values, as weights."""
+    return _graph_of_matrix(matrix, name, is_inside_compiled())
+
+
+@dispatch.uncompiled
+def _graph_of_matrix(matrix: Tensor, name: str, is_compiled: bool) -> tuple[Graph, Tensor]:
     if matrix.layout == torch.sparse_coo:
         if matrix.requires_grad and not matrix.is_coalesced():
             raise ValueError(f"{name} requires a gradient but is not coalesced; call .coalesce()")
@@ -93,7 +97,8 @@ def graph_of_matrix(matrix: Tensor, name: str) -> tuple[Graph, Tensor]:
         row, column, _ = entries(matrix.detach())
         return Graph.from_edges(column, row, num_nodes=(matrix.shape[1], matrix.shape[0]))
 
-    return _remembered(indices, (matrix.layout, matrix.shape), convert), values
+    graph = _remembered(indices, (matrix.layout, matrix.shape), convert)
+    return graph, values.clone() if is_compiled else values  # Dynamo fails on a view of a matrix.
 
 
 def is_sparse(matrix: Tensor) -> bool:
