@@ -1,5 +1,7 @@
 """PyG's tools and torch's, on the fused layers."""
 
+import functools
+
 import pytest
 import torch
 import torch_geometric.nn as theirs
@@ -169,3 +171,18 @@ def test_no_path_breaks_a_compiled_graph(name, options, shape, cause):
     expected, ours = layers(name, **options)
     compiled = torch.compile(ours, backend="eager", fullgraph=True)
     agree((expected, compiled), rows(*shape), EDGES, cause=cause)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_weighted_matrix_under_compile():
+    expected, ours = layers("SAGEConv")
+    matrix = torch.rand(NODES, NODES, dtype=torch.float64).to_sparse_csr()
+    agree((expected, torch.compile(ours, backend="eager")), rows(), matrix)
+
+
+def test_ties_in_forward_mode():
+    x, slopes = rows().detach().round(), []
+    with unfused("gradient of max"):
+        for conv in layers("SAGEConv", aggr="max"):
+            slopes.append(torch.func.jvp(functools.partial(conv, edge_index=EDGES), (x,), (x + 1,)))
+    torch.testing.assert_close(*slopes)

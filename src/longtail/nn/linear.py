@@ -28,6 +28,9 @@ class LazyGlorotLinear(GlorotLinear, nn.LazyLinear):
     cls_to_become = GlorotLinear
 
 
+LINEAR_TYPES: list[type] = [nn.Linear, GlorotLinear]  # `longtail.pyg` adds PyG's.
+
+
 def glorot_(values: torch.Tensor) -> None:
     """By the last two dimensions, where torch's `xavier_uniform_` goes by the first two."""
     if values.numel():
@@ -67,7 +70,7 @@ def untouched(layer: nn.Module) -> Any:
     """The parameters of a Linear that is as it was built, or None: the quickest `is_plain`."""
     if has_hooks(layer):
         return None
-    is_built = type(layer) in (nn.Linear, GlorotLinear) and len(layer._parameters) == 2
+    is_built = type(layer) in LINEAR_TYPES and len(layer._parameters) == 2
     return layer._parameters if is_built and "forward" not in layer.__dict__ else None
 
 

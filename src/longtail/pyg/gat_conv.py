@@ -24,7 +24,7 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
     # propagate_type: (x: OptPairTensor, alpha: Tensor)
     # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
     _unfused = as_unfused(torch_geometric.nn.GATConv.forward)
-    _fused_reductions = ("sum",)
+    _fused_reductions = frozenset({"sum"})
     _reads_values = False
 
     def forward(

@@ -34,7 +34,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
     _unfused = as_unfused(torch_geometric.nn.GCNConv.forward)
-    _fused_reductions = ("sum",)
+    _fused_reductions = frozenset({"sum"})
     _cached_graph = None  # The algebra's cache stays empty, since programs read and clear PyG's.
 
     def forward(self, x: Tensor, edge_index: Adj, edge_weight: OptTensor = None) -> Tensor:
@@ -48,7 +48,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
             raise ValueError("x is not one tensor")
         pair_of(self, x, may_be_sparse=True)
         is_list, cache = is_edge_list(edge_index), self._cached_edge_index
-        if self.normalize and cache is not None and _is_constant(*cache, x):
+        if self.normalize and cache is not None and _is_constant(cache[1], x):
             conv: Any = _Normalized(self.lin, self.bias)
             out = gcn_conv(features, conv, x, self._graph_of_cache(x), None, True)
         elif not self._is_covered(x, edge_index, edge_weight if is_list else None):
@@ -91,7 +91,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
         return Saved("GCNConv", describe(self), weights_to_save(self, "bias"))
 
 
-def _is_constant(edge_index: Tensor, weights: Tensor | None, x: Tensor) -> bool:
+def _is_constant(weights: Tensor | None, x: Tensor) -> bool:
     """Whether PyG's cache can be a Graph, for these features."""
     if weights is None or weights.requires_grad or is_watched():
         return False

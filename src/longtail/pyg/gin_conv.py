@@ -37,7 +37,7 @@ class GINConv(Fusing, torch_geometric.nn.GINConv):
             (sources.ndim, sources.dtype) != (2, self.eps.dtype)
             or (roots is not None and (roots.ndim, roots.dtype) != (2, sources.dtype))
             or not names_its_aggregator(self)
-            or shares_ties(self.aggr, edge_index, sources.requires_grad)
+            or shares_ties(self.aggr, edge_index, sources)
         ):
             return around_aggregation(self, x, edge_index, size)
         edges, size = edges_of(self, edge_index, sources, roots, size)

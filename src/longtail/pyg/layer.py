@@ -4,14 +4,17 @@ import types
 from collections.abc import Callable
 from typing import Any, Self
 
-from torch_geometric.nn import MessagePassing
+from torch_geometric.nn import Linear, MessagePassing
 
-from longtail.pyg.obstacles import STEPS, obstacle_in, say_once
+from longtail.nn.linear import LINEAR_TYPES
+from longtail.pyg.obstacles import REDUCTIONS, STEPS, obstacle_in, say_once
 
 # PyG's generated `propagate` imports * from the module of each base class.
 __all__ = ["Fusing"]
 
 _LIBRARIES = "longtail.pyg.", "torch_geometric.", "torch."
+
+LINEAR_TYPES.append(Linear)
 
 
 class Fusing:
@@ -24,7 +27,7 @@ class Fusing:
     # PyG keeps what it finds here for explainers. That of its own class would ignore their masks.
     propagate = MessagePassing.propagate
 
-    _fused_reductions = ("sum", "mean", "max", "min")
+    _fused_reductions = frozenset(REDUCTIONS.values())
     _reads_values = True  # Of a sparse matrix, in `message_and_aggregate`.
     _overridden_step = None
 
@@ -33,8 +36,9 @@ class Fusing:
         for base in cls.__mro__:
             if not base.__module__.startswith(_LIBRARIES):
                 for step in filter(vars(base).__contains__, STEPS):
-                    if not vars(base)[step].__module__.endswith(f"_{step}"):  # Not generated.
-                        cls._overridden_step = step  # type: ignore[assignment]
+                    generated = f"{base.__module__}_{base.__name__}_{step}"
+                    if getattr(vars(base)[step], "__module__", None) != generated:
+                        cls._overridden_step = step
 
     def _fused_or_not(self: Any, *arguments: Any) -> Any:
         if (cause := obstacle_in(self)) is None:

@@ -4,7 +4,10 @@ from typing import Any
 
 import torch_geometric.nn
 
-from longtail.pyg.layer import Fusing
+from longtail.layers.stack import steps_after
+from longtail.models.layer import Saved
+from longtail.nn.stack import Stack
+from longtail.pyg.layer import Fusing, is_as_defined
 from longtail.pyg.obstacles import say_once
 from longtail.pyg.swapping import swap
 
@@ -17,6 +20,20 @@ class _OnFusedLayers:
         if not isinstance(conv, Fusing):
             say_once(type(self).__name__, f"{type(conv).__name__} has no fused form")
         return conv
+
+    def _saved(self: Any) -> Saved:
+        if not is_as_defined(self):
+            raise ValueError(
+                f"a saved model cannot run this {type(self).__name__}, because it has a forward "
+                "of its own; save its parts, such as model.convs"
+            )
+        return Stack._saved(self)
+
+    def _after(self: Any, index: int) -> list[tuple[str, Any]]:
+        """The row-wise steps that follow a layer, for `Stack._saved`."""
+        is_output = self.jk_mode is None and index == self.num_layers - 1
+        act, norm = ("act", self.act), (f"norms.{index}", self.norms[index])
+        return steps_after(act, norm, act_first=self.act_first, is_output=is_output)
 
 
 class GraphSAGE(_OnFusedLayers, torch_geometric.nn.GraphSAGE):

@@ -57,8 +57,10 @@ def reduction_of(layer: Any) -> str:
 
 def _is_pygs(layer: Any, name: str) -> bool:
     """An explainer leaves a layer with PyG's `propagate` as an attribute of its own."""
-    home = getattr(layer.__dict__[name], "__module__", None) or ""
-    return name == "propagate" and home.endswith(("_propagate", "nn.conv.message_passing"))
+    function = getattr(layer.__dict__[name], "__func__", None)
+    kinds = type(layer).__mro__
+    is_known = function is not None and any(function is vars(kind).get(name) for kind in kinds)
+    return name == "propagate" and is_known
 
 
 @constant_to_compilers  # So it warns as they trace, and does not break their graph.

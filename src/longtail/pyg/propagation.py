@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longtail.frontends.torch.tools import is_differentiating
 from longtail.graph import aggregate
 from longtail.layers.inputs import as_graph
 from longtail.nn import features
@@ -44,14 +45,16 @@ class _Propagating:
         graph, weights = as_graph(features, edges, rows, roots, size, weights)
         if weights is not None:
             rows = rows.to(torch.promote_types(rows.dtype, weights.dtype))
-        if shares_ties(reduce, edge_index, x.requires_grad):
+        if shares_ties(reduce, edge_index, x):
             out = extreme(graph, rows, reduce)
         else:
             out = aggregate(graph, rows, reduce=reduce, edge_weights=weights)
         return out.view(out.shape[0], *by_node.shape[1:]).movedim(0, -2).contiguous()
 
 
-def shares_ties(reduce: str, edge_index: Tensor, needs_gradient: bool) -> bool:
+def shares_ties(reduce: str, edge_index: Tensor, x: Tensor, is_projected: bool = False) -> bool:
     """With a sparse matrix PyG gives the gradient to the first winner, as our operators do."""
-    is_extreme = reduce in ("max", "min") and needs_gradient
-    return is_extreme and torch.is_grad_enabled() and is_edge_list(edge_index)
+    if reduce not in ("max", "min") or not is_edge_list(edge_index):
+        return False
+    needs_gradient = (x.requires_grad or is_projected) and torch.is_grad_enabled()
+    return needs_gradient or is_differentiating(x)

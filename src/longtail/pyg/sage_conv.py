@@ -49,7 +49,7 @@ class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
         if (
             sources.ndim != 2
             or (roots is not None and roots.ndim != 2)
-            or shares_ties(reduce, edge_index, sources.requires_grad or self.project)
+            or shares_ties(reduce, edge_index, sources, self.project)
             or (self.normalize and features.may_cast(sources))  # Autocast may widen the norm.
             or (self.root_weight and self._has_root_bias())
         ):
