@@ -34,7 +34,7 @@ def gin_conv(
     is_dense = kit.is_dense(x) and (roots is None or kit.is_dense(roots))
     # A sum commutes with the product that `nn` begins with, so the narrower rows are gathered.
     found = kit.open_first(conv.nn, x.shape[1]) if reduce in ("sum", "mean") else None
-    if found is not None and (not is_dense or found[0].narrows(kit)):
+    if found is not None and (not is_dense or _gathers_less(kit, found[0].weight, x)):
         (weight, bias), rest = found
         x = through(kit, Affine(weight, None), x, "x")
         if roots is not None:
@@ -52,3 +52,9 @@ def gin_conv(
     if roots is not None:
         out = kit.add_scaled(out, sides.of_destinations(kit, roots), 1 + conv.eps[0])
     return rest(out if bias is None else kit.accumulate(out, bias))
+
+
+def _gathers_less(kit: Toolkit, weight: Array, x: Array) -> bool:
+    """Whether the product should come first. The weight's gradient then crosses the edges too."""
+    passes = 2 if kit.needs_gradient(weight) and not kit.needs_gradient(x) else 1
+    return bool(passes * weight.shape[0 if kit.TRANSPOSED else 1] < x.shape[1])
