@@ -156,6 +156,20 @@ def test_self_loops_on_a_bipartite_graph(device):
     assert_close([device.get(out)], expected(*looped, inputs)[:1], 1e-5)
 
 
+def test_compiled_code_and_torch_func_reach_the_device(device):
+    src, dst, inputs = np.array([0, 1, 5]), np.array([1, 1, 4]), inputs_for(2, 3)
+    graph = lt.Graph.from_edges(src, dst, num_nodes=SIZE).to(device.name)
+    wanted = expected(src, dst, inputs, dropout=0.3, seed=2)
+
+    def call(*values):
+        return lt.attention(graph, *values, dropout=0.3, seed=2)
+
+    compiled = torch.compile(call, backend="aot_eager", fullgraph=True)
+    for function in (compiled, lambda *values: torch.func.vjp(call, *values)[0]):
+        found = with_gradients(function, [device.put(values, grad=True) for values in inputs])
+        assert_close(map(device.get, found), wanted, 1e-5)
+
+
 def test_refusals(device):
     host, (x, scores, _) = lt.Graph.from_edges([0], [0]), map(device.put, inputs_for(1, 1, (1, 1)))
     with pytest.raises(ValueError, match=r"graph is on the CPU.*graph\.to"):
