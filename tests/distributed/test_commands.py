@@ -62,22 +62,31 @@ def test_training_equals_one_process(files, size):
         f"{TRAIN} --dropout 0",
         f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.75",  # A rank goes empty.
         f"train {GRAPH} --labels y.npy --hidden 8 --dropout 0 --epochs 20",
-        f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.75 --model gat --heads 2",
     ]
-    assert [main(f"{run} -o one-{i}".split()) for i, run in enumerate(runs)] == [0] * 4
+    assert [main(f"{run} -o one-{i}".split()) for i, run in enumerate(runs)] == [0, 0, 0]
     commands = [f"{run} -o many-{i} --restart" for i, run in enumerate(runs)]
-    commands.append(f"{TRAIN} --model gin --norm batch --jk cat -o normed --json")
-    assert launch(size, as_a_rank, files, *commands) == [[0] * 5] * size
+    assert launch(size, as_a_rank, files, *commands) == [[0, 0, 0]] * size
     for i in range(len(runs)):
         assert_same_model(f"many-{i}", f"one-{i}")
+    assert "pass --sampled" in (files / "said-0").read_text()
+    assert "Epoch" not in (files / "said-1").read_text()
+    assert "accuracy" not in (files / "said-1").read_text()
+
+
+def test_other_models_train_on_ranks(files):
+    few = f"{TRAIN} --dropout 0 --batch-size 1 --epochs 1 --test-share 0.78"  # A rank goes empty.
+    runs = {name: f"{few} --model {name}" for name in ("gcn", "gat --heads 2")}
+    assert not any(main(f"{run} -o one-{name[:3]}".split()) for name, run in runs.items())
+    commands = [f"{run} -o many-{name[:3]}" for name, run in runs.items()]
+    commands.append(f"{few} --model gin --norm batch --jk cat --batch-size 3 -o normed")
+    assert launch(2, as_a_rank, files, *commands) == [[0, 0, 0]] * 2
+    for name in ("gcn", "gat"):
+        assert_same_model(f"many-{name}", f"one-{name}")
     # Each rank embeds its own nodes, so these agree only if all hold the same running statistics.
     assert main(f"embed {GRAPH} --model normed --predict -o p.npy".split()) == 0
     metrics = lt.load_model("normed").metadata["training"]["metrics"].values()
     losses = -np.log(np.load("p.npy")[np.arange(NODES), np.load("y.npy")])
     assert sum(m["loss"] * m["nodes"] for m in metrics) == pytest.approx(losses.sum(), rel=1e-4)
-    assert "pass --sampled" in (files / "said-0").read_text()
-    assert "Epoch" not in (files / "said-1").read_text()
-    assert "accuracy" not in (files / "said-1").read_text()
 
 
 def die_in_step_8(rank, size, folder, command):
