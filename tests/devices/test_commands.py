@@ -148,6 +148,8 @@ def test_other_models_run_whether_or_not_the_graph_fits(run, monkeypatch, flags,
     [
         f"{DENSE} {WEIGHTED} --aggr gcn",
         f"{DENSE} {WEIGHTED} {SAMPLED} --model gcn --norm layer --jk max",
+        # A bias before a batch norm has only noise for a gradient, which Adam would magnify.
+        f"{SPARSE} --scale rows --model gin --norm batch --lr 1e-6",
         f"{DENSE} --model gat --heads 2",
         f"{SPARSE} --scale rows",
         f"{DENSE} {WEIGHTED} {SAMPLED}",

@@ -130,6 +130,9 @@ def test_a_model_with_all_of_it_compiles_as_one_graph():
     model, x, edges = build("GIN", norm="batch_norm", jk="cat"), random_features(), edge_index()
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     assert_close(compiled(x, edges), model(x, edges))
+    inference = torch.compile(model.inference, fullgraph=True, backend="eager")
+    assert_close(inference(x, edges), model.inference(x, edges))
+    assert all(part.training for part in model.modules())
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,8 @@ class GraphSAGE(Stack):
     def __init__(self, saved: Saved) -> None:
         self.activation = checked_activation(saved.config["activation"])
         super().__init__(saved, {"SAGEConv": SAGEConv})
-        self.updates = [after.steps[0] for after in self._after if saved.config["update"] == "mlp"]
+        has_updates = saved.config["update"] == "mlp"
+        self.updates: list[Any] = [after.steps[0] for after in self._after if has_updates]
         for index, (weight, _) in enumerate(self.updates):
             saved.floats(f"updates.{index}.bias", weight.shape[1])
 

@@ -57,7 +57,7 @@ class GraphLayerNorm(nn.Module):
             x = (x - x.mean()) / (x.std(correction=0) + self.eps)
         else:
             x = self._by_graph(x, batch, batch_size)
-        return x if self.weight is None else x * self.weight + self.bias
+        return x if self.weight is None or self.bias is None else x * self.weight + self.bias
 
     def _by_graph(self, x: Tensor, batch: Tensor, count: int | None) -> Tensor:
         """Here, as in PyG, `eps` is added to the variance, and not to its root."""

@@ -137,7 +137,7 @@ class Stack(nn.Module):
             raise ValueError("batch does not fit blocks, whose layers have different nodes")
         weights = weight_keywords(edge_weight, self._takes_weights)
 
-        def layer(index: int, x: Any, graph: Any) -> Tensor:
+        def layer(index: int, x: Any, graph: Any) -> Any:
             x = self.convs[index](x, graph, **weights, gathered=gathered or index > 0)
             for name, step in self._after(index):
                 is_by_graph = batch is not None and name.startswith("norms") and takes_batch(step)

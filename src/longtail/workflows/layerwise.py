@@ -42,9 +42,7 @@ def finished(encoder: Stack, index: int, x: np.ndarray, folder: str) -> np.ndarr
     return _by_rows(after, [x], x if x.shape[1] == width else allocate(len(x), width, folder))
 
 
-def _by_rows(
-    function: Callable[..., np.ndarray], inputs: Sequence[np.ndarray], out: np.ndarray
-) -> np.ndarray:
+def _by_rows(function: Any, inputs: Sequence[np.ndarray], out: np.ndarray) -> np.ndarray:
     for chunk in chunks(len(out), max(out.shape[1], sum(x.shape[1] for x in inputs))):
         out[chunk] = function(*(np.asarray(x[chunk]) for x in inputs))
     return out

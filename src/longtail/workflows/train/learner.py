@@ -29,7 +29,7 @@ class Classifier(torch.nn.Module):
         super().__init__()
         settings = problem.settings
         assert settings.layers is not None
-        own = {"sage": {"aggr": settings.aggr}, "gat": {"heads": settings.heads}}
+        own: dict[str, Any] = {"sage": {"aggr": settings.aggr}, "gat": {"heads": settings.heads}}
         self.encoder = _MODELS[settings.model](
             problem.features.shape[1], settings.hidden, settings.layers, act=settings.act,
             norm=settings.norm, norm_kwargs=_NORMS.get(settings.norm), jk=settings.jk,
