@@ -13,6 +13,7 @@ from longtail.runtime.arrays import INT64, index_type, writable_alias
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
 from longtail.runtime.saving import PathLike
+from longtail.segments.gradients import mark_constant
 
 if TYPE_CHECKING:
     from longtail.hashing import Hasher
@@ -40,6 +41,8 @@ class Graph:
         graph, segments = object.__new__(cls), adjacency.segments
         graph._adjacency, graph._hasher = adjacency, hasher
         graph._sizes = segments.num_sources, segments.num_rows, adjacency.order.num_inputs
+        if adjacency.weights is not None:
+            mark_constant(segments, adjacency.weights)
         graph._arrays = list(map(_frozen, map(adjacency.arrays().get, ARRAYS)))
         if tensors := dispatch.loaded_front_end("tensors"):
             graph._arrays = tensors.vouch_for(graph._arrays, graph._sizes, segments.derived)
