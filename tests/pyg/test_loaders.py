@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch_geometric import EdgeIndex, loader, nn
 from torch_geometric.data import Data, HeteroData
+from torch_geometric.testing import MyFeatureStore, MyGraphStore
 from torch_geometric.transforms import ToSparseTensor
 from torch_geometric.utils import coalesce, subgraph, to_undirected
 
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 
 NODES = 40
 EDGES = torch.tensor(np.stack(random_edges(NODES, NODES, 120, hub=20)), dtype=torch.int64)
-COUNT = EDGES.shape[1]
+COUNT, SWAP = EDGES.shape[1], torch.tensor([[0, 1], [1, 0]])
 RATES, RATED = ("user", "rates", "film"), ("film", "rev_rates", "user")
 
 
@@ -172,11 +173,44 @@ def test_links_see_only_their_own_past(mode):
             assert (batch[key].time <= now[ids][links]).all()
 
 
-def test_negatives_exist_at_their_links_time():
-    data, now = plain_data(), torch.full((COUNT,), 4)
-    options = {"edge_label_time": now, "time_attr": "time", "neg_sampling": "triplet"}
+@pytest.mark.parametrize("mode", ["binary", "triplet"])
+@pytest.mark.parametrize(
+    ("times", "now"),
+    [([0, 5], 4), ([0, 2**30 + 1], 2.0**30), ([0, 2.0**30], 2**30 - 1), ([0, 2**60 + 1], 2.0**60)],
+)
+def test_negatives_exist_at_their_links_time(times, now, mode):
+    data = Data(edge_index=EDGES, time=torch.tensor(times).repeat(NODES // 2), num_nodes=NODES)
+    now = torch.tensor([now, now * 0])[torch.arange(COUNT) % 2]
+    options = {"edge_label_time": now, "time_attr": "time", "neg_sampling": mode}
     batch = first(LinkNeighborLoader(data, [2], batch_size=COUNT, **options))
-    assert batch.time[batch.dst_neg_index].max() <= 4
+    if mode == "binary":
+        negatives, found, now = (
+            batch.edge_label_index[:, COUNT:],
+            batch.edge_label_time,
+            now.repeat(2),
+        )
+    else:
+        negatives, found = batch.dst_neg_index, batch.seed_time
+    assert batch.time[negatives].max() == 0
+    torch.testing.assert_close(found, now, rtol=0, atol=0)
+
+
+def test_stores_are_sampled_by_their_nodes_times_or_refused():
+    features, edges = MyFeatureStore(), MyGraphStore()
+    features.put_tensor(torch.tensor([3, 1, 9]), group_name="a", attr_name="time", index=None)
+    ends = torch.tensor([1, 2]), torch.tensor([0, 0])
+    edges.put_edge_index(ends, ("a", "to", "a"), "coo", is_sorted=True, size=(3, 3))
+    stores, seeds = (features, edges), ("a", torch.tensor([0]))
+    assert NeighborLoader(stores, [-1], seeds, time_attr="time")([0])["a"].n_id.tolist() == [0, 1]
+    with pytest.raises(ValueError, match="no such times of nodes"):
+        NeighborLoader(stores, [-1], seeds, time_attr="year")
+
+
+def test_a_bidirectional_batch_of_int32_edges_may_have_many_nodes():
+    count, edges = 50_000, torch.tensor([[49_999, 1], [49_998, 0]])
+    data = Data(edge_index=edges.int(), num_nodes=count)
+    batch = NeighborLoader(data, [1], subgraph_type="bidirectional")(torch.arange(count))
+    assert batch.edge_index.tolist() == [[1, 0, 49_999, 49_998], [0, 1, 49_998, 49_999]]
 
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2}])
@@ -250,6 +284,7 @@ def test_other_forms_of_edge_index_and_a_pickled_sampler_give_the_same_batch(edg
         ({"weight_attr": "edge_weight", "time_attr": "time"}, "either weighted or temporal"),
         ({"subgraph_type": "induced", "disjoint": True}, "would join"),
         ({"data": plain_data(EDGES + 9)}, r"in the edges of data, src\[\d+\] is 4"),
+        ({"data": Data(edge_index=SWAP, adj_t=(1 - torch.eye(2)).to_sparse())}, "their order"),
         ({"data": Data(adj_t=torch.eye(3), num_nodes=3)}, "dense adj_t"),
         ({"data": Data(adj_t=torch.eye(3).to_sparse(), edge_attr=torch.ones(4))}, "has 3 entries"),
     ],

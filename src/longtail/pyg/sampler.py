@@ -1,5 +1,6 @@
 """PyG's NeighborSampler, drawing with our kernels."""
 
+import copy
 import warnings
 from typing import Any
 
@@ -29,7 +30,7 @@ class NeighborSampler(pyg.NeighborSampler):
             # PyG reads the stores. Of all kinds of subgraph, only this does not ask for pyg-lib.
             induced = SubgraphType.induced
             super().__init__(data, [], induced, time_attr=time_attr, weight_attr=weight_attr)
-            found = inputs.of_stores(self)
+            found = inputs.of_stores(self, time_attr)
         else:
             found, self.perm = inputs.of_data(data, time_attr, weight_attr), None
             self.edge_types = list(found.graphs)
@@ -38,7 +39,9 @@ class NeighborSampler(pyg.NeighborSampler):
             temporal_strategy,
         )  # fmt: skip
         self._matrices, self._index_type = found.matrices, found.index_type
-        node_times = {kind: torch.as_tensor(times) for kind, (_, times) in found.node_times.items()}
+        node_times = {
+            kind: torch.from_numpy(each) for kind, each in self._population.node_times.items()
+        }
         self.node_time = self._unwrapped(node_times) if node_times else None
         self.num_nodes = self._unwrapped(found.sizes)
         self.num_neighbors, self.replace, self.disjoint = num_neighbors, replace, disjoint
@@ -53,6 +56,19 @@ class NeighborSampler(pyg.NeighborSampler):
     @property
     def is_temporal(self) -> bool:
         return self._population.time_type is not None
+
+    def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
+        """torch would round integers to compare them with floats, and let later negatives pass."""
+        if neg_sampling is None or self.node_time is None or (given := inputs.time) is None:
+            return super().sample_from_edges(inputs, neg_sampling)
+        inputs, count, kind = copy.copy(inputs), len(given), self._population.time_type
+        inputs.time = torch.from_numpy(
+            arguments.times("edge_label_time", given.cpu(), count, "link", kind)
+        )
+        out = super().sample_from_edges(inputs, neg_sampling)
+        *rest, times = out.metadata  # The links' times, repeated for their negatives.
+        out.metadata = *rest, given[torch.arange(len(times)) % count]
+        return out
 
     def _unwrapped(self, values: dict[Any, Any]) -> Any:
         return values if self.is_hetero else next(iter(values.values()))
@@ -88,12 +104,15 @@ class NeighborSampler(pyg.NeighborSampler):
         return self._output(sample, has_hops=not is_induced)
 
     def _output(self, sample: subgraphs.Subgraph, has_hops: bool) -> Any:
+        # PyG merges the two directions by a product of places, which would overflow 32 bits.
+        is_merged = self.subgraph_type == SubgraphType.bidirectional
+        kind = torch.int64 if is_merged else self._index_type
+
         def tensors(arrays: dict[Any, np.ndarray]) -> Any:
-            kind = self._index_type
             return self._unwrapped({k: torch.from_numpy(v).to(kind) for k, v in arrays.items()})
 
         def copies(arrays: Arrays) -> Any:  # Those are read-only, and views of larger arrays.
-            return tensors({kind: values.copy() for kind, values in arrays.items()})
+            return tensors({key: values.copy() for key, values in arrays.items()})
 
         edges = sample.edges.items()
         return (pyg.HeteroSamplerOutput if self.is_hetero else pyg.SamplerOutput)(

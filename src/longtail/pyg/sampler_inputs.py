@@ -47,7 +47,7 @@ def of_data(data: Any, time_attr: str | None, weight_attr: str | None) -> Inputs
     return Inputs(sizes, *_graphs(ends, sizes), weights, node_times, edge_times, matrices)
 
 
-def of_stores(sampler: Any) -> Inputs:
+def of_stores(sampler: Any, time_attr: str | None) -> Inputs:
     """From what PyG's sampler has read of a FeatureStore and a GraphStore."""
     if sampler.is_hetero:
         sizes, times = sampler.num_nodes, sampler.node_time or {}
@@ -56,6 +56,11 @@ def of_stores(sampler: Any) -> Inputs:
     else:
         sizes, columns = {"": sampler.num_nodes}, {PLAIN: (sampler.row, sampler.colptr)}
         times = {} if sampler.node_time is None else {"": sampler.node_time}
+    if time_attr is not None and not times:
+        raise ValueError(
+            f"time_attr is {time_attr!r}, but PyG finds no such times of nodes in the FeatureStore "
+            "(without node types, only 'time'); for times of edges, pass a Data or a HeteroData"
+        )
     ends = {
         key: (sources, torch.repeat_interleave(pointers.diff()))
         for key, (sources, pointers) in columns.items()
@@ -80,6 +85,12 @@ def _ends(store: Any, path: str) -> tuple[Tensor, Tensor]:
     """The sources and destinations, in the order of the edges' attributes."""
     if has_matrix(store):
         destinations, sources, _ = entries(store.adj_t)
+        listed = store.get("edge_index")
+        if listed is not None and not torch.equal(listed, torch.stack([sources, destinations])):
+            raise ValueError(
+                f"{path}.edge_index and adj_t differ in their edges or in their order, which the "
+                "edges' attributes must share; delete one, or make adj_t with ToSparseTensor"
+            )
     elif "adj_t" in store and hasattr(store.adj_t, "coo"):  # torch-sparse's.
         destinations, sources, _ = store.adj_t.coo()
     elif "edge_index" in store:

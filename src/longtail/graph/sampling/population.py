@@ -35,7 +35,7 @@ class Population:
         self.relations = {key: Neighborhoods(graph) for key, graph in graphs.items()}
         self.sizes, self._spare = sizes, list[dict[str, Numbering]]()
         self.time_type: np.dtype | None = None
-        self._node_times: Arrays = {}
+        self.node_times: Arrays = {}
         if timed := [*node_times.values(), *edge_times.values()]:
             if weights:
                 raise ValueError(
@@ -60,7 +60,7 @@ class Population:
         for key, values in times.items():
             if values.dtype != self.time_type:
                 times[key] = arguments.times(*given[key], self.time_type)
-        self._node_times = {kind: times[kind] for kind in node_times}
+        self.node_times = {kind: times[kind] for kind in node_times}
 
         for key, edges in self.relations.items():
             found = []  # An edge can be seen once both it and its source exist.
@@ -81,8 +81,8 @@ class Population:
         for kind, ids in seeds.items():
             if kind in given:
                 found[kind] = arguments.times(*given[kind], ids.size, "seed", self.time_type)
-            elif kind in self._node_times:
-                found[kind] = self._node_times[kind][ids]
+            elif kind in self.node_times:
+                found[kind] = self.node_times[kind][ids]
             else:
                 raise ValueError(
                     f"a temporal sample needs a time for each seed, and {f'{kind!r} ' * bool(kind)}"
