@@ -77,6 +77,19 @@ def test_heads_may_be_averaged():
     assert_close(ours(random_features(), edge_index()), theirs(random_features(), edge_index()))
 
 
+def test_a_pair_of_widths_gives_each_layer_of_gat_two_maps():
+    ours, theirs = twins(*(each.nn.GAT((IN, IN), OUT, 2, heads=2) for each in (lt, pyg)))
+    assert_close(ours(random_features(), edge_index()), theirs(random_features(), edge_index()))
+
+
+def test_norms_that_a_program_attached_itself_are_left_to_it():
+    model, x, edges = build("GraphSAGE"), random_features(), edge_index()
+    expected = model(x, edges)
+    model.norms = torch.nn.ModuleList([torch.nn.LayerNorm(OUT)])
+    assert torch.equal(model(x, edges), expected)
+    assert model._saved().kind == "GraphSAGE"
+
+
 @pytest.mark.parametrize("options", SERVED, ids=str)
 @pytest.mark.parametrize("name", NAMES)
 def test_blocks_sparse_features_and_saved_models_agree(name, options, tmp_path):

@@ -32,5 +32,7 @@ class GAT(Stack):
                     f"hidden_channels is {width}, which {heads} heads cannot share evenly; "
                     "give a multiple of heads, or pass concat=False"
                 )
+            if index > 1 and isinstance(self.in_channels, tuple | list):
+                inputs = inputs, inputs  # As in PyG: each layer then has a map for each end.
             width = width // heads if joins else width
             self.convs.append(GATConv(inputs, width, heads, joins, dropout=self.dropout, **options))

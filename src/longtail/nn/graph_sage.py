@@ -57,7 +57,7 @@ class GraphSAGE(Stack):
     def _saved(self) -> Saved:
         """In the form that release 1 reads, wherever that can hold the model."""
         is_relu = self.act in (torch.relu, nn.functional.relu) or type(self.act) is nn.ReLU
-        if self.jk_mode or "norms" in self._modules or not (is_relu or self.act is None):
+        if self.jk_mode or self._has_norms or not (is_relu or self.act is None):
             return super()._saved()
         weights, activation = weights_to_save(self), "relu" if is_relu else None
         convs = [conv._saved().config for conv in self.convs if isinstance(conv, SAGEConv)]

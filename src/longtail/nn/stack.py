@@ -39,6 +39,7 @@ class Stack(nn.Module):
     # For pickles of release 1. Inner modules can have no such default: it would hide them.
     act_first: bool = False
     jk_mode: str | None = None
+    _has_norms = False  # A subclass's own `norms` are for it to apply.
     _takes_weights = True
 
     def __init__(
@@ -69,7 +70,7 @@ class Stack(nn.Module):
         self._add_layers(None if jk else out_channels, act, norm, conv_options)
         if norm is not None:
             norms = (new_norm(norm, hidden_channels, norm_kwargs) for _ in range(count - (not jk)))
-            self.norms = nn.ModuleList(norms)
+            self.norms, self._has_norms = nn.ModuleList(norms), True
         if jk not in (None, "last"):
             self.jk = JumpingKnowledge(jk, hidden_channels, count)
         if jk:
@@ -159,8 +160,9 @@ class Stack(nn.Module):
             members: Any = self._modules.get(name, ())
             return (f"{name}.{index}", members[index]) if index < len(members) else None
 
+        norm = member("norms") if self._has_norms else None
         return steps_after(
-            None if self.act is None else ("act", self.act), member("norms"), member("updates"),
+            None if self.act is None else ("act", self.act), norm, member("updates"),
             act_first=self.act_first, is_activated=self._is_activated(index),
             is_output=self._is_output(index),
         )  # fmt: skip
