@@ -25,6 +25,7 @@ def test_it_matches_torch_whatever_needs_a_gradient(needed):
             for out in (linear(*inputs), functional.linear(*inputs))
         )
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+    assert all(values.is_contiguous() for values in ours)  # `parameters_to_vector` needs it.
     assert "linear backward" in str(profile)
 
 

@@ -5,10 +5,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch.nn.utils import prune
+from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import aggr
 
+import longtail as lt
+import longtail.pyg
 from pyg.pairs import EDGES, LAYERS, NODES, WIDTH, agree, both, fused, layer, layers, rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:Converting sparse")
@@ -121,6 +124,60 @@ def test_gcn_keeps_its_first_graph_in_pygs_cache(flow):
     theirs._cached_edge_index = ours._cached_edge_index = None
     for _ in range(2):
         agree(pair, rows(), EDGES[:, 5:])
+    for change in (
+        lambda edges, values: (edges, values.mul_(2)),
+        lambda edges, values: (edges.flip(0), values),
+        lambda edges, values: (edges[:, :4], values[:4]),
+    ):
+        for conv in pair:
+            conv._cached_edge_index = change(*conv._cached_edge_index)
+        agree(pair, rows(), EDGES)
+
+
+def test_gcn_may_fill_its_cache_under_a_checkpoint():
+    x = rows()
+    found = [
+        torch.autograd.grad(checkpoint(conv, x, EDGES, use_reentrant=False).sum(), x)
+        for conv in layers("GCNConv", cached=True)
+    ]
+    torch.testing.assert_close(*found)
+
+
+class Repeated(nn.Module):
+    _steps = 3  # Our own modules have a method of this name.
+
+    def forward(self, x):
+        return self._steps * x
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.Sequential(nn.utils.spectral_norm(nn.Linear(WIDTH, WIDTH)), nn.Tanh()),
+        lambda: parametrizations.spectral_norm(nn.Linear(WIDTH, WIDTH)),
+        lambda: torch.jit.trace(nn.Linear(WIDTH, WIDTH), torch.ones(1, WIDTH)),
+        Repeated,
+    ],
+)
+def test_gin_runs_any_module_once(build):
+    agree(both(lambda library: library.GINConv(build())), rows(), EDGES)
+
+
+@pytest.mark.parametrize("library", [lt.nn, longtail.pyg])
+def test_the_output_of_gat_is_no_view(library):
+    conv, shift = layer(library, "GATConv", concat=True), torch.zeros(1, requires_grad=True)
+    with torch.no_grad():
+        frozen = conv(rows(dtype=torch.float32), EDGES)
+    assert frozen.add_(shift).requires_grad
+    assert not conv(rows(dtype=torch.float32), EDGES).detach_().requires_grad
+
+
+@pytest.mark.parametrize("share", [-0.5, 1.5])
+def test_gat_refuses_a_dropout_that_is_no_share(share):
+    for conv in layers("GATConv", dropout=share):
+        with pytest.raises(ValueError, match="dropout probability"):
+            conv(rows(), EDGES)
 
 
 @pytest.mark.parametrize("name", ["GCNConv", "GATConv"])

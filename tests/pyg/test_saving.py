@@ -25,7 +25,7 @@ def check_served(module, tmp_path):
         *[(name, {}) for name in LAYERS],
         ("SAGEConv", {"aggr": aggr.SumAggregation(), "normalize": True}),
         ("GINConv", {"aggr": aggr.MeanAggregation()}),
-        ("GATConv", {"residual": True, "concat": True}),
+        ("GATConv", {"residual": True, "concat": True, "fill_value": "mul"}),
     ],
     ids=str,
 )
@@ -59,6 +59,7 @@ class Headed(longtail.pyg.GCN):
         (lambda: longtail.pyg.SAGEConv(2, 2, "lstm"), "LSTMAggregation"),
         (lambda: longtail.pyg.SAGEConv(-1, 2), "no weights yet"),
         (lambda: longtail.pyg.GCNConv(2, 2, flow="target_to_source"), "flow"),
+        (lambda: longtail.pyg.GATConv(2, 2, edge_dim=1, fill_value="mul"), "fill_value='mul'"),
         (lambda: Doubled(2, 2), "forward of its own"),
         (lambda: Headed(2, 2, 2), "forward of its own"),
         (lambda: longtail.pyg.GCN(2, 2, 2, norm="graph_norm"), "norms.0 is GraphNorm"),

@@ -100,7 +100,7 @@ def checked(adjacency: Adjacency, inputs: Inputs, options: Options, seed: Any) -
     destinations = _scores(on, inputs.destination_scores, "destination", segments.num_rows, x)
     if options.self_loops:
         segments = with_loops(on, segments, True).segments
-    threshold = round(options.dropout * DRAWS)
+    threshold = round(checked_share(options.dropout, "dropout") * DRAWS)
     key = key_of(integer(seed, "seed", -(2**63)) % 2**64) if threshold else 0
     softmax = Softmax(segments, sources, destinations, options.negative_slope, key, threshold)
     return Call(on, softmax, x)

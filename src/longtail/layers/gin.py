@@ -34,13 +34,13 @@ def gin_conv(
     is_dense = kit.is_dense(x) and (roots is None or kit.is_dense(roots))
     # A sum commutes with the product that `nn` begins with, so the narrower rows are gathered.
     found = kit.open_first(conv.nn, x.shape[1]) if reduce in ("sum", "mean") else None
-    if found is not None and (not is_dense or _gathers_less(kit, found[0].weight, x)):
-        (weight, bias), rest = found
-        x = through(kit, Affine(weight, None), x, "x")
+    (first, rest), bias = found or (None, conv.nn), None
+    if first is not None and (not is_dense or _gathers_less(kit, first.weight, x)):
+        product, bias, first = Affine(first.weight, None), first.bias, None
+        x = through(kit, product, x, "x")
         if roots is not None:
-            roots = x if roots is sides.x else through(kit, Affine(weight, None), roots, "x[1]")
+            roots = x if roots is sides.x else through(kit, product, roots, "x[1]")
     elif is_dense:
-        bias, rest = None, conv.nn
         x = kit.cast(x, conv.eps, "x")
         roots = None if roots is None else x if roots is sides.x else kit.cast(roots, x, "x[1]")
     else:
@@ -51,6 +51,8 @@ def gin_conv(
     out = aggregate(sides.graph, x, reduce=reduce, edge_weights=sides.edge_weight)
     if roots is not None:
         out = kit.add_scaled(out, sides.of_destinations(kit, roots), 1 + conv.eps[0])
+    if first is not None:  # `nn` would compute the weight again: a second step of a spectral norm.
+        out = through(kit, first, out, "x")
     return rest(out if bias is None else kit.accumulate(out, bias))
 
 

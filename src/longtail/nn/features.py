@@ -198,6 +198,14 @@ def halves(x: Tensor) -> tuple[Tensor, ...]:
     return x.chunk(2, dim=1)
 
 
+def unviewed(x: Tensor) -> Tensor:
+    """A view of a tensor that nothing else holds, as a tensor of its own, on the same memory.
+
+    Autograd restricts what may change a view in place, and such a change loses FSDP's hooks.
+    """
+    return x if is_watched() else torch.ops.aten._unsafe_view.default(x, x.shape)
+
+
 def accumulate(x: Tensor, other: Tensor) -> Tensor:
     # vmap cannot add a batch to what is none, and a compiler finds the room by itself.
     return x + other.to(x.dtype) if is_watched() else x.add_(other)

@@ -88,7 +88,10 @@ class GATConv(nn.Module):
         with their new loops, and an [edges, heads] tensor.
         """
         passed = x, edge_index, edge_attr, size, return_attention_weights, gathered
-        return gat_conv(features, self, *passed)
+        found = gat_conv(features, self, *passed)
+        if return_attention_weights:
+            return features.unviewed(found[0]), found[1]
+        return features.unviewed(found)
 
     def _saved(self) -> Saved:
         return Saved("GATConv", describe(self), weights_to_save(self, *_VECTORS, "bias"))

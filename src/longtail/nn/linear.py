@@ -53,7 +53,7 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
 
 def is_linear(layer: nn.Module) -> bool:
     """Whether its `forward` is that of torch's Linear, or of PyG's."""
-    if "forward" in layer.__dict__:
+    if "forward" in layer.__dict__ or isinstance(layer, torch.jit.ScriptModule):
         return False
     if (forward := type(layer).forward) is nn.Linear.forward:
         return True

@@ -99,8 +99,11 @@ def _members(module: Any, training: bool) -> list[tuple[str, Any]] | None:
     """The steps that a call of it runs in turn; None if it is no such chain."""
     if _is(module, nn.Sequential):
         return list(module._modules.items())
-    if hasattr(type(module), "_steps"):
-        return list(module._steps())
+    if not isinstance(module, nn.Module) or "forward" in module.__dict__:
+        return None
+    kind: Any = type(module)
+    if hasattr(kind, "_steps") and kind.forward.__module__.startswith("longtail."):
+        return list(kind._steps(module))
     if not _is_pygs(module, "models.mlp", "MLP"):
         return None
     found: list[tuple[str, Any]] = []

@@ -9,6 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from longtail.layers.gat import describe, gat_conv
+from longtail.layers.gat_edges import FILLS
 from longtail.models.layer import Saved
 from longtail.nn import features
 from longtail.nn.linear import open_map, weights_to_save
@@ -49,7 +50,7 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
         edges, size = edges_of(self, edge_index, sources, roots, size)
         if roots is not None and hasattr(self._modules.get("res"), "_hook"):
             open_map(self.res, roots.shape[1])  # PyG draws this lazy weight before the others.
-        out = gat_conv(features, self, x, edges, None, size, None, True)
+        out = features.unviewed(gat_conv(features, self, x, edges, None, size, None, True))
         if features.may_cast(sources):  # PyG's attention has the type of its parameters.
             return out.to(torch.promote_types(out.dtype, self.att_src.dtype))
         return out
@@ -57,7 +58,15 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
     def _saved(self) -> Saved:
         self._check_servable()
         tensors = weights_to_save(self, "att_src", "att_dst", "att_edge", "bias")
-        return Saved("GATConv", describe(self), tensors)
+        config = describe(self)
+        if isinstance(fill := config["fill_value"], str) and fill not in FILLS:
+            if self.lin_edge is not None:
+                raise ValueError(
+                    f"a saved model has no fill_value={fill!r}; use a number, a tensor or one of "
+                    f"{', '.join(FILLS)}"
+                )
+            config["fill_value"] = None  # Only edge features need it.
+        return Saved("GATConv", config, tensors)
 
 
 def _check_loops(edge_index: Any, roots: Tensor | None, size: Any) -> None:

@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 import torch
 import torch_geometric.nn
 from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
-from longtail.frontends.torch.tensors import notes_on
+from longtail.frontends.torch.conversions import _remembered
 from longtail.frontends.torch.tools import is_watched
 from longtail.graph import Graph
 from longtail.layers.gcn import describe, gcn_conv
@@ -19,6 +21,8 @@ from longtail.pyg.layer import Fusing, as_unfused
 from longtail.pyg.propagation import around_aggregation
 
 __all__ = ["GCNConv"]
+
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # A checksum reads no floats.
 
 
 class _Normalized(NamedTuple):
@@ -48,6 +52,12 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
             raise ValueError("x is not one tensor")
         pair_of(self, x, may_be_sparse=True)
         is_list, cache = is_edge_list(edge_index), self._cached_edge_index
+        if self.cached and self.normalize and cache is None and is_list and not is_watched():
+            # A checkpoint's second run must save the tensors that its first did.
+            options = self.improved, self.add_self_loops, self.flow, x.dtype
+            cache = self._cached_edge_index = gcn_norm(
+                edge_index, edge_weight, x.shape[-2], *options
+            )
         if self.normalize and cache is not None and _is_constant(cache[1], x):
             conv: Any = _Normalized(self.lin, self.bias)
             out = gcn_conv(features, conv, x, self._graph_of_cache(x), None, True)
@@ -72,13 +82,17 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
         return not (is_learned and (is_watched() or _repeats_a_loop(edge_index)))
 
     def _graph_of_cache(self, x: Tensor) -> Graph:
-        """It is kept for as long as PyG's cache is."""
-        edge_index, weights = self._cached_edge_index
-        notes, nodes = notes_on(weights), x.shape[0]
-        if (key := ("graph", nodes, self.flow)) not in notes:
+        """It is kept for as long as PyG's cache is there and unchanged."""
+        (edge_index, weights), nodes = self._cached_edge_index, x.shape[0]
+        if isinstance(edge_index, EdgeIndex):
+            edge_index = edge_index.as_tensor()
+
+        def convert() -> Graph:
             (sources, destinations), _ = edges_of(self, edge_index, x, x, None)
-            notes[key] = Graph.from_edges(sources, destinations, num_nodes=nodes, weights=weights)
-        return notes[key]
+            return Graph.from_edges(sources, destinations, num_nodes=nodes, weights=weights)
+
+        bits = weights.view(_INTEGERS[weights.itemsize])
+        return _remembered([bits, edge_index], (nodes, self.flow, weights.dtype), convert)
 
     def _promoted(self, out: Tensor, x: Tensor, edge_weight: Tensor | None) -> Tensor:
         """Under autocast PyG's weights have the type of `x`, and its bias keeps its own."""

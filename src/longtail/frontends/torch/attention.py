@@ -15,7 +15,7 @@ from longtail.frontends.torch.standard import attention as standard
 from longtail.frontends.torch.standard.graph import Arrays, gather_messages
 from longtail.frontends.torch.tensors import as_tensor, to_tensor
 from longtail.graph.adjacency import ARRAYS, Adjacency
-from longtail.graph.attend import Inputs, Options, backward, checked, forward
+from longtail.graph.attend import Inputs, Options, backward, checked, checked_share, forward
 from longtail.graph.structure import Graph
 from longtail.runtime.dispatch import require
 
@@ -101,8 +101,7 @@ _record = super(torch.autograd.Function, _Attention).apply
 def _split(arguments: Sequence[Any]) -> tuple[Arrays, Sequence[Tensor], Options, Tensor | None]:
     *inputs, seed = arguments[_COUNT : _COUNT + 4]
     options = Options(*arguments[_COUNT + 4 : _COUNT + 7])
-    if not 0 <= options.dropout <= 1:
-        raise ValueError(f"dropout must be from 0 to 1, not {options.dropout}")
+    checked_share(options.dropout, "dropout")
     return sized(Arrays(*arguments[:_COUNT]), inputs[0]), inputs, options, seed
 
 

@@ -62,6 +62,6 @@ class _Linear(torch.autograd.Function):
             if x is not None or of_bias:
                 inputs = None if x is None else on.read(x, "x")
                 sums, products, _ = on.outer(inputs, None, None, rows, None)
-                found[1] = None if x is None else to_tensor(products).T
+                found[1] = None if x is None else to_tensor(products).T.contiguous()
                 found[2] = to_tensor(sums) if of_bias else None
         return tuple(found)
