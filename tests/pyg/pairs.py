@@ -31,6 +31,12 @@ def layer(library, name, inputs=WIDTH, outputs=WIDTH, **options):
     return getattr(library, name)(inputs, outputs, **options)
 
 
+# PyG generates a class's `propagate` from its first layer. After one with an LSTM, no later one
+# would take a sparse matrix.
+for _name in LAYERS:
+    layer(torch_geometric.nn, _name)
+
+
 def both(build, dtype=torch.float64):
     """`build(library)` for PyG and for us, from one seed."""
     modules = []

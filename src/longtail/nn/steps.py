@@ -99,7 +99,7 @@ def _members(module: Any, training: bool) -> list[tuple[str, Any]] | None:
     """The steps that a call of it runs in turn; None if it is no such chain."""
     if _is(module, nn.Sequential):
         return list(module._modules.items())
-    if not isinstance(module, nn.Module) or "forward" in module.__dict__:
+    if "forward" in getattr(module, "__dict__", ()):
         return None
     kind: Any = type(module)
     if hasattr(kind, "_steps") and kind.forward.__module__.startswith("longtail."):

@@ -47,7 +47,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
         else:
             return self._fused_or_not(x, edge_index, edge_weight)
 
-    def _fused(self, x: Any, edge_index: Any, edge_weight: Any) -> Tensor:
+    def _fused(self: Any, x: Any, edge_index: Any, edge_weight: Any) -> Tensor:
         if not isinstance(x, Tensor):
             raise ValueError("x is not one tensor")
         pair_of(self, x, may_be_sparse=True)
