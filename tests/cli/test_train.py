@@ -308,6 +308,12 @@ sys.exit(main("embed edges.csv --features nodes.csv --model m --predict -o p.npz
     assert np.load("p.npz")["label"].tolist() == [CLASSES[y] for y in graph[2]]
 
 
+def test_a_sum_over_samples_is_warned_of(longtail):
+    for flags, is_warned in (("--fanouts 2,2", True), ("--fanouts -1,-1", False), ("", False)):
+        done = longtail("train", FILES, flags, "--aggr sum --epochs 1 -o m")
+        assert ("sums over sampled neighbours" in done.err) == is_warned
+
+
 def test_training_says_that_it_needs_torch(longtail, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     assert "pip install 'longtail[torch]'" in longtail("train", FILES, "-o m", status=1).err

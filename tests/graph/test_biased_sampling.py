@@ -119,6 +119,12 @@ def test_light_edges_keep_their_odds_beside_far_heavier_ones():
     assert_drawn_as(block.global_graph.indices.reshape(-1, 3), {(0, 2, 1): 0.25, (0, 2, 3): 0.75})
 
 
+def test_a_graphs_own_weights_are_read_in_its_order():
+    graph = lt.Graph.from_edges([0, 1, 2], [2, 2, 0], weights=[0.0, 1, 1])
+    (block,) = lt.NeighborSampler(graph, [-1], weights=graph.weights).sample([2])
+    assert block.sources.tolist() == [2, 1]
+
+
 def test_merged_edges_add_their_weights():
     graph = lt.Graph.from_edges([1, 2, 1], [0, 0, 0], coalesce=True)
     (block,) = lt.NeighborSampler(graph, [9000], replace=True, weights=[1, 1, 2]).sample([0])

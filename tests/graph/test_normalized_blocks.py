@@ -4,11 +4,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 
 import longtail as lt
 from graphs import random_edges
 from longtail.graph.sampling import origin
-from longtail.graph.sampling.normalized import normalized_graph
+from longtail.graph.sampling.normalized import normalized_graph, scaled_graph
 from longtail.graph.symmetric import SYMMETRIC, Loops
 from longtail.runtime import dispatch
 
@@ -68,6 +69,22 @@ def test_sampled_blocks_are_unbiased(replace):
     draws = np.stack([matrix_of(normalized_graph(block, ONE_LOOP)) for block in blocks])
     error = abs(draws.mean(0) - kipf(graph, ONE_LOOP))
     assert (error <= 4.5 * draws.std(0) / epochs**0.5 + 1e-12).all()
+
+
+def test_gins_sum_on_a_block_stands_for_the_whole_graphs():
+    graph, nodes, x = looped_graph(False), np.arange(NODES), torch.ones(NODES, 7)
+    conv, (block,) = (
+        lt.nn.GINConv(torch.nn.Identity()),
+        lt.NeighborSampler(graph, [2]).sample(nodes),
+    )
+    torch.testing.assert_close(conv(x, block, gathered=False), conv(x, graph))
+    (block,) = lt.NeighborSampler(graph, [2], edge_times=np.ones(123)).sample([1], times=[1])
+    assert conv(x, block, gathered=False).unique().tolist() == [3]
+
+    sampler, epochs = lt.NeighborSampler(graph := looped_graph(), [2]), 500
+    blocks = (sampler.sample(nodes, epoch=epoch)[0] for epoch in range(epochs))
+    draws = np.stack([matrix_of(scaled_graph(block)) for block in blocks])
+    assert (abs(draws.mean(0) - matrix_of(graph)) <= 4.5 * draws.std(0) / epochs**0.5 + 1e-12).all()
 
 
 def test_a_pickled_block_finds_its_graph_and_does_not_carry_it():

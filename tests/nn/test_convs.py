@@ -315,6 +315,10 @@ MERGED = lt.Graph.from_edges(*EDGES, num_nodes=NODES, coalesce=True)
         (lambda: GCN()(X, adjacency("csr"), WEIGHTS), "edge_weight does not fit a sparse"),
         (lambda: GCN(cached=True)(X, EDGES, *tracked(WEIGHTS)), "cached=True.*gradient"),
         (lambda: GCN(cached=True)(X, BLOCK, gathered=False), "cached=True would reuse"),
+        (
+            lambda: ((conv := GCN(cached=True))(X, EDGES), conv(X[:3], EDGES)),
+            "cached=True has kept",
+        ),
         (lambda: GCN()(X, BLOCK, WEIGHTS, gathered=False), "edge_weight does not fit a Block"),
         (lambda: GAT()(X, BLOCK), "with gathered=True it needs"),
         (lambda: GAT()(X, TO_FEWER, size=(NODES, FEWER)), "pass x as a pair"),

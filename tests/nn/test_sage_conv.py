@@ -240,3 +240,10 @@ X, EDGES = random_features(), edge_index()
 def test_bad_calls_are_refused(aggr, arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         lt.nn.SAGEConv(IN, OUT, aggr)(*arguments)
+
+
+def test_gradients_can_be_flattened_without_a_copy():
+    conv = lt.nn.SAGEConv(5, 3)
+    out = conv(torch.randn(4, 5), torch.tensor([[0, 1], [1, 2]]))
+    gradients = torch.autograd.grad(out.sum(), list(conv.parameters()))
+    assert len(torch.nn.utils.parameters_to_vector(gradients)) == 33

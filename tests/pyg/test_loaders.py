@@ -278,7 +278,9 @@ def test_other_forms_of_edge_index_and_a_pickled_sampler_give_the_same_batch(edg
         ({"num_neighbors": {RATES: [1]}}, "has no edge types"),
         ({"time_attr": "age"}, "no nodes or edges have"),
         ({"time_attr": "edge_time"}, "pass input_time"),
-        ({"time_attr": "time", "input_nodes": [1], "input_time": torch.ones(2)}, "2 times for 1"),
+        ({"time_attr": "time", "input_nodes": [1], "input_time": torch.ones(2)}, "2 values for 1"),
+        ({"input_nodes": torch.ones(NODES, dtype=torch.uint8)}, "make a mask .bool"),
+        ({"num_neighbors": 5}, "num_neighbors must be a list"),
         ({"weight_attr": "time"}, "data.time must have the shape"),
         ({"weight_attr": "age"}, "no edges have"),
         ({"weight_attr": "edge_weight", "time_attr": "time"}, "either weighted or temporal"),
@@ -292,3 +294,21 @@ def test_other_forms_of_edge_index_and_a_pickled_sampler_give_the_same_batch(edg
 def test_bad_loaders_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         first(NeighborLoader(**{"data": plain_data(), "num_neighbors": [1], **options}))
+
+
+def test_a_numpy_mask_is_a_mask():
+    mask = np.arange(NODES) % 9 == 2
+    batch = first(NeighborLoader(plain_data(), [1], mask, batch_size=NODES))
+    assert batch.n_id[: batch.batch_size].tolist() == np.flatnonzero(mask).tolist()
+    data = typed_data()
+    mask = np.arange(data[RATES[0]].num_nodes) == 3
+    batch = first(NeighborLoader(data, [1], (RATES[0], mask), batch_size=NODES))[RATES[0]]
+    assert batch.n_id[: batch.batch_size].tolist() == [3]
+
+
+def test_links_and_labels_that_do_not_fit_are_refused():
+    data = plain_data()
+    with pytest.raises(ValueError, match=r"edge_label_index must have the shape \(2, links\)"):
+        LinkNeighborLoader(data, [1], data.edge_index.T)
+    with pytest.raises(ValueError, match="edge_label has 5 values for 4 input edges"):
+        LinkNeighborLoader(data, [1], data.edge_index[:, :4], torch.ones(5))

@@ -53,6 +53,11 @@ def gcn_conv(
     x = kit.as_features(x, "x")
     if conv.normalize and conv._cached_graph is not None:
         graph, reduce = conv._cached_graph
+        if x.shape[0] != graph.num_sources:
+            raise ValueError(
+                f"x has {x.shape[0]} rows, but cached=True has kept the first call's graph of "
+                f"{graph.num_sources} nodes; for several graphs use cached=False"
+            )
         return _convolve(kit, conv, graph, x, None, reduce)
     if (is_matrix := kit.is_matrix(edges)) and edge_weight is not None:
         raise ValueError("edge_weight does not fit a sparse matrix, whose values are the weights")

@@ -3,6 +3,7 @@
 from typing import Any, Protocol
 
 from longtail.graph import aggregate
+from longtail.graph.sampling.normalized import scaled_graph
 from longtail.layers.inputs import Size, sides_of
 from longtail.layers.toolkit import Affine, Array, Toolkit, through
 
@@ -48,7 +49,8 @@ def gin_conv(
             "GINConv takes sparse features only with a sum or a mean, and an nn that begins with "
             "a plain Linear and has no hooks; convert them with .to_dense() or .toarray()"
         )
-    out = aggregate(sides.graph, x, reduce=reduce, edge_weights=sides.edge_weight)
+    graph = scaled_graph(edges) if sides.is_block and reduce == "sum" else sides.graph
+    out = aggregate(graph, x, reduce=reduce, edge_weights=sides.edge_weight)
     if roots is not None:
         out = kit.add_scaled(out, sides.of_destinations(kit, roots), 1 + conv.eps[0])
     if first is not None:  # `nn` would compute the weight again: a second step of a spectral norm.

@@ -46,6 +46,8 @@ _PYG = "torch_geometric.nn."
 def activation(act: Any, kwargs: Mapping[str, Any] | None = None) -> Any:
     """The module of torch that a name such as "leaky_relu" means. A function or None is kept."""
     if not isinstance(act, str):
+        if isinstance(act, type):
+            raise TypeError(f"act is the class {act.__name__}; pass {act.__name__}()")
         if act is not None and not callable(act):
             raise TypeError(f"act must be a name, a function or None, not {act!r}")
         return act

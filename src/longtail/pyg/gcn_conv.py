@@ -9,7 +9,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
-from longtail.frontends.torch.conversions import _remembered
+from longtail.frontends.torch.conversions import while_unchanged
 from longtail.frontends.torch.tools import is_watched
 from longtail.graph import Graph
 from longtail.layers.gcn import describe, gcn_conv
@@ -92,7 +92,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
             return Graph.from_edges(sources, destinations, num_nodes=nodes, weights=weights)
 
         bits = weights.view(_INTEGERS[weights.itemsize])
-        return _remembered([bits, edge_index], (nodes, self.flow, weights.dtype), convert)
+        return while_unchanged([bits, edge_index], (nodes, self.flow, weights.dtype), convert)
 
     def _promoted(self, out: Tensor, x: Tensor, edge_weight: Tensor | None) -> Tensor:
         """Under autocast PyG's weights have the type of `x`, and its bias keeps its own."""

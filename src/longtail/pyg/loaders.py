@@ -2,8 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch_geometric import loader
+from torch_geometric.loader.utils import get_edge_label_index
 
 from longtail.pyg.sampled_matrices import Transform, with_edge_lists
 from longtail.pyg.sampler import NeighborSampler
@@ -28,11 +31,11 @@ class NeighborLoader(loader.NeighborLoader):
             )  # fmt: skip
         data, transform = with_edge_lists(data, transform)
         super().__init__(
-            data, num_neighbors, input_nodes, input_time, time_attr=time_attr, transform=transform,
-            transform_sampler_output=transform_sampler_output, filter_per_worker=filter_per_worker,
-            neighbor_sampler=neighbor_sampler, **kwargs,
+            data, num_neighbors, _as_tensor(input_nodes), input_time, time_attr=time_attr,
+            transform=transform, transform_sampler_output=transform_sampler_output,
+            filter_per_worker=filter_per_worker, neighbor_sampler=neighbor_sampler, **kwargs,
         )  # fmt: skip
-        _check_times(input_time, "input_time", len(self.input_data.node), "input nodes")
+        _check_count(input_time, "input_time", len(self.input_data.node), "input nodes")
 
 
 class LinkNeighborLoader(loader.LinkNeighborLoader):
@@ -61,10 +64,25 @@ class LinkNeighborLoader(loader.LinkNeighborLoader):
             transform=transform, transform_sampler_output=transform_sampler_output,
             filter_per_worker=filter_per_worker, neighbor_sampler=neighbor_sampler, **kwargs,
         )  # fmt: skip
-        _check_times(edge_label_time, "edge_label_time", len(self.input_data.row), "input edges")
+        if (links := get_edge_label_index(data, edge_label_index)[1]).ndim != 2 or len(links) != 2:
+            shape = tuple(links.shape)
+            raise ValueError(f"edge_label_index must have the shape (2, links), not {shape}")
+        for name, values in (("edge_label", edge_label), ("edge_label_time", edge_label_time)):
+            _check_count(values, name, links.shape[1], "input edges")
 
 
-def _check_times(times: Tensor | None, name: str, count: int, what: str) -> None:
-    """PyG would take the first of too many, and so sample as of other seeds' times."""
-    if times is not None and len(times) != count:
-        raise ValueError(f"{name} has {len(times)} times for {count} {what}; give one for each")
+def _as_tensor(nodes: Any) -> Any:
+    """PyG would read a mask that is no boolean tensor as the ids 0 and 1."""
+    if isinstance(nodes, list | tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
+        return nodes[0], _as_tensor(nodes[1])
+    if isinstance(nodes, Tensor) and nodes.dtype == torch.uint8:
+        raise TypeError("input_nodes is uint8; make a mask .bool(), and ids .long()")
+    if isinstance(nodes, Tensor) or np.ndim(nodes) != 1:
+        return nodes
+    return torch.tensor(values.copy()) if (values := np.asarray(nodes)).dtype == bool else nodes
+
+
+def _check_count(values: Tensor | None, name: str, count: int, what: str) -> None:
+    """PyG would take the first of too many, which are other seeds'."""
+    if values is not None and len(values) != count:
+        raise ValueError(f"{name} has {len(values)} values for {count} {what}; give one for each")

@@ -25,6 +25,8 @@ class NeighborSampler(pyg.NeighborSampler):
     ) -> None:  # fmt: skip
         if not directed:
             warnings.warn("directed is deprecated; use subgraph_type='induced'", stacklevel=3)
+        if isinstance(num_neighbors, int):
+            arguments.hop_counts(num_neighbors, "num_neighbors")  # PyG's error would not name it.
         self.data_type, self.sample_direction = DataType.from_data(data), "forward"
         if self.data_type == DataType.remote:
             # PyG reads the stores. Of all kinds of subgraph, only this does not ask for pyg-lib.

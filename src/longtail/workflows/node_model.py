@@ -86,7 +86,8 @@ def load_node_model(path: str) -> NodeModel:
         if len(model) != 1 or not encoders:
             raise ValueError(
                 f"{path} is neither a model from `longtail train` nor one GraphSAGE, GCN, GAT or "
-                "GIN alone; run its parts from Python, with lt.load_model"
+                "GIN alone; run its parts from Python, with lt.load_model. A model of PyG's must "
+                "pass through longtail.pyg.accelerate before it is saved"
             )
         return NodeModel(encoders[0])
     if (version := model.metadata.get("version")) not in (1, _VERSION):

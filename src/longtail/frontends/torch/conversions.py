@@ -29,7 +29,9 @@ def _checksum(tensor: Tensor) -> object:
     return on.checksum(checks.integers(on, on.read(tensor, "edge_index").reshape(-1), "edge_index"))
 
 
-def _remembered(indices: list[Tensor], meaning: Any, convert: Callable[[], Converted]) -> Converted:
+def while_unchanged(
+    indices: list[Tensor], meaning: Any, convert: Callable[[], Converted]
+) -> Converted:
     """The result is kept for as long as the memory of `indices[0]`."""
     known = tensors.notes_on(indices[0]).setdefault("conversions", {})
     view = meaning, *[(t.storage_offset(), t.shape, t.stride(), t.dtype) for t in indices]
@@ -53,7 +55,7 @@ def adjacency_of(edge_index: Tensor, size: tuple[int, int]) -> Adjacency:
         on.synchronize()
         return adjacency
 
-    return _remembered([edge_index], size, convert)
+    return while_unchanged([edge_index], size, convert)
 
 
 def graph_of_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph:
@@ -97,7 +99,7 @@ def _graph_of_matrix(matrix: Tensor, name: str, is_compiled: bool) -> tuple[Grap
         row, column, _ = entries(matrix.detach())
         return Graph.from_edges(column, row, num_nodes=(matrix.shape[1], matrix.shape[0]))
 
-    graph = _remembered(indices, (matrix.layout, matrix.shape), convert)
+    graph = while_unchanged(indices, (matrix.layout, matrix.shape), convert)
     return graph, values.clone() if is_compiled else values  # Dynamo fails on a view of a matrix.
 
 

@@ -90,6 +90,8 @@ def hop_counts(value: Any, name: str) -> list[int]:
 def ids(value: Any, name: str, count: int) -> np.ndarray:
     """A copy, which nobody else can change between the check and the kernels."""
     found = as_input(value, name).copy()
+    if found.dtype == bool:
+        raise TypeError(f"{name} must hold ids, but is a mask; pass np.flatnonzero(mask)")
     return checks.node_ids(host(), found, name, count, "the graph's num_nodes")[0].astype(np.int64)
 
 
@@ -120,6 +122,8 @@ def by_key(value: Any, name: str, keys: Collection[Any], is_typed: bool) -> Name
 
 
 def _reals(name: str, value: Any, count: int, each: str) -> np.ndarray:
+    if getattr(getattr(value, "dtype", None), "kind", None) == "M":
+        raise TypeError(f"{name} holds dates; give all times in one unit, as .astype('int64') does")
     values = as_reals(host(), value, name, (count,), f"({count},), one for each {each}")
     return convert(values, FLOAT64) if values.dtype.kind in "fV" else values
 

@@ -1,4 +1,4 @@
-"""GCN's weights for a block, from the degrees of the whole graph."""
+"""GCN's and GIN's weights for a block, from the degrees of the whole graph."""
 
 import numpy as np
 
@@ -28,6 +28,39 @@ def normalized_graph(block: Block, loops: Loops | None) -> Graph:
     )
 
 
+@uncompiled
+def scaled_graph(block: Block) -> Graph:
+    """`block.graph`, weighted so that a row's sum estimates its sum in the whole graph.
+
+    A weighted or temporal sample is no uniform share of that, and stays as it is.
+    """
+    if block.times is not None or (block._origin is not None and block._origin.is_weighted):
+        return block.graph
+    whole, (on, segments, *_) = _whole_graph(block), block.graph._adjacency
+    scaled = remembered(on, segments, "scaled", lambda: _scale(block, whole))
+    return block.graph if scaled is None else scaled
+
+
+def _scale(block: Block, whole: Adjacency) -> Graph | None:
+    """None if every edge was drawn."""
+    _, segments, _, weights = block.graph.to(HOST)._adjacency
+    degrees = find_rows(whole.segments, _ids(block, whole)[: segments.num_rows])[1]
+    if (degrees == (drawn := np.diff(segments.indptr))).all():
+        return None
+    factors = np.repeat(degrees / np.maximum(drawn, 1), drawn)
+    same = Segments(segments.indptr, segments.columns, segments.num_sources)
+    products = factors if weights is None else factors * weights
+    scaled = Adjacency(host(), same, EdgeOrder(segments.num_edges), products)
+    return Graph._holding(scaled).to(block.graph.device)
+
+
+def _ids(block: Block, whole: Adjacency) -> np.ndarray:
+    ids = arguments.ids(block.sources, "block.sources", whole.segments.num_rows)
+    if not block.graph.num_destinations <= block.graph.num_sources == ids.size:
+        raise ValueError(f"block.sources has {ids.size} ids, but block.graph is {block.graph!r}")
+    return ids
+
+
 def _whole_graph(block: Block) -> Adjacency:
     origin = block._origin
     if block._rooted_graph is None:
@@ -43,7 +76,7 @@ def _whole_graph(block: Block) -> Adjacency:
     else:
         return origin.graph._on_host
     raise ValueError(
-        f"GCN's normalisation takes the whole graph's degrees, but this Block {cause}. "
+        f"GCN and GIN scale a sample by the whole graph's degrees, but this Block {cause}. "
         "SAGEConv and GATConv need none"
     )
 
@@ -105,9 +138,7 @@ def _weigh(
 
 def _normalize(block: Block, whole: Adjacency, loops: Loops | None) -> Graph:
     _, segments, _, weights = block.graph.to(HOST)._adjacency
-    ids = arguments.ids(block.sources, "block.sources", whole.segments.num_rows)
-    if not segments.num_rows <= segments.num_sources == ids.size:
-        raise ValueError(f"block.sources has {ids.size} ids, but block.graph is {block.graph!r}")
+    ids = _ids(block, whole)
     rows, has_loops, loops = segments.num_rows, loops is not None, loops or Loops(0.0, False)
     scales, loop_weights = remembered(
         host(), whole.segments, ("node factors", loops), lambda: _node_factors(whole, loops)

@@ -13,7 +13,7 @@ from longtail.graph.sampling.kernels import take
 from longtail.graph.sampling.neighborhoods import Neighborhoods
 from longtail.graph.sampling.numbering import GroupNumbering, Numbering
 from longtail.graph.structure import Graph
-from longtail.runtime.arrays import FLOAT64, INT64
+from longtail.runtime.arrays import FLOAT64, INT64, view
 
 Numberings = Mapping[str, Numbering | GroupNumbering]
 Arrays = dict[str, np.ndarray]  # By node type.
@@ -44,8 +44,7 @@ class Population:
                 )
             self._rank_by_time(node_times, edge_times, temporal_strategy == "last")
         for key, (name, value) in weights.items():
-            given = arguments.weights(name, value, _num_inputs(graphs[key]))
-            self.relations[key].rank_by_weight(_stored_weights(graphs[key], given), name)
+            self.relations[key].rank_by_weight(_stored_weights(graphs[key], name, value), name)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_spare": []}
@@ -117,9 +116,12 @@ def _listed(graph: Graph, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | 
     return values.copy() if inputs is None else take(values, inputs), stored
 
 
-def _stored_weights(graph: Graph, weights: np.ndarray) -> np.ndarray:
+def _stored_weights(graph: Graph, name: str, value: Any) -> np.ndarray:
     """Merged edges add up one by one, which rounds alike on every processor."""
-    listed, stored = _listed(graph, weights)
+    own, values = graph._on_host.weights, view(value, name)
+    if own is not None and (values.ctypes.data, values.shape) == (own.ctypes.data, own.shape):
+        return arguments.weights(name, values, len(own)).copy()  # `graph.weights`, in its order.
+    listed, stored = _listed(graph, arguments.weights(name, value, _num_inputs(graph)))
     return listed if stored is None else np.bincount(stored, listed, graph.num_edges).astype(float)
 
 

@@ -77,6 +77,11 @@ def pose_problem(
     scaling = fit_scaling(matrix, settings.scale or ("rows" if is_bag else "columns"))
     stored = matrix.size if scaling.kind != "columns" else matrix.shape[0] * matrix.shape[1]
     settings = settings.for_graph(data.graph, stored, scaling.kind, splits["train"].size)
+    if settings.aggr == "sum" and set(settings.fanouts or ()) - {-1}:
+        logger.warning(
+            "--aggr sum learns from sums over sampled neighbours, but the saved model sums them "
+            "all; use --aggr mean, --model gin or --full-batch"
+        )
     identity = _identity(data, matrix, splits, settings) | ({} if rules == 1 else {"rules": rules})
     features = NodeFeatures(matrix, scaling)
     return Problem(
