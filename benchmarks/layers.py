@@ -63,8 +63,8 @@ class Forms:
         return conv, lambda x: conv(x, edges)
 
     def _dgl(self) -> Form:
-        layers = workloads.import_dgl().nn
-        graph = workloads.dgl_graph(lt.Graph.from_edges(*self.looped))
+        dgl, by_destination = workloads.import_dgl(), self.looped[1].argsort(stable=True)
+        layers, graph = dgl.nn, dgl.graph(tuple(self.looped[:, by_destination].int()))
         graph.create_formats_()
         if self.kind == "GCN":  # Its own order, with a product whose library can be chosen.
             gather = layers.GraphConv(

@@ -1,4 +1,4 @@
-"""Files that the first release wrote must open for ever, and damaged ones must be refused.
+"""Files that a release wrote must open for ever, and damaged ones must be refused.
 
 Never write these files again: a new version of a format gets a new file beside them. A saved
 graph's is in `graph/`, and a classifier's in `cli/`.
@@ -21,6 +21,7 @@ from mutation import mutated_bytes, mutated_documents, share_refused
 
 HERE = Path(__file__).parent
 MODEL, PLAN = HERE / "model-v1.safetensors", HERE / "plan-v1.json"
+MORE_LAYERS = HERE / "model-v1-gcn-gat-gin.safetensors"
 HASHED, STATE_DICT = HERE / "hashed-v1.parquet", HERE / "state-dict-v1.safetensors"
 
 
@@ -40,12 +41,13 @@ def embedding_layers():
     return torch.nn.ModuleDict({"rows": rows, "bags": bags}).eval()
 
 
-def test_a_model_with_every_kind_of_layer():
-    model = lt.load_model(MODEL)
-    names = ("rows", "bags", "conv", "sage", "typed")
-    assert {model[name]._saved().kind for name in names} == set(storage.KINDS)
-    for name in names:
-        np.testing.assert_allclose(run_layer(model, name), model[f"gave.{name}"], atol=1e-6)
+def test_models_with_every_kind_of_layer():
+    model, more = lt.load_model(MODEL), lt.load_model(MORE_LAYERS)
+    holders = dict.fromkeys(("rows", "bags", "conv", "sage", "typed"), model)
+    holders |= dict.fromkeys(("gcn", "gat", "gin", "stack"), more)
+    assert {holder[name]._saved().kind for name, holder in holders.items()} == set(storage.KINDS)
+    for name, holder in holders.items():
+        np.testing.assert_allclose(run_layer(holder, name), holder[f"gave.{name}"], atol=1e-6)
     assert (model["half"].tolist(), model.metadata) == ([1.5], {"note": "é"})
 
 
