@@ -160,6 +160,23 @@ def memory(contender: str, name: str) -> int:
     return peak_bytes() - before
 
 
+def on_new_graphs(nodes: int) -> list[Result]:
+    """As for batches of small graphs: nothing that is kept of a graph is used again."""
+    torch.manual_seed(0)
+    x, gradient = torch.randn(nodes, 64, requires_grad=True), torch.randn(nodes, 64)
+    edges, results = torch.randint(nodes, (2, round(4.5 * nodes))), []
+    convs = pyg.GCNConv(64, 64), pyg.GATConv(64, 16, 4), pyg.GINConv(pyg.MLP([64] * 3, norm=None))
+    for conv in convs:
+        steps = {
+            name: step_of((form, lambda x, form=form: form(x, edges.clone())), x, gradient)
+            for name, form in ((OURS, accelerate(copy.deepcopy(conv))), (PYG, conv))
+        }
+        torch.testing.assert_close(steps[OURS](), steps[PYG](), rtol=1e-3, atol=1e-3)
+        work, times = f"{type(conv).__name__[:3]}, a new graph of {nodes:,} nodes", race(steps)
+        results.append(Result(work, times[OURS], matmul.named(PYG, matmul.TORCH), times[PYG]))
+    return results
+
+
 def run() -> Iterator[Result]:
     for kind in BARS:
         for name in GRAPHS:
@@ -170,3 +187,5 @@ def run() -> Iterator[Result]:
         ours, work = apart(memory, OURS, name), f"GAT, {name}: peak memory"
         for peer, bar in ((PYG, 5), (DGL, None)):
             yield Result(work, ours, peer, apart(memory, peer, name), bar, "B")
+    for nodes in (30, 3300):
+        yield from apart(on_new_graphs, nodes, threads=1)

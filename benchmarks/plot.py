@@ -8,6 +8,8 @@ from benchmarks import report
 HEADLINES = {
     "One layer, synthetic graph of ogbn-products' size": "products, one layer",
     "One layer, three real graphs (geometric mean)": "real graphs, geometric mean",
+    "GAT layer with backward, Facebook": "GAT, musae_facebook, hidden layer",
+    "GCN layer with backward, Facebook": "GCN, musae_facebook, hidden layer",
     "Sampled training step": "Sampled training step on products",
     "Full-batch training step": "Full-batch step, a quarter of products",
     "Embedding training step, Zipf ids": "clicks, training step, Zipf, `store_grad=False`",
