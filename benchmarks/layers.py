@@ -3,6 +3,7 @@
 import copy
 import ctypes
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -17,9 +18,11 @@ from benchmarks.harness import Result, peak_bytes, race, start_peak
 from benchmarks.processes import apart
 from longtail.pyg import accelerate
 
-WIDTH, HEADS = 128, 4
+WIDTH = 128
+GAT_SIZES = WIDTH, 32, 4  # Inputs, a head's width, heads.
 GRAPHS = ("tolokers", "musae_facebook")
 OURS, PYG, DGL, BAG = "ours", "PyG", "DGL", "`F.embedding_bag` and matmul"
+ACCELERATED = "after `accelerate`"
 BARS = {"GAT": {PYG: 10, DGL: 3}, "GCN": {PYG: 1.3, DGL: 1.3, BAG: None}}
 
 # A module with its parameters, and a call of it on the features.
@@ -31,17 +34,17 @@ class Forms:
 
     def __init__(self, kind: str, graph: lt.Graph) -> None:
         torch.manual_seed(0)
-        self.kind, self.nodes = kind, graph.num_nodes
-        self.conv = (
-            pyg.GATConv(WIDTH, WIDTH // HEADS, HEADS)
-            if kind == "GAT"
-            else pyg.GCNConv(WIDTH, WIDTH)
-        )
+        self.kind, self.graph, self.nodes = kind, graph, graph.num_nodes
+        self.conv = pyg.GATConv(*GAT_SIZES) if kind == "GAT" else pyg.GCNConv(WIDTH, WIDTH)
         self.edges = torch.stack([torch.tensor(ids).long() for ids in workloads.edges_of(graph)])
         self.looped = add_remaining_self_loops(self.edges, num_nodes=self.nodes)[0]
 
     def of(self, contender: str, library: str = matmul.TORCH) -> Form:
         if contender == OURS:
+            own = lt.nn.GATConv(*GAT_SIZES) if self.kind == "GAT" else lt.nn.GCNConv(WIDTH, WIDTH)
+            own.load_state_dict(self.conv.state_dict())
+            return own, lambda x: own(x, self.graph)
+        if contender == ACCELERATED:
             conv = accelerate(copy.deepcopy(self.conv))
             return conv, lambda x: conv(x, self.edges)
         module, call = {PYG: self._pyg, DGL: self._dgl, BAG: self._bag}[contender]()
@@ -72,10 +75,7 @@ class Forms:
             )
             linear = self._linear()
             return linear, lambda x: linear(gather(graph, x))
-        conv, own = (
-            layers.GATConv(WIDTH, WIDTH // HEADS, HEADS, allow_zero_in_degree=True),
-            self.conv,
-        )
+        conv, own = layers.GATConv(*GAT_SIZES, allow_zero_in_degree=True), self.conv
         names = {"fc.weight": own.lin.weight, "attn_l": own.att_src, "attn_r": own.att_dst}
         conv.load_state_dict(names | {"bias": own.bias})
         return conv, lambda x: conv(graph, x).flatten(1)
@@ -121,7 +121,7 @@ def timed(kind: str, name: str, is_hidden: bool, suffix: str = "") -> list[Resul
     # A product is too small a part of a peer's GAT to choose its library by the whole.
     libraries = (matmul.fastest(trial),) if kind == "GAT" else matmul.LIBRARIES
     names = {peer: {matmul.named(peer, by) + suffix: by for by in libraries} for peer in peers}
-    steps = {OURS: step_of(forms.of(OURS), *inputs)} | {
+    steps = {ours: step_of(forms.of(ours), *inputs) for ours in (OURS, ACCELERATED)} | {
         form: step_of(forms.of(peer, by), *inputs)
         for peer in peers
         for form, by in names[peer].items()
@@ -143,8 +143,12 @@ def timed(kind: str, name: str, is_hidden: bool, suffix: str = "") -> list[Resul
         best = min(names[peer], key=times.__getitem__)
         bar = None if suffix else BARS[kind][peer]
         results.append(Result(work, times[OURS], best, times[best], bar))
+    if suffix:
+        return results
+    fastest = min((r for r in results if r.bar), key=lambda result: result.theirs)
+    results.append(replace(fastest, work=f"{work}, {ACCELERATED}", ours=times[ACCELERATED]))
     alone = "its gathers and multiply-adds alone", times["limit"]
-    return results + [Result(work, times[OURS], *alone, is_peer=False)] * (not suffix)
+    return [*results, Result(work, times[OURS], *alone, is_peer=False)]
 
 
 def memory(contender: str, name: str) -> int:
@@ -184,7 +188,7 @@ def run() -> Iterator[Result]:
             yield from timed(kind, name, True)
             yield from apart(timed, kind, name, True, ", huge pages", huge_pages=True)
     for name in GRAPHS:
-        ours, work = apart(memory, OURS, name), f"GAT, {name}: peak memory"
+        ours, work = apart(memory, ACCELERATED, name), f"GAT, {name}: peak memory"
         for peer, bar in ((PYG, 5), (DGL, None)):
             yield Result(work, ours, peer, apart(memory, peer, name), bar, "B")
     for nodes in (30, 3300):
