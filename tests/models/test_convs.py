@@ -24,17 +24,6 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")
 X, GRAPH = sparse_features(), lt.Graph.from_edges(*EDGES, num_nodes=NODES, weights=WEIGHTS)
 
 
-@pytest.fixture
-def reload(tmp_path):
-    def through_a_file(layer):
-        lt.save_model({"layer": layer}, tmp_path / "model")
-        lt.save_model(lt.load_model(tmp_path / "model"), tmp_path / "again")
-        return lt.load_model(tmp_path / "again")["layer"]
-
-    torch.manual_seed(0)
-    return through_a_file
-
-
 def assert_equal(served, trained):
     assert served.dtype == trained.detach().numpy().dtype
     np.testing.assert_allclose(served, trained.detach().numpy(), atol=1e-5, rtol=1e-5)

@@ -7,17 +7,6 @@ import longtail as lt
 from layers import IN, NODES, OUT, edge_index, random_features, sparse_features
 
 
-@pytest.fixture
-def reload(tmp_path):
-    def through_a_file(layer):
-        lt.save_model({"layer": layer}, tmp_path / "model")
-        lt.save_model(lt.load_model(tmp_path / "model"), tmp_path / "again")
-        return lt.load_model(tmp_path / "again")["layer"]
-
-    torch.manual_seed(0)
-    return through_a_file
-
-
 def assert_equal(served, trained):
     assert isinstance(served, np.ndarray)
     np.testing.assert_allclose(served, trained.detach().numpy(), atol=2e-6)

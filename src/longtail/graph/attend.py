@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from longtail.graph import limits
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.loops import with_loops
-from longtail.graph.operators import check_devices, check_graph
+from longtail.graph.operators import check_devices, check_graph, gathered_bytes
 from longtail.graph.sampling.arguments import integer
 from longtail.graph.structure import Graph
 from longtail.hashing.algorithms.fmix import key_of
@@ -122,7 +122,7 @@ def _scores(on: Backend, value: Any, end: str, rows: int, x: Buffer) -> Buffer:
 def forward(call: Call) -> Buffer:
     on, softmax, x = call
     out = on.empty((softmax.segments.num_rows, *x.shape[1:]), on.dtype(x))
-    with on.record("attention", _gathered_bytes(softmax.segments, x) + out.nbytes):
+    with on.record("attention", gathered_bytes(softmax.segments, x) + out.nbytes):
         on.attend(softmax, x, out)
     return out
 
@@ -136,7 +136,7 @@ def backward(call: Call, gradient: Any, wanted: Collection[str]) -> dict[str, Bu
     if gradient.shape != (segments.num_rows, *x.shape[1:]):
         shape = tuple(gradient.shape)
         raise ValueError(f"the gradient, of the shape {shape}, does not fit the output")
-    with on.record("attention backward", 2 * _gathered_bytes(segments, gradient) + x.nbytes):
+    with on.record("attention backward", 2 * gathered_bytes(segments, gradient) + x.nbytes):
         of_edges = on.edge_dot_heads(segments, x, gradient)
         weights, of_destinations = on.through_softmax(softmax, of_edges)
         found, (transposed, positions) = {}, transpose(on, segments)
@@ -150,7 +150,3 @@ def backward(call: Call, gradient: Any, wanted: Collection[str]) -> dict[str, Bu
         if "x" in wanted:
             found["x"] = on.reduce_heads(transposed, gradient, weights, positions)
     return found
-
-
-def _gathered_bytes(segments: Segments, x: Buffer) -> int:
-    return int(segments.num_edges * x.shape[1] * x.shape[2] * x.itemsize + segments.columns.nbytes)

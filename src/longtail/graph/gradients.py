@@ -28,7 +28,7 @@ def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> Gr
         return on.convert(values, dtype)
 
     gradient, name = read(gradient, "the gradient"), "aggregate" if dense is None else "sage"
-    with on.record(f"{name} backward", gathered_bytes(a, gradient) + gradient.nbytes):
+    with on.record(f"{name} backward", gathered_bytes(a.segments, gradient) + gradient.nbytes):
         if dense is None:
             found = _of_aggregation(on, a, gradient, wanted)
         else:

@@ -1,5 +1,6 @@
 """`aggregate` and `sage`: their checks and their forward pass."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from longtail.graph.structure import Graph
 from longtail.graph.symmetric import SYMMETRIC, Normalized, normalized
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import type_name
-from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense
+from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense, Segments
 from longtail.runtime.buffers import as_floats, as_output
 
 REDUCTIONS = ("sum", "mean", "max", "min", "gcn")
@@ -95,7 +96,8 @@ def write(adjacency: Adjacency, inputs: Inputs, options: Options, out: Any) -> A
 def forward(call: Call, out: Buffer | None = None) -> Buffer:
     on, a, dense = call.adjacency.on, call.a, call.dense
     out = on.empty(call.shape, on.dtype(a.x)) if out is None else out
-    with on.record("aggregate" if dense is None else "sage", gathered_bytes(a, a.x) + out.nbytes):
+    name = "aggregate" if dense is None else "sage"
+    with on.record(name, gathered_bytes(a.segments, a.x) + out.nbytes):
         if dense is None:
             on.reduce(a, out)
         else:
@@ -147,8 +149,9 @@ def checked(adjacency: Adjacency, inputs: Inputs, options: Options) -> Call:
     )
 
 
-def gathered_bytes(a: Aggregation, rows: Buffer) -> int:
-    return int(a.segments.num_edges * rows.shape[1] * rows.itemsize + a.segments.columns.nbytes)
+def gathered_bytes(segments: Segments, rows: Buffer) -> int:
+    row_bytes = math.prod(rows.shape[1:]) * rows.itemsize
+    return int(segments.num_edges * row_bytes + segments.columns.nbytes)
 
 
 def check_devices(on: Backend, named: Mapping[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch_geometric.nn import aggr
 
+from longtail.nn.linear import has_hooks
 from longtail.runtime.dispatch import constant_to_compilers
 
 REDUCTIONS = {
@@ -45,8 +46,7 @@ def obstacle_in(layer: Any) -> str | None:
     aggregator = held["_modules"].get("aggr_module")
     if REDUCTIONS.get(type(aggregator)) not in layer._fused_reductions:
         return f"its aggregator, {type(aggregator).__name__}, has no fused form in this layer"
-    is_hooked = aggregator._forward_pre_hooks or aggregator._forward_hooks
-    if is_hooked or aggregator._backward_pre_hooks or aggregator._backward_hooks:
+    if has_hooks(aggregator):
         return "it has a hook on aggr_module"
     return None
 

@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longtail.frontends.torch.standard.segments import widened
 from longtail.frontends.torch.tensors import to_tensor
-from longtail.frontends.torch.tools import is_watched, take_known
+from longtail.frontends.torch.tools import is_followed_backward, is_watched, take_known
 from longtail.graph import Graph, aggregate
 from longtail.runtime import arrays
 from longtail.runtime.backend import Segments
@@ -39,10 +40,8 @@ class _Extreme(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, out), segments = ctx.saved_tensors, take_known(ctx)
-        is_followed = torch.is_grad_enabled() or is_watched() or not torch._C._has_storage(gradient)
-        share = _share_by_torch if is_followed else _share
-        dtype = torch.promote_types(x.dtype, torch.float32)
-        found = share(segments, *(values.to(dtype) for values in (x, out, gradient)))
+        share = _share_by_torch if is_followed_backward(gradient) else _share
+        found = share(segments, *map(widened, (x, out, gradient)))
         return found.to(x.dtype), None, None
 
 

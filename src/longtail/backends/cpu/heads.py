@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu.reduce import balance, edge_ns, has_hubs, piece_tasks, prefetching
+from longtail.backends.cpu.reduce import (
+    balance,
+    edge_ns,
+    edges_ahead,
+    has_hubs,
+    piece_tasks,
+    prefetching,
+)
 from longtail.backends.cpu.rows import (
     MOST_REGISTERS,
     PIECE,
@@ -73,13 +80,19 @@ def _split(heads: int, width: int, dtype: np.dtype) -> tuple[Registers, int, int
     return Registers(lanes, count * group), panel * group, group
 
 
+def _edge_ns(x: np.ndarray) -> float:
+    _, heads, width = x.shape
+    return edge_ns(heads * width * x.itemsize) + heads
+
+
 def prepare(segments: Segments, x: np.ndarray) -> tuple[Panels, Heads, Plan | int, int]:
     """The constants and arguments, the tasks, and their `row_cost`."""
     (_, heads, width), dtype = x.shape, accumulator(x.dtype)
     registers, panel, group = _split(heads, width, x.dtype)
-    prefetches, is_far, is_aligned, ahead = prefetching(x, panel)
+    prefetches, is_far, is_aligned = prefetching(x, panel)
+    ahead = edges_ahead(panel * x.itemsize, is_far)
     fold = Fold("sum", registers, x.itemsize, is_far, is_aligned)
-    per_edge = edge_ns(heads * width * x.itemsize) + heads
+    per_edge = _edge_ns(x)
     tasks, row_cost = balance(segments, per_edge, 30 + 2 * per_edge)
     pieces = empty((segments.num_edges // PIECE * has_hubs(segments), heads, width), dtype)
     workers = max(workers_of(tasks), workers_of(piece_tasks(len(pieces), per_edge)))
@@ -92,7 +105,7 @@ def prepare(segments: Segments, x: np.ndarray) -> tuple[Panels, Heads, Plan | in
 
 
 def tasks_of_pieces(h: Heads) -> Plan:
-    tasks = piece_tasks(len(h.pieces), edge_ns(h.heads * h.width * h.x.itemsize) + h.heads)
+    tasks = piece_tasks(len(h.pieces), _edge_ns(h.x))
     return tasks._replace(workers=min(tasks.workers, len(h.scratch)))
 
 
@@ -267,8 +280,7 @@ def edge_dot_heads(segments: Segments, x: np.ndarray, gradient: np.ndarray) -> n
     out = empty((segments.num_edges, heads), gradient.dtype)
     lanes = split_row(width, x.dtype, MOST_REGISTERS)[0].lanes
     count = max(n for n in range(1, _MOST_DOT_REGISTERS + 1) if width // lanes % n == 0)
-    per_edge = heads + edge_ns(heads * width * x.itemsize)
-    tiles = plan(len(out), item_ns=per_edge, align=4096, queued=True)
+    tiles = plan(len(out), item_ns=_edge_ns(x), align=4096, queued=True)
     _edge_products(Registers(lanes, count), host.LINE_BYTES // x.itemsize).run(
         tiles, segments.indptr, segments.columns, segments.num_rows, x, gradient, heads, width, out
     )

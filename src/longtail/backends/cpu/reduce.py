@@ -75,15 +75,14 @@ def has_hubs(segments: Segments) -> bool:
     return bool(segments.derived["longest"] >= PIECE)
 
 
-def prefetching(x: np.ndarray, panel: int) -> tuple[bool, bool, bool, int]:
-    """Whether to prefetch panels of `x`, a Fold's `is_far` and `is_aligned`, and how far ahead."""
+def prefetching(x: np.ndarray, panel: int) -> tuple[bool, bool, bool]:
+    """Whether to prefetch panels of `x`, and a Fold's `is_far` and `is_aligned`."""
     if x.nbytes <= _PREFETCH_FROM_BYTES:
-        return False, False, False, _edges_ahead(panel * x.itemsize, False)
-    is_far = host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES
-    return True, is_far, fills_lines(x, panel), _edges_ahead(panel * x.itemsize, is_far)
+        return False, False, False
+    return True, host.HAS_FAR_PREFETCH and x.nbytes > host.L3_BYTES, fills_lines(x, panel)
 
 
-def _edges_ahead(panel_bytes: int, is_far: bool) -> int:
+def edges_ahead(panel_bytes: int, is_far: bool) -> int:
     lines_ahead, most_ahead = (400, 128) if is_far else (_LINES_AHEAD, 64)
     return min(most_ahead, max(4, lines_ahead * host.LINE_BYTES // panel_bytes))
 
@@ -99,7 +98,7 @@ def _folding(
     """The constants, a panel's width, how many edges ahead to fetch, and room for no pieces."""
     registers, panel = split_row(width, dtype, MOST_REGISTERS)
     combine = reduce if reduce in ("max", "min") else "sum"
-    ahead = _edges_ahead(panel * dtype.itemsize, is_far)
+    ahead = edges_ahead(panel * dtype.itemsize, is_far)
     fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned)
     return fold, panel, ahead, np.empty((0, width), accumulator(dtype))
 
@@ -107,9 +106,8 @@ def _folding(
 def prepare(a: Aggregation) -> tuple[Fold, Gather]:
     """What `row_reducer` needs, with the hubs' pieces already reduced."""
     segments, x, reduce, weights, roots = a
-    width, is_far, is_aligned = x.shape[1], False, False
-    if prefetches := x.nbytes > _PREFETCH_FROM_BYTES:
-        _, is_far, is_aligned, _ = prefetching(x, split_row(width, x.dtype, MOST_REGISTERS)[1])
+    width = x.shape[1]
+    prefetches, is_far, is_aligned = prefetching(x, split_row(width, x.dtype, MOST_REGISTERS)[1])
     fold, panel, ahead, pieces = _folding(width, x.dtype, reduce, is_far, is_aligned)
     if has_hubs(segments):
         pieces = empty((segments.num_edges // PIECE, width), pieces.dtype)

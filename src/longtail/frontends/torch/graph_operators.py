@@ -77,9 +77,12 @@ def gradients(
     found, tensors = backward(call, out, gradient, wanted), list[Any]([None] * len(inputs))
     for index in map(Inputs._fields.index, wanted):
         values = found.get(name := Inputs._fields[index])
-        tensors[index] = torch.zeros_like(inputs[index]) if values is None else to_tensor(values)
         if transposed and name in ("weight", "self_weight"):
             tensors[index] = to_tensor(found[name]).T.contiguous()  # As torch's own layers give.
+        elif values is None:
+            tensors[index] = torch.zeros_like(inputs[index])
+        else:
+            tensors[index] = to_tensor(values)
     return tensors
 
 

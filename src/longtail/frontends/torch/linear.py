@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from longtail.frontends.torch.tensors import to_tensor
-from longtail.frontends.torch.tools import is_watched
+from longtail.frontends.torch.tools import is_followed_backward, is_watched
 from longtail.runtime.backend import Dense
 from longtail.runtime.dispatch import host
 
@@ -51,7 +51,7 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), on, of_bias = ctx.saved_tensors, host(), ctx.needs_input_grad[2]
         found: list[Tensor | None] = [None, None, None]
-        if torch.is_grad_enabled() or is_watched() or not torch._C._has_storage(gradient):
+        if is_followed_backward(gradient):
             found[0] = None if weight is None else gradient @ weight
             found[1] = None if x is None else gradient.T @ x
             return *found[:2], gradient.sum(0) if of_bias else None

@@ -107,6 +107,11 @@ def cannot_follow(tool: str, name: str) -> ValueError:
     )
 
 
+def is_followed_backward(gradient: Tensor) -> bool:
+    """Whether the pass is differentiated, traced or batched, and so needs torch's operators."""
+    return torch.is_grad_enabled() or is_watched() or not torch._C._has_storage(gradient)
+
+
 def take_known(ctx: Any) -> Any:
     """`ctx.known`, freed as torch frees the saved tensors: a kept loss must not hold a graph."""
     known = ctx.known
