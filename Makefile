@@ -22,7 +22,7 @@ test: .venv/installed
 
 # The CPU kernels' tests again: between guard pages, and compiled for a baseline processor.
 KERNEL_TESTS = tests/hashing tests/embedding tests/optim tests/graph tests/special tests/simt \
-	tests/io/test_plain_rows.py tests/io/test_text_rows.py tests/nn/test_dropout.py
+	tests/retrieval tests/io/test_plain_rows.py tests/io/test_text_rows.py tests/nn/test_dropout.py
 test-kernels: .venv/installed
 	PYTHONPATH=tests .venv/bin/pytest -n auto --maxprocesses 4 -p guard_pages $(KERNEL_TESTS)
 	NUMBA_CPU_NAME=generic .venv/bin/pytest -n auto --maxprocesses 4 $(KERNEL_TESTS)
@@ -30,7 +30,7 @@ test-kernels: .venv/installed
 # Huawei's interpreter and compiler, for x86-64. No NPU is needed.
 test-ascend: .venv-ascend/installed
 	.venv-ascend/bin/pytest -n auto --maxprocesses 4 -W ignore::DeprecationWarning \
-		tests/ascend/test_lowering.py tests/devices/test_hashing.py \
+		tests/ascend/test_lowering.py tests/devices/test_hashing.py tests/devices/test_top_k.py \
 		tests/devices/test_graph.py tests/devices/test_attention.py tests/devices/test_embedding.py
 
 # The Ascend C kernels on our model of the API, which the system's C++ compiler builds.

@@ -73,6 +73,17 @@ def test_gat_conv_and_gcn_conv():
     assert_same_on_the_toy(run)
 
 
+@pytest.mark.parametrize("metric", ["dot", "cosine"])
+def test_top_k(metric):
+    def run(device):
+        leaves = [torch.randn(NODES, 5, requires_grad=True) for _ in "qi"]
+        exclude = lt.Graph.from_edges(*EDGES, num_nodes=NODES)
+        indices, scores = lt.top_k(*leaves, 7, metric=metric, exclude=exclude)
+        return [indices, *with_gradients(scores, *leaves)]
+
+    assert_same_on_the_toy(run)
+
+
 def test_graphs_are_built_merged_reversed_and_moved():
     host_graph = lt.Graph.from_edges(*EDGES.numpy())
 

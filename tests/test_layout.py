@@ -11,7 +11,7 @@ PACKAGE = Path(longtail.__file__).parent
 LEVELS = [
     {"runtime"},
     {"segments", "hashing", "simt"},
-    {"graph", "embedding", "special"},
+    {"graph", "embedding", "retrieval", "special"},
     {"backends", "layers"},
     {"frontends", "io", "models"},
     {"nn", "optim", "mindspore"},

@@ -29,7 +29,7 @@ def launches(chip=None):
         if not chip:  # A record may choose the kernel where the prediction does not.
             fused = PREDICTED["wide TF32 layer"]
             on.shapes.update({name: shape or fused for name, shape in on.shapes.items()})
-        for part in (_hashing, _graphs, _attention, _embeddings):
+        for part in (_hashing, _graphs, _attention, _retrieval, _embeddings):
             part(on)
     return _distinct(on.launches)
 
@@ -115,6 +115,11 @@ def _attention(on):
     attend(even, 3, 5000, torch.bfloat16)
     if not on.is_ascend:
         attend(even, 3, 7, torch.float64)
+
+
+def _retrieval(on):
+    """The search is torch's operators, and its gradient a weighted gather."""
+    lt.top_k(_leaf(12, 64), _leaf(30, 64), 12)[1].sum().backward()
 
 
 def _embeddings(on):

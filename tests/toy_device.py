@@ -6,6 +6,7 @@ from longtail.backends.cpu.backend import ArrayMemory
 from longtail.embedding import reference as bags
 from longtail.graph import reference as graphs
 from longtail.hashing import reference as hashes
+from longtail.retrieval import reference as retrieval
 from longtail.runtime.backend import DRAWS, Segments, lacks
 
 
@@ -32,6 +33,9 @@ class Toy(ArrayMemory):
 
     def checksum(self, values):
         return values.tobytes()
+
+    def sorted(self, values):
+        return np.sort(values)
 
     def slots(self, hashing, ids):
         if hashing.recipe != "fmix64":
@@ -162,6 +166,16 @@ class Toy(ArrayMemory):
         rows = self.reduced(rows).astype(gradient.dtype) if isinstance(rows, tuple) else rows
         factors = rows, rows_of(roots, root_rows)
         return gradient.sum(0), *(None if left is None else left.T @ gradient for left in factors)
+
+    def top_k(self, search, k):
+        queries, items, is_cosine, excluded = search
+        if not (np.isfinite(queries).all() and np.isfinite(items).all()):
+            return None
+        lists = excluded and np.split(excluded.keys % len(items), excluded.indptr[1:-1])
+        indices, scores = retrieval.top_k(
+            queries, items, k, "cosine" if is_cosine else "dot", lists
+        )
+        return indices, scores.astype(queries.dtype)
 
     def through_relu(self, out, gradient):
         return np.where(out <= 0, 0, gradient)

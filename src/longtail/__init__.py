@@ -20,6 +20,7 @@ _HOMES = {
     "aggregate": "graph",
     "attention": "graph",
     "sage": "graph",
+    "top_k": "retrieval",
     "load_model": "models",
     "save_model": "models",
     "get_num_threads": "runtime",

@@ -52,6 +52,9 @@ class ModelledNpu(Poisoning, Npu):
     def format_of(self, values):
         return 2
 
+    def allows_tf32(self):
+        return False
+
     def uninstalled(self):
         """CPU tensors are the CPU's again, for its results to compare with."""
         return mock.patch.object(tensors, "device_of", _REAL_DEVICE_OF)

@@ -30,6 +30,7 @@ DIFFERENTIABLE = {
     "sage",
     "embedding_bag",
     "table_bag",
+    "top_k",
     "j0",
     "j1",
     "log10",
@@ -61,6 +62,8 @@ def calls():
         torch.autograd.grad(out.sum(), x, create_graph=True)
         lt.aggregate(lt.Graph.from_edges(*edges.numpy(), num_nodes=5), x)
         lt.nn.GATConv(DIM, 7, 3, dropout=0.5)(x, edges).sum().backward()
+        seen_items = lt.Graph.from_edges(*edges.numpy(), num_nodes=5)
+        lt.top_k(x, x.sin(), 2, metric="cosine", exclude=seen_items)[1].exp().sum().backward()
     seen.arguments["add_gradients"] = [x, x], False
     seen.arguments["sort_edges_by_tensors"] = edges, torch.tensor(5), torch.tensor(5)
     return seen

@@ -85,6 +85,22 @@ class Softmax(NamedTuple):
         return scale_of_kept(self.threshold)
 
 
+class Exclusions(NamedTuple):
+    """Query q skips item i if `q * items + i` is among `keys[indptr[q]:indptr[q + 1]]`."""
+
+    indptr: Buffer
+    keys: Buffer  # int64, in rising order
+
+
+class Search(NamedTuple):
+    """Each query's score for each item: their rows' dot product, or their cosine."""
+
+    queries: Buffer  # [queries, width], in the accumulator's type of `items`
+    items: Buffer  # [items, width]
+    is_cosine: bool  # A row of zeros has the cosine 0 with every row.
+    excluded: Exclusions | None
+
+
 class Hashing(NamedTuple):
     """Id i is hashed with `keys[i % len(keys)]`. The id `padding`, as an int64, gets slot -1."""
 
@@ -185,6 +201,9 @@ class Backend(Memory, Protocol):
 
     def checksum(self, values: Buffer, /) -> object:
         """It depends on each value and on its place."""
+
+    def sorted(self, values: Buffer, /) -> Buffer:
+        """In rising order."""
 
     def hash(
         self, hashing: Hashing, columns: Sequence[Column], slots: Buffer,
@@ -289,6 +308,13 @@ class Backend(Memory, Protocol):
         """`gradient.sum(0)`, `rows.T @ gradient` and `roots[root_rows].T @ gradient`.
 
         Where `gate` is 0 or less, the gradient counts as 0.
+        """
+
+    def top_k(self, search: Search, k: int, /) -> tuple[Buffer, Buffer] | None:
+        """The [queries, k] int64 indices and scores of `retrieval.reference.top_k`.
+
+        There is a query, and k is from 1 to the number of items. None if any score is not finite,
+        excluded or not.
         """
 
     def through_relu(self, out: Buffer, gradient: Buffer, /) -> Buffer: ...

@@ -159,23 +159,29 @@ def _beats(symbol: str) -> Any:
 beats_max, beats_min = _beats(">"), _beats("<")
 
 
-@intrinsic
-def total(typing: Any, a: Any) -> Any:
-    """The sum of all lanes, in a fixed order."""
+def _across_lanes(combine: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(typing: Any, a: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            value, *others = registers(context, builder, values[0], a, a)
+            for other in others:
+                value = combine(builder, value, other)
+            while (half := value.type.count // 2) > 0:
+                low, high = (
+                    builder.shuffle_vector(value, value, ir.VectorType(I32, half)(list(lanes)))
+                    for lanes in (range(half), range(half, 2 * half))
+                )
+                value = combine(builder, low, high)
+            return builder.extract_element(value, I32(0))
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        value, *others = registers(context, builder, values[0], a, a)
-        for other in others:
-            value = builder.fadd(value, other)
-        while (half := value.type.count // 2) > 0:
-            low, high = (
-                builder.shuffle_vector(value, value, ir.VectorType(I32, half)(list(lanes)))
-                for lanes in (range(half), range(half, 2 * half))
-            )
-            value = builder.fadd(low, high)
-        return builder.extract_element(value, I32(0))
+        return a.element(a), build
 
-    return a.element(a), build
+    return reduce
+
+
+# The sum of all lanes, in a fixed order; and the highest, where none is NaN.
+total = _across_lanes(lambda builder, a, b: builder.fadd(a, b))
+highest = _across_lanes(lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 def _shape_at(pointer: Any, lanes: Any, count: Any) -> VectorType | None:

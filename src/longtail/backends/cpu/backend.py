@@ -20,6 +20,7 @@ from longtail.backends.cpu import (
     scan,
     update,
 )
+from longtail.backends.cpu.search import slabs
 from longtail.runtime import arrays, profiling
 from longtail.runtime.backend import Elementwise, Hashing, Host
 
@@ -62,6 +63,7 @@ class Cpu(ArrayMemory):
 
     survey = staticmethod(scan.survey)
     checksum = staticmethod(scan.checksum)
+    sorted = staticmethod(np.sort)
     hash = staticmethod(hashing.hash_columns)
     digests = staticmethod(hashing.digests)
     plan_hash = staticmethod(hashing.plan_hash)
@@ -91,6 +93,7 @@ class Cpu(ArrayMemory):
     scatters_first = staticmethod(layer.scatters_first)
     layer = staticmethod(layer.apply_layer)
     outer = staticmethod(outer.outer_products)
+    top_k = staticmethod(slabs.top_k)
     update_rows = staticmethod(update.update_rows)
 
     def sort_slots(self, ids: np.ndarray, hashing: Hashing | None, num_rows: int) -> None:

@@ -1,6 +1,6 @@
 """The primitives that are torch's operators, or those around a few kernels."""
 
-from longtail.backends.tensors import build, dense, hashing, layer
+from longtail.backends.tensors import build, dense, hashing, layer, search
 from longtail.backends.tensors.device import Device
 
 
@@ -9,6 +9,7 @@ class TensorBackend(Device):
 
     survey = build.survey
     checksum = hashing.checksum
+    sorted = search.sorted_values
     hash = hashing.hash_columns
     group_edges = build.group_edges
     merge_duplicates = build.merge_duplicates
@@ -18,6 +19,7 @@ class TensorBackend(Device):
     row_scales = dense.row_scales
     product = dense.product
     outer = dense.outer
+    top_k = search.top_k
     through_relu = dense.through_relu
     through_normalize = dense.through_normalize
     add_rows = dense.add_rows

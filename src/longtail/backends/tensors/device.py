@@ -1,5 +1,6 @@
 """An NVIDIA GPU or an Ascend NPU, and the kernels that shared primitives are built around."""
 
+import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from longtail.runtime.backend import Aggregation, Dense, Hashing, SortedSlots
 from longtail.runtime.chips import Chip
 
 EDGE_NS = 300  # What an Ascend core takes to fetch one row: a guess, which only picks core counts.
+# Either may make cuBLAS use TF32 whatever the program has set.
+_TF32_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +47,20 @@ class Device(TensorMemory):
         before = module.memory_allocated(self.device)
         call()
         return int(module.max_memory_allocated(self.device) - before)
+
+    def allows_tf32(self) -> bool:
+        """Whether torch's own float32 products on this device may round their inputs."""
+        if self.is_ascend:
+            return bool(getattr(torch, self.device.type).matmul.allow_hf32)
+        matmul = torch.backends.cuda.matmul
+        # Reading the older flag is an error once the newer has been set. The newer follows both.
+        precision = getattr(matmul, "fp32_precision", None)
+        return bool(matmul.allow_tf32) if precision is None else precision == "tf32"
+
+    def may_round_products(self) -> bool:
+        """`allows_tf32`, or the environment forces it."""
+        is_forced = any(os.environ.get(name, "0") not in ("", "0") for name in _TF32_OVERRIDES)
+        return (is_forced and not self.is_ascend) or self.allows_tf32()
 
     def unrounded(self, a: Aggregation) -> Tensor:
         out = self.allocate((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype))

@@ -81,12 +81,3 @@ class Accelerator(Device):
             ended.record()
             ended.synchronize()
             return began.elapsed_time(ended) / 1e3
-
-    def allows_tf32(self) -> bool:
-        """Whether torch's own float32 products on this device may round their inputs."""
-        if self.is_ascend:
-            return bool(getattr(torch, self.device.type).matmul.allow_hf32)
-        matmul = torch.backends.cuda.matmul
-        # Reading the older flag is an error once the newer has been set. The newer follows both.
-        precision = getattr(matmul, "fp32_precision", None)
-        return bool(matmul.allow_tf32) if precision is None else precision == "tf32"

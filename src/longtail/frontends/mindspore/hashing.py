@@ -1,7 +1,8 @@
 """A Hasher in a compiled graph. It has no gradient, so in PyNative it needs nothing from here."""
 
-from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from mindspore import Tensor
@@ -9,7 +10,7 @@ from mindspore import Tensor
 from longtail.embedding.addressing import hasher_of_rule
 from longtail.frontends.mindspore import program
 from longtail.frontends.mindspore.calls import call
-from longtail.frontends.mindspore.operation import Values
+from longtail.frontends.mindspore.operation import Constant, Values
 from longtail.hashing import Hasher
 
 
@@ -22,22 +23,10 @@ def hash_columns(rule: str, columns: list[Any], extra: str) -> list[Tensor]:
     return [call(_Hash(hasher, output), Hasher._named(columns)) for output in extras]
 
 
-class _Hash(NamedTuple):
+@dataclass
+class _Hash(Constant):
     hasher: Hasher
     extra: str  # The output in place of the slots, if any.
 
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        return ()
-
     def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
         return self.hasher._compute(dict(values), None, self.extra)[-1], None
-
-    def backward(
-        self, values: Values, out: np.ndarray, memo: None, gradient: np.ndarray,
-        wanted: Collection[str],
-    ) -> Values:  # fmt: skip
-        return {}
-
-    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
-        return {}

@@ -28,6 +28,21 @@ class Operation(Protocol):
         """Values for those placeholders whose zeros would be refused."""
 
 
+class Constant:
+    """An operation without a gradient."""
+
+    groups: tuple[tuple[str, ...], ...] = ()
+
+    def backward(
+        self, values: Values, out: np.ndarray, memo: None, gradient: np.ndarray,
+        wanted: Collection[str],
+    ) -> Values:  # fmt: skip
+        return {}
+
+    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
+        return {}
+
+
 def gradients(
     operation: Operation, values: Values, out: np.ndarray, memo: Any, gradient: np.ndarray,
     wanted: Collection[str],

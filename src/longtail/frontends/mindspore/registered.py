@@ -15,12 +15,14 @@ from longtail.frontends.mindspore.tools import keep_whole
 from longtail.graph import Block, Graph, NeighborSampler, aggregate, attention, sage
 from longtail.hashing import Hasher
 from longtail.models.storage import KINDS
+from longtail.retrieval import top_k
 from longtail.simt import Function
 
 _COMPILED: list[Any] = [
     aggregate,
     attention,
     sage,
+    top_k,
     embedding_bag,
     special.j0,
     special.j1,

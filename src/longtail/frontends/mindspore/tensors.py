@@ -11,7 +11,9 @@ from longtail.runtime.arrays import BFLOAT16, FLOAT_TYPES
 from longtail.runtime.dispatch import HOST
 
 _CPU = "CPU"
-_WITH_GRADIENTS = "aggregate, sage, embedding_bag, the special functions and longtail.mindspore"
+_WITH_GRADIENTS = (
+    "aggregate, sage, attention, top_k, embedding_bag, the special functions and longtail.mindspore"
+)
 
 
 def device_of(value: Any) -> str:

@@ -56,6 +56,11 @@ def gather(graph: Arrays, x: Tensor, edge_weights: Tensor | None, reduce: str) -
     return out * torch.cat([weights, weights.new_zeros(1)])[winners]
 
 
+def edge_dot(graph: Arrays, x: Tensor, rows: Tensor) -> Tensor:
+    """For each edge u -> v, `x[u] · rows[v]`."""
+    return _partial(_WEIGHTS, [x, x.new_ones(graph.edges), rows], graph)
+
+
 def _partial(by: int, values: list[Any], graph: Sequence[Any]) -> Tensor:
     """The derivative by `values[by]`, of which only the shape matters."""
     if values[by] is not None:

@@ -9,8 +9,18 @@ from longtail.frontends.torch import (
     embedding,
     graph,
     hashing,
+    retrieval,
     special,
     tensors,
 )
 
-__all__ = ["attention", "conversions", "embedding", "graph", "hashing", "special", "tensors"]
+__all__ = [
+    "attention",
+    "conversions",
+    "embedding",
+    "graph",
+    "hashing",
+    "retrieval",
+    "special",
+    "tensors",
+]

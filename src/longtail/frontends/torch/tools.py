@@ -103,7 +103,8 @@ def check_readable(value: Tensor, name: str) -> None:
 def cannot_follow(tool: str, name: str) -> ValueError:
     return ValueError(
         f"{tool} cannot follow {name} through this call. It follows dense tensors through hashers, "
-        "lookups, graph layers and special functions, without out=; make any other call beforehand"
+        "lookups, graph layers, top_k and special functions, without out=; make any other call "
+        "beforehand"
     )
 
 

@@ -15,7 +15,7 @@ from longtail.graph.operators import REDUCTIONS
 from longtail.hashing import reference as hashes
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Rates
-from longtail.workflows.doctor import attention, tf32
+from longtail.workflows.doctor import attention, retrieval, tf32
 from longtail.workflows.doctor.inputs import (
     HUB_EDGES,
     Place,
@@ -226,6 +226,9 @@ CHECKS = {
     "sage in 16 bits": Check(_sage_in_16_bits, ("cuda",), "torch"),
     "attention": Check(attention.check_values, in_ascendc=False),
     "attention gradients": Check(attention.check_gradients, needs="torch", in_ascendc=False),
+    "top_k": Check(retrieval.check_values),
+    "top_k gradients": Check(retrieval.check_gradients, needs="torch"),
+    "top_k with TF32 allowed": Check(retrieval.check_with_tf32, ("cuda",), "torch"),
     "NeighborSampler": Check(_sampling, ("cpu",)),
     "j0, j1, log10": Check(_special, ("cpu", "cuda"), "scipy"),
     "simt functions": Check(_simt, ("cpu", "cuda")),

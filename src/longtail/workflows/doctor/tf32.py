@@ -1,6 +1,5 @@
 """Float32 products on a GPU's tensor cores, which keep 10 bits of each factor's fraction."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,8 +11,6 @@ from longtail.workflows.doctor.inputs import Place
 
 # Tensor cores may cut the other bits off, so a factor loses up to a whole last place.
 _PRODUCT_ERROR = 2 * 2.0**-10
-# Either may make cuBLAS use TF32 whatever the program has set.
-_OVERRIDES = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
 
 
 def allowance(at: Place, magnitudes: np.ndarray) -> np.ndarray | float:
@@ -21,8 +18,7 @@ def allowance(at: Place, magnitudes: np.ndarray) -> np.ndarray | float:
     if not at.name.startswith("cuda"):
         return 0.0
     on: Any = dispatch.named(at.name)
-    is_forced = any(os.environ.get(name, "0") not in ("", "0") for name in _OVERRIDES)
-    return _PRODUCT_ERROR * magnitudes if is_forced or on.allows_tf32() else 0.0
+    return _PRODUCT_ERROR * magnitudes if on.may_round_products() else 0.0
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""`top_k`: `screen` rules most pairs out, `scores` scores the rest, `heaps` keeps the best."""
