@@ -75,7 +75,11 @@ def files(tmp_path, monkeypatch):
     write("data.csv", "radius", [[i / 3] for i in nodes])
     for name in ("edges.csv", "new.csv"):
         write(name, "src,dst", ring)
+    rated = [(i, (i + j * j) % 40, 1 + j % 5, i + 99 * j) for i in nodes for j in range(9)]
+    write("ratings.csv", "userId,movieId,rating,timestamp", rated)
+    write("new-ratings.csv", "userId,movieId", [(NODES, 1), (NODES, 2), (NODES + 1, 5)])
     write("nodes.csv", "id,label", [(i, "abc"[i % 3]) for i in nodes])
+    write("books.csv", "id,price,genres", [(i, i / 4, ["a|b", "b", "c"][i % 3]) for i in nodes])
     write("ca-AstroPh.txt", "# Nodes: 60", ring, "\t")
     write("cora.cites", None, ring, "\t")
     write("cora.content.gz", None, [(i, *x[i], "abc"[i % 3]) for i in nodes], "\t")

@@ -16,6 +16,8 @@ from support import run_python
 COMMANDS = [
     "embed absent.csv -o nowhere/z.npy",
     "embed absent.csv --model absent --predict -o nowhere/p.csv",
+    "recommend absent.csv --model absent -o nowhere/top.csv",
+    "similar absent.npy -o nowhere/top.csv",
     "train absent.csv --labels absent.npy --restart -o nowhere/m",
 ]
 

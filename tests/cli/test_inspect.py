@@ -82,3 +82,10 @@ def test_plot_labels_stay_text(longtail, flags):
 def test_refusals(longtail, monkeypatch, flags, message):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert message in longtail("inspect in.csv", flags, status=1).err
+
+
+def test_edges_of_two_kinds(longtail, tmp_path):
+    (path := tmp_path / "ratings.csv").write_text("user,item\n1,1\n2,1\n")
+    assert "refused: the id 1 is in both" in longtail("inspect", path).out
+    assert "first edge is 'user:1' -> 'item:1'" in longtail("inspect --bipartite", path).out
+    assert "leave it out" in longtail("inspect --bipartite --slots 9", path, status=1).err

@@ -9,12 +9,10 @@ import numpy as np
 import pytest
 
 from longtail.io import node_output, read_table
-from longtail.io.prediction_output import write_predictions
+from longtail.io.prediction_output import write_classes, write_numbers
 from longtail.runtime import capacity
 from longtail.workflows import large_arrays
 from longtail.workflows.figures import save_figure
-from longtail.workflows.node_model import Head
-from longtail.workflows.train.metrics import measure
 
 FORMATS = ["z.npy", "z.npz", "z.csv.zst", "z.parquet"]
 TRAIN = "train e.npy --directed --labels y.npy --epochs 1 -o m"
@@ -68,7 +66,9 @@ def test_values_that_are_not_finite_are_never_written(name, monkeypatch):
     with pytest.raises(ValueError, match="embedding of node 'd' is not finite"):
         node_output.write_node_vectors(name, ids, values)
     with pytest.raises(ValueError, match="prediction of node 'd' is not finite"):
-        write_predictions(name, ids, values, ["x", "y"])
+        write_classes(name, ids, values, ["x", "y"], lambda chances: chances > 0.5)
+    with pytest.raises(ValueError, match="prediction of node 'd' is not finite"):
+        write_numbers(name, ids, values, ["x", "y"])
     assert not os.listdir()
 
 
@@ -79,12 +79,6 @@ def test_weights_that_are_not_finite_are_never_saved(longtail, ring, monkeypatch
     monkeypatch.setattr(pytest.importorskip("torch").optim.Adam, "step", spoil)
     assert "became nan" in longtail(TRAIN, "--val-share 0", status=1).err
     assert not list(Path().glob("m*"))
-
-
-def test_metrics_that_are_not_finite_are_never_reported():
-    head = Head(np.ones((2, 1), np.float32), np.zeros(2, np.float32), ["a", "b"])
-    with pytest.raises(ValueError, match="loss became nan"):
-        measure(head, np.array([[1], [np.nan]], np.float32), np.arange(2), np.arange(2))
 
 
 def test_one_long_id_is_refused_in_npz_and_cuts_a_tables_chunk(monkeypatch):

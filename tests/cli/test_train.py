@@ -12,9 +12,7 @@ from scipy import sparse
 
 import longtail as lt
 from longtail.workflows import large_arrays, layerwise
-from longtail.workflows.node_model import Head
 from longtail.workflows.train.learner import Learner
-from longtail.workflows.train.metrics import measure
 from longtail.workflows.train.splits import choose_splits
 from support import run_python
 
@@ -221,11 +219,29 @@ def test_another_runs_checkpoint_is_refused_and_kept(longtail, monkeypatch):
     other = FILES.replace("undirected", "directed")
     assert "differs in the edges" in longtail("train", other, "-o m", status=1).err
     saved = lt.load_model("m.checkpoint")
-    lt.save_model(saved, "m.checkpoint", metadata={**saved.metadata, "version": 3})
+    lt.save_model(saved, "m.checkpoint", metadata={**saved.metadata, "version": 4})
     assert "upgrade" in longtail("train", FILES, "-o m", status=1).err
     Path("m.checkpoint").write_bytes(b"cut short")
     assert "--restart" in longtail("train", FILES, "-o m", status=1).err
     longtail("train", FILES, "--restart --epochs 1 -o m")
+
+
+@pytest.mark.parametrize("flags", ["", "--fanouts 3,3"])
+def test_the_last_graph_layer_can_give_the_classes(longtail, monkeypatch, flags):
+    command = f"train {FILES} --output-layer graph --aggr gcn --epochs 20 {flags}"
+    done = json.loads(longtail(command, "--json -o whole").out)
+    assert done["metrics"]["test"]["accuracy"] > 0.8
+    for output in ("scores.npy", "p.npy --predict"):
+        longtail("embed edges.csv --features nodes.csv --model whole -o", output)
+    odds = np.exp(np.load("scores.npy"), dtype=float)
+    np.testing.assert_allclose(np.load("p.npy"), odds / odds.sum(axis=1)[:, None], atol=1e-6)
+    with monkeypatch.context() as patches:
+        interrupt_after(patches, 2)
+        longtail(command, "--checkpoint-every 0 -o m", status=130)
+    assert lt.load_model("m.checkpoint").metadata["version"] == 3
+    assert "--output-layer graph" in longtail(command, "--output-layer linear -o m", status=1).err
+    longtail(command, "-o m")
+    np.testing.assert_equal(weights("m"), weights("whole"))
 
 
 def test_an_ogb_folder_and_a_saved_graph_give_the_same_model(longtail, graph):
@@ -340,15 +356,6 @@ def test_drawn_splits_divide_every_class_alike():
         choose_splits(labels, {"train": np.arange(9), "test": np.arange(8, 20)}, 0.2, 0.1, 0)
 
 
-def test_metrics():
-    margins, labels = np.array([-2, -1, 1, 1, 3], "f"), np.array([0, 1, 0, 1, 1])
-    head = Head(np.array([[0], [1]], "f"), np.zeros(2, "f"), ["no", "yes"])
-    found = measure(head, margins[:, None], labels, np.arange(5))
-    assert found.loss == pytest.approx(np.log1p(np.exp(margins * (1 - 2 * labels))).mean())
-    assert (found.accuracy, found.roc_auc) == (3 / 5, 4.5 / 6)
-    assert found.macro_f1 == pytest.approx((1 / 2 + 2 / 3) / 2)
-
-
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -374,6 +381,10 @@ def test_metrics():
         ("--labels y.npy -o m --val-share .5 --test-share .5", "no nodes"),
         ("--labels y.npy -o m --hidden 99999999", "GiB"),
         ("--labels nodes.csv --label-column id --by-row -o m", "--label-column"),
+        ("--output-layer none -o m", "--output-layer is 'none'"),
+        ("--output-layer graph --jk cat -o m", "without --jk"),
+        ("--output-layer graph --model gin -o m", "as narrow as the classes"),
+        ("--output-layer graph --task regress -o m", "for --task classify"),
     ],
 )
 def test_refusals_write_nothing(longtail, flags, message):

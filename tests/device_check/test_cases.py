@@ -48,6 +48,10 @@ def test_a_layers_step_is_checked_against_pyg_and_measured(kind, monkeypatch):
     assert "peak memory" in memory
 
 
+def test_top_k_is_checked_against_torchs_and_measured():
+    assert "chunked torch.topk" in next(cases.bar(TARGET, SCALE, {}, "top_k"))
+
+
 def test_the_present_shape_is_always_a_contender():
     (device,) = cases.describe(TARGET)
     assert device["contenders"].keys() == device["shapes"].keys()

@@ -1,4 +1,4 @@
-"""`embed` and `train` with `--device`, against the same commands on the CPU."""
+"""The graph commands with `--device`, against the same commands on the CPU."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ EDGES = "edges.csv --directed"
 TRAIN = f"train {EDGES} --labels y.npy --hidden 4 --json"
 DENSE, SPARSE, MAPPED = "--features dense.npz", "--features sparse.npz", "--features mapped.npy"
 WEIGHTED, SAMPLED = "--weight-column w", "--fanouts 2,2 --batch-size 4"
-GRAPH_CALLS = ("sage", "aggregate", "attention")
+GRAPH_CALLS = ("sage", "aggregate", "attention", "top_k")
 
 
 @pytest.fixture(autouse=True)
@@ -168,6 +168,34 @@ def test_without_dropout_training_gives_the_cpus_model(run, flags):
     assert found["epochs"][-1] == pytest.approx(expected["epochs"][-1], abs=1e-4)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        f"--labels gaps.npy --task regress {SAMPLED}",
+        "--labels gaps.npy --task multilabel --class-weights",
+        "--class-weights --tune-threshold",
+    ],
+)
+def test_the_other_tasks_on_nodes_give_the_cpus_predictions(run, flags):
+    np.save("gaps.npy", np.resize([0, 1, 1, np.nan, 0], (NODES, 2)))
+    flags += f" {DENSE} --dropout 0 --epochs 1"
+    expected = json.loads(run(TRAIN, flags, "-o expected", cpu=True).out)
+    found = json.loads(run(TRAIN, flags, "-o found").out)
+    check_models_alike("found", "expected")
+    assert found["epochs"][-1] == pytest.approx(expected["epochs"][-1], abs=1e-4)
+    check_embeds_alike(run, EDGES, DENSE, "--model found --predict")
+
+
+@pytest.mark.parametrize("flags", [f"{SPARSE} {WEIGHTED}", f"{DENSE} --fanouts 2 --batch-size 16"])
+def test_links_give_the_cpus_model(run, flags):
+    command = f"train {EDGES} --task links --hidden 4 --epochs 1 --test-share 0 -k 3 {flags} -o"
+    run(command, "expected", cpu=True)
+    run(command, "found")
+    found, expected = (lt.load_model(name)["rows"] for name in ("found", "expected"))
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+    check_embeds_alike(run, EDGES, "--model found")
+
+
 def test_sampled_training_leaves_large_features_on_the_host(run, monkeypatch):
     flags = "--fanouts 2 --batch-size 4 --hidden 2 --dropout 0 --epochs 1"
     run(TRAIN, flags, "-o expected", cpu=True)
@@ -237,6 +265,17 @@ def test_a_full_device_is_one_line_and_no_fault_of_the_checkpoint(run, device, m
         assert last.startswith(f"error: out of memory. {device.name} is full; lower {flag}")
         assert last.endswith("--device cpu")
     assert set(os.listdir()) == before
+
+
+def test_ranks_alike(run):
+    run(f"train {EDGES} --task links --epochs 1 -o m", cpu=True)
+    run(f"embed {EDGES} {DENSE} --dims 4 -o z.npy", cpu=True)
+    for command in ("recommend edges.csv --model m -k 99", "similar z.npy -k 3"):
+        found, expected = (
+            np.loadtxt(run(command, cpu=cpu).out.splitlines(), delimiter=",", skiprows=1)
+            for cpu in (False, True)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_another_failure_is_not_taken_for_a_full_device(run):

@@ -52,8 +52,11 @@ def assert_same_model(found, expected):
     for name, values in expected["encoder"]._saved().tensors.items():
         np.testing.assert_allclose(found["encoder"]._saved().tensors[name], values, atol=1e-4)
     np.testing.assert_allclose(found["head.weight"], expected["head.weight"], atol=1e-4)
+    no_parts = {"each": None}  # approx takes nothing nested.
     for split, metrics in expected.metadata["training"]["metrics"].items():
-        assert found.metadata["training"]["metrics"][split] == pytest.approx(metrics, abs=1e-4)
+        assert found.metadata["training"]["metrics"][split] | no_parts == pytest.approx(
+            metrics | no_parts, abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("size", [2, 3])
@@ -87,6 +90,27 @@ def test_other_models_train_on_ranks(files):
     metrics = lt.load_model("normed").metadata["training"]["metrics"].values()
     losses = -np.log(np.load("p.npy")[np.arange(NODES), np.load("y.npy")])
     assert sum(m["loss"] * m["nodes"] for m in metrics) == pytest.approx(losses.sum(), rel=1e-4)
+
+
+def test_the_other_tasks_train_on_ranks(files):
+    x = np.load("x.npy")
+    np.save("gaps.npy", np.where(x[:, 2:4] > 1, np.nan, x[:, :2] > 0))
+    few = f"{TRAIN} --dropout 0 --batch-size 2 --epochs 1 --test-share 0.75"  # A rank goes empty.
+    tasks = ["regress", "multilabel --class-weights --tune-threshold"]
+    runs = [f"{few} --labels gaps.npy --task {task} --json" for task in tasks]
+    runs.append(f"{few} --output-layer graph --class-weights")
+    links = f"train {GRAPH} --task links --hidden 8 --epochs 1 --lr 0.01"
+    (files / "few.csv").write_text("source,target\n0,1\n1,2\n2,3\n3,0\n0,2\n")
+    runs += [links, f"{links} --fanouts 4,3", f"{links.replace('edges', 'few')} --batch-size 1"]
+    assert not any(main(f"{run} -o one-{i}".split()) for i, run in enumerate(runs))
+    commands = [f"{run} -o many-{i}" for i, run in enumerate(runs)]
+    assert launch(3, as_a_rank, files, *commands) == [[0] * len(runs)] * 3
+    for i, run in enumerate(runs):
+        if "--task links" in run:
+            found, expected = (lt.load_model(f"{name}-{i}")["rows"] for name in ("many", "one"))
+            np.testing.assert_allclose(found, expected, atol=1e-3)
+        else:
+            assert_same_model(f"many-{i}", f"one-{i}")
 
 
 def die_in_step_8(rank, size, folder, command):
@@ -124,13 +148,13 @@ def test_ranks_that_differ_are_refused(files):
 
 def run_out_of_memory(rank, size, folder):
     from longtail.workflows.torchrun import inference, training
-    from longtail.workflows.train import run
+    from longtail.workflows.train import node_learner, run
 
     embed, train, said = f"embed {GRAPH} -o z.npy", f"{TRAIN} -o m --restart", []
     for victim, owner, name, command in [
         (1, run, "read_graph", train),
         (0, training.RankBatches, "load", train),
-        (1, training.RankLearner, "_loss", train),
+        (1, node_learner.NodeLearner, "_loss", train),
         (0, training.Checkpoint, "save", train),
         (1, neighbors, "aggregate", embed),
         (0, inference, "allocate", embed),

@@ -1,5 +1,6 @@
-"""A run that the first release left unfinished resumes. Never write its file again."""
+"""Runs that earlier code left unfinished resume. Never write their files again."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import longtail as lt
 from longtail.models.storage import Model
 from longtail.workflows.train import checkpoint
-from longtail.workflows.train.learner import Learner
+from longtail.workflows.train.node_learner import NodeLearner
 from longtail.workflows.train.problem import pose_problem
 from longtail.workflows.train.settings import Settings
 from mutation import mutated_documents, share_refused
@@ -22,23 +23,33 @@ SETTINGS = Settings(
 )  # fmt: skip
 
 
-def pose(folder):
+def pose(folder, output=OUTPUT, task="classify"):
     edges, nodes = folder / "edges.csv", folder / "nodes.csv"
     edges.write_text("src,dst\n0,2\n1,3\n")
     nodes.write_text(NODES)
-    data = lt.io.read_graph(edges, features=nodes, labels=nodes, directed=False)
-    return pose_problem(data, SETTINGS, checkpoint.rules_of_run(OUTPUT))
+    chosen = None if task == "classify" else "b"
+    data = lt.io.read_graph(
+        edges, features=nodes, labels=nodes, label_column=chosen, directed=False, task=task
+    )
+    return pose_problem(data, replace(SETTINGS, task=task), checkpoint.rules_of_run(output))
 
 
 @pytest.fixture
 def resume(tmp_path):
     problem = pose(tmp_path)
-    learner = Learner(problem)
+    learner = NodeLearner(problem)
     return lambda: (checkpoint.Checkpoint(OUTPUT, problem.identity, 10).resume(learner), learner)
 
 
-def test_a_checkpoint_of_version_1_resumes(resume):
-    (history, learner), saved = resume(), lt.load_model(OUTPUT + checkpoint.SUFFIX)
+@pytest.mark.parametrize(("version", "task"), [(1, "classify"), (3, "multilabel")])
+def test_a_stored_checkpoint_resumes(tmp_path, version, task):
+    output = str(Path(__file__).with_name(f"run-v{version}"))
+    problem, saved = pose(tmp_path, output, task), lt.load_model(output + checkpoint.SUFFIX)
+    history = checkpoint.Checkpoint(output, problem.identity, 10).resume(
+        learner := NodeLearner(problem)
+    )
+    assert saved.metadata["version"] == version
+    assert [epoch.record(history.curves) for epoch in history.epochs] == saved.metadata["epochs"]
     assert (len(history.epochs), history.steps) == (2, 0)
     assert history.best_weights.keys() == learner.weights().keys()
     for group, arrays in (("weights", learner.weights()), ("moments", learner.moments())):

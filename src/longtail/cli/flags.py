@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 Device = Annotated[
-    str, Option(metavar="NAME", help="Where the layers run: cpu, cuda, npu or one like cuda:1.")
+    str, Option(metavar="NAME", help="Where to compute: cpu, cuda, npu or one like cuda:1.")
 ]
 
 # Reading text
@@ -35,6 +35,22 @@ FormulaGuard = Annotated[
         "--formula-guard/--no-formula-guard",
         help="Put ' before a CSV cell that a spreadsheet would run.",
     ),
+]
+
+# Ranking
+RankingOutput = Annotated[
+    str,
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE",
+        help=".csv, .tsv, .parquet or .arrow; - is standard output.",
+    ),
+]
+RowsEach = Annotated[int, Option("-k", metavar="N", min=1, help="The most rows for each source.")]
+Sources = Annotated[
+    str | None,
+    Option(metavar="IDS", help="Only these: ids such as 1,7,42, or a file of them. [default: all]"),
 ]
 
 # Hashing
@@ -113,6 +129,9 @@ Bipartite = Annotated[
     ),
 ]
 Reverse = Annotated[bool, Option("--reverse", help="Swap the two ends of every edge.")]
+ReverseOrNot = Annotated[
+    bool | None, Option("--reverse/--no-reverse", help="Swap the two ends of every edge.")
+]
 EdgeColumns = Annotated[str | None, Option(metavar="SRC,DST", help="The ends of an edge.")]
 WeightColumn = Annotated[str | None, Option(metavar="COLUMN", help="The weight of an edge.")]
 IdColumn = Annotated[str | None, Option(metavar="COLUMN", help="The node id in a table of nodes.")]

@@ -30,6 +30,7 @@ def command(
     hasher: Annotated[
         str | None, Option(metavar="FILE", help="Measure a hasher that `hash` saved.")
     ] = None,
+    bipartite: flags.Bipartite = None,
     header: flags.Header = None,
     delimiter: flags.Delimiter = None,
     encoding: flags.Encoding = None,
@@ -49,8 +50,9 @@ def command(
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes)
     with progress() as report:
         inspection = inspect_files(
-            files, hashing, text=text, budget=budget, dim=dim, top=top, report=report
-        )
+            files, hashing, text=text, budget=budget, dim=dim, top=top, report=report,
+            bipartite=bipartite,
+        )  # fmt: skip
     if json:
         print(inspection.to_json())
     else:

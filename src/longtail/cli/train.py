@@ -1,13 +1,11 @@
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from typing import Annotated, Any
 
-from rich.table import Column, Table
 from typer import Context, Option
 
 from longtail.cli import flags
-from longtail.cli.console import out, progress
-
-if TYPE_CHECKING:
-    from longtail.workflows.train.outcome import Outcome
+from longtail.cli.console import progress
+from longtail.cli.train_table import print_metrics
 
 
 def _count(help: str, least: int = 1) -> Any:
@@ -22,6 +20,9 @@ def command(
     context: Context,
     edges: flags.Edges,
     output: Annotated[str, Option("--output", "-o", metavar="FILE", help="The model.")],
+    task: Annotated[
+        str, Option(metavar="NAME", help="What to learn: classify, regress, multilabel or links.")
+    ] = "classify",
     features: flags.Features = None,
     labels: Annotated[
         str | None, Option(metavar="FILE", help="A table, .npy or .npz; it may be the features'.")
@@ -52,6 +53,10 @@ def command(
         str | None,
         Option(metavar="HOW", help="Jumping knowledge: cat, max or last. [default: none]"),
     ] = None,
+    output_layer: Annotated[
+        str,
+        Option(metavar="KIND", help="Gives the classes: a linear head, or the last graph layer."),
+    ] = "linear",
     dropout: Annotated[
         float | None,
         _share("Between layers. [default: 0.5; below 1,000 training nodes 0.8, or 0.6 for gat]"),
@@ -66,7 +71,9 @@ def command(
             help="Features: rows, columns or none. [default: rows if mostly zeros, else columns]",
         ),
     ] = None,
-    lr: Annotated[float, Option(metavar="X", help="Adam's step size.")] = 0.01,
+    lr: Annotated[
+        float, Option(metavar="X", help="Adam's step size; for links, by default 0.1.")
+    ] = 0.01,
     weight_decay: Annotated[
         float | None, Option(metavar="X", help="[default: 0.6 / training nodes, at most 0.01]")
     ] = None,
@@ -79,6 +86,16 @@ def command(
             least=0,
         ),
     ] = None,
+    class_weights: Annotated[
+        bool, Option("--class-weights", help="Weigh the loss so that rare classes count equally.")
+    ] = False,
+    tune_threshold: Annotated[
+        bool,
+        Option(
+            "--tune-threshold",
+            help="Predict a rare class from the probability with the best validation F1.",
+        ),
+    ] = False,
     sampled: Annotated[
         bool | None, Option("--sampled/--full-batch", help="[default: by the graph's size]")
     ] = None,
@@ -86,12 +103,23 @@ def command(
         str | None,
         Option(metavar="COUNTS", help="Neighbours sampled at each hop. [default: 15,10]"),
     ] = None,
-    batch_size: Annotated[int | None, _count("Nodes in a sampled step. [default: 1024]")] = None,
+    batch_size: Annotated[
+        int | None, _count("Nodes, or links, in a sampled step. [default: 1024; links, 8192]")
+    ] = None,
     split: Annotated[
         str | None, Option(metavar="NAME", help="Of an OGB folder, or a number in an .npz file.")
     ] = None,
-    val_share: Annotated[float, _share("Drawn for validation, if the files name none.")] = 0.2,
+    val_share: Annotated[
+        float, _share("Drawn for validation, if the files name none; for links, by default 0.1.")
+    ] = 0.2,
     test_share: Annotated[float, _share("Drawn for testing, if the files have no split.")] = 0.2,
+    time_column: Annotated[
+        str | None, Option(metavar="COLUMN", help="For links: hold out the latest edges by this.")
+    ] = None,
+    k: Annotated[
+        int,
+        Option("-k", metavar="N", min=1, help="For links: where recall and NDCG cut a ranking."),
+    ] = 20,
     seed: Annotated[int, _count("Of the weights, the samples and a drawn split.", least=0)] = 0,
     restart: Annotated[
         bool, Option("--restart", help="Discard OUTPUT.checkpoint, and do not resume.")
@@ -107,7 +135,12 @@ def command(
     edge_columns: flags.EdgeColumns = None,
     weight_column: flags.WeightColumn = None,
     id_column: flags.IdColumn = None,
-    label_column: flags.LabelColumn = None,
+    label_column: Annotated[
+        str | None,
+        Option(
+            metavar="COLUMNS", help="The label, never a feature; several for regress or multilabel."
+        ),
+    ] = None,
     missing_label: Annotated[
         str | None, Option(metavar="TEXT", help="The label that means none, such as unknown.")
     ] = None,
@@ -126,7 +159,7 @@ def command(
     quotes: flags.Quotes = True,
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
-    """Train a model to classify a graph's nodes. A killed run resumes when run again."""
+    """Train a model of a graph's nodes or links. A killed run resumes when run again."""
     given = dict(locals())
     from longtail.workflows import torchrun
     from longtail.workflows.device import running_on
@@ -134,15 +167,27 @@ def command(
     from longtail.workflows.train.settings import Settings, parse_fanouts
 
     given["fanouts"] = parse_fanouts(fanouts)
-    source = context.get_parameter_source("aggr")
-    if model != "sage" and source is not None and source.name == "DEFAULT":
+    sources = {name: context.get_parameter_source(name) for name in given}
+    passed = {name for name, source in sources.items() if source and source.name != "DEFAULT"}
+    if model != "sage" and "aggr" not in passed:
         given["aggr"] = None
-    settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
+    run: Callable[..., Any] = train
+    settings: Settings
+    if task == "links":
+        from longtail.workflows.links.run import train_links
+        from longtail.workflows.links.settings import LinkSettings
+
+        run, settings = train_links, LinkSettings.of(given, passed)
+    elif passed & {"k", "time_column"}:
+        flag = "-k" if "k" in passed else "--time-column"
+        raise ValueError(f"{flag} is for --task links, not {task}; leave it out")
+    else:
+        settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
     of_labels = ("labels", "labels_header", "missing_label", "split")
     reading = {name: given[name] for name in (*flags.READING, *of_labels)}
     to_need_less = ["lower --hidden", "sample with a small --batch-size"]
     with running_on(device, to_need_less) as on, torchrun.joined(), progress() as report:
-        outcome = train(
+        outcome = run(
             edges, reading, output, settings, plot=plot, restart=restart,
             checkpoint_seconds=checkpoint_every, report=report, on=on,
         )  # fmt: skip
@@ -151,16 +196,4 @@ def command(
     if json:
         print(outcome.to_json())
     else:
-        out.print(_table(outcome), crop=False)
-
-
-def _table(outcome: "Outcome") -> Table:
-    has_auc = any(found.roc_auc is not None for found in outcome.metrics.values())
-    headings = ["nodes", "loss", "accuracy", "macro F1", *(["ROC-AUC"] if has_auc else [])]
-    columns = (Column(heading, justify="right", no_wrap=True) for heading in headings)
-    table = Table("split", *columns, box=None, pad_edge=False)
-    for name, found in outcome.metrics.items():
-        figures = [found.loss, found.accuracy, found.macro_f1, found.roc_auc][: len(headings) - 1]
-        cells = ("-" if figure is None else f"{figure:.4f}" for figure in figures)
-        table.add_row(name, f"{found.nodes:,}", *cells)
-    return table
+        print_metrics(outcome.metrics)

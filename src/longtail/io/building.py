@@ -20,7 +20,7 @@ def build(
         weights = None if weights is None else np.tile(weights, 2)
     elif undirected and weights is not None:
         # A mean, so that listing an edge in both directions does not double its weight.
-        keys = _pair_keys(np.minimum(src, dst), np.maximum(src, dst), count)
+        keys = pair_keys(np.minimum(src, dst), np.maximum(src, dst), count)
         _, first, pair, copies = np.unique(
             keys, return_index=True, return_inverse=True, return_counts=True
         )
@@ -40,7 +40,7 @@ def build(
 def require_symmetry(
     file: str, src: np.ndarray, dst: np.ndarray, nodes: pa.Array, advice: str
 ) -> None:
-    forward, backward = _pair_keys(src, dst, len(nodes)), _pair_keys(dst, src, len(nodes))
+    forward, backward = pair_keys(src, dst, len(nodes)), pair_keys(dst, src, len(nodes))
     forward.sort()
     backward.sort()
     differs = forward != backward
@@ -56,7 +56,7 @@ def require_symmetry(
     )
 
 
-def _pair_keys(first: np.ndarray, second: np.ndarray, num_nodes: int) -> np.ndarray:
+def pair_keys(first: np.ndarray, second: np.ndarray, num_nodes: int) -> np.ndarray:
     keys = first.astype(np.uint64)
     keys *= np.uint64(num_nodes)
     return np.add(keys, second, out=keys, dtype=np.uint64, casting="unsafe")

@@ -171,7 +171,7 @@ def integers(cells: pa.Array, kind: pa.DataType, place: Place, advice: str = "")
     try:
         return plain.cast(kind)
     except pa.ArrowInvalid:
-        row = _first_failure(plain, kind)
+        row = first_failure(plain, kind)
         raise ValueError(
             f"{place(row)}: {cells[row].as_py()!r} is not an integer that fits {kind}{advice}"
         ) from None
@@ -201,7 +201,7 @@ def numbers(
     except pa.ArrowNotImplementedError:
         raise TypeError(f"{place(0)} holds {cells.type}, not numbers; {advice}") from None
     except pa.ArrowInvalid:
-        row = _first_failure(plain, kind)
+        row = first_failure(plain, kind)
         text = str(cells[row].as_py())
         if not decimal_comma and text.lstrip("+-").replace(",", "", 1).isdecimal():
             advice = "if its comma marks decimals, pass --decimal-comma; if thousands, remove it"
@@ -218,7 +218,7 @@ def refuse_where(wrong: np.ndarray, cells: pa.Array, place: Place, advice: str) 
         raise ValueError(f"{place(row)}: {problem}; give it a value, or {advice}")
 
 
-def _first_failure(cells: pa.Array, kind: pa.DataType) -> int:
+def first_failure(cells: pa.Array, kind: pa.DataType) -> int:
     low, high = 0, len(cells)
     while high - low > 1:
         middle = (low + high) // 2

@@ -10,20 +10,29 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io import networkx_edges
-from longtail.io.cells import Chunk, holds_ids, is_list, is_text, numbers, warn_of_mangled_ids
+from longtail.io.cells import (
+    Chunk,
+    Place,
+    holds_ids,
+    is_list,
+    is_text,
+    numbers,
+    warn_of_mangled_ids,
+)
 from longtail.io.columns import Columns, Remembered, Selection, listing, loosely, named_in
 from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
 from longtail.io.nodes import EdgeList, node_ids, positions
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
+from longtail.io.times import Times
 
 logger = logging.getLogger(__name__)
 
-_SOURCES, _DESTINATIONS = (
+SOURCE_NAMES, DESTINATION_NAMES = (
     frozenset(stem + ending for stem in stems.split() for ending in ("", "id", "node", "nodeid"))
     for stems in ("src source from head", "dst dest destination target to tail")
 )
-END_NAMES = _SOURCES | _DESTINATIONS
+END_NAMES = SOURCE_NAMES | DESTINATION_NAMES
 _NO_END = re.compile(r"index|level0|rownr|(row|edge)(id|index)|weight|ts|time(stamp)?|date")
 _AS_A_MATRIX = (
     "as an adjacency matrix does; save that with scipy.sparse.save_npz, or if it lists edges, "
@@ -34,15 +43,18 @@ _ZERO = r"^(0(\.0*)?(e\+00)?|[Ff]alse)$"
 
 
 def read_edge_table(
-    reader: TableReader, chosen: Selection | None, weight_column: str | int | None, report: Report
-) -> EdgeList:
+    reader: TableReader, chosen: Selection | None, weight_column: str | int | None,
+    time_column: str | int | None, report: Report,
+) -> EdgeList:  # fmt: skip
     columns = reader.columns
-    in_dicts = reader.first.kind == "networkx" and bool(named_in(weight_column))
-    weight = networkx_edges.ATTRIBUTES if in_dicts else None
-    if weight_column is not None and not in_dicts:
-        weight = columns.one(weight_column, "--weight-column")
+    weight = _value_column(reader, weight_column, "--weight-column")
+    time = _value_column(reader, time_column, "--time-column")
+    values = {weight, time} - {None}
     stated = _stated_ends(columns, chosen)
-    ends = stated or _first_two(reader, weight)
+    ends = stated or _first_two(reader, values)
+    if time in ends:
+        raise ValueError(f"--time-column is {time_column!r}, an end of the edges; choose another")
+    times = Times(reader.options.decimal_comma)
     names = [columns.names[end] for end in ends]
     edges, weights, header = EdgeList([], []), [], None
     if columns.has_header and all(names) and names[0] != names[1]:
@@ -53,29 +65,51 @@ def read_edge_table(
         if count == 0:
             header = numbered_header(reader, chunk)
             if not stated:
-                _doubt_columns(reader, chunk, ends, weight)
+                _doubt_columns(reader, chunk, ends, values)
         for position, ids in zip(ends, (edges.src, edges.dst), strict=True):
             place = reader.place(chunk, position)
             if count == 0:
                 warn_of_mangled_ids(chunk.columns[position], place)
             ids.append(node_ids(chunk.columns[position], place))
         if weight is not None:
-            cells, place = chunk.columns[weight], reader.place(chunk, weight)
-            cells = networkx_edges.attribute(cells, str(weight_column)) if in_dicts else cells
+            cells, place = _values(reader, chunk, weight, weight_column)
             comma, advice = reader.options.decimal_comma, "choose another --weight-column"
             weights.append(numbers(cells, place, decimal_comma=comma, advice=advice))
+        if time is not None:
+            times.add(*_values(reader, chunk, time, time_column))
         report("Reading edges", reader.share_read(), 1)
     edges.weights = np.concatenate(weights) if weights else None
-    if edges.src and not stated and weight is None:
+    edges.times = None if time is None else times.values()
+    if edges.src and not stated and not values:
         _doubt_shape(columns, edges)
     if header:
         _doubt_first_edge(header, edges, reader.delimiter)
     more = f", weighted by {columns.describe(weight)}" if weight is not None else ""
-    if len(columns) - len(columns.row_labels) > 2 + (weight is not None):
+    more += f", at the times in {columns.describe(time)}" if time is not None else ""
+    if len(columns) - len(columns.row_labels) > 2 + len(values):
         more += "; --edge-columns and --weight-column choose others"
     source, destination = map(columns.describe, ends)
     logger.info(f"{columns.file}: edges go from {source} to {destination}{more}")
     return edges
+
+
+def _is_attribute(reader: TableReader, column: str | int | None) -> bool:
+    return reader.first.kind == "networkx" and bool(named_in(column))
+
+
+def _value_column(reader: TableReader, column: str | int | None, flag: str) -> int | None:
+    if _is_attribute(reader, column):
+        return networkx_edges.ATTRIBUTES
+    return None if column is None else reader.columns.one(column, flag)
+
+
+def _values(
+    reader: TableReader, chunk: Chunk, position: int, column: str | int | None
+) -> tuple[pa.Array, Place]:
+    cells = chunk.columns[position]
+    if _is_attribute(reader, column):
+        cells = networkx_edges.attribute(cells, str(column))
+    return cells, reader.place(chunk, position)
 
 
 def _stated_ends(columns: Columns, chosen: Selection | None) -> list[int] | None:
@@ -85,14 +119,16 @@ def _stated_ends(columns: Columns, chosen: Selection | None) -> list[int] | None
         if len(ends) != 2:
             raise ValueError(f"--edge-columns takes two columns, but {chosen!r} is {len(ends)}")
         return ends
-    source, destination = (columns.usual(n, "--edge-columns") for n in (_SOURCES, _DESTINATIONS))
+    source, destination = (
+        columns.usual(n, "--edge-columns") for n in (SOURCE_NAMES, DESTINATION_NAMES)
+    )
     return None if source is None or destination is None else [source, destination]
 
 
-def _first_two(reader: TableReader, weight: int | None) -> list[int]:
+def _first_two(reader: TableReader, values: set[int | None]) -> list[int]:
     """pandas shows an index first, but stores it last."""
     columns = reader.columns
-    skipped = {weight, *columns.row_labels, *columns.index}
+    skipped = {*values, *columns.row_labels, *columns.index}
     free = [i for i, name in enumerate(columns.names) if name and i not in skipped]
     if columns.index:
         others = [i for i in free if holds_ids(reader.schema[i].type)]
@@ -113,8 +149,8 @@ def _first_two(reader: TableReader, weight: int | None) -> list[int]:
         odd := [i for i in free[:2] if _NO_END.fullmatch(loosely(columns.names[i]))]
     ):
         raise ValueError(
-            f"{columns.file}: {columns.describe(odd[0])} is among the first two, but is named as "
-            "no end of an edge is; name the ends with --edge-columns"
+            f"{columns.file}: {columns.describe(odd[0])} is among the first two, but its name "
+            "does not suggest a node; name the ends with --edge-columns"
         )
     return free[:2]
 
@@ -123,7 +159,9 @@ def _all_match(cells: pa.Array, pattern: str) -> bool:
     return is_text(cells.type) and bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
 
-def _doubt_columns(reader: TableReader, chunk: Chunk, ends: list[int], weight: int | None) -> None:
+def _doubt_columns(
+    reader: TableReader, chunk: Chunk, ends: list[int], values: set[int | None]
+) -> None:
     columns = reader.columns
     source, destination = (chunk.columns[end][:1000] for end in ends)
     if reader.delimiter and not columns.has_header and _all_match(destination, r"^[-+.\de]+$"):
@@ -136,7 +174,7 @@ def _doubt_columns(reader: TableReader, chunk: Chunk, ends: list[int], weight: i
     corner, *across = (cells[0].as_py() for cells in chunk.columns[:5])
     if corner is None and across[2:] and across == source[1 : len(across) + 1].to_pylist():
         raise ValueError(f"{columns.file} names its rows as its columns, {_AS_A_MATRIX}")
-    spare = [i for i in range(ends[1] + 1, len(columns)) if i != weight]
+    spare = [i for i in range(ends[1] + 1, len(columns)) if i not in values]
     if ends[0] == 0 and spare and chunk.num_rows >= ROWS_BEYOND_CHANCE:
         _doubt_row_numbers(columns, [chunk.columns[at] for at in (*ends, spare[0])])
 

@@ -16,6 +16,7 @@ from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
+from longtail.io.times import Times
 from longtail.io.typed_tables import to_arrow
 from longtail.runtime.capacity import check_fits_memory
 
@@ -28,25 +29,33 @@ _BYTES_PER_NODE = 32
 def read_edges(
     input: Input, options: TextOptions, report: Report, *, columns: Selection | None = None,
     weight: str | int | None = None, first_id: int | None = None, bipartite: bool = False,
+    time: str | int | None = None,
 ) -> EdgeList:  # fmt: skip
     source, is_chosen = input.source, not isinstance(columns, Remembered | None)
     if input.kind == "mtx":
+        refuse_times(source.name, time, "a matrix")
         first = 1 if first_id is None else first_id
         return _from_matrix(source.name, load_matrix_market(source), weight, first, bipartite)
     if input.kind == "npy":
         array = load_npy(source)
-        if array.ndim == 2 and 2 in array.shape and not is_chosen and weight is None:
+        if array.ndim == 2 and 2 in array.shape and not is_chosen and weight is time is None:
             return _announced(source.name, array, "its array", by_row=array.shape[1] == 2)
     if input.kind == "npz":
         archive = Archive(source)
         if archive.is_sparse_matrix:
+            refuse_times(source.name, time, "a matrix")
             matrix = archive.sparse_matrix()
             return _from_matrix(source.name, matrix, weight, first_id or 0, bipartite)
         if not is_chosen and (name := archive.usual(("edges", "edge_index", "edge_list"))):
-            return _from_archive(source.name, archive, name, weight)
+            return _from_archive(source.name, archive, name, weight, time)
     options = replace(options, header_is_usual=False, usual_names=END_NAMES)
-    reader = TableReader(input, options, expected=named_in(columns, weight))
-    return read_edge_table(reader, columns, weight, report)
+    reader = TableReader(input, options, expected=named_in(columns, weight, time))
+    return read_edge_table(reader, columns, weight, time, report)
+
+
+def refuse_times(file: str, time: str | int | None, what: str) -> None:
+    if time is not None:
+        raise ValueError(f"{file} is {what}, whose edges have no times; leave out --time-column")
 
 
 def declared_nodes(file: str, count: int, first: int = 0) -> range:
@@ -70,17 +79,27 @@ def _announced(file: str, array: np.ndarray, what: str, *, by_row: bool) -> Edge
     return edges
 
 
-def _from_archive(file: str, archive: Archive, name: str, weight: str | int | None) -> EdgeList:
+def _from_archive(
+    file: str, archive: Archive, name: str, weight: str | int | None, time: str | int | None
+) -> EdgeList:
     array = archive[name]
     by_row = name.lower() != "edge_index" if array.shape == (2, 2) else array.shape[:1] != (2,)
     edges = _announced(file, array, f"the array {name!r}", by_row=by_row)
-    if weight is not None:
-        if str(weight) not in archive or archive[str(weight)].shape != (len(edges.src[0]),):
+
+    def values(column: str | int, flag: str) -> np.ndarray:
+        if str(column) not in archive or archive[str(column)].shape != (len(edges.src[0]),):
             raise ValueError(
-                f"--weight-column: {file} has no array {weight!r} of one value for each edge; "
+                f"{flag}: {file} has no array {column!r} of one value for each edge; "
                 f"its arrays are {listing(list(archive))}"
             )
-        edges.weights = _weights(file, archive[str(weight)])
+        return archive[str(column)]
+
+    if weight is not None:
+        edges.weights = _weights(file, values(weight, "--weight-column"))
+    if time is not None:
+        times = Times()
+        times.add(to_arrow(values(time, "--time-column")), lambda row: f"{file}, {time}[{row}]")
+        edges.times = times.values()
     return edges
 
 

@@ -30,10 +30,9 @@ def read_feature_table(
     columns, chunks = reader.columns, reader.chunks()
     if (first := next(chunks, None)) is None:
         raise ValueError(f"{columns.file} has no rows of features")
-    label = labels.column if labels and not roles.label_elsewhere else None
-    label = _label_column(columns, roles, first) if label is None else label
+    label_columns = _label_columns(columns, roles, first, labels)
     split = columns.usual(SPLIT_NAMES, "--feature-columns")
-    excluded = {position for position in (label, split) if position is not None}
+    excluded = {position for position in (*label_columns, split) if position is not None}
     selection, chosen = _selection(columns, roles), None
     if selection is not None:
         chosen = [column.position for column in columns.select(selection, "--feature-columns")]
@@ -53,13 +52,14 @@ def read_feature_table(
     values = features.finish()
     other = labels if roles.label_elsewhere and chosen is None else None
     if other and (at := _copy_of_label(columns, values, keys, other)) is not None:
-        label = at
+        label_columns = [at]
         del features.columns[at]
     if not (kept := features.columns):
         raise ValueError(f"{columns.file} has no features beside its id and label")
 
-    others = {"a label": label, "the split": split}
-    notes = [f"{columns.describe(at)} is {role}" for role, at in others.items() if at is not None]
+    role = "are labels" if len(label_columns) > 1 else "is a label"
+    notes = [f"{columns.describe_all(label_columns)} {role}"] if label_columns else []
+    notes += [] if split is None else [f"{columns.describe(split)} is the split"]
     notes += [
         f"{columns.describe(i)} is an index"
         for i in finder.indexes
@@ -148,20 +148,34 @@ def _selection(columns: Columns, roles: Roles) -> Selection | None:
     return roles.feature_columns
 
 
-def _label_column(columns: Columns, roles: Roles, first: Chunk) -> int | None:
-    """A label that lies among the features, though the labels may be read from elsewhere."""
+def _label_columns(
+    columns: Columns, roles: Roles, first: Chunk, labels: Labels | None
+) -> list[int]:
+    """Labels that lie among the features, though they may be read from elsewhere."""
+    if labels and labels.columns and not roles.label_elsewhere:
+        return labels.columns
     if roles.label_column is not None and not roles.label_elsewhere:
-        return columns.one(roles.label_column, "--label-column")
-    if columns.has_header:
-        named = [columns.find(name) for name in named_in(roles.label_column)]
-        position = named[0] if named else None
-        return columns.usual(LABEL_NAMES, "--label-column") if position is None else position
+        return [each.position for each in columns.select(roles.label_column, "--label-column")]
+    if not columns.has_header:
+        return [columns.last] if _ends_in_a_label(columns, roles, first) else []
+    names = named_in(roles.label_column)
+    if labels and labels.values is not None:
+        names = list(dict.fromkeys([*names, *labels.names]))
+    if named := {at for name in names if (at := columns.find(name)) is not None}:
+        return sorted(named)
+    # A column named "class" was a feature, if another was the label.
+    trained_on = {loosely(each["name"] or "") for each in roles.feature_encoding or ()}
+    usual = columns.usual(set(LABEL_NAMES) - trained_on, "--label-column")
+    return [] if usual is None else [usual]
+
+
+def _ends_in_a_label(columns: Columns, roles: Roles, first: Chunk) -> bool:
     last, given = columns.last, roles.feature_encoding
     if last in _categories(columns, roles):
-        return None
+        return False
     if given and "categories" in given[-1] and len(columns) <= len(given) + 1:
-        return None
-    return last if last and is_mostly_words(first.columns[last]) else None
+        return False
+    return bool(last) and is_mostly_words(first.columns[last])
 
 
 def _copy_of_label(
@@ -169,7 +183,7 @@ def _copy_of_label(
 ) -> int | None:
     """The column that has both the name and the values of another file's label."""
     for position, column in values.items():
-        if labels.name and loosely(columns.names[position]) == loosely(labels.name):
+        if loosely(columns.names[position]) in map(loosely, labels.names):
             if keys is not None and labels.keys is not None:
                 rows = positions([keys], labels.keys)
                 codes = np.where(rows >= 0, labels.codes[rows], -1)

@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,24 +11,33 @@ import pyarrow as pa
 from longtail.graph import Graph
 from longtail.io.building import build, require_symmetry
 from longtail.io.columns import Selection
-from longtail.io.edges import declared_nodes, read_edges
+from longtail.io.edges import declared_nodes, read_edges, refuse_times
 from longtail.io.feature_column import check_encoding
-from longtail.io.id_spaces import doubt_one_space, keep_apart
+from longtail.io.id_spaces import Kinds, doubt_one_space, keep_apart
 from longtail.io.joining import warn_of_odd_ids
 from longtail.io.node_files import NodeFiles
 from longtail.io.node_tables import Roles
-from longtail.io.nodes import distinct, positions
+from longtail.io.nodes import EdgeList, distinct, positions
 from longtail.io.ogb import OgbFolder, find_ogb_folder
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input, input_files
 from longtail.io.progress import Report, silent
-from longtail.io.saved_graphs import is_saved_graph, load_saved_graph
+from longtail.io.saved_graphs import as_edge_list, is_saved_graph, load_saved_graph, stored_ends
 from longtail.runtime.saving import PathLike
 
 _AS_OGB = (
     ". OGB's own loader gives ogbn-products and ogbn-proteins as --undirected --keep-repeats does, "
     "and the others as --directed does"
 )
+
+
+class ListedEdges(NamedTuple):
+    """In the file's order, after --reverse, and before reverses are added or repeats merged."""
+
+    src: np.ndarray  # Node numbers.
+    dst: np.ndarray
+    times: np.ndarray | None  # int64 or float64. Dates are microseconds since 1970.
+    weights: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,9 @@ class GraphData:
     node_ids: np.ndarray  # Ascending: int64, uint64, or objects that are text.
     features: Any  # [nodes, width]: a NumPy array, a SciPy CSR array, or None.
     feature_names: list[str] | None  # The columns that they came from, in a table with a header.
-    labels: np.ndarray | None  # An index into `classes`; -1 for a node with no label.
+    # An index into `classes`; -1 for a node with no label. For the tasks regress and multilabel,
+    # [nodes, targets] with NaN for a gap, and `classes` names the targets.
+    labels: np.ndarray | None
     classes: list[str]
     splits: dict[str, np.ndarray]  # The nodes in "train", "val" and "test", where files give them.
     directed: bool | None  # As given; None for a list that was symmetric as it stood.
@@ -47,6 +58,9 @@ class GraphData:
     # How each column of a table became features. `read_graph` takes it, to treat another alike.
     feature_encoding: list[dict[str, Any]] | None = None
     edge_names: tuple[str, str] | None = None  # The columns of the ends, in a table with a header.
+    kinds: Kinds | None = None  # With `bipartite`.
+    has_features: np.ndarray | None = None  # Whether the features had a row for each node.
+    listed: ListedEdges | None = None  # With `keep_listed` or a `time_column`.
 
 
 def files_known_early(*paths: str | None) -> list[str]:
@@ -67,16 +81,20 @@ def read_graph(
     bipartite: bool | None = None, keep_repeats: bool | None = None,
     categories: Selection | None = None, missing_label: str | None = None,
     feature_encoding: list[dict[str, Any]] | None = None, report: Report = silent,
+    time_column: str | int | None = None, keep_listed: bool = False, task: str = "classify",
 ) -> GraphData:  # fmt: skip
     """Read an edge list, a matrix, a saved Graph or an OGB folder, with features and labels.
 
     Each argument is the command line's flag of the same name; `directed=False` is `--undirected`.
     An `.npz` file or a folder of edges also gives the features and labels that it holds,
     unless `labels=False` says that none are wanted.
+    `keep_listed`, which is no flag, keeps the edges in the file's order as `listed`.
     `report(stage, done, total)` is called as the work goes on.
     """
     if first_id is not None and abs(first_id) >= 2**63 - 2**40:
         raise ValueError(f"--first-id is {first_id}; the nodes' ids must fit 64 bits")
+    if task not in ("classify", "regress", "multilabel"):
+        raise ValueError(f"task is {task!r}; labels are read for classify, regress or multilabel")
     check_encoding(feature_encoding)
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes, decimal_comma)
     node_text = replace(text, skip_rows=None)
@@ -88,58 +106,95 @@ def read_graph(
         categories,
         missing_label,
         feature_encoding,
+        task=task,
     )
     nodes = NodeFiles(
         features, replace(node_text, header=features_header, header_flag="features-header"),
         labels, replace(node_text, header=labels_header, header_flag="labels-header"),
         roles, None if split is None else str(split), first_id, report,
     )  # fmt: skip
+    name, raw = os.fspath(edges), find_ogb_folder(Path(edges))
     if is_saved_graph(edges):
+        refuse_times(name, time_column, "a saved graph")
         graph = load_saved_graph(
-            edges, undirected=directed is False, reverse=reverse, bipartite=bool(bipartite),
-            edge_columns=edge_columns is not None, weight_column=weight_column is not None,
+            edges, undirected=directed is False and not bipartite,
+            reverse=reverse and not bipartite, edge_columns=edge_columns is not None,
+            weight_column=weight_column is not None,
         )  # fmt: skip
-        nodes.files.append(name := os.fspath(edges))
-        ids = declared_nodes(name, graph.num_nodes, first_id or 0)
-        _, fields = nodes.join(name, pa.array(np.arange(ids.start, ids.stop)), ids)
-        return GraphData(graph=graph, directed=directed, **fields)
-
-    if raw := find_ogb_folder(Path(edges)):
+        nodes.files.append(name)
+        if not bipartite:
+            return _as_it_was_built(name, graph, nodes, directed, keep_listed)
+        edge_list = as_edge_list(graph, first_id or 0)
+    elif raw:
+        refuse_times(name, time_column, "an OGB folder")
         if bipartite or weight_column is not None:
             flag = "--bipartite" if bipartite else "--weight-column"
             raise ValueError(
                 f"{edges} is an OGB folder, which says what its edges are; leave out {flag}"
             )
         nodes.ogb = OgbFolder(raw, report)
-        name, edge_list, nodes.files = os.fspath(edges), nodes.ogb.edges(), nodes.ogb.files
+        edge_list, nodes.files = nodes.ogb.edges(), nodes.ogb.files
     else:
         with Input(edges, encoding=encoding) as input:
             name, edge_list = input.name, read_edges(
                 input, text, report, columns=edge_columns, weight=weight_column, first_id=first_id,
-                bipartite=bool(bipartite),
+                bipartite=bool(bipartite), time=time_column,
             )  # fmt: skip
             nodes.add_edge_file(input)
     if not sum(map(len, edge_list.src)):
         raise ValueError(f"{name} has no edges")
-    if bipartite:
-        keep_apart(edge_list)
-        nodes.roles = replace(nodes.roles, sides=edge_list.sides)
-    elif bipartite is None:
+    if bipartite is None:
         doubt_one_space(name, edge_list)
-    edge_nodes = distinct(edge_list.src, edge_list.dst, edge_list.isolated)
-    warn_of_odd_ids(name, edge_nodes)
-    every_node, fields = nodes.join(name, edge_nodes, edge_list.nodes)
-
-    report("Building the graph", 0, None)
-    src, dst = positions(edge_list.src, every_node), positions(edge_list.dst, every_node)
-    weights, fields["edge_names"] = edge_list.weights, edge_list.names
+    number = _number_two_kinds if bipartite else _number_one_kind
+    every_node, src, dst, fields = number(name, edge_list, nodes)
+    weights, times, fields["edge_names"] = edge_list.weights, edge_list.times, edge_list.names
+    if bipartite:
+        first, second = edge_list.sides
+        fields["kinds"] = Kinds.of(every_node, (second, first) if reverse else (first, second))
+        directed = bool(directed)  # Such a list is never symmetric, and needs its reverses.
     del edge_list, nodes  # Their 64-bit ids are the largest thing here.
     if directed is None:
         require_symmetry(name, src, dst, every_node, _AS_OGB if raw else "")
     if reverse:
         src, dst = dst, src
+    if keep_listed or times is not None:
+        fields["listed"] = ListedEdges(src, dst, times, weights)
     graph = build(
         name, src, dst, weights, len(every_node), undirected=directed is False,
         keep_repeats=bool(keep_repeats),
     )  # fmt: skip
     return GraphData(graph=graph, directed=directed, **fields)
+
+
+_Numbered = tuple[pa.Array, np.ndarray, np.ndarray, dict[str, Any]]
+
+
+def _number_one_kind(name: str, edges: EdgeList, nodes: NodeFiles) -> _Numbered:
+    """Every node, the edges' ends as node numbers, and the fields of `GraphData` about nodes."""
+    edge_nodes = distinct(edges.src, edges.dst, edges.isolated)
+    warn_of_odd_ids(name, edge_nodes)
+    every_node, fields = nodes.join(name, edge_nodes, edges.nodes)
+    nodes.report("Building the graph", 0, None)
+    return every_node, positions(edges.src, every_node), positions(edges.dst, every_node), fields
+
+
+def _number_two_kinds(name: str, edges: EdgeList, nodes: NodeFiles) -> _Numbered:
+    edge_nodes, src, dst = keep_apart(name, edges)
+    nodes.roles = replace(nodes.roles, sides=edges.sides)
+    every_node, fields = nodes.join(name, edge_nodes, None)
+    nodes.report("Building the graph", 0, None)
+    if len(every_node) > len(edge_nodes):
+        moved = positions([edge_nodes], every_node)
+        src, dst = moved[src], moved[dst]
+    return every_node, src, dst, fields
+
+
+def _as_it_was_built(
+    name: str, graph: Graph, nodes: NodeFiles, directed: bool | None, keep_listed: bool
+) -> GraphData:
+    if graph.num_sources != graph.num_destinations:
+        raise ValueError(f"{name} holds the bipartite {graph!r}; pass --bipartite")
+    ids = declared_nodes(name, graph.num_nodes, nodes.first_id or 0)
+    _, fields = nodes.join(name, pa.array(np.arange(ids.start, ids.stop)), ids)
+    listed = ListedEdges(*stored_ends(graph), None, graph.weights) if keep_listed else None
+    return GraphData(graph=graph, directed=directed, listed=listed, **fields)

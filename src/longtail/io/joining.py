@@ -12,6 +12,7 @@ from longtail.io.cells import first_true
 from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt
 from longtail.io.node_rows import Features, Labels
 from longtail.io.nodes import distinct, positions
+from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +91,12 @@ def join_features(features: Features, nodes: pa.Array, edge_nodes: pa.Array) -> 
     return sparse.vstack([features.values, empty_row], format="csr")[rows]
 
 
+def has_features(features: Features, nodes: pa.Array) -> np.ndarray:
+    if features.keys is None:
+        return np.ones(len(nodes), bool)
+    return positions([nodes], features.keys) >= 0
+
+
 def join_labels(
     labels: Labels, nodes: pa.Array, edge_nodes: pa.Array
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -104,6 +111,20 @@ def join_labels(
     codes = np.full(len(nodes), -1, np.int64)
     codes[node_of_row[usable]] = labels.codes[usable]
     return codes, {name: np.sort(node_of_row[r[usable[r]]]) for name, r in labels.splits.items()}
+
+
+def join_targets(labels: Labels, nodes: pa.Array) -> np.ndarray | None:
+    """[nodes, targets], if the labels are such. A node with no row gets NaN."""
+    if labels.values is None or labels.keys is None:
+        return labels.values
+    rows = positions([nodes], labels.keys)
+    what = f"{len(labels.classes):,} labels for each of {len(nodes):,} nodes"
+    check_fits_memory(
+        len(nodes) * labels.values[0].nbytes, what, "choose fewer with --label-column"
+    )
+    values = labels.values[rows]
+    values[rows < 0] = np.nan
+    return values
 
 
 def warn_of_odd_ids(file: str, edge_nodes: pa.Array) -> None:
@@ -121,7 +142,7 @@ def warn_of_odd_ids(file: str, edge_nodes: pa.Array) -> None:
     words = edge_nodes.filter(pc.invert(pc.match_substring_regex(edge_nodes, r"^-?\d+$")))
     if 0 < len(words) <= max(2, len(edge_nodes) // 100) and 2 * len(words) < len(edge_nodes):
         logger.warning(
-            f"{file}: the ids are integers, except {_examples(words)}; "
+            f"{file}: the ids are integers, except {examples(words)}; "
             "if a row is no edge, remove it"
         )
 
@@ -135,8 +156,8 @@ def _report_matches(file: str, keys: pa.Array, nodes: pa.Array, fate: str, level
     matched = int(np.count_nonzero(positions([keys], nodes) >= 0))
     if not matched:
         raise ValueError(
-            f"{file}: none of its ids ({_examples(keys)}) is a node of the graph "
-            f"({_examples(nodes)}); name the right column with --id-column, or pass --by-row"
+            f"{file}: none of its ids ({examples(keys)}) is a node of the graph "
+            f"({examples(nodes)}); name the right column with --id-column, or pass --by-row"
         )
     message = f"{file}: matched {matched:,} of {len(nodes):,} nodes by id"
     if matched < len(nodes):
@@ -146,5 +167,5 @@ def _report_matches(file: str, keys: pa.Array, nodes: pa.Array, fate: str, level
     logger.log(level if matched < len(nodes) else logging.INFO, message)
 
 
-def _examples(ids: Sequence[Any]) -> str:
+def examples(ids: Sequence[Any]) -> str:
     return ", ".join(repr(each.as_py()) for each in ids[:3]) + (", ..." if len(ids) > 3 else "")

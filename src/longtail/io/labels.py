@@ -1,16 +1,17 @@
-"""Class labels of nodes, and their split into training, validation and test."""
+"""Labels of nodes, and their split into training, validation and test."""
 
 import logging
-import unicodedata
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io import node_tables
-from longtail.io.arrays import Archive, load_npy
-from longtail.io.cells import Place, first_true, null_where, trimmed
+from longtail.io.arrays import Archive, load_matrix_market, load_npy
+from longtail.io.cells import Place, first_true
+from longtail.io.classes import OTHER_TASKS, as_text, encode_classes
 from longtail.io.columns import Columns, listing
 from longtail.io.features import archive_keys
 from longtail.io.header import NOT_AVAILABLE
@@ -20,7 +21,9 @@ from longtail.io.node_tables import Roles, open_node_table
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.tables import TableReader
+from longtail.io.targets import TargetReader
 from longtail.io.typed_tables import to_arrow
+from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
 
@@ -30,8 +33,8 @@ SPLITS = {
     "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
 }
+_KINDS = {"classify": "class(es)", "regress": "target(s)", "multilabel": "label(s) of 0 or 1"}
 _NO_SPLIT = (*NOT_AVAILABLE, "unlabeled", "unlabelled", "unused", "other")
-_LIKE_NO_LABEL = (*NOT_AVAILABLE, "unlabeled", "unlabelled", "unknown", "unk", "missing", "?", "-")
 
 
 def read_labels(
@@ -39,21 +42,25 @@ def read_labels(
 ) -> Labels:
     """`split` chooses among an .npz file's masks."""
     if input.kind == "npz":
-        return _from_archive(input.name, Archive(input.source), split, roles.missing_label)
+        return _from_archive(input.name, Archive(input.source), split, roles)
     if input.kind == "npy":
-        return labels_of(input.name, load_npy(input.source), roles.missing_label)
+        return labels_of(input.name, load_npy(input.source), roles)
+    if input.kind == "mtx" and roles.task != "classify":
+        return labels_of(input.name, load_matrix_market(input.source), roles)
     reader = open_node_table(input, options, roles.id_column, roles.label_column)
     return _from_table(reader, roles, edge_nodes)
 
 
-def _from_archive(file: str, archive: Archive, split: int | None, missing: str | None) -> Labels:
+def _from_archive(file: str, archive: Archive, split: int | None, roles: Roles) -> Labels:
+    if archive.is_sparse_matrix:
+        return labels_of(file, archive.sparse_matrix(), roles)
     name = next(iter(archive)) if len(archive) == 1 else archive.usual(LABEL_ARRAYS)
     if name is None:
         raise ValueError(
             f"{file}: none of {listing(list(archive))} is known to be the labels; "
             "save them under the name 'labels'"
         )
-    labels = labels_of(file, archive[name], missing)
+    labels = labels_of(file, archive[name], roles)
     labels.keys = archive_keys(file, archive, len(labels.codes))
     labels.splits = masked_rows(file, archive, split, len(labels.codes))
     masks = f", and its masks give split {split or 0}" if labels.splits else ""
@@ -81,40 +88,84 @@ def masked_rows(
     return splits
 
 
-def labels_of(file: str, array: np.ndarray, missing: str | None) -> Labels:
-    is_class = array.dtype.kind in "biuSU" or array.dtype.char in "efd"  # Arrow has no long double.
+def labels_of(file: str, array: Any, roles: Roles) -> Labels:
+    """From a NumPy array or a SciPy matrix, with a row for each node."""
+    if not isinstance(array, np.ndarray):
+        check_fits_memory(16 * array.shape[0] * array.shape[-1], f"the labels of {file}")
+        array = array.toarray()
+    if roles.task != "classify":
+        return _targets_of(file, array, roles)
+    is_class = _has_arrow_type(array)
     if array.shape[1:] not in ((), (1,)) or not array.ndim or not is_class:
         raise ValueError(
             f"{file} holds {array.dtype} of shape {array.shape}; one class for each node is needed"
+            + (f"; {OTHER_TASKS}" if is_class and array.ndim == 2 else "")
         )
-    return Labels(file, *_encode(file, _as_text(to_arrow(array.reshape(-1)), file), missing))
+    text = as_text(to_arrow(array.reshape(-1)), file)
+    return Labels(file, *encode_classes(file, text, roles.missing_label))
+
+
+def _targets_of(file: str, array: np.ndarray, roles: Roles) -> Labels:
+    if array.ndim not in (1, 2) or not array.size or not _has_arrow_type(array):
+        raise ValueError(
+            f"{file} holds {array.dtype} of shape {array.shape}; --task {roles.task} needs a row "
+            "of numbers for each node"
+        )
+    array = array.reshape(len(array), -1)
+    columns = Columns(file, [str(i + 1) for i in range(array.shape[1])], has_header=False)
+    chosen = list(range(len(columns)))
+    if roles.label_column is not None and len(columns) > 1:
+        chosen = [each.position for each in columns.select(roles.label_column, "--label-column")]
+    targets = TargetReader(file, [columns.names[i] for i in chosen], roles, decimal_comma=False)
+    for index, position in enumerate(chosen):
+        targets.add(index, to_arrow(array[:, position]), _place_in_array(file, position))
+    return targets.finish()
+
+
+def _place_in_array(file: str, column: int) -> Place:
+    return lambda row: f"{file}, [{row}, {column}]"
+
+
+def _has_arrow_type(array: np.ndarray) -> bool:
+    return array.dtype.kind in "biuSU" or array.dtype.char in "efd"  # Arrow has no long double.
 
 
 def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labels:
     columns = reader.columns
     split = columns.usual(node_tables.SPLIT_NAMES, "a single column named 'split'")
-    column = _label_column(columns, roles, split)
+    chosen = _label_columns(columns, roles, split)
     if (first := next(chunks := reader.chunks(), None)) is None:
         raise ValueError(f"{columns.file} has no labels")
-    finder = KeyFinder(reader, first, roles, {column} if split is None else {column, split})
-    if roles.id_column is not None and finder.position == column:
-        raise ValueError(f"{columns.file}: {columns.describe(column)} is both id and label")
+    finder = KeyFinder(reader, first, roles, chosen if split is None else {*chosen, split})
+    if roles.id_column is not None and (key := finder.position) is not None and key in chosen:
+        raise ValueError(f"{columns.file}: {columns.describe(key)} is both id and label")
+    names, targets = [columns.names[i] or str(i + 1) for i in chosen], None
+    if roles.task != "classify":
+        targets = TargetReader(columns.file, names, roles, reader.options.decimal_comma)
     cells, parts = [], []
     for chunk in chain([first], chunks):
         finder.add(chunk)
-        cells.append(_as_text(chunk.columns[column], columns.file))
+        for index, position in enumerate(chosen):
+            if targets:
+                targets.add(index, chunk.columns[position], reader.place(chunk, position))
+            else:
+                cells.append(as_text(chunk.columns[position], columns.file))
         if split is not None:
-            text = _as_text(chunk.columns[split], columns.file)
+            text = as_text(chunk.columns[split], columns.file)
             parts.append(_split_codes(text, reader.place(chunk, split)))
-    text = pa.chunked_array(cells, pa.string())
-    labels = Labels(columns.file, *_encode(columns.file, text, roles.missing_label))
-    labels.keys, labels.column = finder.keys(edge_nodes), column
-    labels.header_doubt = finder.header_doubt
-    labels.name = columns.names[column] if columns.has_header else None
+    if targets:
+        labels = targets.finish()
+    else:
+        text = pa.chunked_array(cells, pa.string())
+        labels = Labels(columns.file, *encode_classes(columns.file, text, roles.missing_label))
+    labels.keys, labels.columns = finder.keys(edge_nodes), chosen
+    labels.header_doubt, labels.names = finder.header_doubt, names if columns.has_header else []
+    if targets and roles.label_column is None and not _named_column(columns, roles):
+        _require_no_rival(columns, _free(columns, finder.position, split), roles)
     of_split = "" if split is None else f"; the split is {columns.describe(split)}"
     logger.info(
-        f"{columns.file}: the label is {columns.describe(column)}, with {len(labels.classes):,} "
-        f"class(es); {finder.describe()}{of_split}"
+        f"{columns.file}: the label is {columns.describe_all(chosen)}, with "
+        f"{len(labels.classes):,} {_KINDS[roles.task]}; {finder.describe()}{of_split}"
     )
     if parts:
         codes = np.concatenate(parts)
@@ -122,84 +173,52 @@ def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labe
     return labels
 
 
-def _label_column(columns: Columns, roles: Roles, split: int | None) -> int:
+def _label_columns(columns: Columns, roles: Roles, split: int | None) -> list[int]:
     if roles.label_column is not None:
-        return columns.one(roles.label_column, "--label-column")
+        chosen = columns.select(roles.label_column, "--label-column")
+        if len(chosen) > 1 and roles.task == "classify":
+            raise ValueError(
+                f"--label-column takes one column, but {roles.label_column!r} is {len(chosen)}; "
+                + OTHER_TASKS
+            )
+        return [column.position for column in chosen]
     if not columns.has_header:
-        return columns.last
-    if (position := columns.usual(node_tables.LABEL_NAMES, "--label-column")) is not None:
-        return position
+        return [columns.last]
+    if named := _named_column(columns, roles):
+        return named
     key = (
         columns.usual(node_tables.ID_NAMES, "--id-column")
         if roles.id_column is None
         else columns.one(roles.id_column, "--id-column")
     )
-    indexes = (*columns.index, *columns.row_labels)
-    free = [index for index in range(len(columns)) if index not in (key, split, *indexes)]
-    if len(free) == 1 or (len(free) == 2 and key is None and not columns.index):
-        return free[-1]
-    rivals = listing([columns.names[index] for index in free] or columns.names)
-    raise ValueError(f"{columns.file}: which of {rivals} is the label? Choose with --label-column")
+    free = _free(columns, key, split)
+    if len(free) == 2 and key is None and not columns.index:
+        return free[-1:]
+    _require_no_rival(columns, free, roles)
+    return free
 
 
-def _as_text(cells: pa.Array, file: str) -> pa.Array:
-    try:
-        return trimmed(cells.cast(pa.string()))
-    except pa.ArrowNotImplementedError:
-        raise TypeError(f"{file} holds {cells.type}; one class for each node is needed") from None
+def _named_column(columns: Columns, roles: Roles) -> list[int]:
+    usual = node_tables.LABEL_NAMES if roles.task == "classify" else node_tables.TARGET_NAMES
+    position = columns.usual(usual, "--label-column")
+    return [] if position is None else [position]
 
 
-def _encode(
-    file: str, cells: pa.Array | pa.ChunkedArray, missing: str | None
-) -> tuple[np.ndarray, list[str]]:
-    """Integer classes in numeric order, and text classes in the order of their bytes."""
-    if missing is not None:
-        is_missing = pc.is_in(cells, pa.array([missing, f"{missing}.0"]))
-        if not pc.any(is_missing).as_py():
-            logger.warning(f"{file}: no label is {missing!r}, which --missing-label names")
-        cells = null_where(cells, is_missing)
-    absent = pc.is_in(pc.ascii_lower(cells), pa.array(NOT_AVAILABLE))
-    present = null_where(cells, absent)
-    if pc.all(pc.match_substring_regex(present, r"^-?\d+([.,]\d+)?([eE][-+]?\d+)?$")).as_py():
-        # Among numbers, "NA" is no label; and pandas writes 3 as 3.0 once a label is missing.
-        values = pc.replace_substring(present, ",", ".").cast(pa.float64())
-        inexact = pc.or_(
-            pc.not_equal(values, pc.floor(values)), pc.greater(pc.abs(values), 2.0**53)
-        )
-        if (row := first_true(inexact)) is not None:
-            raise ValueError(
-                f"{file}: the label {cells[row].as_py()} in row {row + 1:,} of the data is no "
-                "class; labels are whole numbers or text, and --label-column chooses their column"
-            )
-        cells = values.cast(pa.int64())
-        if -1 in (found := set(pc.unique(cells).drop_null().to_pylist())) and found != {-1, 1}:
-            logger.info(f"{file}: the label -1 is taken to mean that a node has none")
-            cells = null_where(cells, pc.equal(cells, -1))
-    else:
-        # "é" is one class, however it was typed.
-        spellings = pc.unique(cells).drop_null()
-        names = [unicodedata.normalize("NFC", name) for name in spellings.to_pylist()]
-        cells = pa.array(names, pa.string()).take(pc.index_in(cells, spellings))
-        _warn_of_lookalikes(file, names)
-        for name in (name for name in names if name.lower() in _LIKE_NO_LABEL and missing is None):
-            logger.warning(
-                f"{file}: the label {name!r} is taken as a class; if it means that a node has "
-                f"none, pass --missing-label {name!r}"
-            )
-    classes = pc.unique(cells).drop_null().sort()
-    if not len(classes):
-        raise ValueError(f"{file} has no labels")
-    codes = np.asarray(pc.index_in(cells, classes).fill_null(-1), np.int64)
-    return codes, [str(name) for name in classes.to_pylist()]
+def _free(columns: Columns, key: int | None, split: int | None) -> list[int]:
+    taken = (key, split, *columns.index, *columns.row_labels)
+    return [index for index in range(len(columns)) if index not in taken]
 
 
-def _warn_of_lookalikes(file: str, classes: list[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in classes:
-        twin = seen.setdefault(unicodedata.normalize("NFKC", name).casefold().strip(" ."), name)
-        if twin != name:
-            logger.warning(f"{file}: the labels {twin!r} and {name!r} are taken as two classes")
-            return
+def _require_no_rival(columns: Columns, free: list[int], roles: Roles) -> None:
+    if len(free) == 1:
+        return
+    names = [columns.names[index] for index in free] or columns.names
+    may_be_all = free and roles.task != "classify"
+    several = f", which takes several, as in {names[0]}-{names[-1]}" if may_be_all else ""
+    raise ValueError(
+        f"{columns.file}: which of {listing(names)} is the label? Choose with --label-column"
+        + several
+    )
 
 
 def _split_codes(cells: pa.Array, place: Place) -> np.ndarray:

@@ -43,7 +43,7 @@ def networkx_chunks(source: Source) -> Iterator[Chunk]:
 def attribute(dicts: pa.Array, name: str) -> pa.Array:
     """Its value in each dict, as text. NumPy's numbers print as np.float64(1.5)."""
     pattern = rf"(?:^\{{|, )'{re.escape(name)}': (?:np\.\w+\()?(?P<value>[^,)}}]*)"
-    return pc.extract_regex(dicts, pattern).flatten()[0]
+    return pc.ascii_trim(pc.extract_regex(dicts, pattern).flatten()[0], "'")
 
 
 def _where(file: str, numbers: np.ndarray, row: int) -> str:

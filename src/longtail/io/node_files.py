@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from longtail.io.arrays import Archive
 from longtail.io.features import FEATURE_ARRAYS, archive_keys, read_features
-from longtail.io.joining import choose_nodes, join_features, join_labels
+from longtail.io.id_spaces import require_kinds
+from longtail.io.joining import choose_nodes, has_features, join_features, join_labels, join_targets
 from longtail.io.labels import LABEL_ARRAYS, masked_rows, read_labels
-from longtail.io.leaks import warn_of_leak
+from longtail.io.leaks import warn_of_leak, warn_of_target_leak
 from longtail.io.node_rows import Features, Labels
 from longtail.io.node_tables import Roles
 from longtail.io.nodes import positions
@@ -56,26 +57,33 @@ class NodeFiles:
         label_files = self.files[before:]  # They are read first, but listed last.
         del self.files[before:]
         features = self._read_features(edge_nodes, labels)
+        for rows in (features, labels):
+            if rows and self.roles.sides:
+                require_kinds(rows.file, rows.keys, self.roles.sides)
         nodes = choose_nodes(name, edge_nodes, declared, self.first_id, features, labels)
         matrix = join_features(features, nodes, edge_nodes) if features else None
         codes, splits = join_labels(labels, nodes, edge_nodes) if labels else (None, {})
         # The labels' own split comes first, unless --split asks for another.
         if self.labels is not False and (
-            not splits or (self.split is not None and labels and labels.column is not None)
+            not splits or (self.split is not None and labels and labels.columns)
         ):
             splits = {}
             for part, ids in self._splits_beside_edges(name, labels).items():
                 found = positions([ids], nodes).astype(np.int64)
                 found = found[found >= 0]
                 splits[part] = np.sort(found if codes is None else found[codes[found] >= 0])
-        if features and codes is not None:
+        targets = join_targets(labels, nodes) if labels else None
+        if features and labels and targets is not None:
+            warn_of_target_leak(features, matrix, targets, labels.classes)
+        elif features and codes is not None:
             warn_of_leak(features, matrix, codes)
         return nodes, {
             "node_ids": nodes.to_numpy(zero_copy_only=False),
             "features": matrix,
             "feature_names": features.names if features else None,
             "feature_encoding": features.encoding if features else None,
-            "labels": codes,
+            "has_features": has_features(features, nodes) if features else None,
+            "labels": codes if targets is None else targets,
             "classes": labels.classes if labels else [],
             "splits": splits,
             "files": self.files + label_files,

@@ -24,9 +24,10 @@ class KeyFinder:
 
     def __init__(
         self, reader: TableReader, first: Chunk, roles: Roles, taken: Collection[int],
-        features: Collection[int | None] = (),
+        features: Collection[int | None] = (), advice: str | None = None,
     ) -> None:  # fmt: skip
         self._reader, self._roles, self._taken = reader, roles, frozenset(taken)
+        self._advice = advice  # What else duplicate ids could mean.
         self._columns = columns = reader.columns
         self.header_doubt = numbered_header(reader, first)
         self.position = self._named()
@@ -78,7 +79,7 @@ class KeyFinder:
                 )
             return None
         keys = self._as_nodes(self.position, self._ids, nodes)
-        refuse_duplicates(keys, self._columns.file, self.header_doubt)
+        refuse_duplicates(keys, self._columns.file, self.header_doubt or self._advice)
         return keys
 
     def describe(self) -> str:
@@ -98,18 +99,25 @@ class KeyFinder:
 
     def _is_named_as_id(self, position: int) -> bool:
         name = self._columns.names[position]
-        is_side = loosely(name) in map(loosely, self._roles.sides)
+        is_side = self._side(position) is not None
         return is_side or (loosely(name).endswith("id") and not name.isalpha())  # As paper_id is.
+
+    def _side(self, position: int) -> str | None:
+        """The end of a bipartite graph's edges that a column is named as."""
+        name, sides = self._columns.names[position], self._roles.sides
+        alike = [name] if name in sides else [s for s in sides if loosely(s) == loosely(name)]
+        return alike[0] if len(alike) == 1 else None
 
     def _read(self, position: int) -> list[pa.Array]:
         return [node_ids(cells, place) for cells, place in self.kept(position)]
 
     def _as_nodes(self, position: int, ids: list[pa.Array], nodes: pa.Array) -> pa.Array:
         keys = unified(ids)[0].combine_chunks()
-        name = loosely(self._columns.names[position])
-        for side in self._roles.sides:
-            if loosely(side) == name:
-                return of_kind(side, keys)
+        if side := self._side(position):
+            forms = [of_kind(side, each) for each in (keys, _from_floats(keys)) if each is not None]
+            # A column `id` beside an end `Id` may already hold whole names, as `embed` writes them.
+            fitting = (each for each in (*forms, keys) if (positions([each], nodes) >= 0).any())
+            return next(fitting, forms[0])
         whole = _from_floats(keys) if pa.types.is_integer(nodes.type) else None
         return keys if whole is None else whole
 

@@ -23,7 +23,7 @@ _HARMLESS_PADDING, _MOST_GROWTH = 1 << 30, 100
 def check_node_output(path: str, inputs: Sequence[str]) -> None:
     suffix = Path(path).suffix.lower()
     if suffix == ".npy":
-        check_output(_ids_file(path), inputs)
+        check_output(ids_file(path), inputs)
     elif suffix != ".npz":
         table_format(path, None, others=".npy, .npz, ")
     if path != "-":
@@ -66,8 +66,8 @@ def write_npy(
         with temporary.open("wb") as file:  # `np.save` does not say why a write failed.
             npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(values))
             file.write(values.data)
-        _write_vectors(_ids_file(path), ids, values[:, :0], inputs, guard_formulas)
-    return _ids_file(path)
+        _write_vectors(ids_file(path), ids, values[:, :0], inputs, guard_formulas)
+    return ids_file(path)
 
 
 def write_npz(path: str, inputs: Sequence[str], **arrays: np.ndarray) -> None:
@@ -124,7 +124,7 @@ def _chunks(ids: np.ndarray, row_bytes: int) -> Iterator[slice]:
         yield from starmap(slice, pairwise(cuts))
 
 
-def _ids_file(path: str) -> str:
+def ids_file(path: str) -> str:
     return str(Path(path).with_suffix(".ids.csv"))
 
 

@@ -26,6 +26,9 @@ class Labels:
     classes: list[str]
     splits: dict[str, np.ndarray] = field(default_factory=dict)  # Rows of this file.
     keys: pa.Array | None = None
-    column: int | None = None
-    name: str | None = None  # Of that column.
+    columns: list[int] = field(default_factory=list)  # Of a table.
+    names: list[str] = field(default_factory=list)  # Theirs, if it has a header.
     header_doubt: str | None = None
+    # For --task regress and multilabel: [rows, targets], with NaN for a gap. `classes` then names
+    # the targets, and a code is 0 where any is known.
+    values: np.ndarray | None = None

@@ -13,6 +13,7 @@ from longtail.io.tables import TableReader
 
 ID_NAMES = ("id", "node", "nodeid", "vertex", "vertexid")
 LABEL_NAMES = ("label", "labels", "class", "target")
+TARGET_NAMES = (*LABEL_NAMES, "targets", "tags")  # For --task regress and multilabel.
 SPLIT_NAMES = ("split",)
 
 
@@ -29,6 +30,7 @@ class Roles:
     feature_encoding: list[dict[str, Any]] | None = None
     sides: tuple[str, ...] = ()  # Of a bipartite graph: a column of that name holds such nodes.
     label_elsewhere: bool = False  # `label_column` is of another file, and may be absent here.
+    task: str = "classify"
 
 
 def open_node_table(input: Input, options: TextOptions, *named: Selection | None) -> TableReader:

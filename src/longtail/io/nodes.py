@@ -21,6 +21,7 @@ class EdgeList:
     nodes: range | None = None  # Every node's id, where the file states them.
     isolated: list[pa.Array] = field(default_factory=list)  # More nodes, which may be in no edge.
     names: tuple[str, str] | None = None  # What the file calls the two ends.
+    times: np.ndarray | None = None
 
     @property
     def sides(self) -> tuple[str, str]:
@@ -46,6 +47,11 @@ def array_ids(values: np.ndarray, place: Place) -> pa.Array:
     if values.dtype.kind not in "iufSU":  # Floats are refused below, with the reason.
         raise TypeError(f"{place(0)} holds {values.dtype}; save ids as integers or as text")
     return node_ids(to_arrow(values), place)
+
+
+def as_arrow(ids: np.ndarray) -> pa.Array:
+    """From a `GraphData`'s `node_ids`."""
+    return pa.array(ids, _TEXT if ids.dtype == object else None)
 
 
 def unified(*groups: Sequence[pa.Array]) -> list[pa.ChunkedArray]:

@@ -101,17 +101,17 @@ class OgbFolder:
             raise ValueError(f"{self._raw} has labels for {listing(list(found))}; give --labels")
         ((kind, (file, values)),) = found.items()
         values = values.reshape(len(values), -1)
-        if (tasks := values.shape[1]) > 1:
+        if (tasks := values.shape[1]) > 1 and roles.task == "classify":
             if roles.label_column is None:
                 logger.warning(
                     f"{file} has {tasks:,} labels for each node, so none is read; choose one with "
-                    f"--label-column, from 1 to {tasks}"
+                    f"--label-column, from 1 to {tasks}, or learn all with --task multilabel"
                 )
                 return None
             if str(roles.label_column) not in map(str, range(1, tasks + 1)):
                 raise ValueError(f"--label-column is {roles.label_column}; {file} has 1 to {tasks}")
             values = values[:, int(roles.label_column) - 1]
-        labels = labels_of(file, values, roles.missing_label)
+        labels = labels_of(file, values, roles)
         labels.keys = self._every(kind) if self._has_kinds else None
         return labels
 

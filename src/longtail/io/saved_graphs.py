@@ -1,8 +1,13 @@
-"""A file from `Graph.save` in place of an edge list. It is mapped, and never copied."""
+"""A file from `Graph.save` in place of an edge list. With one kind of node it is never copied."""
 
 import os
 
+import numpy as np
+import pyarrow as pa
+
 from longtail.graph import Graph
+from longtail.io.nodes import EdgeList
+from longtail.runtime.arrays import index_type
 from longtail.runtime.saving import PathLike
 
 
@@ -21,8 +26,17 @@ def load_saved_graph(path: PathLike, **edge_flags: bool) -> Graph:
             f"{path} is a saved graph, which is used as it was built; leave out {given[0]}"
         )
     graph = Graph.load(path)
-    if graph.num_sources != graph.num_destinations:
-        raise ValueError(f"{path} holds the bipartite {graph!r}; one set of nodes is needed")
     if not graph.num_edges:
         raise ValueError(f"{path} has no edges")
     return graph
+
+
+def stored_ends(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
+    """The source and the destination of each edge, in the order of `graph.weights`."""
+    rows = np.arange(graph.num_destinations, dtype=index_type(graph.num_destinations))
+    return graph.indices, np.repeat(rows, np.diff(graph.indptr))
+
+
+def as_edge_list(graph: Graph, first_id: int) -> EdgeList:
+    src, dst = (pa.array(ends.astype(np.int64) + first_id) for ends in stored_ends(graph))
+    return EdgeList([src], [dst], None if graph.weights is None else graph.weights.astype("f"))

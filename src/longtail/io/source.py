@@ -79,6 +79,11 @@ class Source:
     def __exit__(self, *_: object) -> None:
         self._files.close()
 
+    @property
+    def start(self) -> str:
+        """The first text, for a look before it is read."""
+        return self._head.decode(self.encoding, "replace").lstrip("\ufeff")
+
     def share_read(self) -> float:
         return min(1.0, self._raw.tell() / self.size) if self.size else 0.0
 

@@ -121,13 +121,29 @@ class _TextWriter:
         suspects = pc.unique(cells.take(rows)) if len(rows) else cells[:0]
         if not len(suspects):
             return cells
-        suspects = suspects.filter(pc.match_substring_regex(suspects, _FORMULA))
-        formulas = suspects.filter(pc.invert(pc.match_substring_regex(suspects, _PLAIN_NUMBER)))
+        formulas = suspects.filter(_are_formulas(suspects))
         if not len(formulas):
             return cells
         is_formula = pc.is_in(cells, formulas)
         self._guarded_counts.append(is_formula.true_count)
         return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
+
+
+def _are_formulas(cells: pa.Array) -> pa.Array:
+    is_number = pc.match_substring_regex(cells, _PLAIN_NUMBER)
+    return pc.and_not(pc.match_substring_regex(cells, _FORMULA), is_number)
+
+
+def unguarded(ids: pa.Array, file: str) -> pa.Array:
+    """The ids of a text file that was written here, without the formula guard's apostrophes."""
+    if pa.types.is_integer(ids.type) or not (is_marked := pc.starts_with(ids, "'")).true_count:
+        return ids
+    rest = pc.utf8_slice_codeunits(ids, 1)
+    is_guarded = pc.and_(is_marked, _are_formulas(rest))
+    if not is_guarded.true_count or _are_formulas(ids).true_count:  # The guard was off.
+        return ids
+    logger.info(f"{file}: {is_guarded.true_count:,} id(s) lose the formula guard's apostrophe")
+    return pc.if_else(is_guarded, rest, ids)
 
 
 class _ColumnarWriter:

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -124,6 +125,14 @@ def load_model(path: PathLike) -> Model:
     except (AttributeError, RecursionError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged model: {error}") from error
     raise ValueError(f"{path} has a layer of the unknown kind {unknown[0]!r}; upgrade longtail")
+
+
+def stated_format(path: PathLike) -> object:
+    """The `format` in a model's metadata, with no array read. `load_model` says what is wrong."""
+    faults = safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, RecursionError
+    with suppress(*faults), safetensors.safe_open(path, "numpy") as opened:
+        return json.loads(opened.metadata()["metadata"])["format"]
+    return None
 
 
 def _read(path: PathLike) -> tuple[dict[str, str], dict[str, np.ndarray]]:

@@ -54,7 +54,10 @@ def embed(
     _check_fits(on, features, len(data.node_ids), dims)
     if features is None:
         features = id_features(data.node_ids)
-        logger.info(f"No features were given: using {features.shape[1]} from each id's hash")
+        logger.info(
+            f"No features were given: using {features.shape[1]} from each id's hash, which say "
+            "little about a node. For vectors from the edges alone, pass --method spectral"
+        )
     logger.info(f"No trained model was given: the weights are random, from seed {seed}")
     layers = random_layers([features.shape[1], *dims], seed)
     if torchrun.has_peers():
@@ -67,8 +70,13 @@ def embed(
     else:
         encoder, x = _as_encoder(layers), NodeFeatures(features, Scaling())
         vectors = embed_nodes(encoder, data.graph, x, folder_of(output), report, on)
-    if not torchrun.is_first():
-        return
+    if torchrun.is_first():
+        write_embeddings(data, vectors, output, guard_formulas=guard_formulas, report=report)
+
+
+def write_embeddings(
+    data: GraphData, vectors: np.ndarray, output: str, *, guard_formulas: bool, report: Report
+) -> None:
     report("Writing", 0, None)
     ids_file = write_node_vectors(
         output, data.node_ids, vectors, inputs=data.files, guard_formulas=guard_formulas

@@ -10,7 +10,6 @@ from longtail.io.features import MATRIX_KINDS
 from longtail.io.graphs import GraphData, read_graph
 from longtail.io.node_output import write_node_vectors
 from longtail.io.parts import Input, can_read_twice, find_parts
-from longtail.io.prediction_output import write_predictions
 from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_saved_graph
 from longtail.io.source import plain_suffix
@@ -18,7 +17,7 @@ from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
 from longtail.workflows.embed import id_features
 from longtail.workflows.inference import embed_nodes
-from longtail.workflows.large_arrays import allocate, chunks, folder_of
+from longtail.workflows.large_arrays import folder_of
 from longtail.workflows.node_features import NodeFeatures
 from longtail.workflows.node_model import Inputs, NodeModel, load_node_model
 
@@ -43,10 +42,7 @@ def embed_with_model(
     report("Writing", 0, None)
     options: dict[str, Any] = {"inputs": [*data.files, path], "guard_formulas": guard_formulas}
     if predict and (head := model.head):
-        chances = allocate(len(rows), len(head.classes), folder)
-        for chunk in chunks(len(rows), max(head.weight.shape)):
-            chances[chunk] = np.exp(head.log_probabilities(rows[chunk], on))
-        ids_file = write_predictions(output, data.node_ids, chances, head.classes, **options)
+        ids_file = head.write(output, data.node_ids, head.predict_all(rows, folder, on), **options)
         what = f"{len(rows):,} predictions"
     else:
         ids_file = write_node_vectors(output, data.node_ids, rows, **options)
@@ -59,9 +55,25 @@ def embed_with_model(
 def read_for_model(
     model: NodeModel, edges: str, reading: dict[str, Any], report: Report = silent
 ) -> tuple[GraphData, NodeFeatures]:
+    inputs, data = model.inputs, read_as_trained(model.inputs, edges, reading, report)
+    if inputs and inputs.features == "ids" and data.kinds:
+        trained, own = (names or ("src", "dst") for names in (inputs.edge_names, data.edge_names))
+        if set(trained) != set(own):
+            raise ValueError(
+                f"the model knows nodes by ids that start with {listing(trained)}; "
+                "give the edges' two columns those names, as in training"
+            )
+    matrix = features_for_model(inputs, model.encoder.in_channels, data, reading)
+    return data, NodeFeatures(matrix, model.scaling)
+
+
+def read_as_trained(
+    inputs: Inputs | None, edges: str, reading: dict[str, Any], report: Report
+) -> GraphData:
     reading, kind = dict(reading), file_kind(reading.get("features"), reading.get("encoding"))
-    if inputs := model.inputs:
-        if not is_saved_graph(edges):  # That has had its direction settled.
+    if inputs:
+        # A saved graph has had its direction settled, unless it lists edges between two kinds.
+        if not is_saved_graph(edges) or (inputs.bipartite and not inputs.edge_names):
             reading |= _edge_choices(inputs, reading)
         if kind not in (*MATRIX_KINDS, None) and reading.get("feature_columns") is None:
             reading["feature_columns"] = inputs.feature_names
@@ -76,17 +88,10 @@ def read_for_model(
             reading["edge_columns"] = Found(inputs.edge_names)
     reading["reverse"] = bool(reading.get("reverse"))
     data = read_graph(edges, **reading, labels=False, report=report)
-    if inputs and inputs.features == "ids" and reading.get("bipartite"):
-        trained, own = (names or ("src", "dst") for names in (inputs.edge_names, data.edge_names))
-        if set(trained) != set(own):
-            raise ValueError(
-                f"the model knows nodes by ids that start with {listing(trained)}; "
-                "give the edges' two columns those names, as in training"
-            )
     if inputs and inputs.weighted != (data.graph.weights is not None):
         had, has = ("with", "none") if inputs.weighted else ("without", "them")
         logger.warning(f"the model was trained {had} edge weights, and this graph has {has}")
-    return data, NodeFeatures(_matrix(model, data, kind == "json"), model.scaling)
+    return data
 
 
 def file_kind(path: str | None, encoding: str | None) -> str | None:
@@ -117,23 +122,26 @@ def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
     return choices
 
 
-def _matrix(model: NodeModel, data: GraphData, is_bags: bool) -> Any:
-    matrix, width = data.features, model.encoder.in_channels
-    trained_on = model.inputs.features if model.inputs else "matrix"
+def features_for_model(
+    inputs: Inputs | None, width: int, data: GraphData, reading: dict[str, Any]
+) -> Any:
+    matrix, trained_on = data.features, inputs.features if inputs else "matrix"
     if trained_on == "ids":
         if matrix is not None:
             raise ValueError("the model was trained without features; leave out --features")
         return id_features(data.node_ids)
     if matrix is None:
         raise ValueError(f"the model needs {width:,} features a node; pass --features")
-    if not (model.inputs and model.inputs.feature_encoding):
+    if not (inputs and inputs.feature_encoding):
         for number, column in enumerate(data.feature_encoding or (), start=1):
             if "categories" in column or column.get("marked"):
                 raise ValueError(
                     f"the feature {column['name'] or number!r} has words or empty cells, and the "
                     "model was trained on numbers alone; give every cell a number"
                 )
-    if is_bags and trained_on == "bags":  # Their width is only the largest id that occurs.
+    path = reading.get("features")
+    # The width of bags is only the largest id that occurs.
+    if trained_on == "bags" and file_kind(path, reading.get("encoding")) == "json":
         if unknown := np.count_nonzero(matrix.indices >= width):
             logger.warning(f"{unknown:,} feature ids above {width - 1:,} are new, and are left out")
         matrix.resize(matrix.shape[0], width)

@@ -40,13 +40,18 @@ class Inspection:
 
 def inspect_files(
     paths: Sequence[str], hashing: Hashing, *, text: TextOptions, budget: float = 0.01,
-    dim: int = 64, top: int = 5, report: Report = silent,
+    dim: int = 64, top: int = 5, report: Report = silent, bipartite: bool | None = None,
 ) -> Inspection:  # fmt: skip
     """The chosen columns are held in memory, because distinct ids are counted exactly."""
     if not 0 < budget < 1:
         raise ValueError(f"--budget is {budget}; give a share above 0 and below 1, such as 0.01")
     # Flags about ids ask about ids alone, and an error is then the answer.
-    readings = readings_of(paths[0], text) if hashing == Hashing() else []
+    readings = readings_of(paths[0], text, bipartite) if hashing == Hashing() else []
+    if bipartite is not None and not readings:
+        raise ValueError(
+            f"--{'' if bipartite else 'no-'}bipartite is for the reading of edges, which is not "
+            "shown for a pipe or with flags about ids; leave it out"
+        )
     is_read = [reading.refusal is None for reading in readings]
     if any(is_read) and not (readings[0].role == "table" and is_read[0]):
         return Inspection(None, [], readings=readings)

@@ -16,7 +16,7 @@ from longtail.io.edges import read_edges
 from longtail.io.features import read_features
 from longtail.io.formats import NAMES
 from longtail.io.graphs import read_graph
-from longtail.io.id_spaces import doubt_one_space
+from longtail.io.id_spaces import doubt_one_space, keep_apart
 from longtail.io.labels import read_labels
 from longtail.io.node_tables import Roles
 from longtail.io.ogb import find_ogb_folder
@@ -38,17 +38,17 @@ class Reading:
     refusal: str | None = None
 
 
-def readings_of(path: str, text: TextOptions) -> list[Reading]:
+def readings_of(path: str, text: TextOptions, bipartite: bool | None = None) -> list[Reading]:
     """Empty for a pipe, which can be read only once."""
     if is_saved_graph(path) or find_ogb_folder(Path(path)):
-        return [_attempt("graph", path, lambda: _describe_graph(path))]
+        return [_attempt("graph", path, lambda: _describe_graph(path, bipartite))]
     if not can_read_twice(find_parts(path)):
         return []
     start = replace(text, most_chunks=1)
     features, labels = (replace(start, header_flag=f"{of}-header") for of in ("features", "labels"))
     readers: dict[str, Callable[[Input], object]] = {
         "table": lambda input: logger.info(_describe(TableReader(input, start))),
-        "edges": lambda input: doubt_one_space(path, read_edges(input, start, silent)),
+        "edges": lambda input: _describe_edges(input, start, bipartite),
         "features": lambda input: read_features(input, features, Roles(), _NO_NODES, None, silent),
         "labels": lambda input: read_labels(input, labels, Roles(), _NO_NODES, None),
     }
@@ -107,8 +107,18 @@ def _describe(reader: TableReader) -> str:
     return f"{', '.join(facts)}; {len(reader.columns):,} column(s): {listing(list(typed))}"
 
 
-def _describe_graph(path: str) -> None:
-    data = read_graph(path, directed=True)
+def _describe_edges(input: Input, text: TextOptions, bipartite: bool | None) -> None:
+    edges = read_edges(input, text, silent, bipartite=bool(bipartite))
+    if bipartite is None:
+        doubt_one_space(input.name, edges)
+    elif bipartite and any(len(ids) for ids in edges.src):
+        nodes, src, dst = keep_apart(input.name, edges)
+        first = " -> ".join(repr(nodes[ends[0]].as_py()) for ends in (src, dst))
+        logger.info(f"the ends are two kinds of node, and the first edge is {first}")
+
+
+def _describe_graph(path: str, bipartite: bool | None) -> None:
+    data = read_graph(path, directed=True, bipartite=bipartite)
     width = 0 if data.features is None else data.features.shape[1]
     sizes = "".join(f", {len(nodes):,} {part}" for part, nodes in data.splits.items())
     logger.info(f"{data.graph!r}, {width:,} features, {len(data.classes):,} classes{sizes}")

@@ -1,6 +1,7 @@
 """Features as a model takes them: float32, and scaled as they were when it was trained."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,9 @@ from longtail.workflows.large_arrays import allocate, chunks
 
 logger = logging.getLogger(__name__)
 
+_READING_FLAGS = (
+    "id_column", "label_column", "feature_columns", "categories", "by_row", "features_header",
+)  # fmt: skip
 SCALINGS = ("rows", "columns", "none")
 _MOSTLY_ZEROS = 0.25  # The largest share of other values.
 _WIDEST_MADE_DENSE = 1000
@@ -65,6 +69,11 @@ def is_mostly_zeros(matrix: Any) -> bool:
     else:
         others = sum(int(np.count_nonzero(matrix[chunk])) for chunk in chunks(*matrix.shape))
     return bool(others <= _MOSTLY_ZEROS * matrix.shape[0] * matrix.shape[1])
+
+
+def usual_scaling(matrix: Any, encoding: list[dict[str, Any]] | None) -> str:
+    is_bag = is_mostly_zeros(matrix) and not has_measurements(matrix, encoding)
+    return "rows" if is_bag else "columns"
 
 
 def has_measurements(matrix: Any, encoding: list[dict[str, Any]] | None) -> bool:
@@ -128,3 +137,11 @@ class NodeFeatures:
             rows = self[chunk]
             out[chunk] = rows.toarray() if sparse.issparse(rows) else rows
         return out
+
+
+def flag_of_features(flags: Mapping[str, Any], first: str) -> str | None:
+    """`first` if it was given, or else a flag that says how to read features, as it is typed."""
+    for name in (first, *_READING_FLAGS):
+        if (value := flags.get(name)) is not None and (name, value) != ("by_row", False):
+            return f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+    return None

@@ -9,12 +9,14 @@ from longtail.io.feature_column import check_encoding
 from longtail.models import load_model, save_model
 from longtail.models.stack import Stack
 from longtail.models.storage import Model
-from longtail.runtime.arrays import as_input
-from longtail.runtime.backend import Backend, Dense
-from longtail.runtime.dispatch import host
+from longtail.workflows.heads import ClassHead, Head, LabelHead, NumberHead
 from longtail.workflows.node_features import SCALINGS, Scaling
 
-_FORMAT, _VERSION = "longtail.classifier", 2
+_CLASSIFIER, _MULTILABEL, _REGRESSOR = (
+    f"longtail.{kind}" for kind in ("classifier", "multilabel", "regressor")
+)
+# A classifier is of version 3 only if it has a threshold, which older code would pass over.
+_VERSIONS = {_CLASSIFIER: (1, 2, 3), _MULTILABEL: (1,), _REGRESSOR: (1,)}
 
 
 @dataclass(frozen=True)
@@ -38,20 +40,6 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Head:
-    weight: np.ndarray  # [classes, width], as in torch.
-    bias: np.ndarray
-    classes: list[str]
-
-    def log_probabilities(self, embeddings: np.ndarray, on: Backend | None = None) -> np.ndarray:
-        on = on or host()
-        x, weight, bias = map(on.upload, (as_input(embeddings, "x"), self.weight, self.bias))
-        scores = on.download(on.product(x, Dense(weight.T, None, bias), None))
-        scores -= scores.max(axis=1, keepdims=True)
-        return scores - np.log(np.exp(scores).sum(axis=1, keepdims=True))
-
-
-@dataclass(frozen=True)
 class NodeModel:
     """An encoder that somebody saved from Python has no head, and no record of its inputs."""
 
@@ -65,13 +53,12 @@ def save_node_model(model: NodeModel, path: str, training: dict[str, Any]) -> No
     assert model.head is not None
     assert model.inputs is not None
     head, scaling = model.head, model.scaling
-    parts = {"encoder": model.encoder, "head": {"weight": head.weight, "bias": head.bias}}
+    described, arrays = _describe(head)
+    parts = {"encoder": model.encoder, "head": {"weight": head.weight, "bias": head.bias, **arrays}}
     if scaling.kind == "columns":
         parts["scaling"] = {"mean": scaling.mean, "deviation": scaling.deviation}
     metadata = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "classes": head.classes,
+        **described,
         "inputs": asdict(model.inputs),
         "scaling": scaling.kind,
         "training": training,
@@ -79,9 +66,24 @@ def save_node_model(model: NodeModel, path: str, training: dict[str, Any]) -> No
     save_model(parts, path, metadata=metadata)
 
 
+def _describe(head: Head) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """A head's metadata, and its arrays beside the weights."""
+    if isinstance(head, NumberHead):
+        arrays = {"mean": head.mean, "deviation": head.deviation}
+        return {"format": _REGRESSOR, "version": 1, "targets": head.names}, arrays
+    if isinstance(head, LabelHead):
+        arrays = {"thresholds": head.thresholds}
+        return {"format": _MULTILABEL, "version": 1, "classes": head.names}, arrays
+    assert isinstance(head, ClassHead)
+    metadata = {"format": _CLASSIFIER, "version": 2, "classes": head.names}
+    if head.threshold is not None:
+        metadata |= {"version": 3, "rare_class": head.names[head.rare], "threshold": head.threshold}
+    return metadata, {}
+
+
 def load_node_model(path: str) -> NodeModel:
     model = load_model(path)
-    if model.metadata.get("format") != _FORMAT:
+    if (format := str(model.metadata.get("format"))) not in _VERSIONS:
         encoders = [part for part in model.values() if isinstance(part, Stack)]
         if len(model) != 1 or not encoders:
             raise ValueError(
@@ -90,8 +92,9 @@ def load_node_model(path: str) -> NodeModel:
                 "pass through longtail.pyg.accelerate before it is saved"
             )
         return NodeModel(encoders[0])
-    if (version := model.metadata.get("version")) not in (1, _VERSION):
-        raise ValueError(f"{path} has the classifier format version {version!r}; upgrade longtail")
+    if (version := model.metadata.get("version")) not in _VERSIONS[format]:
+        kind = format.removeprefix("longtail.")
+        raise ValueError(f"{path} has the {kind} format version {version!r}; upgrade longtail")
     try:
         return _checked(model)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -99,19 +102,50 @@ def load_node_model(path: str) -> NodeModel:
 
 
 def _checked(model: Model) -> NodeModel:
-    def array(name: str, dtype: type, *shape: int) -> np.ndarray:
-        if model[name].shape != shape:
-            raise ValueError(f"{name} has the shape {model[name].shape}, not {shape}")
-        return model[name].astype(dtype)
-
     metadata, encoder = model.metadata, model["encoder"]
-    classes, kind = [str(name) for name in metadata["classes"]], metadata["scaling"]
-    weight = array("head.weight", np.float32, len(classes), encoder.out_channels)
-    head = Head(weight, array("head.bias", np.float32, len(classes)), classes)
-    if kind not in SCALINGS:
-        raise ValueError(f"the scaling is {kind!r}")
-    names = ("scaling.mean", "scaling.deviation") if kind == "columns" else ()
-    scaling = Scaling(kind, *(array(name, np.float64, encoder.in_channels) for name in names))
+    head, scaling = _head(model), saved_scaling(model, encoder.in_channels)
     inputs = Inputs(**metadata["inputs"])
     check_encoding(inputs.feature_encoding)
     return NodeModel(encoder, head, inputs, scaling)
+
+
+def saved_scaling(model: Model, features: int) -> Scaling:
+    if (kind := model.metadata["scaling"]) not in SCALINGS:
+        raise ValueError(f"the scaling is {kind!r}")
+    names = ("scaling.mean", "scaling.deviation") if kind == "columns" else ()
+    return Scaling(kind, *(saved_array(model, name, np.float64, features) for name in names))
+
+
+def _head(model: Model) -> Head:
+    metadata, format = model.metadata, model.metadata["format"]
+    names = [str(name) for name in metadata["targets" if format == _REGRESSOR else "classes"]]
+    weight = saved_array(
+        model, "head.weight", np.float32, len(names), model["encoder"].out_channels
+    )
+    linear = weight, saved_array(model, "head.bias", np.float32, len(names)), names
+
+    def vector(name: str) -> np.ndarray:
+        return saved_array(model, f"head.{name}", np.float64, len(names))
+
+    if format == _REGRESSOR:
+        return NumberHead(*linear, vector("mean"), vector("deviation"))
+    if format == _MULTILABEL:
+        return LabelHead(*linear, _probabilities(vector("thresholds")))
+    if metadata["version"] < 3:
+        return ClassHead(*linear)
+    if len(names) != 2:
+        raise ValueError(f"it has a threshold, and {len(names):,} classes")
+    threshold = float(_probabilities(np.array(float(metadata["threshold"]))))
+    return ClassHead(*linear, names.index(metadata["rare_class"]), threshold)
+
+
+def _probabilities(thresholds: np.ndarray) -> np.ndarray:
+    if not ((thresholds >= 0) & (thresholds <= 1)).all():
+        raise ValueError("a threshold is not from 0 to 1")
+    return thresholds
+
+
+def saved_array(model: Model, name: str, dtype: type, *shape: int) -> np.ndarray:
+    if model[name].shape != shape:
+        raise ValueError(f"{name} has the shape {model[name].shape}, not {shape}")
+    return np.asarray(model[name].astype(dtype))

@@ -1,1 +1,5 @@
-"""`longtail train`: a node classifier from files. `run.train` is the whole of it."""
+"""`longtail train`: the machinery of every task, and the tasks that learn nodes' labels.
+
+A task brings a `Task`, `Batches`, a `Learner` and `Curves`; `loop.fit` runs them. `run.train` is
+the whole of the tasks on nodes.
+"""

@@ -4,7 +4,6 @@ import logging
 import os
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +22,8 @@ SUFFIX = ".checkpoint"
 _FORMAT = "longtail.checkpoint"
 # Version 1 means these choices. Any other is version 2, which release 1 will not resume as its own.
 _FIRST_CHOICES = {"--model": "sage", "--heads": None, "--norm": None, "--jk": None, "--act": "relu"}
+# Any other choice of these is version 3, for the same reason.
+_SECOND_CHOICES = {"--task": "classify", "--class-weights": False, "--output-layer": "linear"}
 
 
 def rules_of_run(output: str) -> int | None:
@@ -40,7 +41,7 @@ class Checkpoint:
     def is_due(self) -> bool:
         return time.monotonic() - self._saved_at >= self._seconds
 
-    def save(self, learner: "Learner", history: History) -> None:
+    def save(self, learner: "Learner[Any, Any]", history: History) -> None:
         parts = {
             "weights": learner.weights(),
             "moments": learner.moments(),
@@ -48,20 +49,24 @@ class Checkpoint:
         }
         metadata = {
             "format": _FORMAT,
-            "version": 1 if _FIRST_CHOICES.items() <= self._identity.items() else 2,
+            "version": self._version(),
             "identity": self._identity,
-            "epochs": [asdict(epoch) for epoch in history.epochs],
+            "epochs": [epoch.record(history.curves) for epoch in history.epochs],
             "best_epoch": history.best_epoch,
             "steps": history.steps,
             "totals": history.totals,
         }
+        if history.findings is not None:
+            further = [epoch.record(history.curves) for epoch in history.further_epochs]
+            metadata |= {"findings": history.findings, "further_epochs": further}
+            del parts["best"]
         save_model(parts, self.path, metadata=metadata)
         self._saved_at = time.monotonic()
 
-    def resume(self, learner: "Learner") -> History:
+    def resume(self, learner: "Learner[Any, Any]") -> History:
         """An empty history if there is no checkpoint."""
         if not os.path.exists(self.path):
-            return History()
+            return History(learner.curves, learner.curves.no_totals())
         try:
             history = self._restore(learner)
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -72,24 +77,31 @@ class Checkpoint:
                 "or name another output"
             ) from error
         steps = f" and {history.steps:,} steps" if history.steps else ""
-        logger.info(f"Resuming from {self.path}, after {len(history.epochs):,} epochs{steps}")
+        epochs = len(history.epochs) + len(history.further_epochs)
+        logger.info(f"Resuming from {self.path}, after {epochs:,} epochs{steps}")
         return history
 
     def remove(self) -> None:
         if os.path.exists(self.path):
             os.remove(self.path)
 
-    def _restore(self, learner: "Learner") -> History:
+    def _version(self) -> int:
+        if not _SECOND_CHOICES.items() <= self._identity.items():
+            return 3
+        return 1 if _FIRST_CHOICES.items() <= self._identity.items() else 2
+
+    def _restore(self, learner: "Learner[Any, Any]") -> History:
         saved = load_model(self.path)
         metadata = saved.metadata
         if metadata.get("format") != _FORMAT:
             raise ValueError(f"{self.path} is not a checkpoint")
-        if (version := metadata["version"]) not in (1, 2):
+        if (version := metadata["version"]) not in (1, 2, 3):
             raise ValueError(f"{self.path} has the format version {version!r}; upgrade longtail")
-        before = _FIRST_CHOICES | metadata["identity"]
-        if changed := [key for key, value in self._identity.items() if before[key] != value]:
-            changed = ["--model"] if "--model" in changed else changed  # It sets others' defaults.
-            causes = (f"{key} {before[key]}" if key[0] == "-" else key for key in changed)
+        before = _FIRST_CHOICES | _SECOND_CHOICES | metadata["identity"]
+        if changed := [key for key, value in self._identity.items() if before.get(key) != value]:
+            # These two set others' defaults.
+            changed = next(([key] for key in ("--task", "--model") if key in changed), changed)
+            causes = (f"{key} {before.get(key)}" if key[0] == "-" else key for key in changed)
             raise ValueError(f"the run in {self.path} differs in {', '.join(causes)}")
 
         def group(prefix: str) -> dict[str, np.ndarray]:
@@ -97,15 +109,13 @@ class Checkpoint:
 
         learner.set_weights(group("weights."))
         learner.set_moments(group("moments."))
-        epochs = [_epoch(**epoch) for epoch in metadata["epochs"]]
+        curves, findings = learner.curves, metadata.get("findings")
+        epochs = [Epoch.from_record(each, curves) for each in metadata["epochs"]]
+        further = [Epoch.from_record(each, curves) for each in metadata.get("further_epochs", ())]
         best_epoch = whole_number(
             metadata["best_epoch"], "best_epoch", min(1, len(epochs)), len(epochs)
         )
         steps = whole_number(metadata["steps"], "steps", 0, 2**63)
-        totals = np.array(metadata["totals"], np.float64).reshape(3)
-        return History(epochs, best_epoch, group("best."), steps, totals)
-
-
-def _epoch(**figures: Any) -> Epoch:
-    checked: Any = {name: None if v is None else float(v) for name, v in figures.items()}
-    return Epoch(**checked)
+        totals = np.array(metadata["totals"], np.float64).reshape(curves.no_totals().shape)
+        findings = None if findings is None else dict(findings)
+        return History(curves, totals, steps, epochs, best_epoch, group("best."), findings, further)

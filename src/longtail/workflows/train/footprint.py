@@ -27,6 +27,8 @@ def check_training_fits(
     matrices += bool(settings.norm) + (settings.act != "relu") + (settings.jk in ("cat", "max"))
     # One gradient is in flight. The loss holds the scores, their logarithms and a gradient.
     activations = hidden * (matrices * sum(rows) + rows[-1]) + 3 * classes * min(rows[0], taught)
+    if settings.output_layer == "graph":  # Scores for every row, and a saved head that keeps them.
+        activations += classes * (2 * (settings.heads or 1) * rows[0] + classes)
     edges = graph.num_edges * rows[-1] // graph.num_nodes  # Of the first layer.
     if settings.fanouts and settings.fanouts[-1] >= 0:
         edges = min(edges, rows[-1] * settings.fanouts[-1])

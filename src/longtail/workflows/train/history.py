@@ -1,8 +1,11 @@
 """How far a run has come."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
+from typing import Any
 
 import numpy as np
+
+from longtail.workflows.train.task import Curves
 
 
 @dataclass(frozen=True)
@@ -10,30 +13,67 @@ class Epoch:
     """Training figures are those of the steps themselves, with dropout on."""
 
     train_loss: float
-    train_accuracy: float
-    val_loss: float | None  # None without validation nodes.
-    val_accuracy: float | None
+    train_figure: float | None
+    val_loss: float | None  # None without validation.
+    val_figure: float | None
+
+    @classmethod
+    def of(cls, training: np.ndarray, validation: np.ndarray) -> "Epoch":
+        loss, figure = _means(training)
+        assert loss is not None
+        return cls(loss, figure, *_means(validation))
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], curves: Curves) -> "Epoch":
+        loss, *rest = (record[key] for key in _keys(curves))
+        return cls(float(loss), *(None if value is None else float(value) for value in rest))
+
+    def record(self, curves: Curves) -> dict[str, float | None]:
+        return dict(zip(_keys(curves), astuple(self), strict=True))
 
 
 @dataclass
 class History:
+    curves: Curves
+    totals: np.ndarray  # Of the epoch under way.
+    steps: int = 0  # Likewise.
     epochs: list[Epoch] = field(default_factory=list)
     best_epoch: int = 0  # Counted from 1.
     best_weights: dict[str, np.ndarray] = field(default_factory=dict)
-    # Of the epoch under way: the steps taken, and the sum of what they gave.
-    steps: int = 0
-    totals: np.ndarray = field(default_factory=lambda: np.zeros(3))
+    # For `fit_further`: what the task measured before it, as JSON, and its epochs.
+    findings: dict[str, Any] | None = None
+    further_epochs: list[Epoch] = field(default_factory=list)
 
     def end_epoch(self, validation: np.ndarray) -> bool:
-        """Whether this is the best epoch yet: by validation loss, or else the latest."""
-        train = (self.totals[:2] / self.totals[2]).tolist()
-        loss, accuracy = (validation[:2] / validation[2]).tolist() if validation[2] else (None,) * 2
-        best = self.epochs[self.best_epoch - 1].val_loss if self.epochs else None
-        self.epochs.append(Epoch(train[0], train[1], loss, accuracy))
-        self.steps, self.totals = 0, np.zeros(3)
-        if loss is None or best is None or loss < best:
+        """Whether this is the best epoch yet: by validation, or else the latest."""
+        best = self._badness(self.epochs[self.best_epoch - 1]) if self.epochs else None
+        self.epochs.append(self._close(validation))
+        badness = self._badness(self.epochs[-1])
+        if badness is None or best is None or badness < best:
             self.best_epoch = len(self.epochs)
         return self.best_epoch == len(self.epochs)
 
+    def end_further_epoch(self) -> None:
+        self.further_epochs.append(self._close(self.curves.no_totals()))
+
     def is_over(self, epochs: int, patience: int) -> bool:
         return len(self.epochs) >= epochs or 0 < patience <= len(self.epochs) - self.best_epoch
+
+    def _close(self, validation: np.ndarray) -> Epoch:
+        epoch = Epoch.of(self.totals, validation)
+        self.steps, self.totals = 0, self.curves.no_totals()
+        return epoch
+
+    def _badness(self, epoch: Epoch) -> float | None:
+        if not self.curves.chooses_by_figure:
+            return epoch.val_loss
+        return None if epoch.val_figure is None else -epoch.val_figure
+
+
+def _means(totals: np.ndarray) -> tuple[float | None, float | None]:
+    loss = float(totals[0] / totals[2]) if totals[2] else None
+    return loss, float(totals[1] / totals[-1]) if totals[-1] else None
+
+
+def _keys(curves: Curves) -> list[str]:
+    return [f"{split}_{name}" for split in ("train", "val") for name in ("loss", curves.figure)]

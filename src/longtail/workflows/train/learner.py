@@ -1,78 +1,74 @@
-"""The network, its optimizer, and one step."""
+"""A network, its optimizer, and one step. A task adds the network and its loss."""
 
-from collections.abc import Mapping
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import torch
-from torch.nn import functional
 
-from longtail.models.storage import KINDS
-from longtail.nn import GAT, GCN, GIN, GraphSAGE
 from longtail.runtime.dispatch import HOST
 from longtail.workflows.device import torch_device
-from longtail.workflows.node_model import Head
-from longtail.workflows.train.batches import Batch
+from longtail.workflows.train.batches import VALIDATION_EPOCH, B, Batches
 from longtail.workflows.train.metrics import check_finite
-from longtail.workflows.train.problem import Problem
+from longtail.workflows.train.task import Curves, Task
 
 Arrays = dict[str, np.ndarray]
+T = TypeVar("T", bound=Task)
 
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
-_MODELS = {"sage": GraphSAGE, "gcn": GCN, "gat": GAT, "gin": GIN}
-# A sampled step, or a rank's share of one, may have a single node. The saved model works by rows.
-_NORMS: dict[Any, Any] = {"batch": {"allow_single_element": True}, "layer": {"mode": "node"}}
 
 
-class Classifier(torch.nn.Module):
-    def __init__(self, problem: Problem) -> None:
-        super().__init__()
-        settings = problem.settings
-        assert settings.layers is not None
-        own: dict[str, Any] = {"sage": {"aggr": settings.aggr}, "gat": {"heads": settings.heads}}
-        self.encoder = _MODELS[settings.model](
-            problem.features.shape[1], settings.hidden, settings.layers, act=settings.act,
-            norm=settings.norm, norm_kwargs=_NORMS.get(settings.norm), jk=settings.jk,
-            dropout=settings.dropout or 0.0, input_dropout=settings.input_dropout or 0.0,
-            **own.get(settings.model, {}),
-        )  # fmt: skip
-        self.head = torch.nn.Linear(settings.hidden, len(problem.classes))
+class Learner(ABC, Generic[T, B]):
+    """`step`, `score` and `validate` give totals, as `Curves` defines them."""
 
-    def forward(self, batch: Batch) -> torch.Tensor:
-        embeddings = self.encoder(batch.x, batch.graph, gathered=batch.gathered)
-        return self.head(embeddings if batch.rows is None else embeddings[batch.rows])
+    curves: Curves
 
-
-class Learner:
-    """`step` and `score` give [sum of losses, nodes classified rightly, nodes], which add up."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem, settings = problem, problem.settings
-        self._device = torch_device(problem.on)
+    def __init__(self, problem: T) -> None:
+        self._problem, self._device = problem, torch_device(problem.on)
         self._seed_torch()
         # Drawn on the CPU, so that every device starts from the same weights.
-        self.network = Classifier(problem).to(self._device)
-        self.optimizer = torch.optim.Adam(
+        self.network: Any = self._build().to(self._device)
+        self.optimizer = self._make_optimizer()
+
+    @abstractmethod
+    def _build(self) -> torch.nn.Module: ...
+
+    @abstractmethod
+    def _loss(self, batch: B) -> tuple[torch.Tensor, np.ndarray]:
+        """The sum of the batch's losses, and its totals in float64."""
+
+    def _make_optimizer(self) -> torch.optim.Optimizer:
+        settings = self._problem.settings
+        return torch.optim.Adam(
             self.network.parameters(),
             settings.lr,
             weight_decay=settings.weight_decay or 0.0,
             fused=self._device.type != "npu",  # torch itself has no such kernel for an NPU.
         )
 
-    def step(self, batch: Batch, *place: int) -> np.ndarray:
+    def _sparse_parameters(self) -> list[torch.nn.Parameter]:
+        """Those with sparse gradients, of which ranks exchange only the rows that they have."""
+        return []
+
+    def step(self, batch: B, *place: int) -> np.ndarray:
         """Dropout is keyed on the step's `place` in the run, so there is no stream to save."""
-        self._seed_torch(1, *place)
         self.network.train()
-        self.optimizer.zero_grad()
-        loss, totals = self._loss(batch)
-        (loss / len(batch.labels)).backward()
+        totals = self._find_gradients(batch, place)
         self.optimizer.step()
         return totals
 
     @torch.no_grad()
-    def score(self, batch: Batch) -> np.ndarray:
+    def score(self, batch: B) -> np.ndarray:
         self.network.eval()
         return self._loss(batch)[1]
+
+    def validate(self, batches: Batches[B]) -> np.ndarray:
+        """Ranks share out each `load` and add up each `score`; all do whatever else is here."""
+        totals = self.curves.no_totals()
+        for items in batches.validation_steps():
+            totals += self.score(batches.load(items, VALIDATION_EPOCH))
+        return totals
 
     def weights(self) -> Arrays:
         """All that is saved comes from here, and a finite loss may have had a NaN gradient."""
@@ -86,31 +82,32 @@ class Learner:
 
     def moments(self) -> Arrays:
         return {
-            f"{name}.{key}": self._download(self.optimizer.state[parameter][key])
-            for name, parameter in self.network.named_parameters()
-            for key in _ADAM_STATE
+            f"{name}.{key}": self._download(value) if torch.is_tensor(value) else np.array(value)
+            for name, parameter in self._named_parameters()
+            for key, value in self.optimizer.state.get(parameter, {}).items()
         }
 
     def set_moments(self, moments: Mapping[str, np.ndarray]) -> None:
         saved = self.optimizer.state_dict()
-        for index, (name, parameter) in enumerate(self.network.named_parameters()):
-            state = {key: _on_host(moments[f"{name}.{key}"]) for key in _ADAM_STATE}
-            if not parameter.shape == state["exp_avg"].shape == state["exp_avg_sq"].shape:
-                raise ValueError(f"the moments of {name} have another shape")
-            saved["state"][index] = state
+        for index, (name, parameter) in enumerate(self._named_parameters()):
+            if state := _state_of(name, moments):
+                if isinstance(self.optimizer, torch.optim.Adam):
+                    _check_adam_state(name, parameter, state)
+                saved["state"][index] = state
         self.optimizer.load_state_dict(saved)  # It knows which of them belong on the device.
 
-    def for_serving(self) -> tuple[Any, Head]:
-        saved, weights = self.network.encoder._saved(), self.weights()
-        arrays = {name: weights[f"encoder.{name}"] for name in saved.tensors}
-        head = Head(weights["head.weight"], weights["head.bias"], self._problem.classes)
-        return KINDS[saved.kind](saved._replace(tensors=arrays)), head
+    def _find_gradients(self, batch: B, place: tuple[int, ...]) -> np.ndarray:
+        """Those of the mean loss."""
+        self._seed_torch(1, *place)
+        self.optimizer.zero_grad()
+        loss, totals = self._loss(batch)
+        (loss / int(totals[2])).backward()
+        return totals
 
-    def _loss(self, batch: Batch) -> tuple[torch.Tensor, np.ndarray]:
-        scores = self.network(batch)
-        loss = functional.cross_entropy(scores, batch.labels, reduction="sum")
-        right = (scores.argmax(dim=1) == batch.labels).sum()
-        return loss, np.array([loss.item(), right.item(), len(batch.labels)])
+    def _named_parameters(self) -> Iterator[tuple[str, Any]]:
+        """In the optimizer's order."""
+        names = {parameter: name for name, parameter in self.network.named_parameters()}
+        return ((names[p], p) for group in self.optimizer.param_groups for p in group["params"])
 
     def _download(self, values: torch.Tensor) -> np.ndarray:
         return np.asarray(self._problem.on.download(values))
@@ -120,6 +117,21 @@ class Learner:
         torch.default_generator.manual_seed(int(key[0]))
         if self._device.type != HOST:  # Dropout there draws from the device's own generator.
             getattr(torch, self._device.type).manual_seed_all(int(key[0]))
+
+
+def _state_of(parameter: str, moments: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Optimizers of sparse rows count their steps in a Python integer."""
+    return {
+        name.rpartition(".")[2]: int(v) if v.dtype.kind == "i" and not v.ndim else _on_host(v)
+        for name, v in moments.items()
+        if name.rpartition(".")[0] == parameter
+    }
+
+
+def _check_adam_state(name: str, parameter: torch.Tensor, state: dict[str, Any]) -> None:
+    _, mean, square = (state[key] for key in _ADAM_STATE)
+    if not parameter.shape == mean.shape == square.shape:
+        raise ValueError(f"the moments of {name} have another shape")
 
 
 def _on_host(values: np.ndarray) -> torch.Tensor:

@@ -2,16 +2,19 @@
 
 import logging
 import time
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from longtail.io.progress import Report
-from longtail.workflows.train.batches import VALIDATION_EPOCH, Batches
+from longtail.workflows.train.batches import B, Batches
 from longtail.workflows.train.checkpoint import Checkpoint
-from longtail.workflows.train.history import History
+from longtail.workflows.train.history import Epoch, History
 from longtail.workflows.train.learner import Learner
 from longtail.workflows.train.metrics import check_finite
 from longtail.workflows.train.settings import Settings
+from longtail.workflows.train.task import Curves
 
 logger = logging.getLogger(__name__)
 
@@ -19,39 +22,75 @@ _SECONDS_BETWEEN_LINES = 2
 
 
 def fit(
-    learner: Learner, batches: Batches, settings: Settings, checkpoint: Checkpoint, report: Report
-) -> History:
-    """Leaves the learner with the weights of the best epoch."""
+    learner: Learner[Any, B], batches: Batches[B], settings: Settings, checkpoint: Checkpoint,
+    report: Report,
+) -> History:  # fmt: skip
+    """Leaves the learner with the weights of the best epoch.
+
+    If the history has `findings`, the run was resumed inside `fit_further`, and has its weights.
+    """
     epochs, patience = settings.epochs or 1, settings.patience or 0
-    history, logged_at = checkpoint.resume(learner), -np.inf
+    history, lines = checkpoint.resume(learner), _Lines(learner.curves)
+    if history.findings is not None:
+        return history
     while not history.is_over(epochs, patience):
         epoch = len(history.epochs)
-        steps = batches.training_nodes(epoch)
-        for nodes in steps[history.steps :]:
-            report("Training", epoch + history.steps / len(steps), epochs)
-            history.totals += learner.step(batches.load(nodes, epoch), epoch, history.steps)
-            history.steps += 1
-            check_finite(history.totals, "the loss", epoch)
-            if checkpoint.is_due():
-                checkpoint.save(learner, history)
-        validation = np.zeros(3)
-        for nodes in batches.validation_nodes():
-            validation += learner.score(batches.load(nodes, VALIDATION_EPOCH))
+        for done in _steps(learner, batches, history, checkpoint):
+            report("Training", epoch + done, epochs)
+        validation = learner.validate(batches)
         check_finite(validation, "the loss", epoch)
         if history.end_epoch(validation):
             history.best_weights = learner.weights()
-        is_last = history.is_over(epochs, patience)
-        if is_last or time.monotonic() - logged_at >= _SECONDS_BETWEEN_LINES:
-            logger.info(_describe(history))
-            logged_at = time.monotonic()
+        lines.log(f"Epoch {epoch + 1}", history.epochs[-1], history.is_over(epochs, patience))
     checkpoint.save(learner, history)  # Scoring a large graph takes a while too.
     learner.set_weights(history.best_weights)
     return history
 
 
-def _describe(history: History) -> str:
-    last = history.epochs[-1]
-    line = f"Epoch {len(history.epochs)}: loss {last.train_loss:.4f}"
-    if last.val_loss is not None:
-        line += f"; validation loss {last.val_loss:.4f}, accuracy {last.val_accuracy:.4f}"
-    return line
+def fit_further(
+    learner: Learner[Any, B], batches: Batches[B], epochs: int, history: History,
+    checkpoint: Checkpoint, report: Report,
+) -> None:  # fmt: skip
+    """Go on after `fit` with no validation, as on data that it held out. The last epoch stands.
+
+    First set `history.findings` to what was measured of the best epoch, unless it is set already.
+    """
+    assert history.findings is not None
+    history.best_weights, lines = {}, _Lines(learner.curves)
+    while (epoch := len(history.further_epochs)) < epochs:
+        for done in _steps(learner, batches, history, checkpoint):
+            report("Training further", epoch + done, epochs)
+        history.end_further_epoch()
+        name = f"Further epoch {epoch + 1} of {epochs}"
+        lines.log(name, history.further_epochs[-1], epoch + 1 == epochs)
+    checkpoint.save(learner, history)
+
+
+def _steps(
+    learner: Learner[Any, B], batches: Batches[B], history: History, checkpoint: Checkpoint
+) -> Iterator[float]:
+    """Take the rest of an epoch's steps. Before each, give the share of them that is done."""
+    epoch = len(history.epochs) + len(history.further_epochs)
+    steps = batches.training_steps(epoch)
+    for items in steps[history.steps :]:
+        yield history.steps / len(steps)
+        history.totals += learner.step(batches.load(items, epoch), epoch, history.steps)
+        history.steps += 1
+        check_finite(history.totals, "the loss", epoch)
+        if checkpoint.is_due():
+            checkpoint.save(learner, history)
+
+
+class _Lines:
+    def __init__(self, curves: Curves) -> None:
+        self._figure, self._logged_at = curves.name, -np.inf
+
+    def log(self, name: str, epoch: Epoch, is_last: bool) -> None:
+        if not is_last and time.monotonic() - self._logged_at < _SECONDS_BETWEEN_LINES:
+            return
+        figures = [] if epoch.val_loss is None else [f"loss {epoch.val_loss:.4f}"]
+        if (value := epoch.val_figure) is not None:  # It may be in any units.
+            figures += [f"{self._figure} {value:{'.4f' if 1e-3 <= (value or 1) < 1e5 else '.3e'}}"]
+        validation = f"; validation {', '.join(figures)}" if figures else ""
+        logger.info(f"{name}: loss {epoch.train_loss:.4f}{validation}")
+        self._logged_at = time.monotonic()

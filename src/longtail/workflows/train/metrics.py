@@ -1,21 +1,58 @@
-"""How well a model classifies some nodes."""
+"""Figures of how well scores tell positives from negatives, which several tasks report."""
 
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.runtime.backend import Backend
-from longtail.workflows.large_arrays import chunks
-from longtail.workflows.node_model import Head
+
+class Cuts(NamedTuple):
+    """For each distinct score, descending: what is found by taking all from that one up."""
+
+    scores: np.ndarray
+    hits: np.ndarray
+    taken: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> "Cuts":
+        ascending, positives = np.sort(scores), np.sort(scores[is_positive])
+        firsts = np.flatnonzero(np.r_[True, ascending[1:] != ascending[:-1]][: len(scores)])[::-1]
+        hits = len(positives) - positives.searchsorted(ascending[firsts])
+        return cls(ascending[firsts], hits, len(scores) - firsts)
+
+    @property
+    def positives(self) -> int:
+        return int(self.hits[-1]) if self.hits.size else 0
+
+    def average_precision(self) -> float | None:
+        """The mean, over the positives, of the precision at each one's score."""
+        if not self.positives:
+            return None
+        return float(np.diff(self.hits, prepend=0) @ (self.hits / self.taken) / self.positives)
+
+    def best_threshold(self) -> float:
+        """That of the highest F1. It lies midway between two probabilities, clear of rounding."""
+        best = int((self.hits / (self.taken + self.positives)).argmax())
+        below = float(self.scores[best + 1]) if best + 1 < len(self.scores) else 0.0
+        return (float(self.scores[best]) + below) / 2
 
 
-@dataclass(frozen=True)
-class Metrics:
-    nodes: int
-    loss: float
-    accuracy: float
-    macro_f1: float  # Over the classes that occur, as a label or as a prediction.
-    roc_auc: float | None  # With two classes, where both occur.
+def roc_auc(positives: np.ndarray, negatives: np.ndarray) -> float | None:
+    """The share of pairs in the right order; a tie is half of one."""
+    if not positives.size or not negatives.size:
+        return None
+    negatives = np.sort(negatives)
+    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
+    return float(below.mean() / 2 / negatives.size)
+
+
+def share(part: Any, whole: Any) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def mean_of(figures: list[float | None]) -> float | None:
+    """Of those that exist."""
+    known = [figure for figure in figures if figure is not None]
+    return share(sum(known), len(known))
 
 
 def check_finite(values: np.ndarray, what: str, epoch: int | None = None) -> None:
@@ -25,34 +62,3 @@ def check_finite(values: np.ndarray, what: str, epoch: int | None = None) -> Non
             f"{what} became {values[~is_finite][0]}{when}; lower --lr, or if the features or "
             "edge weights are large, scale them (--scale columns)"
         )
-
-
-def measure(
-    head: Head, embeddings: np.ndarray, labels: np.ndarray, nodes: np.ndarray,
-    on: Backend | None = None,
-) -> Metrics:  # fmt: skip
-    truth, count = labels[nodes], len(head.classes)
-    guesses, losses, margins = np.empty_like(truth), np.empty(nodes.size), np.empty(nodes.size)
-    for chunk in chunks(nodes.size, max(head.weight.shape)):
-        scores = head.log_probabilities(embeddings[nodes[chunk]], on)
-        guesses[chunk], margins[chunk] = scores.argmax(axis=1), scores[:, 1] - scores[:, 0]
-        losses[chunk] = -scores[np.arange(len(scores)), truth[chunk]]
-    check_finite(losses, "the trained model's loss")
-    hits = np.bincount(truth[guesses == truth], minlength=count)
-    mentions = np.bincount(truth, minlength=count) + np.bincount(guesses, minlength=count)
-    return Metrics(
-        nodes=nodes.size,
-        loss=float(losses.mean()),
-        accuracy=float(hits.sum() / nodes.size),
-        macro_f1=float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0])),
-        roc_auc=_roc_auc(margins[truth == 1], margins[truth == 0]) if count == 2 else None,
-    )
-
-
-def _roc_auc(positives: np.ndarray, negatives: np.ndarray) -> float | None:
-    """The share of pairs in the right order; a tie is half of one."""
-    if not positives.size or not negatives.size:
-        return None
-    negatives = np.sort(negatives)
-    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
-    return float(below.mean() / 2 / negatives.size)

@@ -8,12 +8,14 @@ from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows.node_features import SCALINGS
 
 _CHOICES = {
+    "task": ("classify", "regress", "multilabel", "links"),
     "model": ("sage", "gcn", "gat", "gin"),
     "aggr": ("mean", "gcn", "sum"),
     "norm": ("batch", "layer", "none"),
     "jk": ("last", "cat", "max"),
     "act": ("relu", "elu", "gelu", "leaky_relu", "silu", "tanh"),
     "scale": SCALINGS,
+    "output_layer": ("linear", "graph"),
 }
 _HEADS = 8
 # Above any of these, training samples. They are fixed, so that every machine chooses alike.
@@ -50,14 +52,34 @@ class Settings:
     norm: str | None = None
     jk: str | None = None
     act: str | None = "relu"
+    task: str = "classify"
+    class_weights: bool = False
+    tune_threshold: bool = False
+    output_layer: str = "linear"
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
-                raise ValueError(f"--{name} is {value!r}; choose one of {', '.join(choices)}")
+                flag = name.replace("_", "-")
+                raise ValueError(f"--{flag} is {value!r}; choose one of {', '.join(choices)}")
         for name, model in (("aggr", "sage"), ("heads", "gat")):
             if getattr(self, name) is not None and self.model != model:
                 raise ValueError(f"--{name} is for --model {model}, not {self.model}; leave it out")
+        for name in ("class_weights", "tune_threshold"):
+            if getattr(self, name) and self.task not in ("classify", "multilabel"):
+                raise ValueError(
+                    f"--{name.replace('_', '-')} is for --task classify or multilabel, "
+                    f"not {self.task}; leave it out"
+                )
+        if self.output_layer == "graph" and (self.task != "classify" or self.jk):
+            raise ValueError(
+                "--output-layer graph is for --task classify without --jk; leave it out"
+            )
+        if self.output_layer == "graph" and self.model == "gin":
+            raise ValueError(
+                "--output-layer graph would make the last MLP of --model gin as narrow as the "
+                "classes, and it then learns poorly; leave it out"
+            )
         if self.hidden % (self.heads or 1):
             raise ValueError(
                 f"--heads is {self.heads}, and the heads share --hidden {self.hidden} evenly; "
@@ -68,7 +90,10 @@ class Settings:
                 flag = name.replace("_", "-")
                 raise ValueError(f"--{flag} is {value}; give a share from 0 to below 1")
         if self.val_share + self.test_share >= 1:
-            raise ValueError("--val-share and --test-share leave no nodes to train on; lower them")
+            what = "edges" if self.task == "links" else "nodes"
+            raise ValueError(
+                f"--val-share and --test-share leave no {what} to train on; lower them"
+            )
         if not 0 < self.lr <= _LARGEST:
             raise ValueError(f"--lr is {self.lr}; give a step size above 0, such as 0.01")
         if not 0 <= (self.weight_decay or 0) <= _LARGEST:
@@ -82,15 +107,29 @@ class Settings:
                 "give one for each layer"
             )
 
-    def for_graph(self, graph: Graph, stored_values: int, scale: str, taught: int) -> "Settings":
-        """`taught` is the number of training nodes."""
+    def choose_steps(
+        self, nodes: int, edges: int, stored_values: int
+    ) -> tuple[bool, int, tuple[int, ...] | None]:
+        """Whether to sample, the number of layers, and the fan-outs of a sample."""
         sampled = self.sampled
         if sampled is None:
-            is_large = graph.num_nodes > _MOST_NODES or graph.num_edges > _MOST_EDGES
-            is_large = is_large or stored_values > _MOST_VALUES
+            is_large = nodes > _MOST_NODES or edges > _MOST_EDGES or stored_values > _MOST_VALUES
             sampled = bool(self.fanouts or self.batch_size or is_large)
         layers = self.layers or (len(self.fanouts) if self.fanouts else 2)
         fanouts = self.fanouts or (*_FANOUTS, *_FANOUTS[-1:] * layers)[:layers]
+        return sampled, layers, fanouts if sampled else None
+
+    def describe_steps(self) -> str:
+        if not self.fanouts:
+            return "on the whole graph"
+        fanouts = ",".join(map(str, self.fanouts))
+        return f"on samples (--fanouts {fanouts} --batch-size {self.batch_size})"
+
+    def for_graph(self, graph: Graph, stored_values: int, scale: str, taught: int) -> "Settings":
+        """`taught` is the number of training nodes."""
+        sampled, layers, fanouts = self.choose_steps(
+            graph.num_nodes, graph.num_edges, stored_values
+        )
         batch_size = (self.batch_size or 1024) if sampled else None
         steps = -(-taught // (batch_size or taught))  # In an epoch.
         # The fewer the labels, the more a model must be held back. A fixed prior on the weights,
@@ -110,7 +149,7 @@ class Settings:
             input_dropout=input_dropout if self.input_dropout is None else self.input_dropout,
             scale=scale, epochs=self.epochs or max(500 // steps, 100),
             patience=max(100 // steps, 10) if self.patience is None else self.patience,
-            sampled=sampled, fanouts=fanouts if sampled else None, batch_size=batch_size,
+            sampled=sampled, fanouts=fanouts, batch_size=batch_size,
         )  # fmt: skip
 
 

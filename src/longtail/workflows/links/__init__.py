@@ -1,0 +1,1 @@
+"""`train --task links`: learning which edges come next, and serving what was learnt."""

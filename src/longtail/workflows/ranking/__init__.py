@@ -1,0 +1,1 @@
+"""`longtail recommend` and `longtail similar`: each source's best destinations, without torch."""

@@ -1,0 +1,1 @@
+"""`longtail embed --method spectral`: vectors from the edges alone."""

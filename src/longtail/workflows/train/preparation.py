@@ -1,0 +1,63 @@
+"""What every task does before it trains. Importing this needs no torch."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from longtail.io.columns import items
+from longtail.io.graphs import GraphData
+from longtail.runtime.saving import check_output
+from longtail.workflows import torchrun
+from longtail.workflows.embed_model import file_kind
+from longtail.workflows.inspect_plot import check_plot
+from longtail.workflows.node_model import Inputs
+from longtail.workflows.train.checkpoint import SUFFIX
+
+Part = TypeVar("Part", bound=type)
+
+
+def check_outputs(output: str, plot: str | None, inputs: Sequence[str]) -> None:
+    if output == "-":
+        raise ValueError("a model cannot go to standard output; name a file with -o")
+    for path in (output, output + SUFFIX):
+        check_output(path, inputs)
+    if plot:
+        check_plot(plot, inputs)
+        if os.path.realpath(plot) == os.path.realpath(output):
+            raise ValueError(f"--plot and -o are both {output}; give each its own file")
+
+
+def require_torch() -> None:
+    try:
+        import torch  # noqa: F401
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise ImportError(
+            "training needs PyTorch: pip install 'longtail[torch]'. "
+            "`longtail embed --model` runs a trained model without it"
+        ) from None
+
+
+def inputs_of(data: GraphData, reading: dict[str, Any]) -> Inputs:
+    """`reading` holds the keywords with which `read_graph` gave `data`."""
+    is_bags = file_kind(reading.get("features"), reading.get("encoding")) == "json"
+    kind = "bags" if is_bags else "matrix"
+    return Inputs(
+        directed=data.directed, reverse=reading.get("reverse", False),
+        weighted=data.graph.weights is not None, weight_column=reading.get("weight_column"),
+        features="ids" if data.features is None else kind, feature_names=data.feature_names,
+        feature_encoding=data.feature_encoding, edge_columns=items(reading.get("edge_columns")),
+        id_column=items(reading.get("id_column")), bipartite=reading.get("bipartite"),
+        keep_repeats=reading.get("keep_repeats"), by_row=bool(reading.get("by_row")),
+        edge_names=items(data.edge_names),
+    )  # fmt: skip
+
+
+def for_this_process(part: Part) -> Part:
+    """A class of `Batches`, `Learner` or `Checkpoint`; under torchrun, one that shares the work."""
+    if not torchrun.has_peers():
+        return part
+    from longtail.workflows.torchrun.training import on_ranks
+
+    return on_ranks(part)

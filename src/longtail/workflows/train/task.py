@@ -1,0 +1,62 @@
+"""What the training machinery must know of a task. Nothing here needs torch."""
+
+import json
+import zlib
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+
+from longtail.runtime.backend import Backend
+from longtail.workflows.large_arrays import chunks
+from longtail.workflows.train.settings import Settings
+
+
+class Task(Protocol):
+    @property
+    def settings(self) -> Settings:
+        """With every default settled."""
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Whatever steers training: a run resumes only if this is equal."""
+
+    @property
+    def on(self) -> Backend:
+        """No part of the identity: a run may move."""
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The two numbers that each epoch gives: the loss, and a second figure.
+
+    Steps give *totals*, which add up: [the sum of losses, the figure's sum, the number of losses],
+    and then the figure's divisor if it has its own. A number whose divisor is 0 is absent.
+    """
+
+    figure: str = "accuracy"  # JSON has train_FIGURE and val_FIGURE; a split's metrics, FIGURE.
+    name: str = "accuracy"  # As a sentence has it.
+    unit: str = "Share of nodes"
+    loss_unit: str = "Cross-entropy"
+    has_own_divisor: bool = False
+    chooses_by_figure: bool = False  # The best epoch has the highest figure, not the lowest loss.
+
+    def no_totals(self) -> np.ndarray:
+        return np.zeros(3 + self.has_own_divisor)
+
+
+def identity_of(settings: Settings, facts: dict[str, Any]) -> dict[str, Any]:
+    """`facts` are about the data, under names that fit "the run differs in ..."."""
+    # These only say when to stop, or what to do afterwards, so they may change between runs.
+    flags = asdict(replace(settings, epochs=None, patience=None))
+    del flags["tune_threshold"]
+    identity = {f"--{name.replace('_', '-')}": value for name, value in flags.items()}
+    return json.loads(json.dumps(identity | facts))
+
+
+def checksum(*arrays: np.ndarray | None) -> int:
+    total = 0
+    for values in arrays:
+        for chunk in () if values is None else chunks(len(values), values[:1].size):
+            total = zlib.crc32(np.ascontiguousarray(values[chunk]).data, total)  # type: ignore[index]
+    return total
