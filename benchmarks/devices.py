@@ -117,6 +117,20 @@ def j0(bench: Bench, reach: int, bar: float | None) -> Iterator[Result]:
     yield Result(title, times["ours"], COPY, times[COPY], is_peer=False)
 
 
+def top_k(bench: Bench) -> Iterator[Result]:
+    queries, items = bench.uniform(bench.sized(10_000), 64), bench.uniform(bench.sized(10**6), 64)
+    k, peer = min(20, len(items)), "chunked torch.topk"
+
+    def chunked() -> torch.Tensor:
+        return torch.cat([(part @ items.T).topk(k).values for part in queries.split(256)])
+
+    calls = {"ours": lambda: lt.top_k(queries, items, k)[1], peer: chunked}
+    with work.precision_of("float32"):
+        work.check(calls["ours"]().cpu().numpy(), chunked().cpu().numpy(), 1e-5, "the scores")
+        times = bench.race(calls)
+    yield Result("top 20 of a million items, 10,000 queries", times["ours"], peer, times[peer])
+
+
 # Those with a bar come first, in case time runs out.
 BARS = {
     "layer against the libraries": partial(layer, bar=1.5),
@@ -128,6 +142,7 @@ BARS = {
     "j0 near 0": partial(j0, reach=8, bar=1),
     "GAT against PyG": partial(device_layers.step, kind="GAT"),
     "GCN against PyG": partial(device_layers.step, kind="GCN"),
+    "top_k": top_k,
     "step on uniform ids": partial(training_step, kind="uniform", bar=None),
     "layer in TF32": partial(layer, kind="TF32"),
     "layer on twice the edges": partial(layer, name="products both ways"),

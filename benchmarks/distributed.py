@@ -22,9 +22,10 @@ from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import even_bounds, route
 from longtail.runtime.dispatch import host
 from longtail.workflows.node_features import NodeFeatures, Scaling
-from longtail.workflows.torchrun.training import RankBatches, RankLearner
-from longtail.workflows.train.batches import Batches
-from longtail.workflows.train.learner import Learner
+from longtail.workflows.torchrun.training import on_ranks
+from longtail.workflows.train.node_batches import NodeBatches
+from longtail.workflows.train.node_learner import NodeLearner
+from longtail.workflows.train.objectives.classification import Classification
 from longtail.workflows.train.problem import Problem
 from longtail.workflows.train.settings import Settings
 
@@ -134,14 +135,15 @@ def products_problem() -> Problem:
     features = NodeFeatures(workloads.features(graph.num_nodes, 100).numpy(), Scaling())
     labels = np.random.default_rng(0).integers(47, size=graph.num_nodes)
     splits, classes = {"train": np.arange(0, graph.num_nodes, 12)}, list(map(str, range(47)))
-    return Problem(graph, features, Scaling(), labels, classes, splits, settings, {})
+    objective = Classification(labels, classes, splits, settings)
+    return Problem(graph, features, Scaling(), objective, splits, settings, {})
 
 
 def training(ranks: Ranks, folder: str) -> Iterator[Result]:
     """The steps of `longtail train`. Rank 0 also takes each one alone, while the others wait."""
     problem = products_problem()
-    alone, batches = Learner(problem), Batches(problem, folder)
-    together, shares = RankLearner(problem), RankBatches(problem, folder)
+    alone, batches = NodeLearner(problem), NodeBatches(problem, folder)
+    together, shares = on_ranks(NodeLearner)(problem), on_ranks(NodeBatches)(problem, folder)
 
     def timed(step: Callable[[], np.ndarray | None]) -> tuple[float, np.ndarray | None]:
         dist.barrier()
@@ -155,7 +157,7 @@ def training(ranks: Ranks, folder: str) -> Iterator[Result]:
         assert ranks.rank or np.isclose(found[0], wanted[0], rtol=1e-3)
         return one, many
 
-    times = [both(nodes) for nodes in batches.training_nodes(0)[:14]][2:]
+    times = [both(nodes) for nodes in batches.training_steps(0)[:14]][2:]
     one, many = map(statistics.median, zip(*times, strict=True))
     work = f"products, a sampled step of 1,024 seeds (15, 10, 5), {RANKS} ranks of one thread"
     yield Result(work, many, "one rank of one thread", one, 1.4, is_peer=False)

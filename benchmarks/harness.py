@@ -44,7 +44,7 @@ class Result:
     against: str  # A peer, or a limit of the hardware.
     theirs: float
     bar: float | None = None  # The least `theirs / ours` that we aim for.
-    unit: str = "s"  # Or "B", or "µs" for seconds that are always shown so.
+    unit: str = "s"  # Or "B", "%" for a share, or "µs" for seconds that are always shown so.
     is_peer: bool = True  # False for a limit, or for another form of our own code.
     tails: tuple[float, float] | None = None  # Our 99th percentile, and theirs.
 

@@ -12,6 +12,7 @@ HEADLINES = {
     "GCN layer with backward, Facebook": "GCN, musae_facebook, hidden layer",
     "Sampled training step": "Sampled training step on products",
     "Full-batch training step": "Full-batch step, a quarter of products",
+    "Best 20 of a million items, for 10,000 queries": "10,000 queries, a million items",
     "Embedding training step, Zipf ids": "clicks, training step, Zipf, `store_grad=False`",
     "Hashing 10 million strings": "10 million short strings in Arrow, default recipe",
     "SAGEConv call, new graph of 30 nodes": "`SAGEConv` on a new graph of 30 nodes, forward",

@@ -18,6 +18,7 @@ HEADER_WITH_TAILS = (
 UNITS = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")],
     "µs": [(1e-6, "µs")],
+    "%": [(0.01, "%")],
     "B": [(1e9, "GB"), (1e6, "MB"), (1e3, "kB"), (1, "B")],
 }
 # A row's work, peer and ratio. Italics mark what is no peer.
