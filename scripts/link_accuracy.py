@@ -1,8 +1,6 @@
 """`train --task links` against an SVD and popularity on ml-latest-small, for docs/links.md."""
 
 import argparse
-import contextlib
-import io
 import tempfile
 import time
 from pathlib import Path
@@ -12,19 +10,9 @@ import pyarrow as pa
 from pyarrow import csv
 from scipy import sparse
 from scipy.sparse.linalg import svds
-
-from longtail.cli.main import main as longtail
+from training_run import run
 
 K, RANK = 20, 32
-
-
-def run(*words: object) -> None:
-    with (
-        contextlib.redirect_stdout(io.StringIO()),
-        contextlib.redirect_stderr(io.StringIO()) as err,
-    ):
-        if longtail([str(word) for word in words]):
-            raise SystemExit(err.getvalue())
 
 
 def write(edges: np.ndarray, path: Path) -> Path:

@@ -164,7 +164,7 @@ def command(
     from longtail.workflows import torchrun
     from longtail.workflows.device import running_on
     from longtail.workflows.train.run import train
-    from longtail.workflows.train.settings import Settings, parse_fanouts
+    from longtail.workflows.train.settings import LABEL_FLAGS, Settings, parse_fanouts
 
     given["fanouts"] = parse_fanouts(fanouts)
     sources = {name: context.get_parameter_source(name) for name in given}
@@ -183,8 +183,7 @@ def command(
         raise ValueError(f"{flag} is for --task links, not {task}; leave it out")
     else:
         settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
-    of_labels = ("labels", "labels_header", "missing_label", "split")
-    reading = {name: given[name] for name in (*flags.READING, *of_labels)}
+    reading = {name: given[name] for name in (*flags.READING, *LABEL_FLAGS)}
     to_need_less = ["lower --hidden", "sample with a small --batch-size"]
     with running_on(device, to_need_less) as on, torchrun.joined(), progress() as report:
         outcome = run(

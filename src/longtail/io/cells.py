@@ -82,6 +82,16 @@ def first_true(mask: pa.Array) -> int | None:
     return index if index >= 0 else None
 
 
+def list_width(cells: pa.Array, place: Place, earlier: np.ndarray | None = None) -> int:
+    """The one length of these lists, which the rows of an `earlier` chunk must share."""
+    lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
+    width = int(lengths[0] if earlier is None else earlier.shape[1])
+    if not width or (lengths != width).any():
+        row = int((lengths != width).argmax())
+        raise ValueError(f"{place(row)}: the lists must all have one length, above zero")
+    return width
+
+
 def holds_ids(kind: pa.DataType) -> bool:
     """Whether a column of this type is worth trying as ids, or as lists of them."""
     if is_list(kind):

@@ -127,11 +127,7 @@ class FeatureColumn:
         return values
 
     def _from_lists(self, cells: pa.Array, place: Place) -> np.ndarray:
-        lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
-        width = self._chunks[0].shape[1] if self._chunks else int(lengths[0])
-        if not width or (lengths != width).any():
-            row = int((lengths != width).argmax())
-            raise ValueError(f"{place(row)}: the lists must all have one length, above zero")
+        width = rules.list_width(cells, place, *self._chunks[:1])
         values = self._as_numbers(flat := cells.flatten(), lambda item: place(item // width))
         rules.refuse_where(np.isnan(values), flat, lambda item: place(item // width), _ADVICE)
         return values.reshape(-1, width)

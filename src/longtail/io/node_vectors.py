@@ -12,7 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.arrays import Archive, load_npy
-from longtail.io.cells import Chunk, Place, is_list, is_text, numbers, warn_of_mangled_ids
+from longtail.io.cells import (
+    Chunk,
+    Place,
+    is_list,
+    is_text,
+    list_width,
+    numbers,
+    warn_of_mangled_ids,
+)
 from longtail.io.columns import Columns, listing, loosely
 from longtail.io.edge_table import END_NAMES
 from longtail.io.features import FEATURE_ARRAYS, archive_keys
@@ -200,12 +208,7 @@ def _add(block: list[np.ndarray], cells: pa.Array, place: Place, text: TextOptio
         cells = pc.split_pattern_regex(pc.ascii_trim(cells, "[] \n"), r"\s*,\s*|\s+")
     width = 1
     if is_list(cells.type):
-        lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
-        width = block[0].shape[1] if block else int(lengths[0])
-        if not width or (lengths != width).any():
-            row = int((lengths != width).argmax())
-            raise ValueError(f"{place(row)}: the lists must all have one length, above zero")
-        cells = cells.flatten()
+        width, cells = list_width(cells, place, *block[:1]), cells.flatten()
     values = numbers(
         cells, lambda item: place(item // width), decimal_comma=text.decimal_comma, advice=_ADVICE,
         gaps=True,

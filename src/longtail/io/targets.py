@@ -134,11 +134,8 @@ class TargetReader:
 
     def _from_vectors(self, cells: pa.Array, place: Place) -> np.ndarray:
         rows = np.flatnonzero(cells.is_valid())
-        lengths = np.asarray(pc.list_value_length(cells).drop_null())
-        width = int(lengths[0]) if rows.size else 1
-        if not width or (lengths != width).any():
-            row = int(rows[(lengths != width).argmax()])
-            raise ValueError(f"{place(row)}: the lists must all have one length, above zero")
+        lists = cells.drop_null()
+        width = rules.list_width(lists, lambda at: place(int(rows[at]))) if rows.size else 1
         items = cells.flatten()
         if rules.is_text(items.type):
             items = self._without_gaps(items.cast(pa.string()))

@@ -54,7 +54,7 @@ class Examination:
     ) -> None:  # fmt: skip
         self._visible, self._candidates, self._seed, self._on = visible, candidates, seed, on
         self._k, count = min(k, len(candidates)), visible.num_nodes
-        self._temperature = temperature
+        self._temperature, self._priors = temperature, scoring.prior(visible)
         src, dst, *_ = held_out.edges()
         self._wanted, self._edges = np.bincount(src, minlength=count), len(src)
         self.sources = np.sort(shuffled(np.flatnonzero(self._wanted), seed, _SOURCE_STREAM)[:most])
@@ -83,8 +83,7 @@ class Examination:
 
     def _ranked(self, vectors: np.ndarray, report: Report) -> tuple[float, float]:
         """Recall and NDCG."""
-        candidates, priors, k = self._candidates, scoring.prior(self._visible), self._k
-        on = self._on
+        candidates, priors, k, on = self._candidates, self._priors, self._k, self._on
         items = on.upload(scoring.as_items(vectors[candidates], priors[candidates]))
         gains, recall, ndcg = 1 / np.log2(np.arange(k) + 2), 0.0, 0.0
         for chunk in chunks(len(self.sources), max(k, 512)):
@@ -114,7 +113,7 @@ class Examination:
         return _has(self._keys, pair_keys(src, dst, self._visible.num_nodes))
 
     def _scores(self, vectors: np.ndarray, src: np.ndarray, dst: np.ndarray) -> np.ndarray:
-        scores = scoring.prior(self._visible)[dst]
+        scores = self._priors[dst]
         for chunk in chunks(len(src), vectors.shape[1]):
             cosines = np.einsum("ij,ij->i", vectors[src[chunk]], vectors[dst[chunk]])
             scores[chunk] += cosines / self._temperature

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from longtail.graph import Graph
 from longtail.io.graphs import GraphData
@@ -63,12 +62,11 @@ def pose_links(file: str, data: GraphData, settings: LinkSettings, on: Backend) 
     settings = settings.for_links(count, len(splits[0].visible), stored, scale)
     check_links_fit(on, settings, count, listing.num_pairs, width, stored)
     scaling = fit_scaling(described, scale) if scale else Scaling()
-    values = (matrix.indptr, matrix.indices, matrix.data) if sparse.issparse(matrix) else (matrix,)
     links = [(e.low, e.high, e.directions, e.weights) for e in (split.visible for split in splits)]
     candidates = data.kinds.nodes(DESTINATIONS) if data.kinds else np.arange(count)
     facts = {
         "the edges": (count, checksum(*links[-1], candidates)),
-        "the features": (width, checksum(*values, has_features)),
+        "the features": (width, checksum(matrix, has_features)),
         "the split": [checksum(*each) for each in links[:-1]],
     }
     features = None if matrix is None else NodeFeatures(matrix, scaling)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from longtail.workflows.node_features import flag_of_features
-from longtail.workflows.train.settings import Settings
+from longtail.workflows.train.settings import LABEL_FLAGS, Settings
 
 _FOR_LAYERS = (
     "model",
@@ -18,7 +18,6 @@ _FOR_LAYERS = (
     "dropout",
     "input_dropout",
 )
-_FOR_LABELS = ("labels", "labels_header", "missing_label", "split")
 _DEFAULTS = {"lr": 0.1, "val_share": 0.1}
 _STEPS_IN_AN_EPOCH = 5  # At least, unless --batch-size says otherwise.
 _MOST_PAIRS_SAMPLED, _MOST_PAIRS = 1 << 13, 1 << 17  # In a step.
@@ -35,7 +34,7 @@ class LinkSettings(Settings):
         """`passed` names the flags that the user gave."""
         reasons = {
             _FOR_LAYERS: "its layers have no weights",
-            _FOR_LABELS: "it learns from the edges, and needs no labels",
+            LABEL_FLAGS: "it learns from the edges, and needs no labels",
             ("keep_repeats",) if flags["keep_repeats"] else (): "it takes a pair once",
         }
         for names, reason in reasons.items():

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from longtail.graph import Graph
 from longtail.io.graphs import GraphData
@@ -99,11 +98,10 @@ def pose_problem(
 def _identity(
     data: GraphData, matrix: Any, splits: dict[str, np.ndarray], settings: Settings
 ) -> dict[str, Any]:
-    graph, is_sparse = data.graph, sparse.issparse(matrix)
-    values = (matrix.indptr, matrix.indices, matrix.data) if is_sparse else (matrix,)
+    graph = data.graph
     facts = {
         "the edges": checksum(graph.indptr, graph.indices, graph.weights),
-        "the features": (matrix.shape, checksum(*values)),
+        "the features": (matrix.shape, checksum(matrix)),
         "the labels": (len(data.classes), checksum(data.labels)),
         "the split": [checksum(nodes) for nodes in splits.values()],
     }

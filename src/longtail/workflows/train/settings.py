@@ -7,6 +7,7 @@ from longtail.graph import Graph
 from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows.node_features import SCALINGS
 
+LABEL_FLAGS = ("labels", "labels_header", "missing_label", "split")  # Keywords of `read_graph`.
 _CHOICES = {
     "task": ("classify", "regress", "multilabel", "links"),
     "model": ("sage", "gcn", "gat", "gin"),

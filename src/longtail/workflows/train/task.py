@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from longtail.runtime.backend import Backend
 from longtail.workflows.large_arrays import chunks
@@ -54,9 +55,12 @@ def identity_of(settings: Settings, facts: dict[str, Any]) -> dict[str, Any]:
     return json.loads(json.dumps(identity | facts))
 
 
-def checksum(*arrays: np.ndarray | None) -> int:
-    total = 0
+def checksum(*arrays: Any, total: int = 0) -> int:
+    """Of NumPy arrays and CSR matrices. None adds nothing."""
     for values in arrays:
-        for chunk in () if values is None else chunks(len(values), values[:1].size):
-            total = zlib.crc32(np.ascontiguousarray(values[chunk]).data, total)  # type: ignore[index]
+        if sparse.issparse(values):
+            total = checksum(values.indptr, values.indices, values.data, total=total)
+        elif values is not None:
+            for chunk in chunks(len(values), values[:1].size):
+                total = zlib.crc32(np.ascontiguousarray(values[chunk]).data, total)
     return total

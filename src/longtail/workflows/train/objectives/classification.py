@@ -84,8 +84,11 @@ class Classification(Objective):
         return replace(head, threshold=cuts.best_threshold())
 
     def measure(self, head: ClassHead, split: Scored) -> Metrics:
-        truth, guesses, losses, odds, _ = self._answer(head, split)
-        count, rare, is_positive = len(self.names), head.rare, truth == head.rare
+        return self._metrics(self._answer(head, split), head.rare)
+
+    def _metrics(self, answers: _Answers, rare: int) -> Metrics:
+        truth, guesses, losses, odds, _ = answers
+        count, is_positive = len(self.names), truth == rare
         hits = np.bincount(truth[guesses == truth], minlength=count)
         held, guessed = (np.bincount(each, minlength=count) for each in (truth, guesses))
         mentions, sign = held + guessed, 1 if rare else -1
@@ -122,16 +125,10 @@ class Classification(Objective):
     def panels(self, head: ClassHead, split: Scored) -> list[Panel]:
         if not self._follows_rarest or head.rare not in self.labels[split.nodes]:
             return []
-        answers, found = self._answer(head, split), self.measure(head, split)
-        cuts, what = (
-            Cuts.of(answers.odds, answers.truth == head.rare),
-            quoted(self.names[head.rare]),
-        )
-        return [
-            precision_against_recall(
-                f"Class {what}", split.name, cuts, found.precision, found.recall
-            )
-        ]
+        answers, what = self._answer(head, split), f"Class {quoted(self.names[head.rare])}"
+        found = self._metrics(answers, head.rare)
+        cuts = Cuts.of(answers.odds, answers.truth == head.rare)
+        return [precision_against_recall(what, split.name, cuts, found.precision, found.recall)]
 
     def _answer(self, head: ClassHead, split: Scored) -> _Answers:
         truth, weights = self.taught(split.nodes)
