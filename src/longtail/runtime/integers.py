@@ -1,4 +1,4 @@
-"""Products of bytes inside kernels. A register holds four times as many as it does float32s."""
+"""Bytes and half bytes inside kernels: their products, and their ways to and from floats."""
 
 from typing import Any
 
@@ -83,14 +83,43 @@ def as_float32(typing: Any, integers: Any) -> Any:
 
 
 @intrinsic
+def as_float64(typing: Any, floats: Any) -> Any:
+    def convert(builder: Any, element: Any, part: Any) -> Any:
+        wide = ir.VectorType(ir.DoubleType(), floats.lanes)
+        return part if element == types.float64 else builder.fpext(part, wide)
+
+    return floats.of(types.float64)(floats), lanewise(convert)
+
+
+def _whole_bytes(context: Any, builder: Any, value: Any, floats: VectorType) -> Any:
+    (part,) = registers(context, builder, value, floats, floats)
+    whole = builder.fptosi(part, ir.VectorType(I32, floats.lanes))
+    return builder.trunc(whole, ir.VectorType(I8, floats.lanes))
+
+
+def _store(builder: Any, pointer: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(pointer, value.type.as_pointer()), align=1)
+
+
+@intrinsic
 def store_bytes(typing: Any, pointer: Any, floats: Any) -> Any:
     """Store the whole part of each lane of one register as a byte. They are from 0 to below 256."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        (part,) = registers(context, builder, values[1], floats, floats)
-        whole = builder.fptosi(part, ir.VectorType(I32, floats.lanes))
-        narrow = builder.trunc(whole, ir.VectorType(I8, floats.lanes))
-        builder.store(narrow, builder.bitcast(values[0], narrow.type.as_pointer()), align=1)
+        _store(builder, values[0], _whole_bytes(context, builder, values[1], floats))
+
+    return types.none(pointer, floats), build
+
+
+@intrinsic
+def store_nibbles(typing: Any, pointer: Any, floats: Any) -> Any:
+    """`store_bytes` for lanes below 16: two in a byte, the first in its low half."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.VectorType(ir.IntType(16), floats.lanes // 2)
+        pairs = builder.bitcast(_whole_bytes(context, builder, values[1], floats), kind)
+        packed = builder.or_(pairs, builder.lshr(pairs, kind(4)))
+        _store(builder, values[0], builder.trunc(packed, ir.VectorType(I8, kind.count)))
 
     return types.none(pointer, floats), build
 
