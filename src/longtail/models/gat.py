@@ -9,7 +9,7 @@ from longtail.layers import gat
 from longtail.layers.gat_edges import checked_fill
 from longtail.layers.inputs import Size
 from longtail.models import features
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, request
 
 
 class GATConv(Layer):
@@ -42,6 +42,7 @@ class GATConv(Layer):
             fill = np.asarray(self.fill_value, np.float64)
             self.fill_value = np.broadcast_to(fill, (*fill.shape[:-1], len(self.lin_edge.weight)))
 
+    @request
     def __call__(
         self, x: Any, edge_index: Any, edge_attr: Any = None, size: Size | None = None,
         return_attention_weights: bool | None = None, *, gathered: bool = True,

@@ -7,7 +7,7 @@ import numpy as np
 from longtail.graph import Graph
 from longtail.layers import gcn
 from longtail.models import features
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, request
 from longtail.runtime.arrays import view
 
 
@@ -25,6 +25,7 @@ class GCNConv(Layer):
         self.in_channels, self.out_channels = self.lin.weight.shape
         self.bias: Any = saved.optional("bias", self.out_channels)
 
+    @request
     def __call__(
         self, x: Any, edge_index: Any, edge_weight: Any = None, *, gathered: bool = True
     ) -> np.ndarray:

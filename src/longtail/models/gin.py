@@ -7,7 +7,7 @@ import numpy as np
 from longtail.layers import gin
 from longtail.layers.inputs import Size
 from longtail.models import features, steps
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, request
 
 
 class GINConv(Layer):
@@ -19,6 +19,7 @@ class GINConv(Layer):
         self.eps: Any = saved.parameter("eps", 1)
         self.nn: Any = steps.load(saved, saved.config["nn"], "nn")
 
+    @request
     def __call__(
         self, x: Any, edge_index: Any, size: Size | None = None, *, gathered: bool = True
     ) -> np.ndarray:

@@ -11,7 +11,7 @@ from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
 from longtail.layers import hetero
 from longtail.models import features
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, request
 from longtail.models.sage import SAGEConv
 
 
@@ -40,6 +40,7 @@ class HeteroSAGEConv(Layer):
                 bias = saved.parameter(f"{name}.bias", weight.shape[1])
             self.roots[kind] = weight, bias
 
+    @request
     def __call__(
         self, x_dict: Mapping[str, Any], edge_index_dict: Mapping[Relation, Any] | Block,
         edge_weight_dict: Mapping[Relation, Any] | None = None, *, gathered: bool = True,

@@ -4,18 +4,27 @@ To add a kind of layer: give the torch layer a `_saved()` method that returns a 
 subclass of `Layer` that calls the same algebra in `layers/`, and name it in `storage.KINDS`.
 """
 
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Callable, Mapping
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from longtail.layers.toolkit import Affine
+from longtail.models.guard import Guard
 from longtail.runtime.arrays import FLOAT32, FLOAT64, FLOAT_TYPES, convert, type_name
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Saved(NamedTuple):
     kind: str  # A key of `storage.KINDS`.
     config: dict[str, Any]  # Whatever JSON can hold.
     tensors: dict[str, Any]  # Tensors or arrays on the way out; arrays on the way in.
+    # The layers that it is made of: anything with `_saved()` on the way out, and `Layer`s on the
+    # way in, one for each distinct layer.
+    layers: Mapping[str, Any] = {}
 
     def floats(self, name: str, *shape: int | None) -> np.ndarray:
         """A loaded tensor, which must hold floats and have this shape. None is any size."""
@@ -49,7 +58,28 @@ class Saved(NamedTuple):
         return Saved(kind, config, tensors)
 
 
-class Layer:
+class Guarded:
+    """What an update changes. Read it only `with self._reading`, and never keep that lock."""
+
+    _guard = Guard()  # Until a model gives it its own. Nothing writes under this one.
+    _reading = property(attrgetter("_guard.entrance.lock"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_guard"}
+
+
+def request(method: Method) -> Method:
+    """A method that sees all of an update or none."""
+
+    @functools.wraps(method)
+    def guarded(self: Guarded, *arguments: Any, **options: Any) -> Any:
+        with self._reading:
+            return method(self, *arguments, **options)
+
+    return cast(Method, guarded)
+
+
+class Layer(Guarded):
     """A loaded layer. A subclass refuses damage with a KeyError, TypeError or ValueError."""
 
     def __init__(self, saved: Saved) -> None:
@@ -57,6 +87,10 @@ class Layer:
 
     def _saved(self) -> Saved:
         return self._source
+
+    def _become(self, newer: Any) -> None:
+        """Take over the values of a layer that differs in nothing else. It must not fail."""
+        vars(self).update(vars(newer))
 
     def __repr__(self) -> str:
         shapes = (f"{name}={values.shape}" for name, values in self._source.tensors.items())

@@ -8,7 +8,7 @@ from longtail.graph.operators import REDUCTIONS, checked_activation
 from longtail.layers import sage
 from longtail.layers.stack import steps_after
 from longtail.models import features
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, request
 from longtail.models.stack import Stack
 from longtail.runtime.arrays import view
 
@@ -31,6 +31,7 @@ class SAGEConv(Layer):
             weight = saved.parameter("lin.weight", inputs, inputs)
             self.projection = weight, saved.parameter("lin.bias", inputs)
 
+    @request
     def __call__(
         self, x: Any, edge_index: Any, size: tuple[int | None, int | None] | None = None,
         edge_weight: Any = None, *, gathered: bool = True,

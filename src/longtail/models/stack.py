@@ -12,7 +12,7 @@ from longtail.models import features, steps
 from longtail.models.gat import GATConv
 from longtail.models.gcn import GCNConv
 from longtail.models.gin import GINConv
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, request
 
 
 class Stack(Layer):
@@ -51,6 +51,7 @@ class Stack(Layer):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._source, self._kinds)  # The steps are closures.
 
+    @request
     def __call__(
         self, x: Any, edge_index: Any, edge_weight: Any = None, *, gathered: bool = False
     ) -> np.ndarray:

@@ -193,7 +193,7 @@ class Stack(nn.Module):
         for index, conv in enumerate(self.convs):
             if not hasattr(conv, "_saved"):
                 raise ValueError(f"convs.{index} is a {type(conv).__name__}, which cannot be saved")
-            kind, config, own = conv._saved()  # type: ignore[operator]
+            kind, config, own, _ = conv._saved()  # type: ignore[operator]
             tensors |= {f"convs.{index}.{name}": values for name, values in own.items()}
             layers.append({"kind": kind, "config": config, "after": described(self._after(index))})
         output = described([("lin", self.lin)] if self.jk_mode else [])
