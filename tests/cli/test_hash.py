@@ -188,3 +188,18 @@ def test_a_closed_pipe_ends_the_run_quietly(clicks):
         errors = process.stderr.read()
     assert process.returncode == 141
     assert b"rror" not in errors
+
+
+def test_identity_keeps_dense_ids_and_names_the_line_of_any_other(longtail, clicks):
+    clicks.write_text("user,note\n3,a\n,b\n0,c\n")
+    flags = "--columns user --slots 4 --recipe identity"
+    longtail("hash in.csv", flags, "-o out.parquet")
+    assert parquet.read_table("out.parquet")["user"].to_pylist() == [3, -1, 0]
+    assert "under identity" in longtail("inspect in.csv", flags).out
+    for flag in ("--per-field", "--fingerprints", "--seed 1", "--cross user,note"):
+        assert "needs a hash" in longtail("hash in.csv", flags, flag, status=1).err
+    clicks.write_text("user,note\n3,a\n4,b\n")
+    for command in ("hash", "inspect"):
+        error = " ".join(longtail(command, "in.csv --hasher out.parquet", status=1).err.split())
+        assert "line 3" in error
+        assert "the id is '4', but the recipe 'identity'" in error

@@ -99,3 +99,19 @@ def test_a_profile_sees_the_call(device):
     with lt.profile() as profile:
         lt.Hasher(9)(device.put(np.arange(10), torch.int64))
     assert [(call.name, call.bytes) for call in profile.calls] == [("hash", 120)]
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32, np.int64, np.uint64])
+def test_identity_checks_the_range(device, dtype):
+    hasher, ids = lt.Hasher(50, recipe="identity"), np.array([[0, 49], [7, 7]], dtype)
+    assert_same(device, hasher(device.put(ids)), ids.astype(np.int32))
+    weight = np.arange(400, dtype=np.float32).reshape(50, 8)
+    layer = lt.nn.HashedEmbeddingBag(hasher, 8, mode="sum", padding_id=7, device=device.on.device)
+    layer.load_state_dict({"weight": device.put(weight)})
+    expected = np.stack([weight[0] + weight[49], 0 * weight[0]])
+    assert_same(device, layer(device.put(ids)), expected)
+    for stray in np.array([50, -1]).astype(dtype):
+        ids[1, 0] = stray
+        for call in (hasher, layer):
+            with pytest.raises(ValueError, match=rf"ids\[1, 0\] is {stray}, but the recipe"):
+                call(device.put(ids))

@@ -54,6 +54,10 @@ CALLS = {
     ),
     "text with gaps": ({}, words),
     "ready slots": ({}, lambda bags: (IDS[bags] % SLOTS - 1,)),
+    "identity": (
+        {"hasher": lt.Hasher(SLOTS, recipe="identity"), "padding_id": -1},
+        lambda bags: (IDS[bags] % SLOTS - 1,),
+    ),
     "dense gradient": ({"sparse": False}, matrix),
     "bfloat16": ({"dtype": torch.bfloat16}, matrix),
 }
@@ -63,7 +67,7 @@ def call_every_way(rank, size, layer_type=ShardedEmbeddingBag):
     results = {}
     for step, (name, (options, arguments_of)) in enumerate(CALLS.items()):
         torch.manual_seed(rank)
-        layer = layer_type(HASHER, DIM, **options)
+        layer = layer_type(dim=DIM, **{"hasher": HASHER} | options)
         outputs, shares = [], []
         for turn in (3 * step, 3 * step + 1):  # On the first, a rank has no bags.
             bags = my_bags(turn, rank, size)

@@ -138,6 +138,13 @@ def test_embedding_bag_with_fields_and_padding(mode):
     assert_close(bag(Tensor(np.where(ids == 0, -1, slots)), hashed=True), expected[0])
 
 
+def test_identity_takes_dense_ids_alone(mode):
+    bag = HashedEmbeddingBag(lt.Hasher(23, recipe="identity"), WIDTH, mode="sum", padding_id=23)
+    assert_close(bag(Tensor([[0, 23, 22]])), bag.weight.asnumpy()[None, [0, 22]].sum(1))
+    with pytest.raises(ValueError, match=r"ids\[0, 1\] is -1, but the recipe 'identity'"):
+        bag(Tensor([[0, -1, 22]])).asnumpy()
+
+
 def test_text_ids(mode):
     bag = HashedEmbeddingBag(lt.Hasher(23), WIDTH, mode="sum")
     rows = bag.weight.asnumpy()[bag.hasher(["red", "shoes", "hat"])]

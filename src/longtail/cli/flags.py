@@ -72,8 +72,8 @@ Recipe = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="fmix64 (the default), xxh64, murmur3, tensorflow, sklearn, spark, spark-xxhash64 "
-        "or spark-ml.",
+        help="fmix64 (the default), xxh64, murmur3, tensorflow, sklearn, spark, spark-xxhash64, "
+        "spark-ml, or identity for ids that are their own slots.",
     ),
 ]
 HashSeed = Annotated[int | None, Option(metavar="N", help="For fmix64, xxh64 and murmur3.")]

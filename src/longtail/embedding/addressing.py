@@ -12,12 +12,13 @@ from longtail.embedding.checks import refuse_stray_slots
 from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher, SlotTable, as_ids
 from longtail.hashing.columns import as_column, column_on
-from longtail.hashing.ids import flat_ids, flat_integers, whole_number
-from longtail.runtime.arrays import INT32, INT64, UINT64, view
+from longtail.hashing.identity import own_slots
+from longtail.hashing.ids import flat_ids, integers_on, whole_number
+from longtail.hashing.recipes import IDENTITY
+from longtail.runtime.arrays import INT64, UINT64, view
 from longtail.runtime.backend import Backend, Buffer, Hashing, lacks
 from longtail.runtime.dispatch import HOST
 from longtail.runtime.exclusion import cached_property
-from longtail.runtime.pieces import Column
 
 _MOST_PLANS = 512
 
@@ -64,6 +65,10 @@ class Addressing:
         return isinstance(self.hasher, SlotTable)
 
     @property
+    def is_identity(self) -> bool:
+        return isinstance(self.hasher, Hasher) and self.hasher.recipe == IDENTITY
+
+    @property
     def num_slots(self) -> int | None:
         if self.hasher is None:
             return None
@@ -106,13 +111,16 @@ class Addressing:
             return spread(self.hasher.lookup(keys[present]), present), None
         if (hashing := self.hashing) is None:
             return _ready_slots(on, ids, num_rows), None
+        if hashing.recipe == IDENTITY:
+            column = self.hasher._read(on, ids, "ids")
+            return own_slots(on, column, "ids", hashing.num_slots, hashing.padding), None
         if (request := read_request(ids, self.fields, hashing))[0] is not None:
             return request[0], None if request[1] else hashing
         if not _is_table(ids):
             column = self.hasher._read(on, ids, "ids")
             if column.dtype is not None and column.missing is None:
                 self.check_columns(column.shape)
-                return _integers(on, column), hashing
+                return integers_on(on, column), hashing
         columns = zip(self.field_hashers, self._split(ids), strict=True)
         return self._join([self._hash(hasher, column) for hasher, column in columns]), None
 
@@ -226,21 +234,12 @@ def _field_names(fields: Any) -> tuple[str | int, ...]:
     return names
 
 
-def _integers(on: Backend, column: Column) -> Buffer:
-    """As int32 if that holds their type, which is also when Spark's recipes hash four bytes."""
-    if column.dtype is None:
-        return flat_ids(column).reshape(column.shape)
-    values = column.pieces[0] if len(column.pieces) == 1 else flat_integers(column)
-    dtype = INT32 if np.can_cast(column.dtype, INT32) else INT64
-    return on.convert(values, dtype).reshape(column.shape)
-
-
 def _ready_slots(on: Backend, slots: Any, num_rows: int) -> Buffer:
     column = column_on(on, slots, "ids")
     has_ids = column.size and (column.missing is None or not column.missing.all())
     if column.dtype is None and has_ids:
         raise TypeError("ids is text, but ready slots are integers; text needs a hasher")
-    values = _integers(on, column)
+    values = integers_on(on, column)
     if column.missing is not None:
         return np.where(column.missing.reshape(column.shape), -1, values)
     # As int64, the largest would pass for a missing id.

@@ -8,14 +8,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from longtail.hashing.columns import as_column, column_on
+from longtail.hashing.identity import own_slots
 from longtail.hashing.ids import refuse_missing, whole_number
-from longtail.hashing.recipes import RECIPES, key_of
+from longtail.hashing.recipes import IDENTITY, READ_DIGITS, RECIPES, key_of, takes_integers
 from longtail.runtime import arrays, buffers, dispatch, profiling
 from longtail.runtime.backend import Backend, Buffer, Hashing
 from longtail.runtime.exclusion import cached_property
 from longtail.runtime.pieces import Column
 
-_FORMAT, _VERSION = "longtail.Hasher", 1
+_FORMAT, _VERSIONS = "longtail.Hasher", (1, 2)
+_NAMES = (*RECIPES, IDENTITY)
 _FEW_IDS = 1 << 13  # Up to here a second thread never pays.
 _UINT32 = np.dtype(np.uint32)
 _EXTRA_TYPES: dict[str, np.dtype] = {
@@ -30,8 +32,8 @@ class Hasher:
     """Maps integers or text to slots in `[0, num_slots)`, the same on every machine.
 
     `recipe` is "fmix64", "xxh64" or "murmur3", which take a `seed`, or one that matches another
-    system: "tensorflow", "sklearn", "spark", "spark-xxhash64" or "spark-ml". With `id_dtype`,
-    narrower integers are refused.
+    system: "tensorflow", "sklearn", "spark", "spark-xxhash64" or "spark-ml". Under "identity" an id
+    is its own slot, and any other is an error. With `id_dtype`, narrower integers are refused.
     """
 
     num_slots: int
@@ -43,12 +45,13 @@ class Hasher:
     __prepare_scriptable__ = dispatch.refuse_script
 
     def __post_init__(self) -> None:
-        if not isinstance(self.recipe, str) or self.recipe not in RECIPES:
-            raise ValueError(f"recipe must be one of {', '.join(RECIPES)}, not {self.recipe!r}")
-        rules, seed = RECIPES[self.recipe], self.seed
-        if rules.takes_seed:
+        if not isinstance(self.recipe, str) or self.recipe not in _NAMES:
+            raise ValueError(f"recipe must be one of {', '.join(_NAMES)}, not {self.recipe!r}")
+        rules, seed = RECIPES.get(self.recipe), self.seed
+        if rules and rules.takes_seed:
             seed = whole_number(0 if seed is None else seed, "seed", 0, 2**rules.bits - 1)
         elif seed is not None:
+            self._require_hash(f"seed={seed!r}")
             raise ValueError(
                 f"the recipe {self.recipe!r} takes no seed, since its system has none; "
                 f"omit seed={seed!r}, or use one of {_SEEDED}"
@@ -76,17 +79,20 @@ class Hasher:
 
     def with_fingerprints(self, ids: Any) -> tuple[Any, Any]:
         """The slots, and uint16 fingerprints that tell apart most ids that share one."""
+        self._require_hash("with_fingerprints")
         slots, fingerprints = self._hash({"ids": ids}, extra="fingerprints")
         return slots, fingerprints
 
     def with_signs(self, ids: Any) -> tuple[Any, Any]:
         """The slots, and int8 signs of 1 or -1, for signed feature hashing."""
+        self._require_hash("with_signs")
         slots, signs = self._hash({"ids": ids}, extra="signs")
         return slots, signs
 
     def cross(self, *columns: Any) -> Any:
         """One slot for each row of two or more columns of one shape. Their order matters."""
-        if RECIPES[self.recipe].of_integer is None:
+        self._require_hash("a cross")
+        if not takes_integers(self.recipe):
             raise ValueError(
                 f"the recipe {self.recipe!r} has no cross, since its system has none; "
                 "join the columns' text yourself, or use another recipe"
@@ -97,6 +103,7 @@ class Hasher:
 
     def for_field(self, name: str | int) -> "Hasher":
         """An independent Hasher for one field, so that equal ids of two fields do not collide."""
+        self._require_hash("hashing by field")
         if self.seed is None:
             raise ValueError(
                 f"the recipe {self.recipe!r} has no seed to vary by field; "
@@ -107,7 +114,9 @@ class Hasher:
         return replace(self, seed=_seed_of_field(self.recipe, f"{self.seed}", str(name)))
 
     def to_json(self) -> str:
-        return json.dumps({"format": _FORMAT, "version": _VERSION, **asdict(self)})
+        # Version 2 only adds a recipe, so the others stay readable by earlier releases.
+        version = 2 if self.recipe == IDENTITY else 1
+        return json.dumps({"format": _FORMAT, "version": version, **asdict(self)})
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Hasher":
@@ -117,10 +126,10 @@ class Hasher:
             raise ValueError(f"text is not a saved Hasher: it is not JSON ({error})") from None
         if not isinstance(saved, dict) or saved.pop("format", None) != _FORMAT:
             raise ValueError(f'text is not a saved Hasher: it lacks "format": "{_FORMAT}"')
-        if (version := saved.pop("version", None)) != _VERSION:
+        if (version := saved.pop("version", None)) not in _VERSIONS:
             raise ValueError(
                 f"the Hasher was saved in version {version!r} of its format, and this longtail "
-                f"reads version {_VERSION}; upgrade longtail"
+                f"reads up to version {_VERSIONS[-1]}; upgrade longtail"
             )
         if odd := saved.keys() ^ {field.name for field in fields(cls)}:
             raise ValueError(f"the saved Hasher is damaged: {sorted(odd)} missing or unknown")
@@ -138,7 +147,8 @@ class Hasher:
 
     @cached_property
     def _hashing(self) -> Hashing:
-        return Hashing(self.recipe, (key_of(self.recipe, self.seed),), self.num_slots)
+        key = 0 if self.recipe == IDENTITY else key_of(self.recipe, self.seed)
+        return Hashing(self.recipe, (key,), self.num_slots)
 
     @cached_property
     def _slot_type(self) -> np.dtype:
@@ -151,15 +161,22 @@ class Hasher:
 
     @dispatch.uncompiled
     def _prepare_small(self, dtype: np.dtype) -> Callable[..., object] | None:
-        if dtype.kind not in "iu" or not dtype.isnative:
+        if dtype.kind not in "iu" or not dtype.isnative or self.recipe == IDENTITY:
             return None
         self._check_integers(dtype, "ids")
         hash_small = dispatch.host().plan_hash(self._hashing, dtype)
         return self._plans.setdefault(dtype, hash_small)
 
+    def _require_hash(self, what: str) -> None:
+        if self.recipe == IDENTITY:
+            raise ValueError(
+                f"{what} needs a hash, and under the recipe {IDENTITY!r} an id is its own slot; "
+                f"do without it, or use one of {_SEEDED}"
+            )
+
     def _check_integers(self, dtype: np.dtype, name: str) -> None:
         """Refuse integers of a type that this Hasher does not take."""
-        if RECIPES[self.recipe].of_integer is None:
+        if not takes_integers(self.recipe):
             raise TypeError(
                 f"{name} is {dtype}, but the recipe {self.recipe!r} hashes only text; "
                 "convert the ids to the text that its system was given"
@@ -171,7 +188,7 @@ class Hasher:
             )
 
     def _read(self, on: Backend, ids: Any, name: str) -> Column:
-        column = column_on(on, ids, name, mixed=self.recipe == "fmix64")
+        column = column_on(on, ids, name, mixed=self.recipe in READ_DIGITS)
         if column.dtype is not None:
             self._check_integers(column.dtype, name)
         return column
@@ -206,7 +223,11 @@ class Hasher:
         results = [slots, *extras.values()]
         with on.record("hash", sum(values.nbytes for values in (*columns, *results))):
             flat = [extras[name].reshape(-1) if name == extra else None for name in _EXTRA_TYPES]
-            on.hash(self._hashing, columns, slots.reshape(-1), flat[0], flat[1], out is not None)
+            if self.recipe == IDENTITY:
+                slots[...] = own_slots(on, columns[0], "ids", self.num_slots)
+            else:
+                is_reused = out is not None
+                on.hash(self._hashing, columns, slots.reshape(-1), flat[0], flat[1], is_reused)
         passed = named.values()
         return [arrays.like(result, *passed) for result in results] if out is None else [out]
 
@@ -215,8 +236,8 @@ class Hasher:
         slots = buffers.as_output(on, out, column.shape, allowed, {"ids": ids})
         if not arrays.is_tensor(ids) and column.overlaps(slots):
             raise ValueError("out overlaps ids; pass a separate array")
-        has_gaps = column.missing is not None and not RECIPES[self.recipe].skips_missing
-        if has_gaps and on.dtype(slots) == _UINT32:
+        skips_missing = self.recipe in RECIPES and RECIPES[self.recipe].skips_missing
+        if column.missing is not None and not skips_missing and on.dtype(slots) == _UINT32:
             advice = f"a uint32 out cannot hold its slot of -1, so pass an {self._slot_type} one"
             refuse_missing(column, "ids", advice)
         return slots

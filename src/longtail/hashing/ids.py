@@ -8,6 +8,7 @@ import numpy as np
 from longtail.hashing.columns import as_column
 from longtail.hashing.recipes import AS_IDS
 from longtail.runtime import arrays
+from longtail.runtime.backend import Buffer, Memory
 from longtail.runtime.dispatch import host, uncompiled
 from longtail.runtime.pieces import Column, position
 from longtail.runtime.profiling import record
@@ -47,6 +48,15 @@ def flat_integers(column: Column) -> np.ndarray:
     if not parts:
         return np.empty(0, arrays.INT64 if column.dtype is None else column.dtype)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def integers_on(on: Memory, column: Column) -> Buffer:
+    """As int32 if that holds their type, which is also when Spark's recipes hash four bytes."""
+    if column.dtype is None:
+        return flat_ids(column).reshape(column.shape)
+    values = column.pieces[0] if len(column.pieces) == 1 else flat_integers(column)
+    dtype = arrays.INT32 if np.can_cast(column.dtype, arrays.INT32) else arrays.INT64
+    return on.convert(values, dtype).reshape(column.shape)
 
 
 def refuse_missing(column: Column, name: str, advice: str) -> None:

@@ -12,8 +12,9 @@ from longtail.hashing.collisions import Collisions
 from longtail.hashing.columns import as_column
 from longtail.hashing.distinct import distinct
 from longtail.hashing.hasher import Hasher
+from longtail.hashing.identity import own_slots
 from longtail.hashing.ids import flat_ids, whole_number
-from longtail.hashing.recipes import KINDS
+from longtail.hashing.recipes import IDENTITY, KINDS
 from longtail.runtime.dispatch import host
 from longtail.runtime.pieces import Column
 from longtail.runtime.profiling import record
@@ -78,9 +79,9 @@ def inspect_ids(
         examples, counts = _one_row_of_each(column)
         measured = None
         if hasher is not None:
-            slots = np.empty(column.size, hasher._slot_type)
-            host().hash(hasher._hashing, [column], slots, None, None, False)
-            measured = collisions.measure(slots[examples], counts, hasher.num_slots)
+            measured = collisions.measure(
+                _slots(hasher, column)[examples], counts, hasher.num_slots
+            )
         numbers = _describe_integers(column, examples, counts)
         falling = np.sort(counts)[::-1]
         hottest = _hottest(counts, falling, top)
@@ -96,6 +97,14 @@ def inspect_ids(
         recommendation=Recommendation(budget, num_slots, dim, 4 * num_slots * dim),
         collisions=measured,
     )  # fmt: skip
+
+
+def _slots(hasher: Hasher, column: Column) -> np.ndarray:
+    if hasher.recipe == IDENTITY:
+        return own_slots(host(), column, "ids", hasher.num_slots).reshape(-1)
+    slots = np.empty(column.size, hasher._slot_type)
+    host().hash(hasher._hashing, [column], slots, None, None, False)
+    return slots
 
 
 def _one_row_of_each(column: Column) -> tuple[np.ndarray, np.ndarray]:

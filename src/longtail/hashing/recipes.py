@@ -16,6 +16,9 @@ Helper = Callable[..., Any]
 # These can stand in a recipe's place for text: its digests are then ids, or their `decimal.kind`.
 AS_IDS, KINDS = "as_ids", "kinds"
 
+IDENTITY = "identity"  # It hashes nothing, so it is not in the table: see `identity.py`.
+READ_DIGITS = ("fmix64", IDENTITY)  # They give an integer and its digits one slot.
+
 
 class TextHash(NamedTuple):
     of_any: Helper  # (pointer, length, key)
@@ -98,7 +101,12 @@ def cross_start(recipe: str, key: int, columns: int) -> int:
 
 def hashes_four_bytes(recipe: str, dtype: np.dtype) -> bool:
     """Whether ids of this type are hashed as Spark's INT."""
-    return RECIPES[recipe].of_int32 is not None and np.can_cast(dtype, np.int32)
+    has_both = recipe != IDENTITY and RECIPES[recipe].of_int32 is not None
+    return has_both and np.can_cast(dtype, np.int32)
+
+
+def takes_integers(recipe: str) -> bool:
+    return recipe == IDENTITY or RECIPES[recipe].of_integer is not None
 
 
 def integer_hash(recipe: str, four_bytes: bool) -> Helper:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from numpy import int32, int64, uint64
 
-from longtail.hashing.recipes import RECIPES, Helper, integer_hash
+from longtail.hashing.recipes import IDENTITY, RECIPES, Helper, integer_hash
 from longtail.runtime.backend import Hashing
 from longtail.runtime.kernel import helper
 
@@ -69,9 +69,17 @@ def reducer(bits: int, reads_hash_as: str) -> Helper:
     return remainder if reads_hash_as == "unsigned" else signed_remainder
 
 
+@helper
+def _itself(value: Any, key: uint64, num_slots: uint64, reciprocal: uint64 | None) -> int64:
+    """It may be no slot, which the kernel must check. The id -1 does not pass for a missing one."""
+    return int64(value) if int64(value) >= 0 else int64(-2)
+
+
 @functools.cache
 def slot_function(recipe: str, four_bytes: bool) -> Helper:
     """The helper `(id, key, num_slots, reciprocal) -> int64 slot`, for any integer type."""
+    if recipe == IDENTITY:
+        return _itself
     hash_of = integer_hash(recipe, four_bytes)
     reduce = reducer(RECIPES[recipe].bits, RECIPES[recipe].reads_hash_as)
 

@@ -139,5 +139,5 @@ class _Step:
                 columns[position], marks = map(own.shaped, hasher.with_fingerprints(own.values))
                 fingerprints.append(marks)
             else:
-                columns[position] = own.shaped(hasher(own.values))
+                columns[position] = own.shaped(own.slots(hasher))
         return [*columns, *crosses, *fingerprints]

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.hashing.recipes import RECIPES
+from longtail.hashing import Hasher
+from longtail.hashing.identity import StrayId
+from longtail.hashing.recipes import READ_DIGITS, takes_integers
 from longtail.io import cells
 from longtail.io.columns import Columns, items
 from longtail.io.progress import Report
@@ -27,6 +29,13 @@ class Ids(NamedTuple):
 
     values: pa.Array
     lists: pa.Array | None
+    place: cells.Place
+
+    def slots(self, hasher: Hasher) -> np.ndarray:
+        try:
+            return hasher(self.values)
+        except StrayId as error:
+            raise ValueError(f"{self.place(error.row)}: the id is {error.problem}") from None
 
     def shaped(self, results: np.ndarray) -> pa.Array:
         """A result for each id, as a column: in lists if the ids were."""
@@ -50,7 +59,7 @@ def id_chunks(
 
 def declared_integers(columns: Columns, integers: str | None, recipe: str) -> dict[int, str]:
     """`--integers user,item:int32` as each column's type."""
-    if integers is not None and RECIPES[recipe].of_integer is None:
+    if integers is not None and not takes_integers(recipe):
         raise ValueError(f"the recipe {recipe!r} hashes only text; leave out --integers")
     types: dict[int, str] = {}
     for item in items(integers):
@@ -69,12 +78,12 @@ def id_types(
         column = reader.columns.describe(min(unused))
         raise ValueError(f"--integers names {column}, which is not among the chosen columns")
     types = dict.fromkeys(used, TEXT)
-    for position in used if recipe != "fmix64" else ():
+    for position in used if recipe not in READ_DIGITS else ():
         kind = reader.schema.field(position).type
         while hasattr(kind, "value_type"):  # Of a list, a dictionary or runs.
             kind = kind.value_type
         column = reader.columns.describe(position)
-        if pa.types.is_integer(kind) and RECIPES[recipe].of_integer is None:
+        if pa.types.is_integer(kind) and not takes_integers(recipe):
             logger.info(f"{recipe} hashes only text, so {column} is hashed as its decimal digits")
         elif pa.types.is_integer(kind):
             types[position] = str(kind)
@@ -91,9 +100,9 @@ def typed_ids(
     ids = cells.id_cells(column, place)
     if kind != TEXT:
         ids = cells.integers(ids, pa.type_for_alias(kind), place, _INTEGER_ADVICE)
-    elif pa.types.is_integer(ids.type) and recipe != "fmix64":
-        ids = ids.cast(pa.string())  # fmix64 gives an integer and its digits one slot.
-    return Ids(ids, lists)
+    elif pa.types.is_integer(ids.type) and recipe not in READ_DIGITS:
+        ids = ids.cast(pa.string())
+    return Ids(ids, lists, place)
 
 
 def _list_ends(lists: pa.Array) -> np.ndarray:
@@ -109,7 +118,7 @@ def _place_in_lists(lists: pa.Array, place: cells.Place) -> cells.Place:
 def note_integers_read_as_text(
     chunk: cells.Chunk, types: dict[int, str], columns: Columns, recipe: str
 ) -> None:
-    if recipe == "fmix64" or RECIPES[recipe].of_integer is None:
+    if recipe in READ_DIGITS or not takes_integers(recipe):
         return
     found = []
     for position, kind in types.items():

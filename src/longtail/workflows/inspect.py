@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from longtail.hashing import Hasher
 from longtail.hashing.inspection import IdReport, inspect_ids
+from longtail.hashing.recipes import IDENTITY
 from longtail.io.cells import holds_ids
 from longtail.io.columns import listing
 from longtail.io.options import TextOptions
@@ -79,7 +80,10 @@ def inspect_files(
             if count == 0 and not isinstance(saved, HashPlan):
                 note_integers_read_as_text(rows, types, reader.columns, recipe)
             for position, kind in types.items():
-                chunks[position].append(typed_ids(reader, rows, position, kind, recipe).values)
+                some = typed_ids(reader, rows, position, kind, recipe)
+                if recipe == IDENTITY:  # Here a stray id's line is still known.
+                    some.slots(plan.hasher_for(fields[position]))
+                chunks[position].append(some.values)
 
     columns: list[tuple[str, IdReport]] = []
     for position, each in fields.items():

@@ -19,7 +19,7 @@ def update_rows(
     state: Sequence[Tensor],
 ) -> None:  # fmt: skip
     # On the device, 1 - beta would be taken from a rounded beta.
-    numbers = bits_of([*rates, 1 - rates.beta1, 1 - rates.beta2], accumulator(on.dtype(weight)))
+    numbers = bits_of([*rates[:6], 1 - rates.beta1, 1 - rates.beta2], accumulator(on.dtype(weight)))
     (size, dim), shape = gradient.shape, shape_for(on, weight.shape[1], 512)
     on.launch(
         kernels.update_rows, on.blocks(size, shape.rows, EDGE_NS * (3 + 2 * len(state))),

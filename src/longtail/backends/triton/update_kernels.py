@@ -30,7 +30,7 @@ def _slope(values: tensor, gradient: tensor, decay: tensor, DECAYS: constexpr) -
     return widened(gradient) + decay * values if DECAYS else widened(gradient)
 
 
-@triton.jit(do_not_specialize=["size", "last_row", "rest1", "rest2", *Rates._fields])
+@triton.jit(do_not_specialize=["size", "last_row", "rest1", "rest2", *Rates._fields[:6]])
 def update_rows(
     weight: tensor, gradient: tensor, rows: tensor, first_state: tensor, second_state: tensor,
     size: tensor, last_row: tensor,

@@ -12,10 +12,18 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import Addressing
+from longtail.frontends.torch.standard import segments
 from longtail.hashing import Hasher
 from longtail.hashing.algorithms import fmix, murmur3, xxh64
 from longtail.hashing.algorithms.xxh64 import _P1, _P2, _P3, _P4, _P5
-from longtail.hashing.recipes import RECIPES, Helper, cross_start, hashes_four_bytes, integer_hash
+from longtail.hashing.recipes import (
+    IDENTITY,
+    RECIPES,
+    Helper,
+    cross_start,
+    hashes_four_bytes,
+    integer_hash,
+)
 
 Key = Tensor | int  # A number, a key for each field, or the hash that seeds the next in a cross.
 Hash = Callable[[Tensor, Key], Tensor]  # Of int64 ids.
@@ -23,6 +31,8 @@ Hash = Callable[[Tensor, Key], Tensor]  # Of int64 ids.
 
 def hash_columns(hasher: Hasher, columns: Sequence[Tensor], output: str) -> Tensor:
     """The "slots", "fingerprints" or "signs" of one column, or the slots of a cross of several."""
+    if hasher.recipe == IDENTITY:
+        return _own_slots(hasher, columns[0], None).to(getattr(torch, hasher._slot_type.name))
     rules = RECIPES[hasher.recipe]
     key = _signed(hasher._hashing.keys[0], rules.bits)
     h = _hash(hasher, columns[0], key) if len(columns) == 1 else _cross(hasher, columns, key)
@@ -38,6 +48,8 @@ def slots(addressing: Addressing, ids: Tensor) -> Tensor:
     hasher, hashing = addressing.hasher, addressing.hashing
     assert hashing is not None
     addressing.check_columns(ids.shape)
+    if hasher.recipe == IDENTITY:
+        return _own_slots(hasher, ids, hashing.padding)
     bits = RECIPES[hasher.recipe].bits
     dtype = torch.int64 if bits == 64 else torch.int32
     # The exporter loses a `torch.tensor` made in a decomposition. It folds these into one constant.
@@ -52,17 +64,32 @@ def seeded_hashes(ids: Tensor, seed: Tensor) -> Tensor:
     return _fmix64(ids ^ _fmix64(_times(seed, fmix.GOLDEN)))
 
 
+def _checked_type(hasher: Hasher, ids: Tensor) -> np.dtype:
+    name = str(ids.dtype).removeprefix("torch.")
+    if not name.startswith(("int", "uint")):
+        raise TypeError(f"ids must be integers, not {name}")
+    hasher._check_integers(np.dtype(name), "ids")
+    return np.dtype(name)
+
+
+def _own_slots(hasher: Hasher, ids: Tensor, padding: int | None) -> Tensor:
+    """A stray id makes the run fail: each id is added a zero, which a stray one cannot fetch."""
+    _checked_type(hasher, ids)
+    ids = ids.long()
+    is_stray = (ids < 0) | (ids > hasher.num_slots - 1)
+    if padding is not None:
+        is_stray, ids = is_stray & (ids != padding), ids.masked_fill(ids == padding, -1)
+    places = segments.guarded(torch.zeros_like(ids), is_stray).reshape(-1)
+    return ids + ids.new_zeros(2).index_select(0, places).reshape(ids.shape)
+
+
 def _hash(hasher: Hasher, ids: Tensor, key: Key) -> Tensor:
     if RECIPES[hasher.recipe].of_integer not in _HASHES:
         raise ValueError(
             f"the recipe {hasher.recipe!r} hashes text, which ONNX's standard operators cannot; "
             "hash the ids before the model, and pass them as ready slots (hashed=True)"
         )
-    name = str(ids.dtype).removeprefix("torch.")
-    if not name.startswith(("int", "uint")):
-        raise TypeError(f"ids must be integers, not {name}")
-    hasher._check_integers(np.dtype(name), "ids")
-    four_bytes = hashes_four_bytes(hasher.recipe, np.dtype(name))
+    four_bytes = hashes_four_bytes(hasher.recipe, _checked_type(hasher, ids))
     return _HASHES[integer_hash(hasher.recipe, four_bytes)](ids.long(), key)
 
 
