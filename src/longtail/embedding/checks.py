@@ -31,12 +31,16 @@ def table(on: Backend, weight: Any, num_slots: int | None) -> Buffer:
     if values.ndim != 2 or values.shape[1] == 0:
         shape = tuple(values.shape)
         raise ValueError(f"weight must have the shape (rows, dim), dim > 0, not {shape}")
-    if num_slots not in (None, len(values)):
+    num_rows(len(values), num_slots)
+    return values
+
+
+def num_rows(count: int, num_slots: int | None) -> None:
+    if num_slots not in (None, count):
         raise ValueError(
-            f"weight has {len(values)} rows, but the hasher has {num_slots} slots; "
+            f"weight has {count} rows, but the hasher has {num_slots} slots; "
             "use the hasher that the weights were trained with"
         )
-    return values
 
 
 def bag_bounds(

@@ -8,6 +8,7 @@ from numpy import ndarray
 
 from longtail.embedding import checks
 from longtail.embedding.addressing import READY_SLOTS, Addressing
+from longtail.embedding.quantized import Quantized
 from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
 from longtail.runtime.arrays import INT32, INT64, index_type
@@ -74,19 +75,22 @@ _kept_lookup = functools.lru_cache(maxsize=256)(_lookup)
 
 def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Any:
     """For any kind of arrays."""
-    if type(weight) is ndarray and offsets is None and sample_weights is None and not is_profiled():
+    is_served = type(weight) is ndarray or type(weight) is Quantized
+    if is_served and offsets is None and sample_weights is None and not is_profiled():
+        memory = weight if type(weight) is ndarray else weight.rows
         addressing, values, is_ready = lookup.addressing, ids, False
         if type(ids) is not ndarray:
             values, is_ready = read_request(ids, addressing.fields, addressing.hashing)
         if values is not None:
-            key = lookup.mode, weight.shape, weight.dtype, values.shape, values.dtype, is_ready
+            key = lookup.mode, memory.shape, memory.dtype, values.shape, values.dtype, is_ready
+            key += () if memory is weight else (weight.bits, weight.dim)
             if (again := addressing.plans.get(key, False)) is False:
                 again = addressing.keep(key, plan_even_bags(lookup, weight, values, is_ready))
-            if again and (out := again(weight, values)) is not None:
+            if again and (out := again(memory, values)) is not None:
                 return out
             ids = values
             if is_ready:  # Its text is hashed already.
-                checks.table(host(), weight, addressing.num_slots)
+                _checked_table(host(), weight, addressing.num_slots)
                 lookup = lookup._replace(addressing=READY_SLOTS)
     if front := front_end("embedding", weight, ids, offsets, sample_weights):
         return front.look_up(lookup, weight, ids, offsets, sample_weights)
@@ -94,16 +98,17 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
 
 
 @uncompiled
-def plan_even_bags(lookup: Lookup, weight: ndarray, ids: ndarray, is_ready: bool) -> Any:
+def plan_even_bags(lookup: Lookup, weight: Any, ids: ndarray, is_ready: bool) -> Any:
     """`forward` for a small call, in which everything but the ids' values is already checked."""
     on, addressing = host(), lookup.addressing
     is_plain = ids.dtype in (INT32, INT64) and weight.dtype.isnative
     if addressing.has_table or not is_plain or ids.size > _FEW_IDS:
         return None
     addressing.check_columns(ids.shape)
-    pool = _plan(on, lookup, weight, weight, ids, None if is_ready else addressing.hashing)
+    pool = planned_pool(on, lookup, weight, weight, ids, None if is_ready else addressing.hashing)
     bounds = bounds_of(on, lookup, ids.shape, None)[0]
-    return on.plan_even_pool(pool, weight, ids, bounds, _output_shape(lookup, ids, bounds, weight))
+    shape = _output_shape(lookup, ids, bounds, weight)
+    return on.plan_even_pool(pool, memory_of(weight), ids, bounds, shape, weight.dtype)
 
 
 def forward(
@@ -111,9 +116,9 @@ def forward(
     remembers: bool, trains_table: bool = False,
 ) -> tuple[Buffer, Bags | None]:  # fmt: skip
     """`trains_table` says that the Bags will be asked for the table's gradient."""
-    table, factors, slots, sizes, bags = on.read(weight, "weight"), None, None, None, None
+    table, factors, slots, sizes, bags = read_table(on, weight), None, None, None, None
     ids, hashing = lookup.addressing.read(on, ids, len(table) if table.ndim else 0)
-    pool, dtype = _plan(on, lookup, weight, table, ids, hashing), on.dtype(table)
+    pool, dtype = planned_pool(on, lookup, weight, table, ids, hashing), on.dtype(table)
     # A gradient's size must reach the host. Asked for now, it comes while the offsets are checked.
     sorts = trains_table and lookup.mode != "max"
     by_slot = on.sort_slots(ids, hashing, len(table)) if sorts else None
@@ -126,8 +131,9 @@ def forward(
         sizes = on.empty((len(bounds) - 1,), INT64)
         found = by_slot.slots if by_slot else slots
         bags = Bags(on, bounds, found, sizes, len(table), lookup.mode or "sum", by_slot)
-    with on.record("embedding_bag", ids.nbytes + size * table[:1].nbytes + out.nbytes):
-        if not pool(table, ids, bounds, longest, factors, out, slots, sizes):
+    memory = memory_of(table)
+    with on.record("embedding_bag", ids.nbytes + size * memory[:1].nbytes + out.nbytes):
+        if not pool(memory, ids, bounds, longest, factors, out, slots, sizes):
             checks.refuse_stray_slots(on.download(ids), len(table))
     return out, bags
 
@@ -135,14 +141,30 @@ def forward(
 _forward_uncompiled = uncompiled(forward)
 
 
-def _plan(
+def read_table(on: Backend, weight: Any) -> Any:
+    return weight if type(weight) is Quantized else on.read(weight, "weight")
+
+
+def memory_of(table: Any) -> Buffer:
+    return table.rows if type(table) is Quantized else table
+
+
+def _checked_table(on: Backend, weight: Any, num_slots: int | None) -> Any:
+    if type(weight) is not Quantized:
+        return checks.table(on, weight, num_slots)
+    checks.num_rows(len(weight), num_slots)
+    return weight
+
+
+def planned_pool(
     on: Backend, lookup: Lookup, weight: Any, table: Buffer, ids: Buffer, hashing: Hashing | None
 ) -> Pool:
     """The checks and choices that depend on nothing but types and the table's shape."""
     addressing, mode = lookup.addressing, lookup.mode or "sum"
-    key = on, mode, table.shape, table.dtype, ids.dtype, hashing is None
+    kind = table.bits if type(table) is Quantized else table.dtype
+    key = on, mode, table.shape, kind, ids.dtype, hashing is None
     if (pool := addressing.plans.get(key)) is None:
-        table = checks.table(on, weight, addressing.num_slots)
+        table = _checked_table(on, weight, addressing.num_slots)
         if hashing is not None:
             addressing.hasher._check_integers(on.dtype(ids), "ids")
         pool = on.plan_pool(table, hashing, on.dtype(ids), mode)

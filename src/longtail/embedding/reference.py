@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from longtail.embedding import rules
+from longtail.runtime.arrays import BFLOAT16, convert
 from longtail.runtime.backend import Rates
 
 
@@ -64,3 +65,22 @@ def update(
     total = state[0] + ((gradient**2).mean(axis=1) if is_rowwise else gradient**2)
     root = np.sqrt(total[:, None] if is_rowwise else total)
     return weight - rates.lr * gradient / (root + rates.eps), total
+
+
+def round_stochastically(
+    values: np.ndarray, rows: np.ndarray, key: int, dtype: np.dtype
+) -> np.ndarray:
+    """Those rows' float32 `values` as a 16-bit type: away from zero with the chance of the rest.
+
+    The noise is MurmurHash3's finalizer of `row * dim + column + key`, all modulo 2^32.
+    """
+    dim = values.shape[1]
+    noise = (rows[:, None] * dim + np.arange(dim) + key).astype(np.uint32)
+    noise = (noise ^ noise >> 16) * np.uint32(0x85EBCA6B)
+    noise = (noise ^ noise >> 13) * np.uint32(0xC2B2AE35)  # Its last step leaves the high bits.
+    dropped = 16 if dtype == BFLOAT16 else 13
+    # float16's subnormals have the spacing of the numbers just above them, so are lifted there.
+    lift = np.float32(2.0**-14) * (abs(values) < 2.0**-14) * (dtype != BFLOAT16)
+    bits = (abs(values) + lift).view(np.uint32) + (noise >> 32 - dropped)
+    rounded = np.copysign((bits >> dropped << dropped).view(np.float32) - lift, values)
+    return convert(np.where(np.isnan(values), values, rounded), dtype)

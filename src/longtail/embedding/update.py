@@ -29,7 +29,8 @@ def update(
     on: Backend, rule: str, rates: Rates, weight: Buffer, gradient: RowGradient | Unsummed,
     state: Sequence[Buffer],
 ) -> None:  # fmt: skip
+    rates = Rates._make((*map(float, rates[:-1]), rates.rounding_key))
     size = len(gradient.slots if isinstance(gradient, Unsummed) else gradient.values)
     with on.record("update rows", size * weight[0].nbytes * (3 + 2 * len(state))):
         rows, values = gradient.by_row(on) if isinstance(gradient, Unsummed) else gradient
-        on.update_rows(rule, Rates(*map(float, rates)), weight, rows, values, state)
+        on.update_rows(rule, rates, weight, rows, values, state)

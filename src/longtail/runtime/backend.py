@@ -119,6 +119,8 @@ class Rates(NamedTuple):
     beta1: float = 0.0  # Or the momentum.
     beta2: float = 0.0
     correction: float = 1.0  # What AdamW multiplies the root of its second moment by.
+    # Below 2^32, for `reference.round_stochastically`. None rounds 16-bit weights to the nearest.
+    rounding_key: int | None = None
 
 
 class Pool(Protocol):
@@ -132,6 +134,21 @@ class Pool(Protocol):
         together, unless `sort_slots` has found the slots already.
         False if a ready slot is neither a row nor -1.
         """
+
+
+class Pooling(NamedTuple):
+    """A call of a host's `Pool`, which fills `out` from `column` on."""
+
+    pool: Pool
+    table: np.ndarray
+    ids: np.ndarray
+    bounds: np.ndarray
+    longest: int
+    factors: np.ndarray | None
+    out: np.ndarray
+    column: int
+    slots: np.ndarray | None
+    sizes: np.ndarray | None
 
 
 class SortedSlots(Protocol):
@@ -354,12 +371,15 @@ class Host(Backend, Protocol):
 
     def plan_even_pool(
         self, pool: Pool, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray,
-        shape: tuple[int, ...], /,
+        shape: tuple[int, ...], dtype: np.dtype, /,
     ) -> Callable[[Any, Any], np.ndarray | None] | None:  # fmt: skip
         """`pool(table, ids)` for arrays like these, or their addresses; None if they are large.
 
         It gives a new output of `shape`, or None for a stray slot or an array that needs a copy.
         """
+
+    def pool_columns(self, columns: Sequence[Pooling], num_bags: int, /) -> bool:
+        """All the calls in one pass. False if any of them would give False."""
 
     def hash_words(self, hashing: Hashing, text: bytes, shape: tuple[int, ...], /) -> np.ndarray:
         """The int64 slots of texts that have a zero byte between each two."""

@@ -23,7 +23,7 @@ import numba
 import numpy as np
 from numba import types
 
-from longtail.runtime import arguments, entry, native, tuning
+from longtail.runtime import arguments, batch, entry, native, tuning
 from longtail.runtime.memory import PointerType
 from longtail.runtime.tiling import Plan
 
@@ -95,6 +95,11 @@ class Kernel:
         code, words = self._load(_kind((*examples, *fixed))[1]), arguments.pack(fixed)[1]
         pack, call = arguments.pack, arguments.call
         return lambda size, values, keep=fixed: call(code, pack(values)[1] + words, size)
+
+    def as_step(self, examples: tuple[Any, ...], *fixed: Any) -> tuple[bytes, bytes]:
+        """What goes before and after packed values like the examples, for `batch.run_steps`."""
+        code, words = self._load(_kind((*examples, *fixed))[1]), arguments.pack(fixed)[1]
+        return batch.step_head(code, len(arguments.pack(examples)[1] + words) // 8), words
 
     def _load(self, kinds: tuple[Any, ...]) -> int:
         if kinds not in self._entries:

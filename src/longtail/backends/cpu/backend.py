@@ -16,6 +16,7 @@ from longtail.backends.cpu import (
     layer,
     outer,
     pool,
+    quantized,
     reduce,
     scan,
     update,
@@ -75,8 +76,9 @@ class Cpu(ArrayMemory):
     add_by_key = staticmethod(build.add_by_key)
     group_by_slot = staticmethod(grouping.group_by_slot)
     reduce = staticmethod(reduce.reduce_segments)
-    plan_pool = staticmethod(pool.Pool)
+    plan_pool = staticmethod(quantized.plan_pool)
     plan_even_pool = staticmethod(pool.plan_even_pool)
+    pool_columns = staticmethod(pool.pool_columns)
     row_scales = staticmethod(gradients.row_scales)
     winners = staticmethod(gradients.find_winners)
     scatter_winners = staticmethod(gradients.scatter_winners)

@@ -1,87 +1,55 @@
 """Hashing, gathering and pooling. A task hashes its bags' ids and pools them while in cache."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import int64, uint64
+from numpy import int64
 
 from longtail.backends.cpu import rows
-from longtail.backends.cpu.hash_kernels import INTEGER_LANES
-from longtail.backends.cpu.reduce import balance, edge_ns, prepare, reduce_segments
+from longtail.backends.cpu.reduce import edge_ns, prepare, reduce_segments, tasks_for
 from longtail.backends.cpu.rows import PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import panel_start
-from longtail.hashing.recipes import hashes_four_bytes
-from longtail.hashing.reduction import reciprocal_for, slot_function
-from longtail.runtime import host
-from longtail.runtime.arrays import INT32, INT64, index_type
-from longtail.runtime.backend import Aggregation, Hashing, Segments
+from longtail.backends.cpu.slots import Rule, Variant, find_all_slots, plan_slots, slot_finder
+from longtail.runtime import arguments, batch, host
+from longtail.runtime.arrays import INT32, INT64, empty, index_type
+from longtail.runtime.backend import Aggregation, Hashing, Pooling, Segments
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, stack_array, widen_loop
-from longtail.runtime.tiling import MIN_WORKER_NS, plan
-from longtail.runtime.vector import full, store_row
+from longtail.runtime.memory import Pointer, stack_array
+from longtail.runtime.tiling import MIN_WORKER_NS, is_small, plan
+from longtail.runtime.vector import Vector, full, store_row
 
-# Hashing runs over this many ids at a time, so that the loop is vector code for any field count.
-KEY_RUN = 512
 _STACK_SLOTS = 4096  # Room for these is on a kernel's stack.
+_TASK_NS = 200_000
 
 
-class _Rule(NamedTuple):
-    """How a kernel turns ids into slots."""
+class Reading(NamedTuple):
+    """The helpers that read one kind of table."""
 
-    keys: Pointer  # [KEY_RUN + num_fields]: the fields' keys, over and over
-    num_fields: int
-    num_slots: uint64
-    reciprocal: uint64 | None
-    is_padded: bool
-    padding: int
+    filled: Callable[..., Vector]  # (gather, value): a panel of that value
+    fetch: Callable[..., None]  # (gather, edge): prefetch its whole row
+    fold_edges: Callable[..., Vector]  # As `rows.edge_folder` gives.
+    identity: float
 
 
-@helper
-def _ready(value: int, key: uint64, num_slots: uint64, reciprocal: uint64 | None) -> int64:
-    return int64(value)
+class _Floats(NamedTuple):
+    """A kind of table: compile-time constants that have a `reading`."""
 
+    fold: Fold
 
-@functools.cache
-def _slot_finder(recipe: str | None, four_bytes: bool) -> Callable[..., int]:
-    """`find_slots(...)` gives the number of missing ids, and notes a ready slot that is no row."""
-    slot_of = _ready if recipe is None else slot_function(recipe, four_bytes)
+    def reading(self) -> Reading:
+        (lanes, count), fetch_panel = self.fold.registers, rows.panel_prefetcher(self.fold)
 
-    @helper
-    def find_slots(
-        s: _Rule, all_ids: Pointer, begin: int, end: int, slots: Pointer, refused: Pointer
-    ) -> int:
-        missing = strays = 0
-        while begin < end:
-            ids, keys, found = all_ids + begin, s.keys + begin % s.num_fields, slots + begin
-            for i in range(min(KEY_RUN, end - begin)):
-                slot = slot_of(ids[i], keys[i], s.num_slots, s.reciprocal)
-                is_row = uint64(slot) < s.num_slots
-                is_present = is_row & ((ids[i] != s.padding) | (s.is_padded == 0))
-                found[i] = slot if is_present else -1
-                missing += not is_present
-                strays += (not is_row) & (slot != -1)
-                widen_loop(INTEGER_LANES)
-            begin += KEY_RUN
-        if refused is not None and strays:
-            refused[0] = 1
-        return missing
+        @helper
+        def filled(g: Gather, value: float) -> Vector:
+            return full(g.x, value, lanes, count)
 
-    return find_slots
+        @helper
+        def fetch(g: Gather, edge: int) -> None:
+            fetch_panel(g.x + g.columns[edge] * g.width, g.panel)
 
-
-@kernel_family
-def _find_slots(recipe: str | None, four_bytes: bool) -> Body:
-    find_slots = _slot_finder(recipe, four_bytes)
-
-    def body(
-        start: int, stop: int, worker: int,
-        rule: _Rule, ids: Pointer, slots: Pointer, refused: Pointer,
-    ) -> None:  # fmt: skip
-        find_slots(rule, ids, start, stop, slots, refused)
-
-    return body
+        return Reading(filled, fetch, rows.edge_folder(self.fold), rows.identity(self.fold))
 
 
 @helper
@@ -92,48 +60,47 @@ def _next_missing(slots: Pointer, begin: int, end: int) -> int:
 
 
 @kernel_family
-def _pool(recipe: str | None, four_bytes: bool, fold: Fold, on_stack: bool) -> Body:
-    lanes, count = fold.registers
-    find_slots, fetch = _slot_finder(recipe, four_bytes), rows.panel_prefetcher(fold)
-    fold_edges, start_value = rows.edge_folder(fold), rows.identity(fold)
+def _pool(variant: Variant, kind: Any, on_stack: bool) -> Body:
+    find_slots, (filled, fetch, fold_edges, start_value) = slot_finder(variant), kind.reading()
 
     def body(
         start: int, stop: int, worker: int,
         table: Pointer, ids: Pointer, out: Pointer, refused: Pointer, bounds: Pointer,
-        num_bags: int, factors: Pointer, slots: Pointer, sizes: Pointer,
-        planned: tuple[_Rule, Gather, int, int, bool],
+        num_bags: int, factors: Pointer, slots: Pointer, sizes: Pointer, column: int, stride: int,
+        bag_cost: int, planned: tuple[Rule, Gather, int, bool],
     ) -> None:  # fmt: skip
-        rule, like, bag_cost, burst, divides = planned
+        """The tiles count bags; or, with a `bag_cost`, work."""
+        rule, like, burst, divides = planned
         columns = stack_array(int64, _STACK_SLOTS) if on_stack else slots
         g = Gather(
             bounds, columns, factors, table, table, None, like.pieces, num_bags, like.width,
             like.panel, like.finish, like.ahead, bounds[num_bags] * like.prefetch_end,
         )  # fmt: skip
-        first = rows_before(g.indptr, g.num_rows, bag_cost, start)
-        last = rows_before(g.indptr, g.num_rows, bag_cost, stop)
+        first = rows_before(g.indptr, g.num_rows, bag_cost, start) if bag_cost else start
+        last = rows_before(g.indptr, g.num_rows, bag_cost, stop) if bag_cost else stop
         fetched, final = g.indptr[first], g.indptr[last]
         has_gaps = find_slots(rule, ids, fetched, final, columns, refused) > 0
         for bag in range(first, last):
             nominal, end = 0, g.indptr[bag + 1]
             while nominal < g.width:
                 at = panel_start(nominal, g.panel, g.width)
-                result, size, begin = full(g.x, start_value, lanes, count), 0, g.indptr[bag]
+                result, size, begin = filled(g, start_value), 0, g.indptr[bag]
                 while begin < end:
                     limit = end
                     if burst:
                         limit = min(end, begin + burst)
                         if fetched < begin + burst:
                             for edge in range(fetched, min(begin + 2 * burst, final)):
-                                fetch(g.x + g.columns[edge] * g.width, g.panel)
+                                fetch(g, edge)
                             fetched = begin + 2 * burst
                     gap = _next_missing(g.columns, begin, limit) if has_gaps else limit
                     result = fold_edges(result, g, at, begin, gap)
                     size, begin = size + gap - begin, min(gap + 1, limit)
                 if size == 0:
-                    result = full(g.x, 0.0, lanes, count)
+                    result = filled(g, 0.0)
                 elif divides:
                     result = result / size
-                store_row(out + (bag * g.width + at), g.panel, result)
+                store_row(out + (bag * stride + column + at), g.panel, result)
                 if sizes is not None:
                     sizes[bag] = size
                 nominal += g.panel
@@ -144,69 +111,107 @@ def _pool(recipe: str | None, four_bytes: bool, fold: Fold, on_stack: bool) -> B
 class Pool:
     """`backend.Pool`. It keeps no table: of this one it takes the shape, type and alignment."""
 
-    def __init__(
-        self, table: np.ndarray, hashing: Hashing | None, id_type: np.dtype, mode: str
-    ) -> None:
-        recipe, keys, num_rows, padding = hashing or (None, (0,), len(table), None)
-        self._variant = recipe, recipe is not None and hashes_four_bytes(recipe, id_type)
-        self._mode, self._slot_type = mode, index_type(num_rows)
-        self._rule = _Rule(
-            np.resize(np.array(keys, np.uint64), KEY_RUN + len(keys)), len(keys), uint64(num_rows),
-            reciprocal_for(num_rows) if recipe else None, padding is not None, padding or 0,
-        )  # fmt: skip
-        one_id = Segments(np.arange(2, dtype=INT64), np.zeros(1, INT32), num_rows)
+    longest_alone: float = PIECE - 1  # The workers share a longer bag.
+
+    def __init__(self, table: Any, hashing: Hashing | None, id_type: np.dtype, mode: str) -> None:
+        self.variant, self._rule = plan_slots(hashing, id_type, len(table))
+        self._mode, self.slot_type, self.dim = mode, index_type(len(table)), table.shape[1]
+        kind, like, burst = self._plan_reading(table, mode)
+        self.id_ns = edge_ns(self.dim * table.dtype.itemsize)
+        self.bag_cost = round(1 + 5 / self.id_ns)
+        self.planned = self._rule, like, burst, mode == "mean"
+        self.kernel = functools.partial(_pool, self.variant, kind)
+        self._steps: dict[bytes, tuple[bytes, bytes]] = {}
+
+    def _plan_reading(self, table: Any, mode: str) -> tuple[Any, Gather, int]:
+        """The kind of table, a Gather's numbers, and how many rows to prefetch in a burst."""
+        one_id = Segments(np.arange(2, dtype=INT64), np.zeros(1, INT32), len(table))
         fold, like = prepare(Aggregation(one_id, table, mode))
         like, burst = like._replace(x=None, roots=None), 0
         if host.PREFETCHES_DEEPLY and like.prefetch_end and like.panel == like.width:
             # Among hot ids few rows miss the cache. A loop that only prefetches gets more of those
             # misses under way at once than the core's prefetch beside each sum.
             burst, like = 2 * like.ahead, like._replace(prefetch_end=0)
-        self._id_ns = edge_ns(like.width * table.itemsize)
-        self._bag_cost = balance(one_id, self._id_ns, 5 + self._id_ns)[1]
-        self._planned = self._rule, like, self._bag_cost, burst, mode == "mean"
-        self._kernel = functools.partial(_pool, *self._variant, fold)
+        return _Floats(fold), like, burst
 
     def __call__(
         self, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, longest: int,
         factors: np.ndarray | None, out: np.ndarray, slots: np.ndarray | None,
         sizes: np.ndarray | None,
     ) -> bool:  # fmt: skip
-        slots = np.empty(ids.size, self._slot_type) if slots is None else slots
-        refused = None if self._variant[0] else np.zeros(1, np.uint8)
+        slots = np.empty(ids.size, self.slot_type) if slots is None else slots
+        refused = np.zeros(1, np.uint8) if self.variant.may_stray else None
         num_bags = len(bounds) - 1
-        work = balance(Segments(bounds, slots, 0), self._id_ns, 5 + self._id_ns)[0]
-        if longest < PIECE or np.diff(bounds).max(initial=0) < PIECE:
-            rest = bounds, num_bags, factors, slots, sizes, self._planned
-            self._kernel(False).run(work, table, ids, out, refused, *rest)
-            return refused is None or not refused[0]
-        # The workers share a huge bag piece by piece, so all of its slots must be ready first.
-        tiles = plan(ids.size, item_ns=0.5, item_bytes=4, align=KEY_RUN)
-        _find_slots(*self._variant).run(tiles, self._rule, ids, slots, refused)
+        if self.has_huge_bag(bounds, longest):
+            find_all_slots(self.variant, self._rule, ids, slots, refused)
+            self._pool_in_pieces(table, bounds, factors, out.reshape(num_bags, -1), slots, sizes)
+        else:
+            work = tasks_for(ids.size + num_bags * self.bag_cost, self.id_ns, 5 + self.id_ns)
+            rest = bounds, num_bags, factors, slots, sizes, 0, self.dim, self.bag_cost
+            self.kernel(False).run(work, table, ids, out, refused, *rest, self.planned)
+        return refused is None or not refused[0]
+
+    def has_huge_bag(self, bounds: np.ndarray, longest: int) -> bool:
+        return longest > self.longest_alone and np.diff(bounds).max(initial=0) > self.longest_alone
+
+    def _pool_in_pieces(
+        self, table: np.ndarray, bounds: np.ndarray, factors: np.ndarray | None, out: np.ndarray,
+        slots: np.ndarray, sizes: np.ndarray | None,
+    ) -> None:  # fmt: skip
         gaps = np.flatnonzero(slots < 0)
         bounds, kept = bounds - np.searchsorted(gaps, bounds), slots >= 0 if gaps.size else ...
         if sizes is not None:
             sizes[:] = np.diff(bounds)
         factors = None if factors is None else factors[kept]
-        a = Aggregation(Segments(bounds, slots[kept], 0), table, self._mode, factors)
-        reduce_segments(a, out.reshape(num_bags, -1))
-        return refused is None or not refused[0]
+        segments = Segments(bounds, slots[kept], 0)
+        reduce_segments(Aggregation(segments, table, self._mode, factors), out)
+
+    def step(self, *values: Any) -> bytes:
+        """For `batch.run_steps`: the kernel on its arguments up to `stride`."""
+        kinds, words = arguments.pack(values)
+        if (around := self._steps.get(kinds)) is None:
+            around = self._steps[kinds] = self.kernel(False).as_step(values, 0, self.planned)
+        return around[0] + words + around[1]
+
+
+def pool_columns(columns: Sequence[Pooling], num_bags: int) -> bool:
+    steps, held, ns, refused = [], [], 0.0, np.zeros(1, np.uint8)
+    for pool, table, ids, bounds, longest, factors, out, column, slots, sizes in columns:
+        assert isinstance(pool, Pool)
+        if pool.has_huge_bag(bounds, longest):
+            alone = empty((num_bags, pool.dim), out.dtype)
+            refused |= not pool(table, ids, bounds, longest, factors, alone, slots, sizes)
+            out[:, column : column + pool.dim] = alone
+            continue
+        if slots is None:
+            held.append(slots := np.empty(ids.size, pool.slot_type))
+        arrays = table, ids, out, refused if pool.variant.may_stray else None, bounds
+        steps.append(pool.step(*arrays, num_bags, factors, slots, sizes, column, out.shape[1]))
+        ns += (ids.size + num_bags * pool.bag_cost) * pool.id_ns
+    if is_small(ns):
+        batch.run_steps(num_bags, steps)
+    else:
+        bags = max(1, min(int(_TASK_NS * num_bags / ns), num_bags // 8))
+        batch.run_steps(plan(num_bags, item_ns=ns / num_bags, align=bags, queued=True), steps)
+    return not refused[0]
 
 
 def plan_even_pool(
-    pool: Any, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, shape: tuple[int, ...]
-) -> Callable[[Any, Any], np.ndarray | None] | None:
-    work = ids.size + (len(bounds) - 1) * pool._bag_cost
-    dtype, is_hashed = table.dtype, pool._variant[0]
-    if not 0 < ids.size <= _STACK_SLOTS or bounds[1] >= PIECE or work * pool._id_ns > MIN_WORKER_NS:
+    pool: Any, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, shape: tuple[int, ...],
+    dtype: np.dtype,
+) -> Callable[[Any, Any], np.ndarray | None] | None:  # fmt: skip
+    num_bags, is_hashed = len(bounds) - 1, not pool.variant.may_stray
+    work = (ids.size + num_bags * pool.bag_cost) * pool.id_ns
+    if not 0 < ids.size <= _STACK_SLOTS or bounds[1] >= PIECE or work > MIN_WORKER_NS:
         return None
-    examples = table, ids, table, None if is_hashed else np.zeros(1, np.uint8)
-    fixed = bounds, len(bounds) - 1, None, None, None, pool._planned
-    run = pool._kernel(True).bind(examples, *fixed)
+    examples = table, ids, np.empty(0, dtype), None if is_hashed else np.zeros(1, np.uint8)
+    fixed = bounds, num_bags, None, None, None, 0, pool.dim, 0, pool.planned
+    run = pool.kernel(True).bind(examples, *fixed)
 
     def pool_again(table: Any, ids: Any) -> np.ndarray | None:
         out, refused = np.empty(shape, dtype), None if is_hashed else np.zeros(1, np.uint8)
         try:
-            run(work, (table, ids, out, refused))
+            run(num_bags, (table, ids, out, refused))
         except BufferError:
             return None
         return out if refused is None or not refused[0] else None

@@ -125,11 +125,15 @@ def balance(segments: Segments, per_edge_ns: float, per_row_ns: float) -> tuple[
     """Tasks of equal work, and the `row_cost` with which `rows_before` finds a task's rows."""
     row_cost = max(1, round(per_row_ns / per_edge_ns))
     cost = segments.num_edges + segments.num_rows * row_cost
+    return tasks_for(cost, per_edge_ns, per_row_ns), row_cost
+
+
+def tasks_for(cost: int, per_edge_ns: float, per_row_ns: float) -> Plan | int:
     if is_small(cost * per_edge_ns):
-        return cost, row_cost
+        return cost
     # Long enough to pay for finding its rows, and for a product to reuse its weights.
     task = max(_TASK_NS, 48 * per_row_ns, min(cost * per_edge_ns / 1024, 20 * _TASK_NS))
-    return plan(cost, item_ns=per_edge_ns, align=int(task / per_edge_ns), queued=True), row_cost
+    return plan(cost, item_ns=per_edge_ns, align=int(task / per_edge_ns), queued=True)
 
 
 def reduce_segments(a: Aggregation, out: np.ndarray) -> None:

@@ -7,21 +7,20 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
-from longtail.embedding.gradients import Unsummed, backward
+from longtail.embedding.gradients import backward
 from longtail.embedding.operators import ARGUMENTS, Lookup, forward, plan_even_bags
 from longtail.frontends.torch import embedding_traced as traced
 from longtail.frontends.torch import tensors, tools
-from longtail.frontends.torch.embedding_gradients import (
-    accumulate,
-    as_gradient,
-    keep_coalesced,
-    mark_coalesced,
-    still_owned,
+from longtail.frontends.torch.embedding_record import (
+    NO_OWNER,
+    Record,
+    like_factors,
+    recording,
+    save,
+    saved,
 )
-from longtail.frontends.torch.embedding_operators import followed_gradients
 from longtail.frontends.torch.table_rows import found_rows
-from longtail.frontends.torch.table_state import TableState, state_of
-from longtail.frontends.torch.tensors import as_tensor, to_array, to_buffers, to_tensor
+from longtail.frontends.torch.tensors import to_array, to_buffers, to_tensor
 from longtail.frontends.torch.tools import is_dynamo_compiling, is_watched
 from longtail.hashing.distinct import distinct
 from longtail.runtime.dispatch import HOST, host
@@ -84,32 +83,15 @@ def _by_address(lookup: Lookup, weight: Any, ids: Tensor) -> Any:
 
 
 def _record(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Tensor:
-    state = state_of(weight) if isinstance(weight, Tensor) and weight.is_leaf else None
-    if state is not None and traced.reads_evictable_rows(lookup, state.table, sample_weights):
+    owner = recording(lookup, weight)
+    if traced.reads_evictable_rows(lookup, owner[3], sample_weights):
         slots = lookup.addressing.slots(host(), ids, len(weight))
         touched, places, _ = distinct(slots.astype(np.int64).ravel())
         rows = look_up(Lookup(READY_SLOTS, None, False, lookup.sparse), weight, touched, None, None)
         places = np.where(slots < 0, -1, places.reshape(slots.shape))
-        ready = lookup._replace(addressing=READY_SLOTS, sparse=False)
-        return _LookUp.apply(rows, places, offsets, sample_weights, ready, None)
-    if state is not None and state.replicated is None and tools.replicator((weight,)):
-        state.replicated = "dense"  # It is no layer's, so the wrapper was not told.
-    is_dense = state and (
-        state.replicated == "dense" or (tools.COMPOSED and tools.is_gathered(weight))
-    )
-    # Few operators can pass a sparse gradient on.
-    if state is None or not weight.requires_grad or is_dense:
-        lookup = lookup._replace(sparse=False)
-    elif lookup.sparse:
-        keep_coalesced(weight)
-    return _LookUp.apply(weight, ids, offsets, sample_weights, lookup, state)
-
-
-def _only_accumulates(weight: Tensor, state: TableState) -> bool:
-    """Whether this backward pass would add to `weight.grad`, and nothing is there to see it."""
-    hooks = (weight._post_accumulate_grad_hooks or {}).values()
-    is_seen = weight._backward_hooks or any(hook is not mark_coalesced for hook in hooks)
-    return not (is_seen or state.replicated) and torch.autograd._is_checkpoint_valid()
+        ready = lookup._replace(addressing=READY_SLOTS)
+        return _LookUp.apply(rows, places, offsets, sample_weights, ready, NO_OWNER)
+    return _LookUp.apply(weight, ids, offsets, sample_weights, lookup, owner)
 
 
 class _LookUp(torch.autograd.Function):
@@ -118,59 +100,25 @@ class _LookUp(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, weight: Any, ids: Any, offsets: Any, sample_weights: Any, lookup: Lookup,
-        state: TableState | None,
+        owner: Any,
     ) -> Tensor:  # fmt: skip
-        ctx.leaf, ctx.state, ctx.sparse = state and weight, state, lookup.sparse
-        ctx.table = state and state.table
-        ctx.epoch = 0 if ctx.table is None else ctx.table._epoch
         on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))
         trains = ctx.needs_input_grad[0]
-        out, ctx.bags = forward(on, lookup, *buffers, True, trains)  # type: ignore[call-arg]
+        out, bags = forward(on, lookup, *buffers, True, trains)  # type: ignore[call-arg]
+        ctx.record = Record._make((*owner, bags))
         needs_table = lookup.mode == "max" or ctx.needs_input_grad[3]
-        saved = (weight if needs_table else None, sample_weights)
-        ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in saved))
-        ctx.constants = [None if isinstance(value, Tensor) else value for value in saved]
+        save(ctx, (weight if needs_table else None, sample_weights))
         return to_tensor(out)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        weight, factors = (
-            constant if tensor is None else tensor
-            for tensor, constant in zip(ctx.saved_tensors, ctx.constants, strict=True)
-        )
+        (weight, factors), record, needed = saved(ctx), ctx.record, ctx.needs_input_grad[0:4:3]
         if torch.is_grad_enabled() or is_watched():
-            of_table, of_factors = _followed_gradients(ctx, weight, factors, gradient)
+            of_table, of_factors = record.followed_gradients(weight, factors, gradient, needed)
         else:
-            of_table, of_factors = _gradients(ctx, weight, factors, gradient)
+            rows, shares = backward(
+                record.bags, weight, factors, gradient, *needed, record.defers()
+            )  # type: ignore[call-arg]
+            of_table = None if rows is None else record.deliver(rows)
+            of_factors = like_factors(shares, factors)
         return of_table, None, None, of_factors, None, None
-
-
-def _gradients(ctx: Any, weight: Any, factors: Any, gradient: Tensor) -> tuple[Any, Any]:
-    state, leaf, needed = ctx.state, ctx.leaf, ctx.needs_input_grad[0:4:3]
-    may_keep = state and (state.collectors or (ctx.table and ctx.table.evict))
-    keeps = bool(may_keep) and _only_accumulates(leaf, state)
-    defers = keeps and ctx.sparse and bool(state.collectors)
-    rows, shares = backward(ctx.bags, weight, factors, gradient, *needed, defers)  # type: ignore[call-arg]
-    of_factors = None if shares is None else to_tensor(shares).to(factors.dtype).view(factors.shape)
-    if rows is None:
-        return None, of_factors
-    if not (isinstance(rows, Unsummed) or (keeps and ctx.table)):
-        rows = still_owned(rows, ctx.table, ctx.epoch)
-        if ctx.sparse and state and isinstance(rows.rows, Tensor) and not leaf._backward_hooks:
-            state.coming_rows = rows.rows
-        return as_gradient(rows, ctx.bags.num_rows, ctx.sparse), of_factors
-    with state.lock:  # Autograd would add it without the lock, while another thread evicts.
-        if isinstance(rows := still_owned(rows, ctx.table, ctx.epoch), Unsummed):
-            state.pending.append(rows)
-        else:
-            accumulate(leaf, as_gradient(rows, ctx.bags.num_rows, ctx.sparse))
-    return None, of_factors
-
-
-def _followed_gradients(ctx: Any, weight: Any, factors: Any, gradient: Tensor) -> Any:
-    bags, needed = ctx.bags, ctx.needs_input_grad[0:4:3]
-    arrays = to_tensor(bags.slots), to_tensor(bags.bounds), as_tensor(weight), as_tensor(factors)
-    owner = (ctx.table._token, torch.tensor(ctx.epoch)) if ctx.table else (None, None)
-    return followed_gradients(
-        gradient, (*arrays, *owner), bags.num_rows, bags.mode, ctx.sparse, needed
-    )

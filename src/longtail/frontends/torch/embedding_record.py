@@ -1,0 +1,102 @@
+"""What a lookup's backward pass knows of its table, and where the table's gradient then goes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from longtail.embedding.gradients import RowGradient, Unsummed
+from longtail.embedding.operators import Bags, Lookup
+from longtail.frontends.torch import tools
+from longtail.frontends.torch.embedding_gradients import (
+    accumulate,
+    as_gradient,
+    keep_coalesced,
+    mark_coalesced,
+    still_owned,
+)
+from longtail.frontends.torch.embedding_operators import followed_gradients
+from longtail.frontends.torch.table_state import TableState, state_of
+from longtail.frontends.torch.tensors import as_tensor, to_tensor
+from longtail.hashing import SlotTable
+
+NO_OWNER = None, None, False, None, 0  # Few operators can pass a sparse gradient on.
+
+
+class Record(NamedTuple):
+    leaf: Any  # The weight, unless it was computed from others.
+    state: TableState | None
+    sparse: bool
+    table: SlotTable | None
+    epoch: int
+    bags: Bags
+
+    def _is_unseen(self) -> bool:
+        """Whether this backward pass would add to `.grad`, and nothing is there to see it."""
+        hooks = (self.leaf._post_accumulate_grad_hooks or {}).values()
+        if self.leaf._backward_hooks or any(hook is not mark_coalesced for hook in hooks):
+            return False
+        assert self.state
+        return not self.state.replicated and torch.autograd._is_checkpoint_valid()
+
+    def defers(self) -> bool:
+        """Whether the gradient may wait, unsummed, for an optimizer with `store_grad=False`."""
+        return bool(self.state and self.state.collectors and self.sparse) and self._is_unseen()
+
+    def deliver(self, rows: RowGradient | Unsummed) -> Tensor | None:
+        """The gradient for autograd; or None, when it has been put in its place."""
+        leaf, state, sparse, table, epoch, bags = self
+        is_guarded = state and table and (state.collectors or table.evict) and self._is_unseen()
+        if not (isinstance(rows, Unsummed) or is_guarded):
+            rows = still_owned(rows, table, epoch)
+            if sparse and state and isinstance(rows.rows, Tensor) and not leaf._backward_hooks:
+                state.coming_rows = rows.rows
+            return as_gradient(rows, bags.num_rows, sparse)
+        assert state
+        with state.lock:  # Autograd would add it without the lock, while another thread evicts.
+            if isinstance(rows := still_owned(rows, table, epoch), Unsummed):
+                state.pending.append(rows)
+            else:
+                accumulate(leaf, as_gradient(rows, bags.num_rows, sparse))
+        return None
+
+    def followed_gradients(
+        self, weight: Any, factors: Any, gradient: Tensor, needed: Sequence[bool]
+    ) -> Any:
+        """Those of the weight and the factors, by registered operators."""
+        bags = self.bags
+        arrays = to_tensor(bags.slots), to_tensor(bags.bounds), *map(as_tensor, (weight, factors))
+        owner = (self.table._token, torch.tensor(self.epoch)) if self.table else (None, None)
+        return followed_gradients(
+            gradient, (*arrays, *owner), bags.num_rows, bags.mode, self.sparse, needed
+        )
+
+
+def recording(
+    lookup: Lookup, weight: Any
+) -> tuple[Any, TableState | None, bool, SlotTable | None, int]:
+    """A Record's first fields, before the lookup."""
+    if not (isinstance(weight, Tensor) and weight.is_leaf):
+        return NO_OWNER
+    state = state_of(weight)
+    if state.replicated is None and tools.replicator((weight,)):
+        state.replicated = "dense"  # It is no layer's, so the wrapper was not told.
+    is_dense = state.replicated == "dense" or (tools.COMPOSED and tools.is_gathered(weight))
+    if sparse := lookup.sparse and weight.requires_grad and not is_dense:
+        keep_coalesced(weight)
+    return weight, state, sparse, state.table, state.table._epoch if state.table else 0
+
+
+def save(ctx: Any, values: Sequence[Any]) -> None:
+    ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in values))
+    ctx.constants = [None if isinstance(value, Tensor) else value for value in values]
+
+
+def saved(ctx: Any) -> list[Any]:
+    pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
+    return [constant if tensor is None else tensor for tensor, constant in pairs]
+
+
+def like_factors(shares: Any, factors: Any) -> Tensor | None:
+    return None if shares is None else to_tensor(shares).to(factors.dtype).view(factors.shape)

@@ -1,0 +1,88 @@
+"""Many columns in one pass, against the reference and against one lookup for each."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+import longtail as lt
+from longtail.embedding import reference
+from longtail.embedding.addressing import READY_SLOTS
+from longtail.embedding.columns import Feed, look_up_columns
+from longtail.embedding.operators import Lookup
+
+
+def ragged(rng, rows, longest, ids=50):
+    bounds = np.r_[0, rng.integers(longest + 1, size=rows).cumsum()]
+    return rng.integers(-1, ids, size=bounds[-1]), bounds
+
+
+@pytest.mark.parametrize("rows", [0, 1, 37, 3000])
+@pytest.mark.parametrize("concat", [False, True])
+def test_columns_equal_the_reference(rows, concat):
+    rng, feeds, wanted = np.random.default_rng(rows), {}, {}
+    for dim, mode, longest in ((16, "sum", 3), (5, "mean", 9), (16, "max", 1), (16, "sum", 0)):
+        weight = rng.normal(size=(50, dim)).astype(np.float32)
+        ids, bounds = ragged(rng, rows, longest or (9000 if rows == 37 else 2))
+        factors = rng.random(ids.size, np.float32) if mode == "mean" else None
+        name = f"{dim} {mode} {longest}"
+        feeds[name] = Feed(Lookup(READY_SLOTS, mode), weight, ids, bounds, factors)
+        ones = np.ones(ids.size) if factors is None else factors
+        wanted[name] = reference.embedding_bag(weight, ids, bounds, mode, ones)
+    found = look_up_columns(feeds, concat)
+    assert concat or list(found) == list(feeds)
+    found = found if concat else np.hstack(list(found.values()))
+    np.testing.assert_allclose(found, np.hstack(list(wanted.values())), atol=2e-3, rtol=1e-4)
+
+
+def test_errors_name_the_column():
+    lookup, weight = Lookup(READY_SLOTS, "sum"), np.zeros((4, 16), np.float32)
+    good = Feed(lookup, weight, np.arange(3))
+    for bad, concat, message in (
+        (good._replace(ids=np.array([0, 4, 1])), False, r"'b'.*ids\[1\] is 4"),
+        (good._replace(ids=np.arange(2)), False, "'b' has 2 rows, but 'a' has 3"),
+        (good._replace(bounds=np.array([0, 2, 1, 3])), False, "'b'.*must not decrease"),
+        (good._replace(weight=weight.astype(np.float64)), True, "'b' is float64"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            look_up_columns({"a": good, "b": bad}, concat)
+
+
+def trained(together, concat, store_grad, rows, table):
+    torch.manual_seed(0)
+    rng = np.random.default_rng(0)
+    films = lt.nn.HashedEmbeddingBag(copy.deepcopy(table), 16, mode="mean")
+    users = lt.nn.HashedEmbeddingBag(lt.Hasher(9000), 5, mode="sum")
+    tags = lt.nn.HashedEmbeddingBag(lt.Hasher(30), 16, mode="max")
+    layers = {"film": films, "user": users, "history": films, "tags": tags}
+    weights = [layer.weight for layer in (films, users, tags)]
+    optimizer = lt.optim.RowwiseAdagrad(weights, 0.1, 0, 0, 0.1, store_grad=store_grad)
+    for _ in range(3):
+        feeds = {}
+        for name, layer in layers.items():
+            ids, bounds = map(torch.from_numpy, ragged(rng, rows, 4, 40))
+            factors = torch.rand(len(ids), requires_grad=True) if name == "user" else None
+            lookup = layer._lookup._replace(include_last_offset=True)
+            feeds[name] = Feed(
+                lookup, layer.weight, ids, bounds, factors, lookup.addressing.has_table
+            )
+        if together:
+            out = look_up_columns(feeds, concat)
+        else:
+            out = {n: layers[n](f.ids, f.bounds[:-1], f.sample_weights) for n, f in feeds.items()}
+        out = torch.cat(list(out.values()), 1) if isinstance(out, dict) else out
+        (out * torch.randn_like(out)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return out, feeds["user"].sample_weights.grad, weights
+
+
+@pytest.mark.parametrize("table", [lt.Hasher(70), lt.SlotTable(50), lt.SlotTable(41, evict="lru")])
+@pytest.mark.parametrize(("concat", "store_grad"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+@pytest.mark.parametrize("rows", [3, 2500])
+def test_training_equals_one_lookup_for_each(table, concat, store_grad, rows):
+    settings = bool(concat), bool(store_grad), rows, table
+    torch.testing.assert_close(
+        trained(True, *settings), trained(False, *settings), atol=1e-4, rtol=1e-4
+    )
