@@ -1,6 +1,8 @@
 """An embedding table whose rows are spread over the ranks."""
 
 import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from longtail.distributed import exchange, tools
+from longtail.distributed import columns, exchange, tools
 from longtail.distributed.exchange import Call
 from longtail.distributed.optimizer_state import mark_optimizer_states
 from longtail.distributed.ranks import Ranks
@@ -16,6 +18,7 @@ from longtail.distributed.routing import Route, even_bounds, route
 from longtail.distributed.shard import Shard
 from longtail.embedding import checks, state
 from longtail.embedding.addressing import READY_SLOTS
+from longtail.embedding.columns import Feed
 from longtail.embedding.operators import ARGUMENTS, bounds_of
 from longtail.frontends.torch.table_state import sharded_layer, state_of
 from longtail.frontends.torch.tensors import new_table, to_buffers
@@ -141,15 +144,44 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         with self._ranks.task(f"the forward pass of {name}"):
             tools.refuse_replication(weight := self.weight)
             tools.refuse_tangents(weight, sample_weights)
-            try:
+            with self._refusing():
                 plan = self._route(ids, offsets, sample_weights, hashed)
-            except (TypeError, ValueError) as error:
-                refusal = f"rank {self._ranks.rank} refused its batch: {error}"
-                self._ranks.report(ValueError(refusal))
-                raise
             call = Call(self._ranks, name, self._lookup, plan, offsets)
             out, kept = exchange.forward(call, weight, sample_weights)
         return exchange.attach(out, kept, weight, sample_weights)
+
+    @contextmanager
+    def _refusing(self) -> Iterator[None]:
+        """Inside a task, bad input becomes a ValueError on the other ranks."""
+        try:
+            yield
+        except (TypeError, ValueError) as error:
+            self._ranks.report(ValueError(f"rank {self._ranks.rank} refused its batch: {error}"))
+            raise
+
+    # These three are for an EmbeddingCollection that holds the layer.
+
+    @contextmanager
+    def _reading_batch(self) -> Iterator[None]:
+        tools.refuse_tracers()
+        with self._ranks.task("the reading of a collection's batch"), self._refusing():
+            yield
+
+    _check_columns = staticmethod(columns.slots_of)
+
+    def _join_columns(self, feeds: Mapping[str, Feed]) -> Callable[[], dict[str, Tensor]]:
+        """Check and hash the columns now. The result looks them all up in one exchange."""
+        slots, bounds, weights = columns.joined(feeds, self)
+        offsets = bounds if self.include_last_offset else bounds[:-1]
+
+        def look_up() -> dict[str, Tensor]:
+            out = self._look_up(slots, offsets, weights, True)
+            if len(feeds) == 1:
+                return dict.fromkeys(feeds, out)
+            parts = out.view(len(feeds), len(out) // len(feeds), self.embedding_dim).unbind()
+            return dict(zip(feeds, parts, strict=True))
+
+        return look_up
 
     def _route(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Route:
         """Also makes every check, so that nothing travels for a batch that is refused."""

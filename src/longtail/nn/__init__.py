@@ -1,5 +1,6 @@
 """PyTorch layers over the operators."""
 
+from longtail.nn.collection import EmbeddingCollection
 from longtail.nn.dgl import from_dgl_state_dict
 from longtail.nn.embedding import HashedEmbedding, HashedEmbeddingBag
 from longtail.nn.gat import GAT
@@ -17,6 +18,7 @@ __all__ = [
     "GAT",
     "GCN",
     "GIN",
+    "EmbeddingCollection",
     "GATConv",
     "GCNConv",
     "GINConv",
