@@ -8,7 +8,7 @@ import torch
 from safetensors.numpy import load, save
 
 import longtail as lt
-from longtail.hashing import key_index, reference, slot_table
+from longtail.hashing import key_index, occupancy, reference
 
 
 class PlainTable:
@@ -104,7 +104,7 @@ def test_ids_that_do_not_fit_change_nothing(evict, message):
 
 
 def test_the_waiting_list_forgets_the_least_seen(monkeypatch):
-    monkeypatch.setattr(slot_table, "_LEAST_WAITING", 6)
+    monkeypatch.setattr(occupancy, "_LEAST_WAITING", 6)
     table = lt.SlotTable(1, min_count=3)
     table.insert([0, 0, 1, 2, 3, 4, 5])
     assert table.export()["waiting_ids"].size == 6
@@ -140,7 +140,7 @@ def test_the_first_exported_format_stays(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"capacity": 1}, "more ids than"),
         ({"capacity": 2**40}, "capacity must be"),
         ({"evict": -1}, "evict"),
@@ -165,11 +165,11 @@ def test_bad_settings_are_refused():
 
 
 def test_a_state_too_large_for_memory_is_refused_and_changes_nothing(monkeypatch):
-    def no_memory(capacity):
+    def no_memory(*sizes):
         raise MemoryError
 
     table = lt.SlotTable.from_export(EXPORTED_BY_VERSION_1)
-    monkeypatch.setattr("longtail.hashing.slot_table.KeyIndex", no_memory)
+    monkeypatch.setattr("longtail.hashing.occupancy.KeyIndex", no_memory)
     with pytest.raises(ValueError, match="capacity is 2,147,483,648"):
         table.__setstate__(EXPORTED_BY_VERSION_1 | {"capacity": 2**31})
     assert (table.capacity, table.lookup([-5, 9]).tolist()) == (2, [1, 0])

@@ -83,10 +83,10 @@ class Tables(RuleBasedStateMachine):
 
     @rule(ids=IDS, line=LINES)
     def insert(self, ids, line):
-        clock = self.table._clock
+        clock = self.table._occupancy.clock
         with suppress(ValueError), ctrl_c_at(line):
             self.table.insert(ids)
-        fits, is_done = len(set(ids)) <= CAPACITY, self.table._clock != clock
+        fits, is_done = len(set(ids)) <= CAPACITY, self.table._occupancy.clock != clock
         assert is_done == fits or (fits and line is not None)
         if is_done:
             self.admit(ids)
@@ -148,10 +148,10 @@ class Tables(RuleBasedStateMachine):
         self.optimizer.step()
         self.losses.clear()
         saved, _, known = copy.deepcopy(self.saved)
-        index = self.table._index
+        index = self.table._occupancy.index
         with ctrl_c_at(line):
             self.layers[0].load_state_dict({k[2:]: v for k, v in saved.items() if k[0] == "0"})
-        if self.table._index is not index:
+        if self.table._occupancy.index is not index:
             values = {i: rows[0].value for i, rows in known.items()}
             self.known = {i: self.known.get(i) or (Row(), Row()) for i in known}
             for i, (first, _) in self.known.items():

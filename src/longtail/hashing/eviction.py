@@ -4,6 +4,9 @@ A queue reads the table's own arrays. Counts and sightings only rise, so a sight
 alone, and a stale entry is dealt with when its turn comes. `take(count, now)` gives the first int32
 rows in line among those last seen before `now`. That many must exist, and the caller gives them new
 owners, seen at `now` or later.
+
+`release(rows, now)` says that the rows fell free, and that the clock may have gone back to `now`.
+They have new owners before the next `take`. If it gives False, the queue must be built again.
 """
 
 import numpy as np
@@ -15,6 +18,7 @@ from longtail.runtime.tiling import plan
 Entry = tuple[int, int, int]
 
 _LEAST_WINDOW = 1024
+_LEAST_SPARE = 16
 
 
 class LeastRecent:
@@ -40,20 +44,40 @@ class LeastRecent:
             self._rows, self._seen = self._rows[passed:], self._seen[passed:]
         return np.concatenate(victims)
 
+    def release(self, rows: np.ndarray, now: int) -> bool:
+        kept = self._seen.searchsorted(
+            now
+        )  # A later time may come again, and pass for no sighting.
+        self._rows, self._seen = self._rows[:kept], self._seen[:kept]
+        return True
+
 
 class LeastFrequent:
-    """A heap of (count, last sighting, row), since a newcomer may belong anywhere in line."""
+    """A heap of (count, last sighting, row), since a newcomer may belong anywhere in line.
+
+    Each row has an entry that is no later than its true place. A released row gets a second one.
+    """
 
     def __init__(self, counts: np.ndarray, last_seen: np.ndarray) -> None:
         order = np.lexsort((last_seen, counts))  # A sorted array is a heap.
-        self._heap = np.stack([counts[order], last_seen[order], order], axis=1)
+        self._size = order.size
+        self._heap = np.zeros((order.size + order.size // 8 + _LEAST_SPARE, 3), np.int64)
+        np.stack([counts[order], last_seen[order], order], axis=1, out=self._heap[: self._size])
         self._state = counts, last_seen
 
     def take(self, count: int, now: int) -> np.ndarray:
         victims = np.empty(count, np.int32)
         one_task = plan(1, item_ns=200 * count)
-        _take.run(one_task, self._heap, len(self._heap), *self._state, now, victims, count)
+        _take.run(one_task, self._heap, self._size, *self._state, now, victims, count)
         return victims
+
+    def release(self, rows: np.ndarray, now: int) -> bool:
+        start, self._size = self._size, self._size + rows.size
+        if self._size > len(self._heap):
+            return False
+        self._heap[start : self._size, 2] = rows  # With the count 0.
+        _extend.run(plan(1, item_ns=200 * rows.size), self._heap, start, self._size)
+        return True
 
 
 @helper
@@ -85,13 +109,29 @@ def _replace_top(heap: Pointer, size: int, entry: Entry) -> None:
     _put(heap, i, entry)
 
 
+@helper
+def _take_in(heap: Pointer, size: int, end: int) -> None:
+    """The entries from `size` to `end` join the heap."""
+    for i in range(size, end):
+        entry, at = _get(heap, i), i
+        while at and _before(entry, _get(heap, (at - 1) >> 1)):
+            _put(heap, at, _get(heap, (at - 1) >> 1))
+            at = (at - 1) >> 1
+        _put(heap, at, entry)
+
+
+@kernel
+def _extend(start: int, stop: int, worker: int, heap: Pointer, size: int, end: int) -> None:
+    _take_in(heap, size, end)
+
+
 @kernel
 def _take(
     start: int, stop: int, worker: int,
-    heap: Pointer, capacity: int, counts: Pointer, last_seen: Pointer, now: int, victims: Pointer,
+    heap: Pointer, end: int, counts: Pointer, last_seen: Pointer, now: int, victims: Pointer,
     wanted: int,
 ) -> None:  # fmt: skip
-    size, found = capacity, 0
+    size, found = end, 0
     while found < wanted:
         top = _get(heap, 0)
         row = top[2]
@@ -100,6 +140,7 @@ def _take(
             # It is truly first. It waits beyond the heap's end, even if this batch protects it.
             if last_seen[row] < now:
                 victims[found] = row
+                last_seen[row] = now  # Which protects it from a second entry.
                 found += 1
                 entry = 1, now, row  # The least that its next owner can have.
             size -= 1
@@ -108,9 +149,4 @@ def _take(
             entry = last
         if size:
             _replace_top(heap, size, entry)
-    for i in range(size, capacity):
-        entry, at = _get(heap, i), i
-        while at and _before(entry, _get(heap, (at - 1) >> 1)):
-            _put(heap, at, _get(heap, (at - 1) >> 1))
-            at = (at - 1) >> 1
-        _put(heap, at, entry)
+    _take_in(heap, size, end)

@@ -22,8 +22,9 @@ _HASHED = _BLOCK + _AHEAD
 
 
 class KeyIndex:
-    def __init__(self, capacity: int) -> None:
-        self.keys = np.zeros(capacity, np.int64)  # By row.
+    def __init__(self, capacity: int, keys: np.ndarray | None = None) -> None:
+        """It keeps `keys`, if given, and finds each once its row has been `enter`ed."""
+        self.keys = np.zeros(capacity, np.int64) if keys is None else keys  # By row.
         self._slots = np.zeros(1 << (2 * capacity - 1).bit_length(), np.int64)
         self._table = self._slots, self._slots.size - 1, self.keys, TABLE_KEY
 
@@ -36,11 +37,15 @@ class KeyIndex:
     def add(self, keys: np.ndarray, rows: np.ndarray) -> None:
         """Give free int32 rows to distinct keys that have none."""
         self.keys[rows] = keys
+        self.enter(keys, rows)
+
+    def enter(self, keys: np.ndarray, rows: np.ndarray) -> None:
         _add.run(plan(rows.size, item_ns=10, item_bytes=4, cores=1), *self._table, keys, rows)
 
     def remove(self, rows: np.ndarray) -> None:
         tiles = plan(rows.size, item_ns=30, item_bytes=4, cores=1)
         _remove.run(tiles, *self._table, self.keys[rows], rows)
+        self.keys[rows] = 0
 
 
 @helper

@@ -9,59 +9,80 @@ from longtail.hashing.distinct import distinct
 from longtail.runtime import arrays
 
 POLICIES = (None, "lru", "lfu")  # Stored by position.
-_VERSION = 1
+_PACKED, _WITH_GAPS = 1, 2  # Versions. In the first, no row before a used one is free.
 _MOST_COUNT = 2**62
+NO_IDS = np.empty(0, np.int64)
+TWICE = "an id is in it twice"
 
 
 class TableState(NamedTuple):
     capacity: int
     min_count: int
     evict: str | None
-    ids: np.ndarray  # These three are by row.
-    counts: np.ndarray
-    last_seen: np.ndarray
+    ids: np.ndarray  # These three go with `rows`.
+    counts: np.ndarray | None  # A served table may lack these two.
+    last_seen: np.ndarray | None
     waiting_ids: np.ndarray
     waiting_counts: np.ndarray
+    rows: np.ndarray  # Rising.
 
 
 def write(state: TableState) -> dict[str, np.ndarray]:
-    extra = {"evict": POLICIES.index(state.evict), "rows": np.arange(state.ids.size)}
-    values = {"version": _VERSION} | state._asdict() | extra
+    version = _WITH_GAPS if _outside(state.rows[-1:], 0, state.rows.size - 1) else _PACKED
+    values = {"version": version} | state._asdict() | {"evict": POLICIES.index(state.evict)}
     return {name: np.asarray(value, np.int64) for name, value in values.items()}
 
 
-def read(saved: Mapping[str, Any]) -> TableState:
-    """Kernels trust what this lets through."""
+def read(saved: Mapping[str, Any], may_lack: bool = False) -> TableState:
+    """Kernels trust what this lets through. It takes an index to find an id that has two rows.
+
+    What it `may_lack` is the history: counts, sightings, waiting ids, and rows if they are packed.
+    """
     if not isinstance(saved, Mapping):
         raise TypeError(f"state must be what SlotTable.export gave, not {type(saved).__name__}")
-    if (version := int(_field(saved, "version", 0))) != _VERSION:
+    if (version := int(_field(saved, "version", 0))) not in (_PACKED, _WITH_GAPS):
         raise ValueError(
             f"the SlotTable was exported in version {version} of its format, and this longtail "
-            f"reads version {_VERSION}; upgrade longtail"
+            f"reads versions {_PACKED} and {_WITH_GAPS}; upgrade longtail"
         )
     capacity, min_count, evict = (int(_field(saved, name, 0)) for name in TableState._fields[:3])
-    ids, counts, last_seen, waiting_ids, waiting_counts = (
-        _field(saved, name, 1) for name in TableState._fields[3:]
-    )
-    rows = _field(saved, "rows", 1)
-    order = np.argsort(rows, kind="stable")
-    everyone = np.concatenate([ids, waiting_ids])
+    ids = _field(saved, "ids", 1)
+    history: Any = {
+        name: _field(saved, name, 1)
+        for name in TableState._fields[4:]
+        if name in saved or not may_lack
+    }
+    counts, last_seen = history.get("counts"), history.get("last_seen")
+    waiting_ids, waiting_counts = (history.get(name, NO_IDS) for name in TableState._fields[6:8])
+    rows = history["rows"] if "rows" in history else np.arange(ids.size, dtype=np.int32)
+    sizes = {values.size for values in (ids, rows, counts, last_seen) if values is not None}
+    if len(sizes) > 1 or waiting_ids.size != waiting_counts.size:
+        raise damaged("its arrays differ in length")
+    if not _is_rising(rows):
+        order = np.argsort(rows)
+        by_row = ids, rows, counts, last_seen
+        ids, rows, counts, last_seen = (v if v is None else v[order] for v in by_row)
     faults = {
         "evict is unknown": not 0 <= evict < len(POLICIES),
-        "its arrays differ in length": len({ids.size, rows.size, counts.size, last_seen.size}) > 1
-        or waiting_ids.size != waiting_counts.size,
         "it holds more ids than its capacity": ids.size > capacity,
-        "rows must hold each of 0, 1, 2, ... once": (rows[order] != np.arange(rows.size)).any(),
-        "an id is in it twice": distinct(everyone).values.size < everyone.size,
+        "rows must hold each of 0, 1, 2, ... once": version == _PACKED
+        and (_outside(rows, 0, rows.size - 1) or not _is_rising(rows)),
+        "rows must be distinct and below its capacity": _outside(rows, 0, capacity - 1)
+        or not _is_rising(rows),
+        TWICE: distinct(waiting_ids).values.size < waiting_ids.size,
         "a count is out of range": _outside(counts, 1, _MOST_COUNT)
         or _outside(waiting_counts, 1, min_count - 1),
         "last_seen is out of range": _outside(last_seen, 0, _MOST_COUNT),
     }
     for fault, is_present in faults.items():
         if is_present:
-            raise ValueError(f"the exported SlotTable is damaged: {fault}")
-    by_row = ids[order], counts[order], last_seen[order]
-    return TableState(capacity, min_count, POLICIES[evict], *by_row, waiting_ids, waiting_counts)
+            raise damaged(fault)
+    settings, waiting = (capacity, min_count, POLICIES[evict]), (waiting_ids, waiting_counts)
+    return TableState(*settings, ids, counts, last_seen, *waiting, rows)
+
+
+def damaged(fault: str) -> ValueError:
+    return ValueError(f"the exported SlotTable is damaged: {fault}")
 
 
 def _field(saved: Mapping[str, Any], name: str, dimensions: int) -> np.ndarray:
@@ -69,12 +90,18 @@ def _field(saved: Mapping[str, Any], name: str, dimensions: int) -> np.ndarray:
         raise ValueError(f"state is not an exported SlotTable: it has no {name!r}")
     values = arrays.as_input(saved[name], name)
     if values.dtype != np.int64 or values.ndim != dimensions:
-        raise ValueError(
-            f"the exported SlotTable is damaged: {name} must be int64 with {dimensions} "
-            f"dimensions, not {values.dtype} of shape {values.shape}"
+        raise damaged(
+            f"{name} must be int64 with {dimensions} dimensions, "
+            f"not {values.dtype} of shape {values.shape}"
         )
     return values
 
 
-def _outside(values: np.ndarray, least: int, most: int) -> bool:
-    return bool(values.size) and not least <= int(values.min()) <= int(values.max()) <= most
+def _is_rising(rows: np.ndarray) -> bool:
+    return bool((rows[1:] > rows[:-1]).all())
+
+
+def _outside(values: np.ndarray | None, least: int, most: int) -> bool:
+    if values is None or not values.size:
+        return False
+    return not least <= int(values.min()) <= int(values.max()) <= most

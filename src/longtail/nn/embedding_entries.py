@@ -76,7 +76,7 @@ def take(
     if theirs != (ours := state.slot_rule(state.describe_addressing(addressing))):
         raise ValueError(
             f"{prefix}weight was trained with {theirs}, but this layer has {ours}, which gives "
-            "ids other rows; build the layer as it was saved"
+            f"ids other rows; {_way_out(addressing, config)}"
         )
     if not addressing.has_table:
         return seed, None
@@ -86,6 +86,19 @@ def take(
     if table.min_count != addressing.hasher.min_count:
         raise ValueError(f"{prefix}{state.TABLE}min_count is not that of {name!r}: it is damaged")
     return seed, table
+
+
+def _way_out(addressing: Addressing, config: dict[str, Any]) -> str:
+    """For a state dict with another rule, which may be the same but for a `resize`."""
+    ours, size = state.describe_addressing(addressing), addressing.num_slots or 0
+    kind, name = ("table", "capacity") if addressing.has_table else ("hasher", "num_slots")
+    if kind in config and (addressing.has_table or addressing.is_identity):
+        ours[kind][name] = saved = config[kind][name]
+        if type(saved) is int and state.slot_rule(ours) == state.slot_rule(config):
+            if saved > size:
+                return f"call resize({saved}) on the layer first"
+            return f"build the layer with {saved} rows, load this, and then call resize({size})"
+    return "build the layer as it was saved"
 
 
 def is_strict_load() -> bool:

@@ -1,7 +1,7 @@
 """What both embedding layers are: a table of rows, and the rule by which ids find them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
@@ -15,17 +15,18 @@ from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.initial import initial_rows
 from longtail.embedding.operators import Lookup
 from longtail.frontends.torch.embedding import look_up
-from longtail.frontends.torch.table_state import known_state, state_of
+from longtail.frontends.torch.table_state import known_state, state_of, watch_optimizers
 from longtail.frontends.torch.tensors import new_table, token_for
 from longtail.frontends.torch.tools import is_in_fsdp
 from longtail.hashing import SlotTable
+from longtail.hashing.followers import Handover
 from longtail.hashing.ids import whole_number
-from longtail.hashing.slot_table import Handover
 from longtail.models.layer import Saved
 from longtail.nn import embedding_entries as entries
+from longtail.nn import embedding_growth as growth
 from longtail.nn.reparametrized import parameter, to_serve
 from longtail.nn.wrappers import watch_wrappers
-from longtail.runtime.dispatch import refuse_script
+from longtail.runtime.dispatch import refuse_script, uncompiled
 from longtail.runtime.exclusion import uninterrupted
 
 _FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -91,10 +92,22 @@ class EmbeddingTable(torch.nn.Module):
     def reset_parameters(self) -> None:
         """Draw all rows again, from a seed that torch's generator gives."""
         self._init_seed = int(torch.randint(2**63 - 1, (), device="cpu"))
+        self._draw(self.weight.detach(), 0)
+
+    @uncompiled
+    def resize(self, capacity: int) -> None:
+        """Grow to `capacity` rows, with every layer on the same SlotTable.
+
+        Each id keeps its vector, gradient and optimizer state, and `weight` stays the same object.
+        Of the Hashers, only one with `recipe="identity"` can grow.
+        """
+        growth.resize(self, capacity)
+
+    def _draw(self, values: Tensor, first: int) -> None:
         step = max(1, _VALUES_AT_ONCE // self.embedding_dim)
-        for start in range(0, 0 if self.weight.is_meta else self.num_embeddings, step):
-            rows = np.arange(start, min(start + step, self.num_embeddings))
-            self.weight.detach()[start : start + step].copy_(self._initial(rows))
+        for start in range(first, 0 if values.is_meta else len(values), step):
+            rows = np.arange(start, min(start + step, len(values)))
+            values[start : start + step].copy_(self._initial(rows))
 
     def _initial(self, rows: np.ndarray) -> Tensor:
         values = initial_rows(rows, self.embedding_dim, self._init_seed, self.init_std)
@@ -125,20 +138,35 @@ class EmbeddingTable(torch.nn.Module):
 
     def _join_table(self) -> None:
         watch_wrappers()
+        weight = self._parameters.get("weight")
+        if self._lookup.addressing.is_identity and weight is not None:
+            watch_optimizers()  # They tell the weight's state of themselves, for `resize`.
+            state_of(weight)
         if self._lookup.addressing.has_table:
             table = self.hasher
             table._add_follower(self)
             if table._token is None:
                 table._token = token_for(table)
-            if (weight := self._parameters.get("weight")) is not None:
+            if weight is not None:
                 state_of(weight).join(table)
 
-    def _check_eviction(self) -> None:
-        if known_state(self._parameters.get("weight")) is None:
+    def _check_handover(self, is_removal: bool) -> None:
+        if is_removal:
+            self._own_weight("remove cannot erase rows of")
+        elif known_state(self._parameters.get("weight")) is None:
             raise ValueError(
                 "the SlotTable is full, and an eviction cannot reset a weight that pruning or a "
                 "parametrization computes, or that torch.func has swapped in; raise its capacity"
             )
+
+    def _own_weight(self, refusal: str) -> Tensor:
+        if not isinstance(weight := self._parameters.get("weight"), torch.nn.Parameter):
+            raise ValueError(
+                f"{refusal} a weight that pruning or a parametrization computes, or that "
+                "torch.func has swapped in; make it a plain parameter first, as prune.remove and "
+                "parametrize.remove_parametrizations do"
+            )
+        return weight
 
     def _follow(self, handover: Handover, done: set[int]) -> None:
         loaded = {id(weight) for layer in handover.loaded or () for weight in layer.parameters()}
@@ -149,6 +177,9 @@ class EmbeddingTable(torch.nn.Module):
                 fresh = None if id(weight) in loaded else self._initial(handover.rows)
                 state_of(weight).follow(weight, handover, fresh)
 
+    def _plan_growth(self, capacity: int, done: set[int]) -> Callable[[], None]:
+        return growth.plan(self, capacity, done)
+
     @contextmanager
     def _exclusive(self) -> Iterator[None]:
         """No lookup in a SlotTable, and no signal handler, runs during the block."""
@@ -157,7 +188,7 @@ class EmbeddingTable(torch.nn.Module):
 
     def _saved_as(self, kind: str, **options: Any) -> Saved:
         addressing = self._lookup.addressing
-        tensors = {**to_serve(self, "weight"), **state.table_arrays(addressing)}
+        tensors = {**to_serve(self, "weight"), **state.table_of(addressing)}
         return Saved(kind, state.describe_addressing(addressing) | options, tensors)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -183,7 +214,7 @@ class EmbeddingTable(torch.nn.Module):
         is_partial = bool(absent) or prefix + entries.HASHER not in state_dict
         if prefix + entries.HASHER in state_dict:
             seed, table = entries.take(addressing, state_dict, prefix)
-        else:
+        elif not addressing.is_identity:  # torch's own layers lack it, and give ids the same rows.
             missing_keys.append(prefix + entries.HASHER)
         if addressing.has_table and is_partial and entries.is_strict_load():
             missing_keys += [prefix + name for name in absent]

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
-from longtail.hashing.slot_table import Handover, SlotTable
+from longtail.hashing import SlotTable
+from longtail.hashing.followers import Handover
 from longtail.runtime.exclusion import uninterrupted
 
 _LATEST_CALLS = 8  # Kept in any case, for a kind of checkpointing whose graph we cannot find.
@@ -44,6 +45,12 @@ class Call:
             if len(rows) and not self.is_lost:
                 weights = (w for layer in table._live_followers() for w in layer.parameters())
                 self.evicted.append((rows, {w.data_ptr(): w.data[rows] for w in weights}))
+
+    def _moved(self, old: int, new: int) -> None:
+        """A weight has grown, and so lies at another address."""
+        for _, values in self.evicted:
+            if old in values:
+                values[new] = values.pop(old)
 
 
 def _digest(values: np.ndarray) -> int:

@@ -1,5 +1,6 @@
 """Finding a batch's rows in a SlotTable: once under checkpointing, and alike on all replicas."""
 
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -29,7 +30,8 @@ def found_rows(
     on = dispatch.holding({"weight": weight})
     keys, present = addressing.table_keys(on, ids)
     if checks_all:
-        checks.table(on, weight, table.capacity)
+        with table._lock:  # They grow together.
+            checks.table(on, weight, table.capacity)
     if checks_all and inserts:  # A call that is refused evicts nobody.
         bounds_of(on, lookup, keys.shape, offsets)
         if sample_weights is not None:
@@ -57,13 +59,21 @@ def _of_all_ranks(table: SlotTable, keys: np.ndarray) -> tuple[np.ndarray, slice
             "give a rank that has run out of data empty batches"
         )
     group = wrapper.process_group
-    gathered: list[Any] = [None] * group.size()
-    torch.distributed.all_gather_object(gathered, (keys, (len(table), table._clock)), group)
-    batches, histories = zip(*gathered, strict=True)
-    if len(set(histories)) > 1:
+    ours = keys, (len(table), table._occupancy.clock), table._removals
+    batches, histories, removals = zip(*_gather(ours, group), strict=True)
+    if len(set(removals)) > 1:  # Other calls may still have removed the same ids.
+        histories = _gather([zlib.crc32(v.tobytes()) for v in table.export().values()], group)
+    if any(history != histories[0] for history in histories):
         raise ValueError(
             "the ranks' SlotTables differ, so DistributedDataParallel would mix the gradients of "
-            "different ids; insert through the wrapper, or the same ids on every rank"
+            "different ids; insert through the wrapper, or the same ids on every rank, and remove "
+            "the same ids on every rank"
         )
+    table._removals = 0
     start = sum(map(len, batches[: group.rank()]))
     return np.concatenate(batches), slice(start, start + len(keys))
+
+
+def _gather(ours: Any, group: Any) -> Any:
+    torch.distributed.all_gather_object(gathered := [None] * group.size(), ours, group)
+    return gathered

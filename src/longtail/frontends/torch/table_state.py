@@ -5,14 +5,16 @@ import weakref
 from collections import OrderedDict
 from typing import Any, Literal
 
-import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from longtail.embedding.gradients import Unsummed
+from longtail.frontends.torch.row_values import grown, hand_over, row_states, without_rows
+from longtail.frontends.torch.row_values import initial_state as initial_state
 from longtail.frontends.torch.tensors import mark_changed
-from longtail.hashing.slot_table import Handover, SlotTable
+from longtail.hashing import SlotTable
+from longtail.hashing.followers import Handover
 from longtail.runtime.exclusion import new_lock
 
 _making = new_lock()
@@ -34,6 +36,8 @@ class TableState:
         self.coming_rows: Tensor | None = None  # A lookup's on a device, until they reach `.grad`.
         # The gradient that DistributedDataParallel expects, once it has the weight.
         self.replicated: Literal["sparse", "dense"] | None = None
+        self.wrappers: weakref.WeakSet[Any] = weakref.WeakSet()  # Its own, which fix the shape.
+        self.former_sizes: set[int] = set()  # The numbers of rows that the weight has outgrown.
         self.sharded_by: weakref.ref[Any] | None = None  # The layer, if this is one rank's rows.
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -58,11 +62,15 @@ class TableState:
     def follow(self, weight: Tensor, handover: Handover, fresh: Tensor | None) -> None:
         """Give the rows `fresh` values, unless they were just loaded, and no past."""
         if fresh is not None:
-            _hand_over(weight.data, handover, fresh)
+            hand_over(weight.data, handover, fresh)
             mark_changed(weight)  # No lookup's backward pass reads it, but another's may.
         self.pending[:] = [part.without(handover.rows) for part in self.pending]
         if weight.grad is not None:
-            _hand_over(weight.grad.detach(), Handover(handover.rows), 0)
+            hand_over(weight.grad.detach(), Handover(handover.rows), 0)
+            if handover.is_removal and weight.grad.is_sparse and not weight.grad.requires_grad:
+                weight.grad = without_rows(weight.grad, handover)
+        if handover.loaded is not None and self.table is not None:
+            self.settled = self.table._epoch
         for optimizer in list(self.optimizers):
             # A state that was loaded a moment ago belongs to the keys that are loaded now.
             if handover.loaded is None or optimizer not in self.reloaded:
@@ -70,19 +78,25 @@ class TableState:
 
     def begin_step(self, optimizer: Optimizer, weight: Tensor) -> None:
         with self.lock:
-            if (table := self.table) is not None:
-                if optimizer not in self.optimizers:  # It may have a state from before evictions.
-                    missed = table._taken_since(self.settled)
-                    _hand_over_state(optimizer, weight, Handover(missed))
-                self.settled = table._epoch
-                self._meet(optimizer)
-                self.reloaded.discard(optimizer)
+            if optimizer not in self.optimizers or optimizer in self.reloaded:
+                self._catch_up(optimizer, weight)
+            if self.table is not None:
+                self.settled = self.table._epoch
             # Only ours have `store_grad`. Another would find no gradient, and train nothing.
             if self.pending and self.collectors and "store_grad" not in optimizer.defaults:
                 raise ValueError(
                     f"{type(optimizer).__name__} cannot see the gradient of a table that a "
                     "longtail optimizer with store_grad=False also holds; give it to one of them"
                 )
+
+    def _catch_up(self, optimizer: Optimizer, weight: Tensor) -> None:
+        """Its state may be from before the table grew, or before ids left it."""
+        for part in row_states(optimizer, weight, self.former_sizes):
+            part.holder[part.name] = grown(part.values, len(weight), part.initial)
+        if self.table is not None:
+            _hand_over_state(optimizer, weight, Handover(self.table._taken_since(self.settled)))
+        self._meet(optimizer)
+        self.reloaded.discard(optimizer)
 
     def _meet(self, optimizer: Optimizer) -> None:
         self.optimizers.add(optimizer)
@@ -113,26 +127,9 @@ def known_state(weight: Any) -> TableState | None:
     return state if isinstance(state, TableState) else None
 
 
-def initial_state(name: str, group: dict[str, Any]) -> float:
-    return float(group.get("initial_accumulator_value", 0) if name == "sum" else 0)
-
-
 def _hand_over_state(optimizer: Optimizer, weight: Tensor, handover: Handover) -> None:
-    for group in optimizer.param_groups:
-        if any(member is weight for member in group["params"]):
-            for name, state in optimizer.state.get(weight, {}).items():
-                if isinstance(state, Tensor) and state.shape[:1] == weight.shape[:1]:
-                    _hand_over(state, handover, initial_state(name, group))
-
-
-def _hand_over(values: Tensor, handover: Handover, fresh: Tensor | float) -> None:
-    rows, sources, targets = (torch.from_numpy(a).to(values.device).long() for a in handover[:3])
-    if values.is_sparse:
-        values._values()[torch.isin(values._indices()[0], rows)] = fresh
-    else:
-        moving = values[sources]
-        values[rows] = fresh
-        values[targets] = moving
+    for part in row_states(optimizer, weight, [len(weight)]):
+        hand_over(part.values, handover, part.initial)
 
 
 @functools.cache
