@@ -22,7 +22,8 @@ test: .venv/installed
 
 # The CPU kernels' tests again: between guard pages, and compiled for a baseline processor.
 KERNEL_TESTS = tests/hashing tests/embedding tests/optim tests/graph tests/special tests/simt \
-	tests/retrieval tests/io/test_plain_rows.py tests/io/test_text_rows.py tests/nn/test_dropout.py
+	tests/retrieval tests/io/test_plain_rows.py tests/io/test_text_rows.py tests/nn/test_dropout.py \
+	tests/estimators
 test-kernels: .venv/installed
 	PYTHONPATH=tests .venv/bin/pytest -n auto --maxprocesses 4 -p guard_pages $(KERNEL_TESTS)
 	NUMBA_CPU_NAME=generic .venv/bin/pytest -n auto --maxprocesses 4 $(KERNEL_TESTS)

@@ -15,7 +15,7 @@ LEVELS = [
     {"backends", "layers"},
     {"frontends", "io", "models"},
     {"nn", "optim", "mindspore"},
-    {"distributed", "pyg"},
+    {"distributed", "pyg", "sklearn"},
     {"workflows"},
     {"cli"},
 ]
@@ -82,6 +82,7 @@ def test_each_part_keeps_to_its_side_of_the_seam():
         "workflows",
     }
     assert importers("torch_geometric") == {"pyg"}
+    assert importers("sklearn") == {"sklearn"}
     assert importers("mindspore") == {"frontends", "mindspore"}
     operators = "longtail.graph", "longtail.embedding.operators", "longtail.hashing.hasher"
     assert "backends" not in importers(*operators, "longtail.special", "torch.autograd")
