@@ -10,6 +10,8 @@ import torch
 import longtail as lt
 from graphs import random_edges, with_own_rows
 from longtail.backends.triton.shapes import PREDICTED
+from longtail.embedding import rules
+from longtail.runtime.backend import Rates
 from simulation import Recording
 
 NVIDIAS_ALONE = {"find_slots", "count_rows", "place_rows", "add_chunks", "add_rows", "survey_spans"}
@@ -139,6 +141,12 @@ def _embeddings(on):
         weight = _leaf(50, width)
         weight.grad = torch.ones(50, width).to_sparse(1)
         optimizer([weight], **options).step()
+    for rule, dtype, width, state in [
+        (rules.ADAMW, torch.float16, 5000, [torch.zeros(50, 5000)] * 2),
+        (rules.ROWWISE_ADAGRAD, torch.bfloat16, 64, [torch.zeros(50)]),
+    ]:
+        weight, rates = torch.zeros(50, width, dtype=dtype), Rates(1.0, rounding_key=2**31)
+        on.update_rows(rule, rates, weight, torch.arange(50), weight, state)
     if not on.is_ascend:
         weight = _leaf(50, 3, dtype=torch.float64)
         weight.grad = torch.ones_like(weight)

@@ -7,6 +7,7 @@ from longtail.embedding import reference as bags
 from longtail.graph import reference as graphs
 from longtail.hashing import reference as hashes
 from longtail.retrieval import reference as retrieval
+from longtail.runtime.arrays import accumulator, convert
 from longtail.runtime.backend import DRAWS, Segments, lacks
 
 
@@ -197,9 +198,14 @@ class Toy(ArrayMemory):
         return outputs < inputs
 
     def update_rows(self, rule, rates, weight, rows, gradient, state):
-        rows = ... if rows is None else rows
-        updated = bags.update(rule, rates, weight[rows], gradient, *(part[rows] for part in state))
-        for target, values in zip((weight, *state), updated, strict=True):
+        rows = np.arange(len(weight)) if rows is None else rows
+        old, gradient = (convert(x, accumulator(weight.dtype)) for x in (weight[rows], gradient))
+        new, *updated = bags.update(rule, rates, old, gradient, *(part[rows] for part in state))
+        if rates.rounding_key is not None and weight.itemsize == 2:
+            new = bags.round_stochastically(new, rows, rates.rounding_key, weight.dtype)
+        for target, values in zip(
+            (weight, *state), (convert(new, weight.dtype), *updated), strict=True
+        ):
             target[rows] = values
 
     def compile(self, routine, stored):

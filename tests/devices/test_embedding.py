@@ -6,6 +6,7 @@ import longtail as lt
 from longtail.backends.triton import schedule as structure
 from longtail.backends.triton import sorting
 from longtail.embedding import reference, rules
+from longtail.runtime.backend import Rates
 
 RNG = np.random.default_rng(0)
 BOUNDS = np.array([0, 0, 5, 6, 6, 17, 20, 20])
@@ -132,6 +133,25 @@ def test_optimizers_follow_the_reference(device, kind, options, dim, layout):
         assert_close(device, weight, table)
         for name, part in zip(step.state, state, strict=True):
             assert_close(device, optimizer.state[weight][name], part)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("key", "dim"), [(0, 37), (2**32 - 90, 1100)])
+def test_stochastic_rounding_has_the_references_bits(device, dtype, key, dim):
+    """With a rate of 1 the sum is one float32 subtraction, which every device rounds alike."""
+    on, rows, sizes = device.on, np.array([4, 0, 5]), 10.0 ** RNG.integers(-8, 3, (6, dim))
+    weight, gradient = (device.put(normal(6, dim) * sizes, dtype) for _ in range(2))
+    weight[4, :6] = device.put([np.nan, np.inf, -np.inf, 65504, 0.0, -0.0], dtype)
+    gradient[4, :6] = device.put([0, 1, 1, -20, 0, 0], dtype)
+    gradient, expected = gradient[device.put(rows)], on.download(weight)
+    exact = device.get(weight)[rows].astype(np.float32) - device.get(gradient)
+    with np.errstate(over="ignore", invalid="ignore"):
+        expected[rows] = reference.round_stochastically(exact, rows, key, expected.dtype)
+    on.update_rows(rules.SGD, Rates(1.0, rounding_key=key), weight, device.put(rows), gradient, [])
+    assert weight[4, 0].isnan()
+    found, expected = (values.view(np.uint16) for values in (on.download(weight), expected))
+    found[4, 0] = expected[4, 0]
+    np.testing.assert_array_equal(found, expected)
 
 
 def sparse(device, rows, values):

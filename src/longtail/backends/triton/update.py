@@ -19,11 +19,14 @@ def update_rows(
     state: Sequence[Tensor],
 ) -> None:  # fmt: skip
     # On the device, 1 - beta would be taken from a rounded beta.
-    numbers = bits_of([*rates[:6], 1 - rates.beta1, 1 - rates.beta2], accumulator(on.dtype(weight)))
+    floats = [*rates[:-1], 1 - rates.beta1, 1 - rates.beta2]
+    numbers = bits_of(floats, accumulator(on.dtype(weight)))
+    key = ((rates.rounding_key or 0) ^ 2**31) - 2**31  # Triton would give a larger one 64 bits.
     (size, dim), shape = gradient.shape, shape_for(on, weight.shape[1], 512)
     on.launch(
         kernels.update_rows, on.blocks(size, shape.rows, EDGE_NS * (3 + 2 * len(state))),
-        weight, gradient, rows, *[*state, None, None][:2], size, len(weight) - 1, *numbers,
+        weight, gradient, rows, *[*state, None, None][:2], size, len(weight) - 1, *numbers, key,
         RULE=rule, DECAYS=bool(rates.decay) and rule != rules.ADAMW,
+        STOCHASTIC=rates.rounding_key is not None and weight.element_size() == 2,
         WIDTH=dim, ROWS=shape.rows, PANEL=shape.panel,
     )  # fmt: skip

@@ -16,6 +16,7 @@ from longtail.backends.triton.lanes import (
     row_sums,
     widened,
 )
+from longtail.backends.triton.words import constant, right
 from longtail.runtime.backend import Rates
 
 
@@ -30,13 +31,36 @@ def _slope(values: tensor, gradient: tensor, decay: tensor, DECAYS: constexpr) -
     return widened(gradient) + decay * values if DECAYS else widened(gradient)
 
 
-@triton.jit(do_not_specialize=["size", "last_row", "rest1", "rest2", *Rates._fields[:6]])
+@triton.jit
+def _round_stochastically(values: tensor, counter: tensor, dtype: constexpr) -> tensor:
+    """`embedding.reference.round_stochastically`, but still as float32."""
+    noise = (counter ^ right(counter, 16)) * constant(0x85EBCA6B)
+    noise = (noise ^ right(noise, 13)) * constant(0xC2B2AE35)
+    size = tl.abs(values)
+    if dtype == tl.bfloat16:
+        size = _cut(size, noise, 16)
+    else:
+        lift = tl.where(size < 2.0**-14, 2.0**-14, 0.0)
+        size = _cut(size + lift, noise, 13) - lift
+    sign = values.to(tl.int32, bitcast=True) & constant(0x80000000)
+    rounded = (size.to(tl.int32, bitcast=True) | sign).to(tl.float32, bitcast=True)
+    return tl.where(values == values, rounded, values)  # Noise can carry a NaN into a number.
+
+
+@triton.jit
+def _cut(size: tensor, noise: tensor, DROPPED: constexpr) -> tensor:
+    bits = size.to(tl.int32, bitcast=True) + right(noise, 32 - DROPPED)
+    return (bits & -(1 << DROPPED)).to(tl.float32, bitcast=True)
+
+
+@triton.jit(do_not_specialize=["size", "last_row", "rest1", "rest2", *Rates._fields])
 def update_rows(
     weight: tensor, gradient: tensor, rows: tensor, first_state: tensor, second_state: tensor,
     size: tensor, last_row: tensor,
     lr: tensor, decay: tensor, eps: tensor, beta1: tensor, beta2: tensor, correction: tensor,
-    rest1: tensor, rest2: tensor,
-    RULE: constexpr, DECAYS: constexpr, WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr,
+    rest1: tensor, rest2: tensor, rounding_key: tensor,
+    RULE: constexpr, DECAYS: constexpr, STOCHASTIC: constexpr,
+    WIDTH: constexpr, ROWS: constexpr, PANEL: constexpr,
 ) -> None:  # fmt: skip
     """`embedding.reference.update` in place, on distinct `rows`, or without them on all."""
     lr, decay, eps = number_of(lr, weight), number_of(decay, weight), number_of(eps, weight)
@@ -81,7 +105,11 @@ def update_rows(
                 tl.store(second_state + place, square, mask)
                 change = mean / (_root(square) * correction + eps)
                 values = values * (1 - decay)
-            tl.store(weight + place, (values - lr * change).to(weight.dtype.element_ty), mask)
+            values -= lr * change
+            if STOCHASTIC:  # In 32 bits, which Ascend's vector unit has.
+                counter = (row * WIDTH).to(tl.int32) + rounding_key + at
+                values = _round_stochastically(values, counter, weight.dtype.element_ty)
+            tl.store(weight + place, values.to(weight.dtype.element_ty), mask)
         if RULE == "rowwise adagrad":
             if ROWS > 1:  # Several warps have read this value, and one of them will write it.
                 tl.debug_barrier()
