@@ -10,8 +10,9 @@ import numpy as np
 
 from longtail.embedding.checks import refuse_stray_slots
 from longtail.embedding.requests import read_request
-from longtail.hashing import Hasher, SlotTable, as_ids
+from longtail.hashing import Hasher, SlotTable
 from longtail.hashing.columns import as_column, column_on
+from longtail.hashing.fields import field_masks
 from longtail.hashing.identity import own_slots
 from longtail.hashing.ids import flat_ids, integers_on, whole_number
 from longtail.hashing.recipes import IDENTITY
@@ -147,8 +148,7 @@ class Addressing:
 
     @cached_property
     def _field_masks(self) -> np.ndarray:
-        """A table has one space of keys. Each field's ids move to a random place in it."""
-        return np.asarray(as_ids([f"field:{name}" for name in self.fields]))
+        return field_masks(self.fields)
 
     def _hash(self, hasher: Hasher, ids: Any) -> np.ndarray:
         slots = view(hasher(ids), "ids")
