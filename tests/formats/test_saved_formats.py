@@ -15,13 +15,14 @@ from pyarrow import parquet
 
 import longtail as lt
 from longtail.cli.main import main
-from longtail.models import storage
+from longtail.models import files, storage
 from longtail.workflows.hash_plan import load_plan
 from mutation import mutated_bytes, mutated_documents, share_refused
 
 HERE = Path(__file__).parent
 MODEL, PLAN = HERE / "model-v1.safetensors", HERE / "plan-v1.json"
 MORE_LAYERS = HERE / "model-v1-gcn-gat-gin.safetensors"
+SHARED, DELTA = HERE / "model-v2.safetensors", HERE / "delta-v2.safetensors"
 HASHED, STATE_DICT = HERE / "hashed-v1.parquet", HERE / "state-dict-v1.safetensors"
 
 
@@ -45,10 +46,49 @@ def test_models_with_every_kind_of_layer():
     model, more = lt.load_model(MODEL), lt.load_model(MORE_LAYERS)
     holders = dict.fromkeys(("rows", "bags", "conv", "sage", "typed"), model)
     holders |= dict.fromkeys(("gcn", "gat", "gin", "stack"), more)
-    assert {holder[name]._saved().kind for name, holder in holders.items()} == set(storage.KINDS)
+    kinds = {holder[name]._saved().kind for name, holder in holders.items()}
+    assert kinds | {lt.load_model(SHARED)["all"]._saved().kind} == set(storage.KINDS)
     for name, holder in holders.items():
         np.testing.assert_allclose(run_layer(holder, name), holder[f"gave.{name}"], atol=1e-6)
     assert (model["half"].tolist(), model.metadata) == ([1.5], {"note": "é"})
+
+
+def run_shared(model):
+    ids = np.arange(10)
+    return np.hstack([model["all"]({"user": ids, "film": ids}, concat=True), model["taste"](ids)])
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+@pytest.mark.parametrize(("suffix", "error"), [("", 0), ("-int8", 0.01), ("-int4", 0.15)])
+def test_models_that_share_and_quantize(suffix, error, mmap):
+    model = lt.load_model(HERE / f"model-v2{suffix}.safetensors", mmap=mmap)
+    assert model["again"] is model["users"] is model["all"]["user"]
+    assert model["taste"].hasher is model["users"].hasher
+    assert (model["output"] is model["all"]["film"].weight) == (not suffix)
+    np.testing.assert_allclose(run_shared(model), model["gave"], atol=error)
+
+
+def test_a_delta_applies_to_its_base_as_this_longtail_saves_it_too(tmp_path):
+    lt.save_model(model := lt.load_model(SHARED), tmp_path / "again")
+    for each in (model, lt.load_model(tmp_path / "again")):
+        each.update(DELTA)
+        assert (each.metadata, each["users"].hasher.capacity) == ({"day": 1}, 8)
+        np.testing.assert_array_equal(run_shared(each), each["gave"])
+    lt.save_model(model, tmp_path / "next", since=DELTA)
+    model.update(tmp_path / "next")
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_model_of_release_1_takes_deltas(tmp_path, mmap):
+    parts = dict(lt.load_model(MODEL))
+    parts["bags"].weight[:] += 1
+    lt.save_model(parts, tmp_path / "delta", since=MODEL)
+    model = lt.load_model(MODEL, mmap=mmap)
+    model.update(tmp_path / "delta")
+    np.testing.assert_array_equal(run_layer(model, "bags"), run_layer(parts, "bags"))
+    (tmp_path / "damaged").write_bytes(MODEL.read_bytes()[:-1] + b"\xee")
+    with pytest.raises(ValueError, match="checksum"):
+        lt.load_model(tmp_path / "damaged", mmap=mmap)
 
 
 def test_a_state_dict_of_embeddings():
@@ -66,20 +106,60 @@ def test_a_hash_plan_gives_the_slots_that_it_gave(tmp_path, saved):
     assert parquet.read_table(out).equals(parquet.read_table(HASHED))
 
 
-def test_a_model_whose_layers_are_damaged_under_a_right_checksum(monkeypatch):
-    header, arrays = storage._read(MODEL)
-    layers = json.loads(header["layers"])
-    monkeypatch.setattr(storage, "_checksum", lambda *_: header["crc32"])
+@pytest.fixture
+def with_header(monkeypatch):
+    """Files are read as if they had these entries, under a right checksum."""
+    entries, read = {}, files.File.__init__
 
+    def read_and_change(file, source):
+        read(file, source)
+        file.header |= {key: json.dumps(value) for key, value in entries.items()}
+
+    monkeypatch.setattr(files.File, "__init__", read_and_change)
+    monkeypatch.setattr(files.File, "check_all", lambda _: None)
+    return entries
+
+
+def header_entry(path, key):
+    with safetensors.safe_open(path, "numpy") as opened:
+        return json.loads(opened.metadata()[key])
+
+
+def test_a_model_whose_layers_are_damaged_under_a_right_checksum(with_header):
     def load(damaged):
-        changed = header | {"layers": json.dumps(damaged)}
-        monkeypatch.setattr(storage, "_read", lambda _: (changed, dict(arrays)))
-        model = lt.load_model(MODEL)
+        with_header["layers"] = damaged
+        model = lt.load_model(MODEL, mmap=True)
         assert "typed" not in damaged or model["typed"].relations
 
-    for name, layer in layers.items():
+    for name, layer in header_entry(MODEL, "layers").items():
         damaged = ({name: changed} for changed in mutated_documents(layer))
         assert share_refused(load, damaged, MODEL.name) > 0.5
+
+
+@pytest.mark.parametrize("key", ["layers", "aliases", "quantized"])
+def test_sharing_and_codes_that_are_damaged_under_a_right_checksum(with_header, key):
+    path = HERE / "model-v2-int4.safetensors"
+
+    def load(damaged):
+        with_header[key] = damaged
+        lt.load_model(path, mmap=True)
+
+    assert share_refused(load, mutated_documents(header_entry(path, key)), path.name) > 0.5
+
+
+def test_a_delta_that_is_damaged_under_a_right_checksum(with_header):
+    def update(damaged):
+        before = run_shared(model := lt.load_model(SHARED))
+        with_header["delta"] = damaged
+        try:
+            model.update(DELTA)
+        except ValueError:
+            np.testing.assert_array_equal(run_shared(model), before)
+            raise
+        finally:
+            with_header.clear()
+
+    assert share_refused(update, mutated_documents(header_entry(DELTA, "delta")), DELTA.name) > 0.5
 
 
 def test_a_damaged_state_dict():

@@ -4,7 +4,7 @@ import safetensors.numpy
 import torch
 
 import longtail as lt
-from longtail.models import storage
+from longtail.models import files
 from longtail.models.layer import Saved
 
 IDS = np.array([[1, 2], [0, 2**40], [7, 0]])
@@ -67,14 +67,16 @@ def test_the_file_has_the_usual_permissions(path):
     assert path.stat().st_mode == path.with_name("plain").stat().st_mode
 
 
-def test_no_damage_goes_unnoticed(path):
-    lt.save_model({"rows": lt.nn.HashedEmbedding(lt.Hasher(3), 2), "bias": np.ones(2)}, path)
+@pytest.mark.parametrize(("quantize", "mmap"), [(None, False), (None, True), ("int8", False)])
+def test_no_damage_goes_unnoticed(path, quantize, mmap):
+    parts = {"rows": lt.nn.HashedEmbedding(lt.Hasher(3), 2), "bias": np.ones(2)}
+    lt.save_model(parts, path, quantize=quantize)
     whole = path.read_bytes()
     flipped = (whole[:i] + bytes([whole[i] ^ 1]) + whole[i + 1 :] for i in range(len(whole)))
     for damaged in [*flipped, *(whole[:size] for size in range(0, len(whole), 7)), whole + b"\0"]:
         path.write_bytes(damaged)
         with pytest.raises(ValueError, match=r"model\.safetensors"):
-            lt.load_model(path)
+            lt.load_model(path, mmap=mmap)
 
 
 @pytest.mark.parametrize(
@@ -103,9 +105,9 @@ def test_other_files_are_told_apart(path, monkeypatch):
     with pytest.raises(ValueError, match="not a saved model"):
         lt.load_model(path)
     with monkeypatch.context() as later:
-        later.setattr(storage, "_VERSION", "2")
+        later.setattr(files, "FIRST", "3")
         lt.save_model({}, path)
-    with pytest.raises(ValueError, match=r"version '2'.*upgrade"):
+    with pytest.raises(ValueError, match=r"version '3'.*upgrade"):
         lt.load_model(path)
 
 

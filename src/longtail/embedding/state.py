@@ -33,12 +33,10 @@ def restore_table(arrays: Mapping[str, Any], num_rows: int) -> SlotTable:
     return SlotTable.from_export(exported)
 
 
-def restore_addressing(
-    config: Mapping[str, Any], arrays: Mapping[str, Any], num_rows: int
-) -> Addressing:
+def restore_addressing(config: Mapping[str, Any], tensors: Mapping[str, Any]) -> Addressing:
     hasher: Hasher | SlotTable
     if "table" in config:
-        hasher = restore_table(arrays, num_rows)
+        hasher = tensors["table"]
     else:
         hasher = Hasher.from_json(json.dumps(config["hasher"]))
     return Addressing(hasher, config["fields"], config["padding_id"])
@@ -51,3 +49,8 @@ def slot_rule(config: Mapping[str, Any]) -> str:
     else:
         rule = "Hasher({num_slots}, recipe={recipe!r}, seed={seed})".format_map(config["hasher"])
     return rule if config["fields"] is None else f"{rule} with the fields {config['fields']}"
+
+
+def table_of(addressing: Addressing) -> dict[str, SlotTable]:
+    """For a `Saved`'s tensors. A saved model stores a table once, however many layers have it."""
+    return {"table": addressing.hasher} if addressing.has_table else {}

@@ -7,7 +7,8 @@ import numpy as np
 from longtail.embedding import checks
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Lookup, look_up
-from longtail.embedding.state import restore_addressing
+from longtail.embedding.quantized import Quantized
+from longtail.embedding.state import restore_addressing, table_of
 from longtail.models.layer import Layer, Saved
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
 from longtail.runtime.dispatch import host
@@ -16,15 +17,38 @@ from longtail.runtime.dispatch import host
 class _Embedding(Layer):
     def __init__(self, saved: Saved, mode: str | None, include_last_offset: bool = False) -> None:
         super().__init__(saved)
-        weight = saved.floats("weight", None, None)
-        addressing = restore_addressing(saved.config, saved.tensors, len(weight))
+        if not isinstance(weight := saved.tensors["weight"], Quantized):
+            weight = checks.table(host(), saved.floats("weight", None, None), None)
+        addressing = restore_addressing(saved.config, saved.tensors)
         self.hasher, self.fields = addressing.hasher, addressing.fields
-        self.weight = checks.table(host(), weight, addressing.num_slots)
+        checks.num_rows(len(weight), addressing.num_slots)
+        self.weight = weight
         self._lookup = Lookup(addressing, mode, include_last_offset)
+        self._mark_served()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._mark_served()
+
+    def _mark_served(self) -> None:
+        if self._lookup.addressing.has_table:
+            self.hasher._is_served = True
+
+    def _saved(self) -> Saved:
+        tensors = {"weight": self.weight, **table_of(self._lookup.addressing)}
+        return self._source._replace(tensors=tensors)
+
+    def _become(self, newer: Any) -> None:
+        self._source, self.weight = newer._source, newer.weight
+        if self._lookup.addressing.has_table:  # The table has changed in place.
+            self._source = self._saved()
+        else:
+            self.hasher, self._lookup = newer.hasher, newer._lookup
 
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Any:
-        lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
-        out = look_up(lookup, self.weight, ids, offsets, sample_weights)
+        with self._reading:
+            lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
+            out = look_up(lookup, self.weight, ids, offsets, sample_weights)
         is_bfloat16 = type(out) is np.ndarray and out.dtype.kind == BFLOAT16.kind
         return convert(out, FLOAT32) if is_bfloat16 else out
 

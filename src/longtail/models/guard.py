@@ -81,3 +81,10 @@ def _forget_other_threads() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)
+
+
+class bound_exit(property):
+    """An `__exit__` that is a lock's own: Ctrl-C can come before a Python method's first line."""
+
+    def __call__(self, holder: Any, *error: Any) -> Any:  # `ExitStack` takes it from the class.
+        return self.__get__(holder)(*error)

@@ -1,7 +1,7 @@
 """A layer as it is saved, and as it is served.
 
 To add a kind of layer: give the torch layer a `_saved()` method that returns a `Saved`, write a
-subclass of `Layer` that calls the same algebra in `layers/`, and name it in `storage.KINDS`.
+subclass of `Layer` that calls the same algebra in `layers/`, and name it in `kinds.KINDS`.
 """
 
 import functools
@@ -19,9 +19,11 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class Saved(NamedTuple):
-    kind: str  # A key of `storage.KINDS`.
+    kind: str  # A key of `kinds.KINDS`.
     config: dict[str, Any]  # Whatever JSON can hold.
-    tensors: dict[str, Any]  # Tensors or arrays on the way out; arrays on the way in.
+    # Tensors or arrays on the way out, and arrays on the way in. An embedding's `weight` may be
+    # `Quantized`, and its `table` is a SlotTable.
+    tensors: dict[str, Any]
     # The layers that it is made of: anything with `_saved()` on the way out, and `Layer`s on the
     # way in, one for each distinct layer.
     layers: Mapping[str, Any] = {}
@@ -93,5 +95,6 @@ class Layer(Guarded):
         vars(self).update(vars(newer))
 
     def __repr__(self) -> str:
-        shapes = (f"{name}={values.shape}" for name, values in self._source.tensors.items())
+        tensors = self._source.tensors.items()
+        shapes = (f"{name}={v.shape}" for name, v in tensors if hasattr(v, "shape"))
         return f"{self._source.kind}({', '.join(shapes)})"

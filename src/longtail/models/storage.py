@@ -1,50 +1,55 @@
-"""A model on disk: a safetensors file, whose metadata says which tensors make which layers."""
+"""Saving a model, loading it, and updating it while it serves."""
 
 import json
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
-import safetensors
-import safetensors.numpy
 
-from longtail.models import embedding, gat, gcn, gin, hetero, sage, stack
-from longtail.models.layer import Layer, Saved
-from longtail.runtime.arrays import BFLOAT16, FLOAT32, as_input, convert
-from longtail.runtime.checksum import checksum
-from longtail.runtime.dispatch import front_end
-from longtail.runtime.saving import PathLike, atomic_write
+from longtail.embedding.quantized import bits_of
+from longtail.models import chain, collecting, deltas, files, updates, whole
+from longtail.models.contents import Contents
+from longtail.models.guard import Guard, bound_exit
+from longtail.models.kinds import KINDS, build_layers
+from longtail.models.layer import Guarded, Layer
+from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
+from longtail.runtime.saving import PathLike, check_output
 
-_CONVS: dict[str, Callable[[Saved], Layer]] = {
-    "SAGEConv": sage.SAGEConv,
-    "GCNConv": gcn.GCNConv,
-    "GATConv": gat.GATConv,
-    "GINConv": gin.GINConv,
-}
-KINDS: dict[str, Callable[[Saved], Layer]] = {
-    "HashedEmbedding": embedding.HashedEmbedding,
-    "HashedEmbeddingBag": embedding.HashedEmbeddingBag,
-    **_CONVS,
-    "GraphSAGE": sage.GraphSAGE,
-    "Stack": lambda saved: stack.Stack(saved, _CONVS),
-    "HeteroSAGEConv": hetero.HeteroSAGEConv,
-}
-
-_FORMAT, _VERSION = "longtail.model", "1"
+__all__ = ["KINDS", "Model", "load_model", "save_model", "stated_format"]
 
 
-class Model(Mapping[str, Any]):
-    """A loaded model: its layers and NumPy arrays by name, and its `metadata`."""
+class Model(Guarded, Mapping[str, Any]):
+    """A loaded model: its layers and NumPy arrays by name, and its `metadata`.
+
+    A call of a layer sees all of an update or none, and so does a block `with model:`.
+    """
+
+    _fingerprint: str | None = None  # Release 1 left none in its files and pickles.
+    _narrow: Mapping[str, np.ndarray] = {}  # The plain bfloat16 tensors, as they were saved.
 
     def __init__(self, parts: dict[str, Any], metadata: dict[str, Any]) -> None:
         self._parts, self.metadata = parts, metadata
+        self._guard_layers()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._guard_layers()
+
+    def _guard_layers(self) -> None:
+        layers = [part for part in self._parts.values() if isinstance(part, Layer)]
+        for layer in layers:
+            layers += layer._source.layers.values()
+        # A shallow copy has the layers of the original, and must wait for their requests too.
+        self._guard = next((x._guard for x in layers if "_guard" in vars(x)), None) or Guard()
+        for layer in layers:
+            layer._guard = self._guard
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._parts:
-            raise KeyError(f"the model has no {name!r}; it has {list(self._parts)}")
-        return self._parts[name]
+        if name not in (parts := self._parts):
+            raise KeyError(f"the model has no {name!r}; it has {list(parts)}")
+        return parts[name]
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._parts)
@@ -55,160 +60,181 @@ class Model(Mapping[str, Any]):
     def __repr__(self) -> str:
         return f"Model({', '.join(self._parts)})"
 
+    def __enter__(self) -> "Model":
+        lock = self._reading
+        try:
+            lock.acquire()
+        except BaseException:  # Ctrl-C, which may have come just after it.
+            if lock._is_owned():
+                lock.release()
+            raise
+        return self
 
-def save_model(model: Any, path: PathLike, *, metadata: Mapping[str, Any] | None = None) -> None:
+    __exit__ = bound_exit(attrgetter("_guard.reader.lock.__exit__"))
+
+    def update(self, path: PathLike) -> None:
+        """Apply a file that `save_model` wrote with `since`, while other threads go on serving.
+
+        A delta that is damaged, or not the next for this model, is refused and changes nothing.
+        """
+        if self._guard.is_reading():
+            raise ValueError(
+                "update cannot run inside `with model:`, whose end it would wait for; call it "
+                "after that block"
+            )
+        with files.opened(path) as file:
+            if not file.is_delta:
+                raise ValueError(
+                    f"{path} is a whole model, and update takes a delta; open it with "
+                    "lt.load_model, or save one with since="
+                )
+            with files.blaming(path, deltas.DAMAGED):
+                delta = deltas.Delta(file)
+            while not self._apply(delta):
+                pass  # Another thread's update came first.
+
+    def _apply(self, delta: deltas.Delta) -> bool:
+        with self._reading, ExitStack() as reading:
+            parts = self._parts
+            old, layers = collecting.collect(self._to_save(), self.metadata, reading)
+            self._check_next(delta, old)
+            with files.blaming(delta.file.path, deltas.DAMAGED):
+                new, steps = updates.prepare(old, layers, delta)
+                state = _state_of(new, layers, delta.after, self)
+
+        def change() -> None:
+            if self._parts is parts:
+                for step in steps:
+                    step()
+                vars(self).update(state)
+                state.clear()
+
+        self._guard.write(change)
+        return not state
+
+    def _check_next(self, delta: deltas.Delta, contents: Contents) -> None:
+        if self._fingerprint is None:
+            arrays, owners = whole.rows_of(contents), whole.owners_of(contents)
+            self._fingerprint = whole.fingerprint(contents, arrays, owners)
+        if self._fingerprint == delta.before:
+            return
+        if self._fingerprint == delta.after:
+            raise ValueError(f"the model already has the changes in {delta.file.path}; skip it")
+        raise ValueError(
+            f"{delta.file.path} was saved since {delta.parent}, and this model is not in that "
+            "file's state: the delta is for another base, or out of order. Load its base and "
+            "apply each delta in turn"
+        )
+
+    def _to_save(self) -> dict[str, Any]:
+        """With bfloat16 tensors as they were saved, unless the program has written to them."""
+        return self._parts | {
+            name: values
+            for name, values in self._narrow.items()
+            if np.array_equal(convert(values, FLOAT32), self._parts[name], equal_nan=True)
+        }
+
+
+def save_model(
+    model: Any, path: PathLike, *, metadata: Mapping[str, Any] | None = None,
+    quantize: str | None = None, since: PathLike | list[PathLike] | None = None,
+) -> None:  # fmt: skip
     """Save longtail's layers and plain tensors by name, for `load_model`.
 
     `model` is a dict of layers, tensors, arrays, torch modules and MindSpore Cells, or one module
     or Cell, whose parts keep their dotted names. `metadata` is a dict of anything that JSON holds.
+    `quantize` is "int8" or "int4", for the embedding layers' tables. With `since`, an earlier
+    file, only what differs from it is saved, for `model.update`, and quantized as it is there.
     """
-    if _is_layer(model) or _members(model) is None:
+    if collecting.is_layer(model) or collecting.members(model) is None:
         raise TypeError(
             f"model must be a dict, or a torch module or Cell that holds layers, not a bare "
             f"{type(model).__name__}; give it a name, as in {{'name': layer}}"
         )
-    if metadata is None:
-        metadata = model.metadata if isinstance(model, Model) else {}
-    layers: dict[str, Any] = {}
-    arrays: dict[str, np.ndarray] = {}
-    taken: set[str] = set()
-    for name, part in _parts(model, ""):
-        tensors = {name: part}
-        if isinstance(part, Saved):
-            layers[name] = {"kind": part.kind, "config": part.config, "tensors": [*part.tensors]}
-            tensors = {f"{name}.{key}": value for key, value in part.tensors.items()}
-        if twice := {name, *tensors} & (taken | {"__metadata__"}):
-            raise ValueError(f"the name {min(twice)!r} is taken; give each part its own")
-        taken |= {name, *tensors}
-        arrays |= {key: _as_array(value, key) for key, value in tensors.items()}
-    # NumPy has no bfloat16, so those tensors are stored as their bits and listed.
-    as_bits = [name for name, values in arrays.items() if values.dtype == BFLOAT16]
-    arrays |= {name: arrays[name].view(np.uint16) for name in as_bits}
-    header = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "layers": json.dumps(layers),
-        "bfloat16": json.dumps(as_bits),
-        "metadata": _as_json(metadata),
-    }
-    header["crc32"] = _checksum(header, arrays)
-    with atomic_write(path) as temporary:
-        try:
-            safetensors.numpy.save_file(arrays, temporary, header)
-        except safetensors.SafetensorError as error:
-            raise OSError(f"cannot write {path}: {error}") from error
+    if quantize is not None:
+        bits_of(quantize)
+    check_output(path)
+    base = None if since is None else chain.read_state(since, path)
 
-
-def load_model(path: PathLike) -> Model:
-    """Read what `save_model` wrote. Its layers take and give NumPy arrays, and need no torch."""
-    header, arrays = _read(path)
-    try:
-        if header["crc32"] != _checksum(header, arrays):
-            raise ValueError("its checksum does not match; copy or save it again")
-        arrays |= {name: arrays[name].view(BFLOAT16) for name in json.loads(header["bfloat16"])}
-        layers = {
-            name: Saved(
-                layer["kind"],
-                layer["config"],
-                {key: arrays.pop(f"{name}.{key}") for key in layer["tensors"]},
+    def kind_of(name: str) -> str | None:
+        if base is None or base.contents.stored(name) not in base.arrays:
+            return quantize
+        kind = base.contents.quantized.get(base.contents.stored(name), {}).get("kind")
+        if quantize not in (None, kind):
+            raise ValueError(
+                f"quantize is {quantize!r}, but {name} is {kind or 'not quantized'} in "
+                f"{base.paths[-1]}; omit quantize, since a delta is quantized as its base is"
             )
-            for name, layer in json.loads(header["layers"]).items()
-        }
-        unknown = [saved.kind for saved in layers.values() if saved.kind not in KINDS]
-        if not unknown:
-            parts: dict[str, Any] = {name: KINDS[s.kind](s) for name, s in layers.items()}
-            for name, values in arrays.items():
-                parts[name] = convert(values, FLOAT32) if values.dtype == BFLOAT16 else values
-            return Model(parts, {**json.loads(header["metadata"])})
-    except KeyError as error:
-        raise ValueError(f"{path} is a damaged model: it lacks {error}") from error
-    except (AttributeError, RecursionError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is a damaged model: {error}") from error
+        return kind
+
+    with ExitStack() as reading:
+        if isinstance(model, Model):
+            reading.enter_context(model)
+            model, metadata = model._to_save(), model.metadata if metadata is None else metadata
+        contents, _ = collecting.collect(
+            model, {} if metadata is None else metadata, reading, kind_of
+        )
+        if quantize is not None and not contents.quantized:
+            raise ValueError(
+                f"quantize is {quantize!r}, but the model has no embedding layer, and only their "
+                "tables are quantized; omit it"
+            )
+        if base is None:
+            whole.write(contents, path)
+        else:
+            deltas.write(contents, path, base)
+
+
+def load_model(path: PathLike, *, mmap: bool = False) -> Model:
+    """Read what `save_model` wrote. Its layers take and give NumPy arrays, and need no torch.
+
+    With `mmap`, large tensors stay on the file's pages, which processes share. They are read as
+    requests need them, and their checksums are not checked.
+    """
+    if not isinstance(mmap, bool | np.bool_):
+        raise TypeError(f"mmap must be True or False, not {mmap!r:.60}")
+    with files.opened(path) as file:
+        if file.is_delta:
+            raise ValueError(
+                f"{path} is a delta, which holds only what changed since an earlier file; load "
+                "the whole model that it follows, and pass this to model.update"
+            )
+        with files.blaming(path):
+            contents = whole.read(file, mmap=bool(mmap))
+            kinds = [layer["kind"] for layer in contents.distinct_layers().values()]
+            if not (unknown := [kind for kind in kinds if kind not in KINDS]):
+                model = Model.__new__(Model)
+                layers, fingerprint = build_layers(contents), file.header.get("fingerprint")
+                model.__setstate__(_state_of(contents, layers, fingerprint))
+                return model
     raise ValueError(f"{path} has a layer of the unknown kind {unknown[0]!r}; upgrade longtail")
 
 
 def stated_format(path: PathLike) -> object:
     """The `format` in a model's metadata, with no array read. `load_model` says what is wrong."""
-    faults = safetensors.SafetensorError, OSError, ValueError, TypeError, KeyError, RecursionError
-    with suppress(*faults), safetensors.safe_open(path, "numpy") as opened:
-        return json.loads(opened.metadata()["metadata"])["format"]
+    with suppress(OSError, ValueError), files.opened(path) as file, files.blaming(path):
+        return json.loads(file.header["metadata"])["format"]
     return None
 
 
-def _read(path: PathLike) -> tuple[dict[str, str], dict[str, np.ndarray]]:
-    try:
-        # Python's own errors say why a file cannot be opened.
-        with open(path, "rb"), safetensors.safe_open(path, "numpy") as opened:
-            header, names = opened.metadata() or {}, opened.keys()
-            if header.get("format") != _FORMAT:
-                raise ValueError(f"{path} is not a saved model; lt.save_model writes one")
-            if (version := header.get("version")) != _VERSION:
-                raise ValueError(
-                    f"{path} has the model format version {version!r}, and this longtail reads "
-                    f"version {_VERSION}; upgrade longtail"
-                )
-            return header, {name: as_input(opened.get_tensor(name), name) for name in names}
-    except (safetensors.SafetensorError, AttributeError, TypeError) as error:
-        raise ValueError(f"{path} is not a whole saved model: {error}") from error
-
-
-def _checksum(header: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
-    return checksum([header[key] for key in ("layers", "bfloat16", "metadata")], arrays)
-
-
-def _is_layer(value: Any) -> bool:
-    return hasattr(type(value), "_saved")
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """Without importing the module."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _members(value: Any) -> list[tuple[Any, Any]] | None:
-    """What a dict, a torch module or a MindSpore Cell holds, by name. None for anything else."""
-    if _is_instance(value, "torch.nn", "Module"):
-        own = (value.named_parameters, value.named_buffers)
-        held = [dict(named(recurse=False, remove_duplicate=False)) for named in own]
-        held.append(value._modules)
-    elif _is_instance(value, "mindspore.nn", "Cell"):
-        held = [value._params, value._buffers, value._cells]
-    else:
-        return list(value.items()) if isinstance(value, Mapping) else None
-    return [pair for members in held for pair in members.items() if pair[1] is not None]
-
-
-def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
-    """Each layer as a `Saved`, and each plain tensor, under its dotted name."""
-    if _is_layer(value):
-        yield name, value._saved()
-        return
-    if (members := _members(value)) is None:
-        yield name, value
-        return
-    for key, member in members:
-        if not isinstance(key, str) or not key:
-            raise TypeError(f"the names of a model's parts must be text, not {key!r}")
-        yield from _parts(member, f"{name}.{key}" if name else key)
-
-
-def _as_array(value: Any, name: str) -> np.ndarray:
-    if (tensors := front_end("tensors", value)) or isinstance(value, np.ndarray | np.generic):
-        values = as_input(tensors.to_host(value, name) if tensors else value, name)
-        if values.dtype == BFLOAT16 or (values.dtype.kind in "biuf" and values.itemsize <= 8):
-            return values
-    raise TypeError(
-        f"{name} must be a longtail layer, or a tensor or array of real numbers, not "
-        f"{getattr(value, 'dtype', type(value).__name__)}; other values go in metadata"
-    )
-
-
-def _as_json(metadata: Any) -> str:
-    def plain(value: Any) -> Any:
-        if isinstance(value, np.generic | np.ndarray):
-            return value.tolist()
-        raise TypeError(f"metadata holds {value!r:.60}, which JSON cannot; convert it first")
-
-    if not isinstance(metadata, Mapping):
-        raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}")
-    return json.dumps(dict(metadata), default=plain)
+def _state_of(
+    contents: Contents, layers: Mapping[str, Layer], fingerprint: str | None,
+    earlier: Model | None = None,
+) -> dict[str, Any]:  # fmt: skip
+    """A Model's attributes."""
+    names = sorted({*contents.arrays, *contents.aliases} - {*contents.layer_tensors()})
+    plain = {name: contents.arrays[contents.stored(name)] for name in names}
+    narrow = {name: values for name, values in plain.items() if values.dtype == BFLOAT16}
+    wide = {id(values): earlier[n] for n, values in earlier._narrow.items()} if earlier else {}
+    for name, values in narrow.items():
+        if id(values) not in wide:
+            wide[id(values)] = convert(values, FLOAT32)
+        plain[name] = wide[id(values)]
+    named = {name: layers[name] for name, layer in contents.layers.items() if "inner" not in layer}
+    metadata = {**json.loads(contents.metadata)}
+    return {
+        "_parts": named | plain,
+        "metadata": metadata,
+        "_narrow": narrow,
+        "_fingerprint": fingerprint,
+    }
