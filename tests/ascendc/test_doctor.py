@@ -30,6 +30,7 @@ def test_it_checks_the_operators_and_each_unconfirmed_point(npu, capsys):
         "all operators": "unavailable",
         "Hasher, murmur3": "Triton's alone",
         "row gradients and updates": "Triton's alone",
+        "stochastic rounding": "Triton's alone",
         "attention": "Triton's alone",
         "attention gradients": "Triton's alone",
         "int32 overflow": "no, but not needed",

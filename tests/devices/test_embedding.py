@@ -7,6 +7,8 @@ from longtail.backends.triton import schedule as structure
 from longtail.backends.triton import sorting
 from longtail.embedding import reference, rules
 from longtail.runtime.backend import Rates
+from longtail.workflows.doctor import rounding
+from longtail.workflows.doctor.inputs import Place
 
 RNG = np.random.default_rng(0)
 BOUNDS = np.array([0, 0, 5, 6, 6, 17, 20, 20])
@@ -208,3 +210,10 @@ def test_a_compiled_step_leaves_the_update_alone(device):
     lt.embedding_bag(weight, device.put([[1]])).sum().backward()
     torch.compile(lt.optim.SGD([weight], lr=0.5).step, backend="eager")()
     assert device.get(weight).tolist() == [[0], [-0.5]]
+
+
+def test_the_doctors_check_of_rounding_sees_rounding_to_the_nearest(device, monkeypatch):
+    rounding.check_bits(Place(device.name))
+    monkeypatch.setattr(rounding, "Rates", lambda lr, rounding_key: Rates(lr))
+    with pytest.raises(AssertionError):
+        rounding.check_bits(Place(device.name))

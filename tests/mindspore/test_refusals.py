@@ -95,6 +95,18 @@ def test_a_served_layer_does_not_give_zeros():
         mindspore.jit(serve)(random(3, WIDTH))
 
 
+def test_an_update_does_not_run_once_while_compiling():
+    lt.save_model({"conv": SAGEConv(WIDTH, 2)}, "model.safetensors")
+    model = lt.load_model("model.safetensors")
+
+    def update(x):
+        model.update("delta.safetensors")
+        return x
+
+    with pytest.raises(ValueError, match=r"cannot compile Model\.update"):
+        mindspore.jit(update)(random(1))
+
+
 def with_unique(ids):
     return lt.unique(ids)
 

@@ -14,7 +14,8 @@ from longtail.frontends.mindspore.compiling import compilable
 from longtail.frontends.mindspore.tools import keep_whole
 from longtail.graph import Block, Graph, NeighborSampler, aggregate, attention, sage
 from longtail.hashing import Hasher
-from longtail.models.storage import KINDS
+from longtail.models.kinds import KINDS
+from longtail.models.storage import Model
 from longtail.retrieval import top_k
 from longtail.simt import Function
 
@@ -31,7 +32,7 @@ _COMPILED: list[Any] = [
 _HASHES: list[Any] = [Hasher.__call__, Hasher.with_fingerprints, Hasher.with_signs, Hasher.cross]
 _REFUSED: list[Any] = [hashing.as_ids, hashing.inspect_ids, hashing.unique, models.save_model]
 _CLASSES: list[Any] = [
-    Hasher, hashing.SlotTable, Graph, Block, NeighborSampler, Function, *KINDS.values(),
+    Hasher, hashing.SlotTable, Graph, Block, NeighborSampler, Function, Model, *KINDS.values(),
 ]  # fmt: skip
 
 

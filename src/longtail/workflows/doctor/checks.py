@@ -15,7 +15,7 @@ from longtail.graph.operators import REDUCTIONS
 from longtail.hashing import reference as hashes
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Rates
-from longtail.workflows.doctor import attention, retrieval, tf32
+from longtail.workflows.doctor import attention, collection, retrieval, rounding, tf32
 from longtail.workflows.doctor.inputs import (
     HUB_EDGES,
     Place,
@@ -218,7 +218,9 @@ CHECKS = {
     "unique": Check(_unique, ("cpu",)),
     "SlotTable": Check(_slot_table, ("cpu",)),
     "embedding_bag": Check(_embedding_bag),
+    "collections, int8 and int4": Check(collection.check_columns, ("cpu",)),
     "row gradients and updates": Check(_row_updates, needs="torch", in_ascendc=False),
+    "stochastic rounding": Check(rounding.check_bits, ("cuda", "npu"), "torch", in_ascendc=False),
     "aggregate": Check(_aggregate),
     "sage": Check(_sage),
     "sage gradients": Check(_sage_gradients, needs="torch"),
