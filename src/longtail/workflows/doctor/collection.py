@@ -19,3 +19,6 @@ def check_columns(at: Place) -> None:
     tables = [table, *(each.expand() for each in codes.values())]
     expected = [reference.embedding_bag(t, slots, bounds, "mean", np.ones(14)) for t in tables]
     assert_close(look_up_columns(feeds, True), np.hstack(expected))
+    for each in codes.values():  # Within one step of its codes.
+        steps = np.ptp(table, axis=1, keepdims=True) / (2**each.bits - 1)
+        assert_close(each.expand(), table, allowance=steps)
