@@ -6,11 +6,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from longtail.embedding.addressing import Addressing
-from longtail.embedding.cells import count_rows, is_matrix, read_cells, without_type
+from longtail.embedding.cells import count_rows, is_matrix, no_ids, read_cells
 from longtail.embedding.columns import Feed, check_alike
 from longtail.embedding.id_weights import read_weights
 from longtail.embedding.operators import Lookup
-from longtail.runtime.arrays import is_tensor
+from longtail.embedding.short_lists import as_integers
+from longtail.runtime.arrays import INT64, is_tensor
 
 # By a layer's key: its lookup, its weight, and whether it inserts ids.
 Tables: TypeAlias = Mapping[str, tuple[Lookup, Any, bool]]
@@ -43,16 +44,20 @@ class Source:
         padding = None if whole._padding is None else whole._padding ^ mask
         return whole, Addressing(whole.hasher, None, padding), mask
 
-    def as_field(self, lookup: Lookup, ids: Any) -> tuple[Lookup, Any]:
-        """A lookup without fields that finds the rows which the layer gives this field's ids."""
+    def as_field(self, feed: Feed) -> Feed:
+        """Without fields, and with the rows that the layer gives this field's ids."""
+        lookup, weight, ids, bounds, weights, inserts = feed
         whole, field, mask = self._field
         if whole is not lookup.addressing:
             whole, field, mask = self._field = self._find_field(lookup.addressing)
         lookup = Lookup(field, lookup.mode, lookup.include_last_offset, lookup.sparse)
-        return lookup, ids if mask is None else self._keys(field, ids, mask)
+        ids = ids if mask is None else self._keys(field, ids, mask)
+        return Feed(lookup, weight, ids, bounds, weights, inserts)
 
     def _keys(self, field: Addressing, ids: Any, mask: int) -> Any:
         """Whatever is no id stays as it is, for the lookup to refuse."""
+        if type(ids) is np.ndarray and ids.dtype == INT64:
+            return ids ^ mask
         if is_tensor(ids):
             return ids.long() ^ mask if "int" in str(ids.dtype) else ids
         try:
@@ -74,7 +79,7 @@ def check_weights(weights: Any, columns: Iterable[str]) -> dict[str, str]:
     """A collection's option, as a dict."""
     if not isinstance(weights, Mapping):
         raise TypeError(
-            f"weights must be a dict from a column of ids to a column of weights, not {weights!r:.60}"
+            f"weights must be a dict from columns of ids to those of weights, not {weights!r:.60}"
         )
     for name, other in weights.items():
         if name not in columns:
@@ -90,7 +95,7 @@ def read_batch(batch: Any, sources: Iterable[Source], tables: Tables) -> dict[st
     """The values of ids and offsets, and the numbers of rows, are left for the lookup to check."""
     if type(batch) is not dict:
         batch = _wanted_columns(batch, sources)
-    feeds = {}
+    feeds, listed, fields = {}, [], []
     for source in sources:
         name, weights = source.name, None
         lookup, weight, inserts = tables[source.layer]
@@ -98,7 +103,7 @@ def read_batch(batch: Any, sources: Iterable[Source], tables: Tables) -> dict[st
             raise _lacks(name, batch)
         ids, bounds = read_cells(column := batch[name], name)
         if isinstance(ids, np.ndarray) and ids.dtype.kind == "f":
-            ids = without_type(ids)
+            ids = no_ids(ids, name)
         if lookup.mode is None and (bounds is not None or is_matrix(ids)):
             raise TypeError(
                 f"batch[{name!r}] has a list in each row, but a HashedEmbedding takes one id; give "
@@ -110,9 +115,15 @@ def read_batch(batch: Any, sources: Iterable[Source], tables: Tables) -> dict[st
             is_flat = bounds is not None and (type(column) is tuple or is_tensor(column))
             given = batch[source.weights], source.weights
             weights = read_weights(*given, (ids, bounds), name, lookup.addressing, is_flat)
+        if type(ids) is list:
+            listed.append(name)
         if lookup.addressing.fields is not None:
-            lookup, ids = source.as_field(lookup, ids)
+            fields.append(source)
         feeds[name] = Feed(lookup, weight, ids, bounds, weights, inserts)
+    if listed:
+        as_integers(feeds, listed)
+    for source in fields:
+        feeds[source.name] = source.as_field(feeds[source.name])
     return feeds
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from longtail.runtime.arrays import INT64, is_tensor
+from longtail.runtime.pieces import FLOAT_ADVICE
 
 # The values, and [rows + 1] bounds. Without bounds, a row has one value, or one row of a matrix.
 Cells: TypeAlias = tuple[Any, Any]
@@ -28,7 +29,7 @@ def read_cells(column: Any, name: str) -> Cells:
     if kind is tuple:
         return _from_tuple(column, name)
     library = kind.__module__.partition(".")[0]
-    if hasattr(column, "columns") or isinstance(column, str | bytes | dict | set | frozenset):
+    if hasattr(kind, "columns") or isinstance(column, str | bytes | dict | set | frozenset):
         raise _no_column(column, name)
     if library == "pandas" and isinstance(column.dtype, np.dtype):
         return read_cells(np.asarray(column), name)
@@ -51,8 +52,11 @@ def read_cells(column: Any, name: str) -> Cells:
     return _from_list(list(column), name)
 
 
-def count_rows(values: Any, bounds: Any) -> int:
-    return int(len(values) if bounds is None else len(bounds) - 1)
+def count_rows(values: Any, bounds: Any) -> Any:
+    """`len` of a tensor would fix the size in an exported program."""
+    if bounds is not None:
+        return bounds.shape[0] - 1
+    return values.shape[0] if is_tensor(values) else len(values)
 
 
 def is_matrix(values: Any) -> bool:
@@ -65,10 +69,14 @@ def is_null(item: Any) -> bool:
     return item is None or item is getattr(sys.modules.get("pandas"), "NA", None)
 
 
-def without_type(values: np.ndarray) -> np.ndarray:
+def no_ids(floats: np.ndarray, name: str) -> np.ndarray:
     """Floats that are all NaN, or none at all, are how pandas and NumPy hold no ids."""
-    is_void = np.isnan(np.ma.filled(values, np.nan)).all()
-    return np.full(values.shape, None) if is_void else values
+    if not np.isnan(np.ma.filled(floats, np.nan)).all():
+        raise TypeError(
+            f"batch[{name!r}] must be integers or text, not {floats.dtype}; {FLOAT_ADVICE}. "
+            "pd.read_parquet keeps integers beside nulls with dtype_backend='pyarrow'"
+        )
+    return np.full(floats.shape, None)
 
 
 def _no_column(column: Any, name: str) -> TypeError:
@@ -122,7 +130,7 @@ def _from_tuple(column: tuple[Any, ...], name: str) -> Cells:
 
 
 def _is_list(kind: type) -> bool:
-    if kind in _SCALARS or issubclass(kind, str | bytes | dict | np.generic):
+    if kind in _SCALARS or issubclass(kind, str | bytes | bytearray | dict | np.generic):
         return False
     return hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
 
@@ -130,6 +138,10 @@ def _is_list(kind: type) -> bool:
 def _from_list(rows: list[Any], name: str) -> Cells:
     if (kinds := set(map(type, rows))) == _INTEGERS:
         return _as_integers(rows), None
+    if len(rows) == 1 and type(rows[0]) is list and set(map(type, rows[0])) == _INTEGERS:
+        values = _as_integers(rows[0])  # A request's list. As a matrix it has no bounds to check.
+        if type(values) is np.ndarray:
+            return values[None], None
     if kinds <= _SCALARS or not (lists := set(filter(_is_list, kinds))):
         return rows, None
     if lists != kinds:
@@ -168,7 +180,7 @@ def _flat(items: list[Any], name: str) -> Any:
     if (kinds := set(map(type, items))) == _INTEGERS:
         return _as_integers(items)
     if any(map(_is_list, kinds)):
-        raise too_deep(name)
+        raise _too_deep(name)
     return items
 
 
@@ -182,7 +194,7 @@ def _joined(rows: list[Any], lengths: list[int], name: str) -> Any:
     # Arrays of several types would be joined as floats.
     if is_alike and len(set(map(attrgetter("dtype", "ndim"), filled))) == 1:
         if filled[0].ndim != 1:
-            raise too_deep(name)
+            raise _too_deep(name)
         if is_tensor(filled[0]):
             return sys.modules["torch"].cat(filled)
         values = np.concatenate(filled)
@@ -196,5 +208,5 @@ def _joined(rows: list[Any], lengths: list[int], name: str) -> Any:
     return _flat(list(chain.from_iterable(lists)), name)
 
 
-def too_deep(name: str) -> TypeError:
+def _too_deep(name: str) -> TypeError:
     return TypeError(f"batch[{name!r}] holds lists of lists; give each row one flat list")

@@ -7,21 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as modules
 
 from longtail.embedding.batches import Source, check_rows, check_weights, read_batch, source_named
-from longtail.embedding.cells import is_matrix
 from longtail.embedding.columns import Feed, check_alike, look_up_columns
-from longtail.embedding.operators import Lookup
-from longtail.frontends.torch.tools import is_dynamo_compiling, is_in_fsdp
+from longtail.frontends.torch.tools import is_dynamo_compiling
 from longtail.models.layer import Saved
-from longtail.nn.embedding import HashedEmbedding, HashedEmbeddingBag
+from longtail.nn import members
 from longtail.nn.embedding_table import EmbeddingTable
-from longtail.nn.linear import has_hooks
-from longtail.nn.reparametrized import PARAMETER_HOOKS, parameter, refresh
 from longtail.runtime.dispatch import refuse_script
-
-_FORWARDS = (HashedEmbeddingBag.forward, HashedEmbedding.forward)
 
 
 class EmbeddingCollection(nn.Module):
@@ -65,7 +58,7 @@ class EmbeddingCollection(nn.Module):
     def forward(self, batch: Any, *, concat: bool = False) -> Any:
         """{column: [rows, dim]}, or with `concat` one matrix that has those side by side.
 
-        `batch` is a dict of columns, a pandas or Polars DataFrame, or an Arrow Table or RecordBatch.
+        `batch` is a dict of columns, or a table of pandas, Polars or Arrow.
         """
         if is_dynamo_compiling() and not (torch.compiler.is_exporting() or self._traces(batch)):
             return torch.compiler.disable(self._look_up)(batch, concat)
@@ -81,14 +74,17 @@ class EmbeddingCollection(nn.Module):
         return all(name in batch and _is_tensors(batch[name]) for name in names)
 
     def _layers(self) -> dict[str, Any]:
-        return {key: _inner(layer) for key, layer in self._modules.items()}
+        return {key: members.inner(layer) for key, layer in self._modules.items()}
 
     def _sharded(self) -> dict[str, Any]:
-        return {key: layer for key, layer in self._layers().items() if _is_sharded(layer)}
+        return {key: layer for key, layer in self._layers().items() if members.is_sharded(layer)}
 
     def _look_up(self, batch: Any, concat: bool) -> Any:
         if not (apart := self._apart()):
-            return self._fused(self._read(batch, apart), concat)
+            feeds = self._read(batch, apart)
+            if torch.compiler.is_exporting():
+                check_rows(feeds)  # Or torch would take a list column to have several rows.
+            return self._fused(feeds, concat)
         if sharded := self._sharded():
             found = self._with_shards(batch, apart, sharded)
         else:
@@ -102,17 +98,21 @@ class EmbeddingCollection(nn.Module):
 
     def _apart(self) -> dict[str, bool]:
         """The layers that the one pass cannot stand in for, and whether each must be called."""
-        apart, are_all_hooked = {}, _has_global_hooks()
+        apart, are_all_hooked = {}, members.has_global_hooks()
         for key, layer in self._modules.items():
-            if not _is_plain(layer) or (are_all_hooked and _inner(layer).fields is None):
+            if not members.is_plain(layer) or (
+                are_all_hooked and members.inner(layer).fields is None
+            ):
                 apart[key] = True
             elif type(layer)._look_up is not EmbeddingTable._look_up:  # type: ignore[union-attr]
-                apart[key] = not _is_sharded(layer)
+                apart[key] = not members.is_sharded(layer)
         return apart
 
     def _read(self, batch: Any, apart: Mapping[str, bool]) -> dict[str, Feed]:
         tables = {
-            key: _called(key, _inner(layer)) if apart and apart.get(key) else _opened(layer)
+            key: members.to_call(key, members.inner(layer))
+            if apart and apart.get(key)
+            else members.opened(layer)
             for key, layer in self._modules.items()
         }
         return read_batch(batch, self._sources, tables)
@@ -142,7 +142,9 @@ class EmbeddingCollection(nn.Module):
         for source in sources:
             if source.layer in apart:
                 try:
-                    found[source.name] = _call(self._modules[source.layer], feeds[source.name])
+                    found[source.name] = members.call(
+                        self._modules[source.layer], feeds[source.name]
+                    )
                 except (TypeError, ValueError) as error:
                     error.add_note(f"This happened in the column {source.name!r}.")
                     raise
@@ -156,7 +158,7 @@ class EmbeddingCollection(nn.Module):
             for layer in {layer._ranks: layer for layer in sharded.values()}.values():
                 together.enter_context(layer._reading_batch())
             check_rows(feeds := self._read(batch, apart))
-            exchanges, later, now = [], {}, {}
+            exchanges, later, now = [], dict[str, Feed](), dict[str, Feed]()
             for key, layer in self._layers().items():
                 own = {s.name: feeds[s.name] for s in self._sources if s.layer == key}
                 if key in sharded and not apart[key]:
@@ -206,64 +208,3 @@ def _keys_of(layers: Mapping[str, EmbeddingTable]) -> dict[int, str]:
 
 def _is_tensors(column: Any) -> bool:
     return all(isinstance(part, Tensor) for part in (column if type(column) is tuple else [column]))
-
-
-def _inner(layer: Any) -> Any:
-    """FSDP and activation checkpointing put a wrapper in a layer's place."""
-    if isinstance(layer, EmbeddingTable):
-        return layer
-    return next(part for part in layer.modules() if isinstance(part, EmbeddingTable))
-
-
-def _is_sharded(layer: Any) -> bool:
-    return hasattr(type(layer), "_join_columns")
-
-
-def _has_global_hooks() -> bool:
-    forward = modules._global_forward_hooks or modules._global_forward_pre_hooks
-    return bool(forward or modules._global_backward_hooks or modules._global_backward_pre_hooks)
-
-
-def _is_plain(layer: Any) -> bool:
-    """Whether a call of the layer would do nothing but compute its weight and look ids up."""
-    if type(layer).forward not in _FORWARDS or "forward" in layer.__dict__:
-        return False
-    if not has_hooks(layer):
-        return True
-    if layer._forward_hooks or layer._backward_hooks or layer._backward_pre_hooks:
-        return False
-    return all(isinstance(hook, PARAMETER_HOOKS) for hook in layer._forward_pre_hooks.values())
-
-
-def _opened(layer: Any) -> tuple[Lookup, Any, bool]:
-    lookup = layer._lookup
-    inserts = lookup.addressing.has_table and layer._inserts(False)
-    if is_in_fsdp(layer):
-        lookup = lookup._replace(sparse=False)
-    if layer._forward_pre_hooks:
-        refresh(layer)
-    return lookup, parameter(layer, "weight"), inserts
-
-
-def _called(key: str, layer: EmbeddingTable) -> tuple[Lookup, None, bool]:
-    if layer.fields is not None:
-        raise ValueError(
-            f"{key} has fields, so it cannot be called for one column, which its hook, wrapper or "
-            "own forward needs; put that on the collection, or give each column a layer"
-        )
-    return layer._lookup, None, False
-
-
-def _call(layer: Any, feed: Feed) -> Any:
-    """The layer as it would be called by hand."""
-    lookup, _, ids, bounds, weights, _ = feed
-    if lookup.mode is None:
-        return layer(ids)
-    if bounds is None and not is_matrix(ids):
-        if isinstance(ids, Tensor):
-            ids, weights = ids[:, None], None if weights is None else weights[:, None]
-        else:
-            bounds = torch.arange(len(ids) + 1)
-    if bounds is not None and not lookup.include_last_offset:
-        bounds = bounds[:-1]
-    return layer(ids, bounds, weights)

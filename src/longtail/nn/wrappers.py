@@ -85,6 +85,8 @@ def _set_up_replicas(
     others = (part for part in wrapper.module.modules() if part not in layers)
     tied = {id(p) for part in others for p in part.parameters(recurse=False)}
     for layer in layers:
+        for held in layer.parameters():
+            state_of(held).wrappers.add(wrapper)
         weight = layer._parameters.get("weight")
         if id(weight) in places and layer._lookup.sparse:
             # Only gloo adds sparse tensors, and only those that every step gives.
