@@ -174,7 +174,7 @@ class Changed:
 def test_any_damaged_part_is_refused_when_the_model_loads(reload, kind):
     layer = both(kind, **({"edge_dim": 3, "residual": True} if kind == "GATConv" else {}))[0]
     saved = layer._saved()
-    config, tensors = saved[1:]
+    config, tensors = saved.config, saved.tensors
     damaged = [(config, tensors | {name: values[None]}) for name, values in tensors.items()]
     damaged += [(config, tensors | {name: values[1:]}) for name, values in tensors.items()]
     damaged += [({k: v for k, v in config.items() if k != key}, tensors) for key in config]

@@ -124,6 +124,13 @@ def test_other_layers_follow_and_held_arrays_stay_as_they_were():
     np.testing.assert_array_equal(model["output"], layer.weight.detach())
     np.testing.assert_array_equal(held["conv"].weight, parts["conv"].lin_l.weight.detach().T)
     np.testing.assert_array_equal(held["dense"]([[59]]), dense.weight[59:].detach())
+    output, before = model["output"], model["output"].copy()
+    del parts["output"]
+    for day in (2, 3):
+        lt.save_model(parts, str(day), since=str(day - 1))
+        model.update(str(day))
+        layer.weight.detach()[4] += 1
+    np.testing.assert_array_equal(output, before)
 
 
 def test_a_change_of_bits_alone_is_a_change():

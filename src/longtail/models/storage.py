@@ -79,8 +79,8 @@ class Model(Guarded, Mapping[str, Any]):
         """
         if self._guard.is_reading():
             raise ValueError(
-                "update cannot run inside `with model:`, whose end it would wait for; call it "
-                "after that block"
+                "update cannot run inside `with model:` or another request of its thread, whose "
+                "end it would wait for; call it afterwards, or in another thread"
             )
         with files.opened(path) as file:
             if not file.is_delta:
@@ -96,7 +96,8 @@ class Model(Guarded, Mapping[str, Any]):
     def _apply(self, delta: deltas.Delta) -> bool:
         with self._reading, ExitStack() as reading:
             parts = self._parts
-            old, layers = collecting.collect(self._to_save(), self.metadata, reading)
+            metadata = self.metadata if self._fingerprint is None else {}
+            old, layers = collecting.collect(self._to_save(), metadata, reading)
             self._check_next(delta, old)
             with files.blaming(delta.file.path, deltas.DAMAGED):
                 new, steps = updates.prepare(old, layers, delta)

@@ -20,9 +20,11 @@ def prepare(
 ) -> tuple[Contents, list[Callable[[], None]]]:
     """What the model will hold, and the steps to it. Nothing that a request sees changes here."""
     new, steps = replace(delta.contents, arrays={}, tables={}), []
-    guarded = _read_only_by_lookups(old) & _read_only_by_lookups(new)
+    were_guarded, guarded = _read_only_by_lookups(old), _read_only_by_lookups(new)
     for name in delta.arrays:
-        new.arrays[name], step = _array(name, old, delta, name in guarded)
+        new.arrays[name], step = _array(name, old, delta, name in were_guarded & guarded)
+        if name in guarded - were_guarded and new.arrays[name] is old.arrays.get(name):
+            new.arrays[name] = _copy(old.arrays[name], len(old.arrays[name]))
         steps += step
     for name, table in old.tables.items():
         new.tables[name], step = _table(table, delta.capacities[name], delta.reassignment(name))
@@ -58,10 +60,15 @@ def _array(
         for start, stop in patch.values.spans():
             rows[numbers[start:stop]] = rows[numbers[start:stop]]
         return array, [partial(rows.__setitem__, numbers, values)]
-    copy = allocate((patch.length, *array.shape[1:]), array.dtype)
-    copy[: len(array)] = array[: patch.length]
+    copy = _copy(array, patch.length)
     copy[numbers] = values
     return copy, []
+
+
+def _copy(array: np.ndarray, length: int) -> np.ndarray:
+    copy = allocate((length, *array.shape[1:]), array.dtype)
+    copy[: len(array)] = array[:length]
+    return copy
 
 
 def _as_items(array: np.ndarray) -> np.ndarray:
