@@ -194,6 +194,22 @@ def test_small_calls_check_each_time(padding_id, tmp_path):
     np.testing.assert_allclose(served(with_stray(-1), hashed=True)[1], WEIGHT[[7, 3]].sum(0))
 
 
+@pytest.mark.parametrize("bags", [1, 3000])
+@pytest.mark.parametrize("stray", [-1, ROWS])
+def test_a_stray_id_is_found_in_a_huge_bag_in_training_and_in_a_collection(bags, stray):
+    layer = lt.nn.HashedEmbeddingBag(HASHER, DIM, mode="sum", padding_id=-7)
+    collection, ids = lt.nn.EmbeddingCollection({"a": layer}), torch.arange(9000) % ROWS
+    ids[5] = -7
+    for call in (layer, lambda ids: collection({"a": ids})["a"]):
+        layer.zero_grad()
+        ids[-1] = 0
+        call(ids.view(bags, -1)).sum().backward()
+        assert layer.weight.grad.to_dense()[:, 0].equal(ids[ids >= 0].bincount().float())
+        ids[-1] = stray
+        with refusal(stray, rf"ids\[{bags - 1}, {9000 // bags - 1}\]"):
+            call(ids.view(bags, -1))
+
+
 class Both(torch.nn.Module):
     def __init__(self):
         super().__init__()

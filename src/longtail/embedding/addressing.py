@@ -20,6 +20,7 @@ from longtail.runtime.arrays import INT64, UINT64, view
 from longtail.runtime.backend import Backend, Buffer, Hashing, lacks
 from longtail.runtime.dispatch import HOST
 from longtail.runtime.exclusion import cached_property
+from longtail.runtime.pieces import Column
 
 _MOST_PLANS = 512
 
@@ -114,7 +115,10 @@ class Addressing:
             return _ready_slots(on, ids, num_rows), None
         if hashing.recipe == IDENTITY:
             column = self.hasher._read(on, ids, "ids")
-            return own_slots(on, column, "ids", hashing.num_slots, hashing.padding), None
+            is_plain = column.dtype is not None and column.dtype.kind == "i"
+            if is_plain and column.missing is None and on.name == HOST:  # Its kernel checks them.
+                return integers_on(on, column), hashing
+            return self._own_slots(on, column), None
         if (request := read_request(ids, self.fields, hashing))[0] is not None:
             return request[0], None if request[1] else hashing
         if not _is_table(ids):
@@ -127,6 +131,8 @@ class Addressing:
 
     def slots(self, on: Backend, ids: Any, num_rows: int) -> Buffer:
         """Each id's row, or -1, without a lookup."""
+        if self.is_identity:
+            return self._own_slots(on, self.hasher._read(on, ids, "ids"))
         values, hashing = self.read(on, ids, num_rows)
         if hashing is None:
             lowest, highest, _ = on.survey(values.reshape(-1)) if values.nbytes else (0, 0, 0)
@@ -140,6 +146,9 @@ class Addressing:
         if hashing.padding is not None:
             slots[on.convert(values, INT64) == hashing.padding] = -1
         return slots
+
+    def _own_slots(self, on: Backend, column: Column) -> Buffer:
+        return own_slots(on, column, "ids", self.hasher.num_slots, self._padding)
 
     @property
     def _padding(self) -> int | None:
