@@ -37,7 +37,7 @@ def train(rows: Split, dtype: torch.dtype, seed: int) -> tuple[torch.Tensor, tor
     torch.nn.init.constant_(head[-1].bias, -1.0)
     batches = [torch.randperm(len(rows[1])).split(BATCH) for _ in range(EPOCHS)]
     parameters = [bag.weight, *head.parameters()]
-    optimizer = lt.optim.Adagrad(parameters, 0.02, initial_accumulator_value=1)
+    optimizer = lt.optim.Adagrad(parameters, 0.02, initial_accumulator_value=1, seed=seed)
     for batch in sum(batches, ()):
         logits = head(bag(rows[0][batch], hashed=True).float())[:, 0]
         loss = torch.nn.functional.binary_cross_entropy_with_logits(
