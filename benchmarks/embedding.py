@@ -7,7 +7,7 @@ the last call's rows in the cache.
 import copy
 import itertools
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from unittest import mock
 
@@ -74,11 +74,11 @@ def torch_layer(weight: torch.Tensor) -> torch.nn.EmbeddingBag:
     )
 
 
-def fbgemm_layer() -> torch.nn.Module:
+def fbgemm_layer(sizes: Sequence[int] = (ROWS,)) -> torch.nn.Module:
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as tables
 
     return tables.SplitTableBatchedEmbeddingBagsCodegen(
-        [(ROWS, DIM, tables.EmbeddingLocation.HOST, tables.ComputeDevice.CPU)],
+        [(rows, DIM, tables.EmbeddingLocation.HOST, tables.ComputeDevice.CPU) for rows in sizes],
         optimizer=tables.OptimType.EXACT_ROWWISE_ADAGRAD,
         learning_rate=LR,
         eps=EPS,

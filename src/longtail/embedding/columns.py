@@ -11,7 +11,7 @@ from longtail.embedding import checks
 from longtail.embedding.operators import Bags, Lookup, memory_of, planned_pool, read_table
 from longtail.embedding.quantized import Quantized
 from longtail.runtime.arrays import INT32, INT64, empty, index_type, type_name
-from longtail.runtime.backend import Pooling
+from longtail.runtime.backend import Allocate, Pooling
 from longtail.runtime.dispatch import front_end, host, uncompiled
 from longtail.runtime.profiling import active as is_profiled
 
@@ -82,14 +82,14 @@ def read_columns(feeds: Mapping[str, Feed], concat: bool) -> tuple[list[tuple[An
 
 
 def forward_columns(
-    feeds: Mapping[str, Feed], concat: bool, remembers: bool
+    feeds: Mapping[str, Feed], concat: bool, remembers: bool, allocate: Allocate = empty
 ) -> tuple[list[ndarray], list[Bags]]:
     """An output for each column, or one for all; and, if it `remembers`, each one's Bags."""
     on, (columns, rows) = host(), read_columns(feeds, concat)
     outs, calls, bags = [], [], []
     if concat:
         width = sum([column[1].shape[1] for column in columns])
-        outs.append(empty((rows, width), columns[0][1].dtype))
+        outs.append(allocate((rows, width), columns[0][1].dtype))
     at, slots, sizes = 0, None, None
     for feed, (pool, table, ids, bounds, longest, factors) in zip(
         feeds.values(), columns, strict=True
@@ -117,7 +117,7 @@ def _read(lookup: Lookup, weight: Any, ids: Any, bounds: Any, factors: Any) -> t
     on, addressing = host(), lookup.addressing
     table, hashing = read_table(on, weight), addressing.hashing
     is_plain = type(ids) is ndarray and ids.dtype in (INT64, INT32) and ids.flags.carray
-    if not (is_plain and hashing and addressing.fields is None and not addressing.is_identity):
+    if not (is_plain and hashing and addressing.fields is None):
         ids, hashing = addressing.read(on, ids, len(table) if table.ndim else 0)
     pool, shape = planned_pool(on, lookup, weight, table, ids, hashing), ids.shape
     if addressing.fields is not None and (len(shape) != 2 or bounds is not None):

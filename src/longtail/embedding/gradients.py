@@ -9,9 +9,10 @@ import numpy as np
 from longtail.embedding import checks
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Bags
-from longtail.runtime.arrays import INT64, accumulator, index_type
-from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
+from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator, empty, index_type
+from longtail.runtime.backend import Aggregation, Allocate, Backend, Buffer, Segments, Shares
 from longtail.runtime.buffers import as_floats, filled
+from longtail.runtime.dispatch import host
 from longtail.segments.gradients import of_rows_and_weights
 
 
@@ -20,22 +21,19 @@ class RowGradient(NamedTuple):
     values: Buffer  # [rows, dim]
 
 
-class Unsummed(NamedTuple):
-    """A table's gradient before any sum: each id of bag b adds `gradient[b]` to its row."""
+class Unsummed(Shares):
+    """A table's gradient that waits. Without `bounds` it is summed: each slot has a row."""
 
-    bounds: Buffer
-    slots: Buffer
-    factors: Buffer | None
-    gradient: Buffer  # [bags, dim], in the accumulator's type
-    num_rows: int
+    __slots__ = ()
 
     @classmethod
     def join(cls, parts: Sequence["Unsummed"]) -> "Unsummed":
         if len(parts) == 1:
             return parts[0]
         bounds, slots, factors, gradients, num_rows = zip(*parts, strict=True)
-        ends = np.concatenate([[0], *map(np.diff, bounds)]).cumsum()
-        joined = None
+        pairs = zip(bounds, slots, strict=True)
+        sizes = (np.ones(s.size, INT64) if b is None else np.diff(b) for b, s in pairs)
+        ends, joined = np.concatenate([[0], *sizes]).cumsum(), None
         if any(part is not None for part in factors):
             pairs = zip(factors, slots, strict=True)
             ones = gradients[0].dtype
@@ -47,20 +45,33 @@ class Unsummed(NamedTuple):
         return table.shape == shape and accumulator(table.dtype) == self.gradient.dtype
 
     def without(self, rows: np.ndarray) -> "Unsummed":
-        return self._replace(slots=np.where(np.isin(self.slots, rows), -1, self.slots))
+        is_gone = np.isin(self.slots, rows)
+        if self.bounds is None:
+            return self._replace(slots=self.slots[~is_gone], gradient=self.gradient[~is_gone])
+        return self._replace(slots=np.where(is_gone, -1, self.slots))
 
-    def by_row(self, on: Backend) -> tuple[Buffer, Aggregation]:
-        """The touched rows, and the sum that gives their gradients."""
+    def summed(self, on: Backend, dtype: np.dtype, allocate: Allocate = empty) -> RowGradient:
+        if self.bounds is None:
+            return RowGradient(self.slots, on.convert(self.gradient, dtype))
+        if on.defers_gradients:
+            return RowGradient(*host().add_by_slot(self, dtype, allocate))
         if self.factors is None:
             rows, groups = on.group_by_slot(self.slots, self.num_rows, self.bounds)
-            return rows, Aggregation(groups, self.gradient)
+            return add_up(on, rows, Aggregation(groups, self.gradient), dtype)
         rows, groups = on.group_by_slot(self.slots, self.num_rows, None)
         bags = on.edge_rows(Segments(self.bounds, self.slots, self.num_rows))[groups.columns]
         segments = Segments(groups.indptr, bags, len(self.gradient))
-        return rows, Aggregation(segments, self.gradient, "sum", self.factors[groups.columns])
+        factors = self.factors[groups.columns]
+        return add_up(on, rows, Aggregation(segments, self.gradient, "sum", factors), dtype)
 
-    def summed(self, on: Backend, dtype: np.dtype) -> RowGradient:
-        return add_up(on, *self.by_row(on), dtype)
+    def kept(self, is_own: bool, allocate: Allocate) -> "Unsummed":
+        """On memory of its own, since the caller's may change before the step."""
+        if len(self.slots) <= 2 * len(self.gradient):  # The sums are then no more work than a copy.
+            rows, values = self.summed(host(), self.gradient.dtype, allocate)
+            return Unsummed(None, rows, None, values, self.num_rows)
+        factors = None if self.factors is None else self.factors.copy()
+        gradient = self.gradient if is_own else host().divide_rows(self.gradient, None)
+        return self._replace(factors=factors, gradient=gradient)
 
 
 def add_up(on: Backend, rows: Buffer, a: Aggregation, dtype: np.dtype) -> RowGradient:
@@ -83,14 +94,17 @@ def checked_bags(on: Backend, slots: Any, bounds: Any, num_rows: int, mode: str)
 
 def backward(
     bags: Bags, weight: Any, sample_weights: Any, gradient: Any,
-    of_table: bool, of_factors: bool, defers: bool,
+    of_table: bool, of_factors: bool, defers: bool, allocate: Allocate = empty,
 ) -> tuple[RowGradient | Unsummed | None, Buffer | None]:  # fmt: skip
     """The gradients that are asked for. Only "max" and `of_factors` need the `weight`.
 
-    With `defers`, the table's may be left unsummed, on memory of its own.
+    With `defers`, the table's may be left unsummed, on memory of its own. The host's sums lie in
+    memory from `allocate`.
     """
     on, bounds, slots, sizes, num_rows, mode, by_slot = bags
-    gradient = as_floats(on, gradient, "gradient")
+    reads_table = of_factors or (of_table and mode == "max")
+    if reads_table or not _has_whole_rows(gradient):
+        gradient = as_floats(on, gradient, "gradient")
     if not gradient.ndim or math.prod(gradient.shape[:-1]) != len(sizes):
         raise ValueError(f"a gradient of the shape {tuple(gradient.shape)} does not fit the output")
     dtype, dim = on.dtype(gradient), gradient.shape[-1]
@@ -106,17 +120,15 @@ def backward(
             divisors = sizes if mode == "mean" else None
             rows = RowGradient(*by_slot.add_up(bounds, factors, divisors, gradient, dtype))
         elif is_sum:
+            divides = mode == "mean" and (not on.defers_gradients or sizes.max(initial=0) > 1)
             rows = Unsummed(bounds, slots, factors, gradient, num_rows)
-            defers = defers and on.defers_gradients
-            if mode == "mean" or defers:
+            if divides:
                 counts = on.convert(sizes + (sizes == 0), accumulator(dtype))
-                divided = on.divide_rows(gradient, counts if mode == "mean" else None)
-                rows = rows._replace(gradient=divided)
-            if not defers:
-                rows = rows.summed(on, dtype)
-            elif factors is not None:
-                rows = rows._replace(factors=factors.copy())
-        if (of_winners := of_table and mode == "max") or of_factors:
+                rows = rows._replace(gradient=on.divide_rows(gradient, counts))
+            is_kept = defers and on.defers_gradients
+            rows = rows.kept(divides, allocate) if is_kept else rows.summed(on, dtype, allocate)
+        if reads_table:
+            of_winners = of_table and mode == "max"
             table = as_floats(on, weight, "weight")
             if table.shape != (num_rows, dim) or on.dtype(table) != dtype:
                 raise ValueError("weight has changed its shape or type since the lookup; repeat it")
@@ -128,6 +140,13 @@ def backward(
                 shares = filled(on, (len(slots),), accumulator(dtype), 0)
                 shares[kept] = dots
     return rows, shares
+
+
+def _has_whole_rows(gradient: Any) -> bool:
+    """Whether the host can read it where it lies, as some columns of a wider matrix."""
+    is_matrix = type(gradient) is np.ndarray and gradient.ndim == 2 and gradient.flags.aligned
+    is_wide = is_matrix and gradient.dtype in (FLOAT32, FLOAT64)
+    return is_wide and gradient.strides[1] == gradient.itemsize
 
 
 def _on_touched_rows(

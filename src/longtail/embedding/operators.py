@@ -82,8 +82,8 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
         if type(ids) is not ndarray:
             values, is_ready = read_request(ids, addressing.fields, addressing.hashing)
         if values is not None:
-            key = lookup.mode, memory.shape, memory.dtype, values.shape, values.dtype, is_ready
-            key += () if memory is weight else (weight.bits, weight.dim)
+            kind = weight.dtype if memory is weight else weight.bits
+            key = lookup.mode, weight.shape, kind, values.shape, values.dtype, is_ready
             if (again := addressing.plans.get(key, False)) is False:
                 again = addressing.keep(key, plan_even_bags(lookup, weight, values, is_ready))
             if again and (out := again(memory, values)) is not None:
@@ -134,7 +134,7 @@ def forward(
     memory = memory_of(table)
     with on.record("embedding_bag", ids.nbytes + size * memory[:1].nbytes + out.nbytes):
         if not pool(memory, ids, bounds, longest, factors, out, slots, sizes):
-            checks.refuse_stray_slots(on.download(ids), len(table))
+            (lookup.addressing if hashing else READY_SLOTS).slots(on, ids, len(table))  # It raises.
     return out, bags
 
 

@@ -1,10 +1,12 @@
 """An optimizer's step on the rows that a gradient touches."""
 
+import hashlib
 from collections.abc import Sequence
 
 from longtail.embedding.gradients import RowGradient, Unsummed, add_up
 from longtail.runtime.arrays import INT64, accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Rates
+from longtail.runtime.dispatch import host
 
 
 def touched_rows(on: Backend, rows: Buffer, values: Buffer, num_rows: int) -> RowGradient:
@@ -25,6 +27,12 @@ def touched_rows(on: Backend, rows: Buffer, values: Buffer, num_rows: int) -> Ro
     return add_up(on, distinct, Aggregation(groups, values), on.dtype(values))
 
 
+def rounding_key(seed: int, step: int, skipped: int) -> int:
+    """For a step on a table whose first `skipped` weights other ranks hold."""
+    digest = hashlib.blake2s(b"%d %d" % (seed, step), digest_size=4).digest()
+    return (int.from_bytes(digest, "little") + skipped) % 2**32
+
+
 def update(
     on: Backend, rule: str, rates: Rates, weight: Buffer, gradient: RowGradient | Unsummed,
     state: Sequence[Buffer],
@@ -32,5 +40,9 @@ def update(
     rates = Rates._make((*map(float, rates[:-1]), rates.rounding_key))
     size = len(gradient.slots if isinstance(gradient, Unsummed) else gradient.values)
     with on.record("update rows", size * weight[0].nbytes * (3 + 2 * len(state))):
-        rows, values = gradient.by_row(on) if isinstance(gradient, Unsummed) else gradient
-        on.update_rows(rule, rates, weight, rows, values, state)
+        if isinstance(gradient, RowGradient):
+            on.update_rows(rule, rates, weight, gradient.rows, gradient.values, state)
+        elif gradient.bounds is None:
+            on.update_rows(rule, rates, weight, gradient.slots, gradient.gradient, state)
+        else:
+            host().update_by_slot(rule, rates, weight, gradient, state)

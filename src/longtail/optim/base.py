@@ -10,10 +10,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from longtail.embedding.gradients import Unsummed
-from longtail.embedding.update import update
-from longtail.frontends.torch.table_state import initial_state, parameters_of, state_of
+from longtail.embedding.gradients import RowGradient, Unsummed
+from longtail.embedding.update import rounding_key, update
+from longtail.frontends.torch.table_state import (
+    initial_state,
+    parameters_of,
+    sharded_layer,
+    state_of,
+)
 from longtail.frontends.torch.tensors import mark_changed, new_table, to_tensor
+from longtail.hashing.ids import whole_number
 from longtail.optim import resuming, scaling
 from longtail.optim.gradients import gradient_of
 from longtail.runtime import dispatch
@@ -33,6 +39,7 @@ class RowOptimizer(torch.optim.Optimizer):
 
     With `store_grad=False`, lookups leave a table's `.grad` alone, and `step` sums each row's
     gradient as it updates the row. That is faster, but nothing else can see the gradient.
+    A 16-bit table is rounded stochastically, with noise that depends on `seed` and the step.
     """
 
     _is_rowwise = False  # Whether the state has one value for each row.
@@ -52,7 +59,9 @@ class RowOptimizer(torch.optim.Optimizer):
         self._take_charge()
 
     def _take_charge(self) -> None:
+        self.defaults.setdefault("seed", 0)  # Release 1 had none.
         for group in self.param_groups:
+            group.setdefault("seed", self.defaults["seed"])
             collects = not group.setdefault("store_grad", self.defaults["store_grad"])
             for parameter in group["params"]:
                 state_of(parameter).attach(self, collects)
@@ -134,7 +143,14 @@ class RowOptimizer(torch.optim.Optimizer):
         weight = values.reshape(len(values) if values.ndim else 1, -1)
         gradient = gradient_of(on, parameter, weight, pending)
         shape = weight.shape[:1] if self._is_rowwise else weight.shape
-        update(on, *step[:2], weight, gradient, [on.target(t).reshape(shape) for t in tensors])
+        rates, is_dense = step.rates, isinstance(gradient, RowGradient) and gradient.rows is None
+        if parameter.itemsize == 2 and (not is_dense or state_of(parameter).is_layers):
+            layer = sharded_layer(parameter)
+            skipped = layer.local_slots.start * weight.shape[1] if layer else 0
+            rates = rates._replace(rounding_key=rounding_key(group["seed"], count, skipped))
+        update(
+            on, step.rule, rates, weight, gradient, [on.target(t).reshape(shape) for t in tensors]
+        )
         pending.clear()
         if not on.overlaps(values, parameter):  # It is not contiguous, so this is a copy.
             parameter.copy_(to_tensor(values))
@@ -157,6 +173,8 @@ def _state_type(parameter: Tensor) -> torch.dtype:
 
 
 def _check_option(name: str, value: Any) -> None:
+    if name == "seed":
+        whole_number(value, name, 0, 2**64 - 1)
     if name == "betas" and not (isinstance(value, tuple | list) and len(value) == 2):
         raise TypeError(f"betas must be a pair of numbers, not {value!r}")
     limit = 1 if name == "betas" else math.inf

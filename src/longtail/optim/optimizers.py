@@ -13,11 +13,12 @@ class SGD(RowOptimizer):
 
     def __init__(
         self, params: Any, lr: float = 1e-3, momentum: float = 0, *, weight_decay: float = 0,
-        store_grad: bool = True,
+        store_grad: bool = True, seed: int = 0,
     ) -> None:  # fmt: skip
         super().__init__(
-            params, lr=lr, momentum=momentum, weight_decay=weight_decay, store_grad=store_grad
-        )
+            params, lr=lr, momentum=momentum, weight_decay=weight_decay, store_grad=store_grad,
+            seed=seed,
+        )  # fmt: skip
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         rates = Rates(group["lr"], group["weight_decay"], beta1=group["momentum"])
@@ -31,11 +32,13 @@ class Adagrad(RowOptimizer):
 
     def __init__(
         self, params: Any, lr: float = 1e-2, lr_decay: float = 0, weight_decay: float = 0,
-        initial_accumulator_value: float = 0, eps: float = 1e-10, *, store_grad: bool = True,
+        initial_accumulator_value: float = 0, eps: float = 1e-10, *,
+        store_grad: bool = True, seed: int = 0,
     ) -> None:  # fmt: skip
         super().__init__(
             params, lr=lr, lr_decay=lr_decay, weight_decay=weight_decay,
             initial_accumulator_value=initial_accumulator_value, eps=eps, store_grad=store_grad,
+            seed=seed,
         )  # fmt: skip
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
@@ -55,11 +58,12 @@ class AdamW(RowOptimizer):
 
     def __init__(
         self, params: Any, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999),
-        eps: float = 1e-8, weight_decay: float = 1e-2, *, store_grad: bool = True,
+        eps: float = 1e-8, weight_decay: float = 1e-2, *, store_grad: bool = True, seed: int = 0,
     ) -> None:  # fmt: skip
         super().__init__(
-            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, store_grad=store_grad
-        )
+            params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, store_grad=store_grad,
+            seed=seed,
+        )  # fmt: skip
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         lr, (beta1, beta2) = group["lr"], group["betas"]

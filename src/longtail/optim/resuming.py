@@ -39,7 +39,7 @@ def adapted_group(saved: Mapping[str, Any], ours: Mapping[str, Any], kind: str) 
             "the state is that of an Adam with weight_decay, which adds the decay to the gradient; "
             "lt.optim.AdamW subtracts it from the weights, so keep torch's optimizer"
         )
-    return {"weight_decay": 0, "store_grad": ours["store_grad"], **saved}
+    return {"weight_decay": 0, "store_grad": ours["store_grad"], "seed": ours["seed"], **saved}
 
 
 def check_state(saved: Mapping[str, Any], shape: tuple[int, ...]) -> None:

@@ -123,6 +123,20 @@ class Rates(NamedTuple):
     rounding_key: int | None = None
 
 
+class Shares(NamedTuple):
+    """Each id of bag b adds `gradient[b]`, times its factor, to its slot's row of a gradient."""
+
+    bounds: Buffer
+    slots: Buffer
+    factors: Buffer | None
+    # [bags, dim], in the accumulator's type. On the host it may be some columns of a wider matrix.
+    gradient: Buffer
+    num_rows: int
+
+
+Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype], np.ndarray]
+
+
 class Pool(Protocol):
     def __call__(
         self, table: Buffer, ids: Buffer, bounds: Buffer, longest: int, factors: Buffer | None,
@@ -209,7 +223,7 @@ class Backend(Memory, Protocol):
 
     @property
     def defers_gradients(self) -> bool:
-        """Whether buffers are NumPy's, and `update_rows` also takes an `Aggregation`."""
+        """Whether it is a `Host`, which can sum a table's gradient as it updates the rows."""
 
     # Integers: int32 or int64, but for `hash`.
 
@@ -352,7 +366,7 @@ class Backend(Memory, Protocol):
 
     def update_rows(
         self, rule: str, rates: Rates, weight: Buffer, rows: Buffer | None,
-        gradient: Aggregation | Buffer, state: Sequence[Buffer], /,
+        gradient: Buffer, state: Sequence[Buffer], /,
     ) -> None:  # fmt: skip
         """`embedding.reference.update` in place, on distinct `rows`, or without them on all."""
 
@@ -380,6 +394,17 @@ class Host(Backend, Protocol):
 
     def pool_columns(self, columns: Sequence[Pooling], num_bags: int, /) -> bool:
         """All the calls in one pass. False if any of them would give False."""
+
+    def add_by_slot(
+        self, shares: Shares, dtype: np.dtype, allocate: Allocate, /
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct rows as rising int64, and their sums as `dtype` from `allocate`."""
+
+    def update_by_slot(
+        self, rule: str, rates: Rates, weight: np.ndarray, shares: Shares,
+        state: Sequence[np.ndarray], /,
+    ) -> None:  # fmt: skip
+        """`update_rows` with those sums."""
 
     def hash_words(self, hashing: Hashing, text: bytes, shape: tuple[int, ...], /) -> np.ndarray:
         """The int64 slots of texts that have a zero byte between each two."""

@@ -15,6 +15,11 @@ def fills_lines(matrix: np.ndarray, panel: int) -> bool:
     return (address(matrix) | matrix.strides[0] | panel * matrix.itemsize) % host.LINE_BYTES == 0
 
 
+def first_row_and_stride(matrix: np.ndarray) -> tuple[np.ndarray, int]:
+    """How a kernel takes a matrix whose rows are contiguous, but may lie apart."""
+    return matrix[:1].reshape(-1), matrix.strides[0] // matrix.itemsize
+
+
 def launch(entry: int, work: Plan | int, values: tuple[Any, ...], words: bytes) -> None:
     """Run the `void entry(ptr words, i64 start, i64 stop, i64 worker)` at that address.
 

@@ -18,6 +18,7 @@ from longtail.backends.cpu import (
     pool,
     quantized,
     reduce,
+    row_sums,
     scan,
     update,
 )
@@ -96,6 +97,8 @@ class Cpu(ArrayMemory):
     layer = staticmethod(layer.apply_layer)
     outer = staticmethod(outer.outer_products)
     top_k = staticmethod(slabs.top_k)
+    add_by_slot = staticmethod(row_sums.add_by_slot)
+    update_by_slot = staticmethod(row_sums.update_by_slot)
     update_rows = staticmethod(update.update_rows)
 
     def sort_slots(self, ids: np.ndarray, hashing: Hashing | None, num_rows: int) -> None:

@@ -12,6 +12,7 @@ from longtail.backends.cpu.rows import root_row, rows_before
 from longtail.backends.cpu.shape import native_lanes
 from longtail.runtime.arrays import accumulator, convert, empty, index_type
 from longtail.runtime.backend import Aggregation, Segments
+from longtail.runtime.entry import first_row_and_stride
 from longtail.runtime.kernel import Body, kernel, kernel_family
 from longtail.runtime.memory import Pointer, prefetch
 from longtail.runtime.tiling import plan, rows_of, workers_of
@@ -40,16 +41,19 @@ def add_rows(
 
 @kernel
 def _divide_rows(
-    start: int, stop: int, worker: int, values: Pointer, width: int, divisors: Pointer, out: Pointer
-) -> None:
+    start: int, stop: int, worker: int,
+    values: Pointer, stride: int, width: int, divisors: Pointer, out: Pointer,
+) -> None:  # fmt: skip
     for row in range(start, stop):
-        for at in range(row * width, (row + 1) * width):
-            out[at] = values[at] if divisors is None else values[at] / divisors[row]
+        source, target = values + row * stride, out + row * width
+        for at in range(width):
+            target[at] = source[at] if divisors is None else source[at] / divisors[row]
 
 
 def divide_rows(values: np.ndarray, divisors: np.ndarray | None) -> np.ndarray:
     out = empty(values.shape, values.dtype)
-    _divide_rows.run(rows_of(out.nbytes, len(out), 1 / 32), values, out.shape[1], divisors, out)
+    work = rows_of(out.nbytes, len(out), 1 / 32)
+    _divide_rows.run(work, *first_row_and_stride(values), out.shape[1], divisors, out)
     return out
 
 

@@ -1,25 +1,40 @@
 """Grouping a batch's ids by slot: a stable, parallel sort that never looks at the table's size.
 
-The slots' high bits cut the batch into parts that fit the cache. Each part has rows of its own, so
-one worker sorts it by radix and numbers its rows with no locks.
+The slots' high bits cut the batch into parts that fit the cache. Each chunk of ids is put in the
+order of its parts, and then one worker collects a part from all chunks and sorts it by radix.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu.rows import rows_before
-from longtail.runtime.arrays import INT64, empty, index_type
+from longtail.backends.cpu.rows import PIECE, rows_before
+from longtail.runtime.arrays import INT32, INT64, empty, index_type
 from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
-from longtail.runtime.memory import Pointer, stack_array
-from longtail.runtime.tiling import plan
+from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
+from longtail.runtime.tiling import Plan, plan
 
-_CHUNK = 1 << 15  # Ids that one task counts and scatters.
-_PART_BITS = 10  # A part has about this many bits' worth of ids,
+_LEAST_CHUNK, _MOST_CHUNK = 1 << 12, 1 << 15
+_PART_BITS = 11  # A part has up to about this many bits' worth of ids,
 _MOST_PARTS_BITS = 10  # while there are few enough parts to write to all at once.
+_CURSORS = (1 << _MOST_PARTS_BITS) + 1
 _DIGIT_BITS = 9
 _DIGITS = 1 << _DIGIT_BITS
+RUN_BOUNDS = PIECE + 1  # Room for what `list_runs` writes.
+_NEAR = 1 << 12  # Up to so many records are sorted in a worker's own space, which stays in cache.
+
+
+class BySlot(NamedTuple):
+    """The ids that are not missing, by slot and then by position. A run has one slot."""
+
+    slots: Pointer
+    labels: Pointer  # Each one's bag or position.
+    size: int
+
+    def stretches(self, id_ns: float) -> Plan:
+        """Tiles for a kernel that takes the runs which begin in each."""
+        return plan(self.size, item_ns=id_ns, align=PIECE, queued=True)
 
 
 class _Layout(NamedTuple):
@@ -28,35 +43,44 @@ class _Layout(NamedTuple):
     parts: int
     low_bits: int
     label_bits: int
+    chunk: int
+    chunks: int
+
+
+@helper
+def _starts_of(counts: Pointer, size: int) -> None:
+    position = 0
+    for i in range(size):
+        position, counts[i] = position + counts[i], position
 
 
 @kernel
-def _count(
-    start: int, stop: int, worker: int, slots: Pointer, layout: _Layout, counts: Pointer
-) -> None:
-    mine = counts + start // _CHUNK * layout.parts
+def _split_chunk(
+    start: int, stop: int, worker: int,
+    slots: Pointer, bounds: Pointer, num_bags: int, layout: _Layout, records: Pointer,
+    starts: Pointer,
+) -> None:  # fmt: skip
+    """`starts` is [parts + 1, chunks]: where each part begins in each chunk."""
+    cursors, low = stack_array(np.int32, _CURSORS), (1 << layout.low_bits) - 1
+    mine, shift, label_bits = records + start, layout.low_bits & 63, layout.label_bits & 63
+    for part in range(layout.parts + 1):
+        cursors[part] = 0
     for i in range(start, stop):
         if slots[i] >= 0:
-            mine[slots[i] >> layout.low_bits] += 1
-
-
-@kernel
-def _scatter(
-    start: int, stop: int, worker: int,
-    slots: Pointer, bounds: Pointer, num_bags: int, layout: _Layout, cursors: Pointer,
-    records: Pointer,
-) -> None:  # fmt: skip
-    mine, low = cursors + start // _CHUNK * layout.parts, (1 << layout.low_bits) - 1
+            cursors[slots[i] >> shift] += 1
+    _starts_of(cursors, layout.parts + 1)
+    for part in range(layout.parts + 1):
+        starts[part * layout.chunks + start // layout.chunk] = cursors[part]
     bag = rows_before(bounds, num_bags, 0, start + 1) - 1
     while start < stop:
         end = min(bounds[bag + 1], stop) if num_bags else stop
         for i in range(start, end):
-            if slots[i] >= 0:
-                part = slots[i] >> layout.low_bits
-                position = mine[part]
-                mine[part] = position + 1
-                label = bag if num_bags else i
-                records[position] = (slots[i] & low) << layout.label_bits | label
+            keep_loop_rolled()
+            slot, label = slots[i], bag if num_bags else i
+            if slot >= 0:
+                position = cursors[slot >> shift]
+                cursors[slot >> shift] = position + 1
+                mine[position] = (slot & low) << label_bits | label
         start, bag = end, bag + 1
 
 
@@ -67,9 +91,7 @@ def _sort_by_digit(source: Pointer, target: Pointer, size: int, shift: int, bits
         cursors[digit] = 0
     for i in range(size):
         cursors[source[i] >> shift & mask] += 1
-    position = 0
-    for digit in range(mask + 1):
-        position, cursors[digit] = position + cursors[digit], position
+    _starts_of(cursors, mask + 1)
     for i in range(size):
         record = source[i]
         position = cursors[record >> shift & mask]
@@ -77,82 +99,137 @@ def _sort_by_digit(source: Pointer, target: Pointer, size: int, shift: int, bits
         target[position] = record
 
 
-@kernel
-def _sort_part(
-    part: int, stop: int, worker: int,
-    records: Pointer, spare: Pointer, spare_size: int, starts: Pointer, layout: _Layout,
-    distinct: Pointer,
-) -> None:  # fmt: skip
-    mine, size = records + starts[part], starts[part + 1] - starts[part]
-    varying = 0
+@helper
+def _unpack(records: Pointer, size: int, high: int, bits: int, out: BySlot, at: int) -> None:
     for i in range(size):
-        varying |= mine[i] ^ mine[0]
-    if varying >> layout.label_bits == 0:  # One hot id, or none.
-        distinct[part] = size > 0
-        return
-    source, target = mine, spare + worker * spare_size
-    passes = 2 * -(-layout.low_bits // (2 * _DIGIT_BITS))  # Even, so as to end where it began.
-    bits = -(-layout.low_bits // passes)
-    for digit in range(passes):
-        _sort_by_digit(source, target, size, min(layout.label_bits + digit * bits, 63), bits)
-        source, target = target, source
-    count = 1
-    for i in range(1, size):
-        count += (mine[i] ^ mine[i - 1]) >> layout.label_bits != 0
-    distinct[part] = count
+        out.slots[at + i] = high | records[i] >> bits
+    for i in range(size):
+        out.labels[at + i] = records[i] & (1 << bits) - 1
 
 
 @kernel
-def _list_part(
-    part: int, stop: int, worker: int,
-    records: Pointer, starts: Pointer, layout: _Layout, firsts: Pointer,
-    rows: Pointer, indptr: Pointer, longest: Pointer,
+def _sort_parts(
+    start: int, stop: int, worker: int,
+    records: Pointer, starts: Pointer, layout: _Layout, near: Pointer, far: Pointer, out: BySlot,
 ) -> None:  # fmt: skip
-    """Write the part's rows and where their groups end. Its records become bare labels."""
-    begin, end = starts[part], starts[part + 1]
-    group, previous = firsts[part] - 1, -1
-    for i in range(end - 1 if firsts[part + 1] - firsts[part] == 1 else begin, end):
-        low = records[i] >> layout.label_bits
-        group += low != previous  # No branch: on skewed ids it would be a coin toss.
-        rows[group], indptr[group + 1] = part << layout.low_bits | low, i + 1
-        previous = low
-    for i in range(begin, end):
-        records[i] &= (1 << layout.label_bits) - 1
-    most = indptr[firsts[part] + 1] - begin if begin < end else 0
-    for group in range(firsts[part] + 1, firsts[part + 1]):
-        most = max(most, indptr[group + 1] - indptr[group])
-    longest[part] = most
+    bits, passes = layout.label_bits & 63, -(-layout.low_bits // _DIGIT_BITS)
+    for part in range(start, stop):
+        begins, ends = starts + part * layout.chunks, starts + (part + 1) * layout.chunks
+        at = size = common = 0
+        for chunk in range(layout.chunks):
+            at, count = at + begins[chunk], ends[chunk] - begins[chunk]
+            if count and not size:
+                common = records[chunk * layout.chunk + begins[chunk] + count // 2] >> bits
+            size += count
+        # A hot id is most of its part, and each count of it would wait for the one before. So the
+        # records of one slot, which is likely to be that, are set aside.
+        others = near + worker * 2 * (_NEAR + 1) if size <= _NEAR else far + 2 * (at + part)
+        same, num_same, num_others = others + (size + 1), 0, 0
+        for chunk in range(layout.chunks):
+            for i in range(
+                chunk * layout.chunk + begins[chunk], chunk * layout.chunk + ends[chunk]
+            ):
+                keep_loop_rolled()
+                same[num_same] = others[num_others] = record = records[i]
+                is_same = record >> bits == common
+                num_same, num_others = num_same + is_same, num_others + 1 - is_same
+        spare, shift, lower = same + num_same, bits, 0
+        for left in range(passes if num_others > 1 else 0, 0, -1):
+            digit = (bits + layout.low_bits - shift) // left
+            _sort_by_digit(others, spare, num_others, shift & 63, digit)
+            others, spare, shift = spare, others, shift + digit
+        for i in range(num_others):
+            lower += others[i] >> bits < common
+        high = part << layout.low_bits
+        _unpack(others, lower, high, bits, out, at)
+        _unpack(same, num_same, high, bits, out, at + lower)
+        _unpack(others + lower, num_others - lower, high, bits, out, at + lower + num_same)
+
+
+def sort_by_slot(slots: np.ndarray, num_rows: int, bounds: np.ndarray | None) -> BySlot:
+    """The labels are bags; without `bounds`, positions."""
+    size, num_labels = slots.size, slots.size if bounds is None else bounds.size - 1
+    row_bits, label_bits = max(num_rows - 1, 0).bit_length(), max(num_labels - 1, 0).bit_length()
+    part_bits = min(max(size.bit_length() - _PART_BITS, 0), _MOST_PARTS_BITS, row_bits)
+    if (record_bits := row_bits - part_bits + label_bits) > 63:
+        raise ValueError(f"{size} ids among {num_rows} rows are too many; split the batch")
+    chunk = min(max(size // 8, _LEAST_CHUNK), _MOST_CHUNK)
+    chunks = plan(size, item_ns=4, align=chunk)
+    layout = _Layout(1 << part_bits, row_bits - part_bits, label_bits, chunk, chunks.tiles)
+    records = np.empty(size, index_type(1 << record_bits))
+    starts = np.empty((layout.parts + 1, layout.chunks), INT32)
+    bags = (np.empty(0, INT64), 0) if bounds is None else (bounds, num_labels)
+    _split_chunk.run(chunks, slots, *bags, layout, records, starts)
+
+    total = sum(starts[-1].tolist())
+    out = BySlot(
+        np.empty(total, index_type(num_rows)), np.empty(total, index_type(num_labels)), total
+    )
+    parts = plan(layout.parts, item_ns=6 * total / layout.parts, queued=True)
+    near = np.empty(parts.workers * 2 * (_NEAR + 1), records.dtype)
+    far = np.empty(2 * (total + layout.parts), records.dtype)
+    _sort_parts.run(parts, records, starts, layout, near, far, out)
+    return out
+
+
+@helper
+def run_edge(s: BySlot, slot: int, low: int, high: int) -> int:
+    """The first place from `low` on that has no lower slot, or else `high`."""
+    while low < high:
+        middle = low + high >> 1
+        low, high = (middle + 1, high) if s.slots[middle] < slot else (low, middle)
+    return low
+
+
+@helper
+def count_runs(s: BySlot, start: int, stop: int) -> int:
+    """How many begin in a stretch."""
+    count = int(start == 0)
+    for i in range(max(start, 1), stop):
+        count += s.slots[i] != s.slots[i - 1]
+    return count
+
+
+@helper
+def list_runs(s: BySlot, start: int, stop: int, begins: Pointer) -> int:
+    """Where they begin, and then where the last ends. Gives their number."""
+    count, previous = 0, s.slots[start - 1] if start else -1
+    for i in range(start, stop):
+        begins[count], slot = i, s.slots[i]
+        count, previous = count + (slot != previous), slot  # A branch would be a coin toss.
+    goes_on = count and stop < s.size and s.slots[stop] == previous
+    begins[count] = run_edge(s, previous + 1, stop, s.size) if goes_on else stop
+    return count
+
+
+@kernel
+def _count_groups(start: int, stop: int, worker: int, s: BySlot, counts: Pointer) -> None:
+    counts[start // PIECE + 1] = count_runs(s, start, stop)
+
+
+def runs_before(s: BySlot) -> np.ndarray:
+    """How many runs begin before each stretch, and then in all."""
+    stretches = s.stretches(0.1)
+    counts = np.zeros(stretches.tiles + 1, INT64)
+    _count_groups.run(stretches, s, counts)
+    return counts.cumsum()
+
+
+@kernel
+def _list_groups(
+    start: int, stop: int, worker: int, s: BySlot, firsts: Pointer, rows: Pointer, indptr: Pointer
+) -> None:
+    begins, first = stack_array(np.int64, RUN_BOUNDS), firsts[start // PIECE]
+    for i in range(list_runs(s, start, stop, begins)):
+        rows[first + i], indptr[first + i] = s.slots[begins[i]], begins[i]
 
 
 def group_by_slot(
     slots: np.ndarray, num_rows: int, bounds: np.ndarray | None = None
 ) -> tuple[np.ndarray, Segments]:
-    num_labels = slots.size if bounds is None else bounds.size - 1
-    row_bits = max(num_rows - 1, 0).bit_length()
-    part_bits = min(max(slots.size.bit_length() - _PART_BITS, 0), _MOST_PARTS_BITS, row_bits)
-    layout = _Layout(1 << part_bits, row_bits - part_bits, max(num_labels - 1, 0).bit_length())
-    if layout.low_bits + layout.label_bits > 63:
-        raise ValueError(f"{slots.size} ids among {num_rows} rows are too many; split the batch")
-
-    chunks = plan(slots.size, item_ns=1.5, item_bytes=1, buffer_bytes=_CHUNK)
-    counts = np.zeros((chunks.tiles, layout.parts), np.int64)
-    _count.run(chunks, slots, layout, counts)
-    sizes = counts.sum(axis=0)
-    starts = np.concatenate([[0], sizes.cumsum()])
-    total, cursors = int(starts[-1]), counts.cumsum(axis=0) - counts + starts[:-1]
-    records = empty((total,), index_type(1 << layout.low_bits + layout.label_bits))
-    bags = (starts, 0) if bounds is None else (bounds, num_labels)
-    _scatter.run(chunks, slots, *bags, layout, cursors, records)
-
-    parts = plan(layout.parts, item_ns=4 * total / layout.parts, queued=True)
-    spare = empty((parts.workers, int(sizes.max()) + 16), records.dtype)
-    firsts = np.zeros(layout.parts + 1, np.int64)
-    _sort_part.run(parts, records, spare, spare.shape[1], starts, layout, firsts[1:])
-    firsts = firsts.cumsum()
-
-    rows, indptr = empty((int(firsts[-1]),), INT64), empty((int(firsts[-1]) + 1,), INT64)
-    longest, indptr[0] = np.empty(layout.parts, np.int64), 0
-    _list_part.run(parts, records, starts, layout, firsts, rows, indptr, longest)
-    groups = Segments(indptr, records, num_labels)
-    groups.derived["longest"] = int(longest.max())  # Saves `has_hubs` a serial pass.
-    return rows, groups
+    s = sort_by_slot(slots, num_rows, bounds)
+    count = int((firsts := runs_before(s))[-1])
+    rows, indptr = empty((count,), INT64), empty((count + 1,), INT64)
+    _list_groups.run(s.stretches(1.5), s, firsts, rows, indptr)
+    indptr[-1] = s.size
+    return rows, Segments(indptr, s.labels, slots.size if bounds is None else bounds.size - 1)

@@ -80,6 +80,8 @@ def _pool(variant: Variant, kind: Any, on_stack: bool) -> Body:
         last = rows_before(g.indptr, g.num_rows, bag_cost, stop) if bag_cost else stop
         fetched, final = g.indptr[first], g.indptr[last]
         has_gaps = find_slots(rule, ids, fetched, final, columns, refused) > 0
+        for edge in range(fetched, min(fetched + g.ahead, final) if g.prefetch_end else 0):
+            fetch(g, edge)
         for bag in range(first, last):
             nominal, end = 0, g.indptr[bag + 1]
             while nominal < g.width:
@@ -110,8 +112,6 @@ def _pool(variant: Variant, kind: Any, on_stack: bool) -> Body:
 
 class Pool:
     """`backend.Pool`. It keeps no table: of this one it takes the shape, type and alignment."""
-
-    longest_alone: float = PIECE - 1  # The workers share a longer bag.
 
     def __init__(self, table: Any, hashing: Hashing | None, id_type: np.dtype, mode: str) -> None:
         self.variant, self._rule = plan_slots(hashing, id_type, len(table))
@@ -152,7 +152,8 @@ class Pool:
         return refused is None or not refused[0]
 
     def has_huge_bag(self, bounds: np.ndarray, longest: int) -> bool:
-        return longest > self.longest_alone and np.diff(bounds).max(initial=0) > self.longest_alone
+        """The workers share such a bag."""
+        return longest >= PIECE and np.diff(bounds).max(initial=0) >= PIECE
 
     def _pool_in_pieces(
         self, table: np.ndarray, bounds: np.ndarray, factors: np.ndarray | None, out: np.ndarray,

@@ -6,23 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu.reduce import balance, edge_ns, prepare, reduce_segments
-from longtail.backends.cpu.rows import KEEP, Fold, Gather, row_reducer, rows_before
+from longtail.backends.cpu.reduce import edge_ns
 from longtail.backends.cpu.shape import split_row
 from longtail.embedding import rules
 from longtail.runtime import host
-from longtail.runtime.arrays import empty
-from longtail.runtime.backend import Aggregation, Rates
+from longtail.runtime.backend import Rates
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, prefetch_far, stack_array
+from longtail.runtime.memory import Pointer, prefetch_far
+from longtail.runtime.stochastic import store_stochastically
 from longtail.runtime.tiling import plan
 from longtail.runtime.vector import Vector, fma, full, load, sqrt, store, total
 
 _LINES_AHEAD = 240 if host.HAS_FAR_PREFETCH else 128 if host.PREFETCHES_DEEPLY else 64
-_WIDEST_UNROLLED = 512
+WIDEST_UNROLLED = 512
 
 
-class _Shape(NamedTuple):
+class Shape(NamedTuple):
     """The compile-time constants of an update."""
 
     rule: str
@@ -30,19 +29,18 @@ class _Shape(NamedTuple):
     # A known width unrolls every loop and keeps a row in registers, which halves its arithmetic.
     # 0 is any width: for dense parameters, which come in many, and for very wide rows.
     dim: int
+    is_stochastic: bool
 
     @property
     def real(self) -> Any:
         return np.float64 if self.item_bytes == 8 else np.float32
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     weight: Pointer
     first: Pointer  # The optimizer's state, in the accumulator's type.
     second: Pointer
     dim: int
-    rows: Pointer
-    last: int
     rates: Rates
     ahead: int
 
@@ -52,10 +50,19 @@ class _Row(NamedTuple):
     gradient: Pointer
     first: Pointer
     second: Pointer
+    place: int  # Of its first weight in the table.
 
 
-def _steps(rule: str, lanes: int) -> tuple[Callable[..., Vector], Callable[..., None]]:
+def _steps(shape: Shape, lanes: int) -> tuple[Callable[..., Vector], Callable[..., None]]:
     """Helpers for `lanes` columns: `slope(row, at, rates)` and `step(row, at, rates, lr)`."""
+
+    def to_nearest(row: _Row, at: int, r: Rates, values: Vector) -> None:
+        store(row.weight + at, values)
+
+    def by_chance(row: _Row, at: int, r: Rates, values: Vector) -> None:
+        store_stochastically(row.weight + at, values, row.place + at + r.rounding_key)  # type: ignore[operator]
+
+    put = helper(by_chance if shape.is_stochastic else to_nearest)
 
     @helper
     def slope(row: _Row, at: int, r: Rates) -> Vector:
@@ -63,19 +70,19 @@ def _steps(rule: str, lanes: int) -> tuple[Callable[..., Vector], Callable[..., 
         return fma(load(row.weight + at, lanes, 1), r.decay, gradient) if r.decay else gradient
 
     def descend(row: _Row, at: int, r: Rates, lr: float) -> None:
-        store(row.weight + at, fma(slope(row, at, r), -lr, load(row.weight + at, lanes, 1)))
+        put(row, at, r, fma(slope(row, at, r), -lr, load(row.weight + at, lanes, 1)))
 
     def with_momentum(row: _Row, at: int, r: Rates, lr: float) -> None:
         velocity = fma(load(row.first + at, lanes, 1), r.beta1, slope(row, at, r))
         store(row.first + at, velocity)
-        store(row.weight + at, fma(velocity, -lr, load(row.weight + at, lanes, 1)))
+        put(row, at, r, fma(velocity, -lr, load(row.weight + at, lanes, 1)))
 
     def adagrad(row: _Row, at: int, r: Rates, lr: float) -> None:
         gradient = slope(row, at, r)
         squares = fma(gradient, gradient, load(row.first + at, lanes, 1))
         store(row.first + at, squares)
         change = gradient / (sqrt(squares) + r.eps)
-        store(row.weight + at, fma(change, -lr, load(row.weight + at, lanes, 1)))
+        put(row, at, r, fma(change, -lr, load(row.weight + at, lanes, 1)))
 
     def adamw(row: _Row, at: int, r: Rates, lr: float) -> None:
         gradient = load(row.gradient + at, lanes, 1)
@@ -84,10 +91,10 @@ def _steps(rule: str, lanes: int) -> tuple[Callable[..., Vector], Callable[..., 
         store(row.first + at, mean)
         store(row.second + at, square)
         change = mean / fma(sqrt(square), r.correction, r.eps)
-        store(row.weight + at, fma(change, -lr, load(row.weight + at, lanes, 1) * (1 - r.decay)))
+        put(row, at, r, fma(change, -lr, load(row.weight + at, lanes, 1) * (1 - r.decay)))
 
     chosen = {rules.MOMENTUM: with_momentum, rules.ADAGRAD: adagrad, rules.ADAMW: adamw}
-    return slope, helper(chosen.get(rule, descend))
+    return slope, helper(chosen.get(shape.rule, descend))
 
 
 @helper
@@ -98,30 +105,34 @@ def _fetch(values: Pointer, dim: int, per_line: int) -> None:
         prefetch_far(values + (dim - 1))
 
 
-def _row_updater(shape: _Shape) -> Callable[..., None]:
-    """`update(job, i, gradient)`: apply a row of gradient to the i-th touched row."""
+def row_updater(shape: Shape) -> tuple[Callable[..., None], Callable[..., None]]:
+    """`fetch(job, row)` prefetches a row and its state; `apply(job, row, gradient)` updates it."""
     rule, real, known_dim = shape.rule, shape.real, shape.dim
-    lanes = split_row(known_dim or _WIDEST_UNROLLED, np.dtype(real), 1)[0].lanes
+    lanes = split_row(known_dim or WIDEST_UNROLLED, np.dtype(real), 1)[0].lanes
     # An update in place cannot let its last register overlap, so the tail goes one by one.
-    (slope, step), (slope_of_one, step_one) = _steps(rule, lanes), _steps(rule, 1)
+    (slope, step), (slope_of_one, step_one) = _steps(shape, lanes), _steps(shape, 1)
     per_line, state_per_line = host.LINE_BYTES // shape.item_bytes, host.LINE_BYTES // real().nbytes
     is_rowwise = rule == rules.ROWWISE_ADAGRAD
     has_first, has_second = rule != rules.SGD, rule == rules.ADAMW
 
     @helper
-    def update(job: _Job, i: int, gradient: Pointer) -> None:
-        dim, r = known_dim if known_dim else job.dim, job.rates
-        state_dim, registers = 1 if is_rowwise else dim, dim // lanes
-        coming = job.rows[min(i + job.ahead, job.last)]
-        _fetch(job.weight + coming * dim, dim, per_line)
+    def fetch(job: Job, number: int) -> None:
+        dim = known_dim if known_dim else job.dim
+        _fetch(job.weight + number * dim, dim, per_line)
         if is_rowwise:
-            prefetch_far(job.first + coming)
+            prefetch_far(job.first + number)
         elif has_first:
-            _fetch(job.first + coming * dim, dim, state_per_line)
+            _fetch(job.first + number * dim, dim, state_per_line)
         if has_second:
-            _fetch(job.second + coming * dim, dim, state_per_line)
-        at, lr = job.rows[i] * state_dim, real(r.lr)
-        row = _Row(job.weight + job.rows[i] * dim, gradient, job.first + at, job.second + at)
+            _fetch(job.second + number * dim, dim, state_per_line)
+
+    @helper
+    def apply(job: Job, number: int, gradient: Pointer) -> None:
+        dim, r = known_dim if known_dim else job.dim, job.rates
+        at, lr, registers = number * (1 if is_rowwise else dim), real(r.lr), dim // lanes
+        row = _Row(
+            job.weight + number * dim, gradient, job.first + at, job.second + at, number * dim
+        )
         if is_rowwise:
             squares, rest = full(gradient, 0.0, lanes, 1), full(gradient, 0.0, 1, 1)
             for register in range(registers):
@@ -136,60 +147,44 @@ def _row_updater(shape: _Shape) -> Callable[..., None]:
         for at in range(registers * lanes, dim):
             step_one(row, at, r, lr)
 
-    return update
+    return fetch, apply
 
 
 @kernel_family
-def _update(shape: _Shape) -> Body:
-    update = _row_updater(shape)
+def _update(shape: Shape) -> Body:
+    fetch, apply = row_updater(shape)
 
-    def body(start: int, stop: int, worker: int, job: _Job, gradient: Pointer) -> None:
+    def body(
+        start: int, stop: int, worker: int, job: Job, rows: Pointer, last: int, gradient: Pointer
+    ) -> None:
         for i in range(start, stop):
-            update(job, i, gradient + i * job.dim)
+            fetch(job, rows[min(i + job.ahead, last)])
+            apply(job, rows[i], gradient + i * job.dim)
 
     return body
 
 
-@kernel_family
-def _sum_and_update(shape: _Shape, fold: Fold, panel: int) -> Body:
-    update, reduce_rows, real, dim = _row_updater(shape), row_reducer(fold), shape.real, shape.dim
-
-    def body(start: int, stop: int, worker: int, job: _Job, g: Gather, row_cost: int) -> None:
-        if g.width != dim or g.panel != panel or g.finish != KEEP:
-            return  # Never so. It tells the compiler that these are constants.
-        gradient = stack_array(real, dim)
-        first = rows_before(g.indptr, g.num_rows, row_cost, start)
-        for i in range(first, rows_before(g.indptr, g.num_rows, row_cost, stop)):
-            reduce_rows(g, i, i + 1, gradient, 0)
-            update(job, i, gradient)
-
-    return body
+def shape_of(rule: str, rates: Rates, weight: np.ndarray, dim: int) -> Shape:
+    return Shape(rule, weight.itemsize, dim, rates.rounding_key is not None)
 
 
-def _job(rates: Rates, weight: np.ndarray, rows: np.ndarray, state: Sequence[np.ndarray]) -> _Job:
+def job_of(rates: Rates, weight: np.ndarray, state: Sequence[np.ndarray]) -> Job:
     first, second = (state[0], state[-1]) if state else (weight, weight)
-    lines = sum(-(-values.nbytes // len(weight) // host.LINE_BYTES) for values in (weight, *state))
-    ahead = max(1, min(48, _LINES_AHEAD // lines))
-    return _Job(weight, first, second, weight.shape[1], rows, rows.size - 1, rates, ahead)
+    lines = sum(
+        [-(-values.nbytes // len(weight) // host.LINE_BYTES) for values in (weight, *state)]
+    )
+    return Job(
+        weight, first, second, weight.shape[1], rates, max(1, min(48, _LINES_AHEAD // lines))
+    )
 
 
 def update_rows(
-    rule: str, rates: Rates, weight: np.ndarray, rows: np.ndarray | None,
-    gradient: Aggregation | np.ndarray, state: Sequence[np.ndarray],
+    rule: str, rates: Rates, weight: np.ndarray, rows: np.ndarray | None, gradient: np.ndarray,
+    state: Sequence[np.ndarray],
 ) -> None:  # fmt: skip
-    dim, row_ns = weight.shape[1], 3 * edge_ns(weight[0].nbytes)
+    dim, row_bytes = weight.shape[1], weight.shape[1] * weight.itemsize
     rows = np.arange(len(weight)) if rows is None else rows
-    job = _job(rates, weight, rows, state)
-    if isinstance(gradient, Aggregation) and dim > _WIDEST_UNROLLED:
-        reduce_segments(gradient, summed := empty((rows.size, dim), weight.dtype))
-        gradient = summed
-    if isinstance(gradient, Aggregation):
-        # A row's gradient is used as soon as it is summed, and never reaches memory.
-        fold, gather = prepare(gradient)
-        tasks, row_cost = balance(gradient.segments, row_ns / 6, row_ns)
-        code = _sum_and_update(_Shape(rule, weight.itemsize, dim), fold, gather.panel)
-        code.run(tasks, job, gather, row_cost)
-    else:
-        is_known = rows.size < len(weight) and dim <= _WIDEST_UNROLLED
-        tiles = plan(rows.size, item_ns=row_ns, item_bytes=weight[0].nbytes // 8 + 8)
-        _update(_Shape(rule, weight.itemsize, dim if is_known else 0)).run(tiles, job, gradient)
+    is_known = rows.size < len(weight) and dim <= WIDEST_UNROLLED
+    tiles = plan(rows.size, item_ns=6 * edge_ns(row_bytes), item_bytes=row_bytes // 2 + 8)
+    code = _update(shape_of(rule, rates, weight, dim if is_known else 0))
+    code.run(tiles, job_of(rates, weight, state), rows, rows.size - 1, gradient)

@@ -7,14 +7,12 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
-from longtail.embedding.gradients import backward
 from longtail.embedding.operators import ARGUMENTS, Lookup, forward, plan_even_bags
 from longtail.frontends.torch import embedding_traced as traced
 from longtail.frontends.torch import tensors, tools
 from longtail.frontends.torch.embedding_record import (
     NO_OWNER,
     Record,
-    like_factors,
     recording,
     save,
     saved,
@@ -116,9 +114,6 @@ class _LookUp(torch.autograd.Function):
         if torch.is_grad_enabled() or is_watched():
             of_table, of_factors = record.followed_gradients(weight, factors, gradient, needed)
         else:
-            rows, shares = backward(
-                record.bags, weight, factors, gradient, *needed, record.defers()
-            )  # type: ignore[call-arg]
+            rows, of_factors = record.gradients(weight, factors, gradient, needed, record.defers())
             of_table = None if rows is None else record.deliver(rows)
-            of_factors = like_factors(shares, factors)
         return of_table, None, None, of_factors, None, None

@@ -1,7 +1,9 @@
 """A batch's columns on tensors: one pass and one node of autograd for as many as allow it."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,25 +12,26 @@ from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.columns import Feed, check_alike, forward_columns, in_column, read_columns
-from longtail.embedding.gradients import Unsummed, backward
+from longtail.embedding.gradients import Unsummed
 from longtail.embedding.operators import ARGUMENTS
-from longtail.frontends.torch import embedding, tools
+from longtail.frontends.torch import embedding, tensors, tools
 from longtail.frontends.torch.embedding_gradients import add
-from longtail.frontends.torch.embedding_record import Record, like_factors, recording, save, saved
+from longtail.frontends.torch.embedding_record import Record, recording, save, saved
 from longtail.frontends.torch.embedding_traced import reads_evictable_rows
 from longtail.frontends.torch.table_rows import found_rows
-from longtail.frontends.torch.tensors import device_of, to_arrays, to_tensor
+from longtail.frontends.torch.tensors import to_array, to_arrays, to_tensor
+from longtail.runtime.arrays import empty
 from longtail.runtime.dispatch import HOST, host
 
 
 def look_up_columns(feeds: Mapping[str, Feed], concat: bool) -> Any:
     is_plain = not (tools.is_watched() or tools.is_inside_compiled())
+    if is_plain:
+        _check_before_inserting(feeds, concat)
     together = _fit_for_one_pass(feeds) if is_plain else {}
     if len(together) == len(feeds):
         outs = _in_one_pass(feeds, concat)
         return outs[0] if concat else dict(zip(feeds, outs, strict=True))
-    if together:
-        _check_before_evicting(feeds, concat)
     found = dict(zip(together, _in_one_pass(together, False), strict=True)) if together else {}
     found = {name: found[name] if name in found else _alone(name, feeds[name]) for name in feeds}
     types = {name: out.dtype for name, out in found.items() if concat}
@@ -45,7 +48,7 @@ def _fit_for_one_pass(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
     tables = [feed.lookup.addressing.hasher for feed in feeds.values()]
     unfit = set()
     for table, feed in zip(tables, feeds.values(), strict=True):
-        is_fit = not any(isinstance(v, Tensor) and device_of(v) != HOST for v in feed[1:5])
+        is_fit = _is_on_host(feed)
         if is_fit and feed.lookup.addressing.has_table:
             is_fit = not (_evicts(feed) and tables.count(table) > 1)
             is_fit &= not reads_evictable_rows(feed.lookup, table, feed.sample_weights)
@@ -75,17 +78,20 @@ def _on_arrays(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
     }
 
 
-def _check_before_evicting(feeds: Mapping[str, Feed], concat: bool) -> None:
-    """A call that is refused evicts nobody."""
-    if any(map(_evicts, feeds.values())) and all(f.weight.is_cpu for f in feeds.values()):
+def _check_before_inserting(feeds: Mapping[str, Feed], concat: bool) -> None:
+    """A call that is refused admits and evicts nobody."""
+    if any(feed.inserts for feed in feeds.values()) and all(map(_is_on_host, feeds.values())):
         read_columns(_on_arrays(feeds), concat)
+
+
+def _is_on_host(feed: Feed) -> bool:
+    return all(tensors.device_of(v) == HOST for v in feed[1:5] if isinstance(v, Tensor))
 
 
 def _in_one_pass(feeds: Mapping[str, Feed], concat: bool) -> Sequence[Tensor]:
     keyed = {name: feed for name, feed in feeds.items() if feed.lookup.addressing.has_table}
     if not keyed:
         return _on_slots(feeds, concat)
-    _check_before_evicting(feeds, concat)
     with ExitStack() as held:
         # In one order for all threads, whatever the order of their columns.
         for table in sorted({feed.lookup.addressing.hasher for feed in keyed.values()}, key=id):
@@ -116,60 +122,66 @@ class _LookUpColumns(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, feeds: Mapping[str, Feed], concat: bool, *inputs: Any) -> Any:
         owners = [recording(feed.lookup, feed.weight) for feed in feeds.values()]
-        outs, bags = forward_columns(_on_arrays(feeds), concat, True)
-        ctx.records = [
-            Record._make((*owner, found)) for owner, found in zip(owners, bags, strict=True)
-        ]
+        allocate = state.spare_outputs.empty if concat and (state := owners[0][1]) else empty
+        outs, bags = forward_columns(_on_arrays(feeds), concat, True, allocate)
+        ctx.records = [Record._make((*o, found)) for o, found in zip(owners, bags, strict=True)]
         ctx.widths = [feed.weight.shape[1] for feed in feeds.values()] if concat else None
-        needs, kept = ctx.needs_input_grad[2:], list(inputs)
+        needs, kept, ctx.by_table = ctx.needs_input_grad[2:], list(inputs), {}
         for index, found in enumerate(bags):
+            ctx.by_table.setdefault(id(inputs[2 * index]), []).append(index)
             if not (found.mode == "max" or needs[2 * index + 1]):
                 kept[2 * index] = None
         save(ctx, kept)
-        ctx.dtypes = [outs[0 if concat else index].dtype for index in range(len(bags))]
-        ctx.tables = [id(feed.weight) for feed in feeds.values()]
         ctx.set_materialize_grads(False)  # A column that the loss leaves out touches no row.
         results = tuple(map(to_tensor, outs))
         if not concat:
-            pairs = zip(results, needs[::2], needs[1::2], strict=True)
-            ctx.mark_non_differentiable(*(out for out, *needed in pairs if not any(needed)))
+            triples = zip(results, needs[::2], needs[1::2], strict=True)
+            ctx.mark_non_differentiable(*(out for out, *needed in triples if not any(needed)))
         return results
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         kept, needs = saved(ctx), ctx.needs_input_grad[2:]
-        if ctx.widths and gradients[0] is not None:
-            gradients = gradients[0].split(ctx.widths, 1)
+        is_followed = any(g is not None and tools.is_followed_backward(g) for g in gradients)
+        of_columns = _of_each_column(gradients, ctx.widths, is_followed)
         results: list[Any] = [None] * len(kept)
-        by_table: dict[int, list[tuple[int, Any]]] = {}
-        is_followed = torch.is_grad_enabled() or tools.is_watched()
-        for index, (record, gradient) in enumerate(zip(ctx.records, gradients, strict=False)):
-            own = slice(2 * index, 2 * index + 2)
-            if gradient is None or not any(needs[own]):
-                continue
-            if is_followed:
-                results[own] = record.followed_gradients(*kept[own], gradient, needs[own])
-                continue
-            rows, shares = backward(record.bags, *kept[own], gradient, *needs[own], True)  # type: ignore[call-arg]
-            results[2 * index + 1] = like_factors(shares, kept[2 * index + 1])
-            if rows is not None:
-                by_table.setdefault(ctx.tables[index], []).append((index, rows))
-        for parts in by_table.values():
-            results[2 * parts[0][0]] = _of_one_table(ctx.records, parts, ctx.dtypes[parts[0][0]])
+        for indices in ctx.by_table.values():
+            record, parts = ctx.records[indices[0]], []
+            defers = len(indices) > 1 or record.defers()
+            for index in indices:
+                own, gradient = slice(2 * index, 2 * index + 2), of_columns[index]
+                if gradient is None or not any(needs[own]):
+                    continue
+                call = *kept[own], gradient, needs[own]
+                if is_followed:
+                    results[own] = ctx.records[index].followed_gradients(*call)
+                else:
+                    rows, results[2 * index + 1] = ctx.records[index].gradients(*call, defers)
+                    parts += [] if rows is None else [rows]
+                    dtype = gradient.dtype
+            if parts:
+                results[2 * indices[0]] = _of_one_table(record, parts, dtype)
         return None, None, *results
 
 
-def _of_one_table(
-    records: Sequence[Record], parts: list[tuple[int, Any]], dtype: np.dtype
-) -> Tensor | None:
+def _of_each_column(
+    gradients: Sequence[Any], widths: list[int] | None, is_followed: bool
+) -> Sequence[Any]:
+    """As arrays, unless a tool follows them. Nothing is copied."""
+    if not is_followed:
+        gradients = [None if g is None else to_array(g, "gradient") for g in gradients]
+    if widths is None:
+        return gradients
+    if (whole := gradients[0]) is None:
+        return [None] * len(widths)
+    return [whole[:, begin:end] for begin, end in pairwise(accumulate(widths, initial=0))]
+
+
+def _of_one_table(record: Record, parts: list[Any], dtype: np.dtype) -> Tensor | None:
     """The columns that share a table are summed as one, so that autograd adds no sparse tensors."""
-    record = records[parts[0][0]]
-    found = [rows for _, rows in parts if not isinstance(rows, Unsummed)]
-    if unsummed := [rows for _, rows in parts if isinstance(rows, Unsummed)]:
-        joined = Unsummed.join(unsummed)
-        found.append(joined if record.defers() else joined.summed(host(), dtype))
-    total = None
-    for rows in found:
-        if (gradient := record.deliver(rows)) is not None:
-            total = gradient if total is None else add(total, gradient)
-    return total
+    unsummed = [rows for rows in parts if isinstance(rows, Unsummed)]
+    if unsummed and not record.defers():
+        parts = [rows for rows in parts if not isinstance(rows, Unsummed)]
+        parts.append(Unsummed.join(unsummed).summed(host(), dtype))
+    gradients = [gradient for rows in parts if (gradient := record.deliver(rows)) is not None]
+    return functools.reduce(add, gradients) if gradients else None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from longtail.embedding.gradients import RowGradient, Unsummed
+from longtail.embedding.gradients import RowGradient, Unsummed, backward
 from longtail.embedding.operators import Bags, Lookup
 from longtail.frontends.torch import tools
 from longtail.frontends.torch.embedding_gradients import (
@@ -20,6 +20,7 @@ from longtail.frontends.torch.embedding_operators import followed_gradients
 from longtail.frontends.torch.table_state import TableState, state_of
 from longtail.frontends.torch.tensors import as_tensor, to_tensor
 from longtail.hashing import SlotTable
+from longtail.runtime.arrays import empty
 
 NO_OWNER = None, None, False, None, 0  # Few operators can pass a sparse gradient on.
 
@@ -44,10 +45,23 @@ class Record(NamedTuple):
         """Whether the gradient may wait, unsummed, for an optimizer with `store_grad=False`."""
         return bool(self.state and self.state.collectors and self.sparse) and self._is_unseen()
 
+    def gradients(
+        self, weight: Any, factors: Any, gradient: Any, needed: Sequence[bool], defers: bool
+    ) -> tuple[RowGradient | Unsummed | None, Tensor | None]:
+        """Those of the weight, for `deliver`, and of the factors."""
+        allocate = self.state.spare_sums.empty if self.state else empty
+        of_table, of_factors = needed
+        rows, shares = backward(
+            self.bags, weight, factors, gradient, of_table, of_factors, defers, allocate
+        )
+        if shares is not None:
+            shares = to_tensor(shares).to(factors.dtype).view(factors.shape)
+        return rows, shares
+
     def deliver(self, rows: RowGradient | Unsummed) -> Tensor | None:
         """The gradient for autograd; or None, when it has been put in its place."""
         leaf, state, sparse, table, epoch, bags = self
-        is_guarded = state and table and (state.collectors or table.evict) and self._is_unseen()
+        is_guarded = state and table and self._is_unseen()
         if not (isinstance(rows, Unsummed) or is_guarded):
             rows = still_owned(rows, table, epoch)
             if sparse and state and isinstance(rows.rows, Tensor) and not leaf._backward_hooks:
@@ -56,9 +70,9 @@ class Record(NamedTuple):
         assert state
         with state.lock:  # Autograd would add it without the lock, while another thread evicts.
             if isinstance(rows := still_owned(rows, table, epoch), Unsummed):
-                state.pending.append(rows)
+                state.pending.append(rows._replace(num_rows=len(leaf)))  # It may have grown.
             else:
-                accumulate(leaf, as_gradient(rows, bags.num_rows, sparse))
+                accumulate(leaf, as_gradient(rows, len(leaf), sparse))
         return None
 
     def followed_gradients(
@@ -96,7 +110,3 @@ def save(ctx: Any, values: Sequence[Any]) -> None:
 def saved(ctx: Any) -> list[Any]:
     pairs = zip(ctx.saved_tensors, ctx.constants, strict=True)
     return [constant if tensor is None else tensor for tensor, constant in pairs]
-
-
-def like_factors(shares: Any, factors: Any) -> Tensor | None:
-    return None if shares is None else to_tensor(shares).to(factors.dtype).view(factors.shape)

@@ -16,6 +16,7 @@ from longtail.frontends.torch.tensors import mark_changed
 from longtail.hashing import SlotTable
 from longtail.hashing.followers import Handover
 from longtail.runtime.exclusion import new_lock
+from longtail.runtime.spare import Spare
 
 _making = new_lock()
 
@@ -32,6 +33,8 @@ class TableState:
         # Those of the optimizers with `store_grad=False`, and the gradients that wait for them.
         self.collectors: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.pending: list[Unsummed] = []
+        self.spare_sums, self.spare_outputs = Spare(), Spare()
+        self.is_layers = False  # Whether it is a table even with a dense gradient.
         self.was_pending = False  # Whether clipping has moved those to `.grad`, until the step.
         self.coming_rows: Tensor | None = None  # A lookup's on a device, until they reach `.grad`.
         # The gradient that DistributedDataParallel expects, once it has the weight.

@@ -1,0 +1,192 @@
+"""A table's gradient: the sum for each run of one slot, written out or applied at once."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from longtail.backends.cpu import rows as gathering
+from longtail.backends.cpu import update
+from longtail.backends.cpu.grouping import (
+    RUN_BOUNDS,
+    BySlot,
+    list_runs,
+    run_edge,
+    runs_before,
+    sort_by_slot,
+)
+from longtail.backends.cpu.reduce import edge_ns, piece_tasks
+from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather
+from longtail.backends.cpu.shape import panel_start, split_row
+from longtail.runtime import host
+from longtail.runtime.arrays import INT64, empty
+from longtail.runtime.backend import Allocate, Rates, Shares
+from longtail.runtime.entry import fills_lines, first_row_and_stride
+from longtail.runtime.kernel import Body, helper, kernel_family
+from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
+from longtail.runtime.vector import full, load_row, store_row
+
+_LINES_AHEAD = 64
+
+
+class _Terms(NamedTuple):
+    """Each sorted id adds its label's row of `gradient`, times its factor."""
+
+    ids: BySlot
+    factors: Pointer
+    gradient: Pointer
+    stride: int
+    pieces: Pointer  # [ids // PIECE, dim], as a Gather's
+    ahead: int
+
+
+class _Width(NamedTuple):
+    """The compile-time constants of a sum."""
+
+    fold: Fold
+    dim: int
+    panel: int
+
+
+@functools.cache
+def _summing(width: _Width) -> tuple[Callable[..., None], Callable[..., None]]:
+    """`sum_piece(terms, begin)` and `sum_run(terms, begin, end, out)`."""
+    (fold, dim, panel), (lanes, count) = width, width.fold.registers
+    fold_edges, fetch = gathering.edge_folder(fold), gathering.panel_prefetcher(fold)
+
+    @helper
+    def gather(t: _Terms) -> Gather:
+        s, x = t.ids, t.gradient
+        return Gather(
+            s.slots, s.labels, t.factors, x, x, None, t.pieces, 0, t.stride, panel, KEEP, t.ahead,
+            s.size,
+        )  # fmt: skip
+
+    @helper
+    def sum_piece(t: _Terms, begin: int) -> None:
+        for nominal in range(0, dim, panel):
+            keep_loop_rolled()
+            at = panel_start(nominal, panel, dim)
+            result = fold_edges(
+                full(t.gradient, 0.0, lanes, count), gather(t), at, begin, begin + PIECE
+            )
+            store_row(t.pieces + (begin // PIECE * dim + at), panel, result)
+
+    @helper
+    def sum_run(t: _Terms, first: int, end: int, out: Pointer) -> None:
+        for nominal in range(0, dim, panel):
+            at, begin = panel_start(nominal, panel, dim), first
+            result = full(t.gradient, 0.0, lanes, count)
+            if end - begin == 1 and end + t.ahead <= t.ids.size:  # Most are.
+                fetch(t.gradient + (t.ids.labels[begin + t.ahead] * t.stride + at), panel)
+                row = load_row(
+                    t.gradient + (t.ids.labels[begin] * t.stride + at), panel, lanes, count
+                )
+                result = _add(result, row, t.factors, begin)
+            else:
+                while end - begin >= PIECE:
+                    keep_loop_rolled()
+                    result += load_row(t.pieces + (begin // PIECE * dim + at), panel, lanes, count)
+                    begin += PIECE
+                result = fold_edges(result, gather(t), at, begin, end)
+            store_row(out + at, panel, result)
+            if dim > panel:
+                keep_loop_rolled()
+
+    return sum_piece, sum_run
+
+
+_add = gathering.combiner("sum")
+
+
+@kernel_family
+def _sum_pieces(width: _Width) -> Body:
+    sum_piece = _summing(width)[0]
+
+    def body(start: int, stop: int, worker: int, t: _Terms) -> None:
+        for piece in range(start, stop):
+            last = (piece + 1) * PIECE - 1  # A piece that starts in this stretch covers its end.
+            slot = t.ids.slots[last]
+            begin = last - (last - run_edge(t.ids, slot, 0, last)) % PIECE
+            if begin + PIECE <= t.ids.size and t.ids.slots[begin + PIECE - 1] == slot:
+                sum_piece(t, begin)
+
+    return body
+
+
+@kernel_family
+def _sum_and_write(width: _Width) -> Body:
+    sum_run, dim = _summing(width)[1], width.dim
+
+    def body(
+        start: int, stop: int, worker: int, t: _Terms, firsts: Pointer, rows: Pointer, out: Pointer
+    ) -> None:
+        begins, first = stack_array(np.int64, RUN_BOUNDS), firsts[start // PIECE]
+        for i in range(list_runs(t.ids, start, stop, begins)):
+            rows[first + i] = t.ids.slots[begins[i]]
+            sum_run(t, begins[i], begins[i + 1], out + (first + i) * dim)
+
+    return body
+
+
+@kernel_family
+def _sum_and_update(width: _Width, shape: update.Shape) -> Body:
+    sum_run, (fetch, apply) = _summing(width)[1], update.row_updater(shape)
+    real, dim = shape.real, shape.dim
+
+    def body(start: int, stop: int, worker: int, t: _Terms, job: update.Job) -> None:
+        begins, gradient = stack_array(np.int64, RUN_BOUNDS), stack_array(real, dim)
+        slots, count = t.ids.slots, list_runs(t.ids, start, stop, begins)
+        for i in range(min(job.ahead, count)):
+            fetch(job, slots[begins[i]])
+        for i in range(count):
+            if i + job.ahead < count:
+                fetch(job, slots[begins[i + job.ahead]])
+            sum_run(t, begins[i], begins[i + 1], gradient)
+            apply(job, slots[begins[i]], gradient)
+
+    return body
+
+
+def _terms(shares: Shares) -> tuple[_Width, _Terms]:
+    """Sorted, and with the whole pieces of long runs summed."""
+    bounds, slots, factors, gradient, num_rows = shares
+    if factors is None:
+        ids = sort_by_slot(slots, num_rows, bounds)
+    else:
+        ids = sort_by_slot(slots, num_rows, None)
+        bags = np.repeat(np.arange(len(gradient), dtype=ids.labels.dtype), np.diff(bounds))
+        factors, ids = factors.take(ids.labels), ids._replace(labels=bags.take(ids.labels))
+    dim, size = gradient.shape[1], gradient.itemsize
+    registers, panel = split_row(dim, gradient.dtype, MOST_REGISTERS)
+    width = _Width(Fold("sum", registers, size, False, fills_lines(gradient, panel)), dim, panel)
+    ahead = max(4, min(32, _LINES_AHEAD * host.LINE_BYTES // (panel * size)))
+    pieces = empty((ids.size // PIECE, dim), gradient.dtype)
+    terms = _Terms(ids, factors, *first_row_and_stride(gradient), pieces, ahead)
+    _sum_pieces(width).run(piece_tasks(len(pieces), edge_ns(dim * size)), terms)
+    return width, terms
+
+
+def add_by_slot(
+    shares: Shares, dtype: np.dtype, allocate: Allocate
+) -> tuple[np.ndarray, np.ndarray]:
+    width, terms = _terms(shares)
+    count = int((firsts := runs_before(terms.ids))[-1])
+    rows, values = empty((count,), INT64), allocate((count, width.dim), dtype)
+    tasks = terms.ids.stretches(2 * edge_ns(width.dim * dtype.itemsize))
+    _sum_and_write(width).run(tasks, terms, firsts, rows, values)
+    return rows, values
+
+
+def update_by_slot(
+    rule: str, rates: Rates, weight: np.ndarray, shares: Shares, state: Sequence[np.ndarray]
+) -> None:
+    """A row's gradient is used as soon as it is summed, and never reaches memory."""
+    if (dim := weight.shape[1]) > update.WIDEST_UNROLLED:
+        update.update_rows(rule, rates, weight, *add_by_slot(shares, weight.dtype, empty), state)
+        return
+    width, terms = _terms(shares)
+    code = _sum_and_update(width, update.shape_of(rule, rates, weight, dim))
+    tasks = terms.ids.stretches(3 * edge_ns(dim * weight.itemsize))
+    code.run(tasks, terms, update.job_of(rates, weight, state))
