@@ -16,6 +16,7 @@ SUITES = (
     "training",
     "top_k",
     "hashing",
+    "feature_hasher",
     "embedding",
     "columns",
     "quantized",
