@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from longtail.embedding.batches import Source, check_rows, check_weights, read_batch, source_named
-from longtail.embedding.columns import Feed, check_alike, look_up_columns
+from longtail.embedding.columns import Feed, check_alike
+from longtail.frontends.torch.embedding_columns import look_up_columns
 from longtail.frontends.torch.tools import is_dynamo_compiling
 from longtail.models.layer import Saved
 from longtail.nn import members
