@@ -156,6 +156,17 @@ def test_stochastic_rounding_has_the_references_bits(device, dtype, key, dim):
     np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_steps_too_small_for_16_bits_add_up(device, dtype):
+    weight = device.put(np.ones((6, 1100)), dtype, grad=True)
+    optimizer = lt.optim.SGD([weight], lr=1e-4)
+    for _ in range(4):
+        weight.grad = sparse(device, [1], np.ones((1, 1100), np.float32)).to(dtype)
+        optimizer.step()
+    untouched, moved = 1 - device.get(weight).astype(np.float64).mean(1)[:2]
+    assert (untouched, moved) == (0, pytest.approx(4e-4, rel=0.3))
+
+
 def sparse(device, rows, values):
     shape = (6, values.shape[1])
     return torch.sparse_coo_tensor(

@@ -35,7 +35,7 @@ def test_the_first_saved_format_stays():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "upgrade"),
+        ({"version": 3}, "upgrade"),
         ({"format": "other"}, "not a saved Hasher"),
         ({"salt": 1}, "salt"),
         ({"num_slots": "9"}, "damaged: num_slots"),
