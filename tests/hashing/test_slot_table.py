@@ -1,10 +1,14 @@
 import pickle
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 from safetensors.numpy import load, save
 
 import longtail as lt
@@ -26,7 +30,7 @@ class PlainTable:
         for i in dict.fromkeys(ids):
             if i in self.rows or self.counts[i] < self.min_count:
                 continue
-            row = len(self.rows)
+            row = min({*range(len(self.rows) + 1)} - {*self.rows.values()})
             if row == self.capacity:
                 victim = min(self.rows.keys() - ids, key=self.standing)
                 row = self.rows.pop(victim)
@@ -34,6 +38,12 @@ class PlainTable:
             self.rows[i] = row
             changed.append(row)
         return [self.rows.get(i, -1) for i in ids], changed
+
+    def remove(self, ids):
+        found = [i in self.counts for i in ids]
+        for i in ids:
+            del self.counts[i]
+        return found, sorted(self.rows.pop(i) for i in self.rows.keys() & ids)
 
     def standing(self, i):
         return self.counts[i] if self.evict == "lfu" else 0, self.seen[i]
@@ -53,6 +63,9 @@ def test_it_follows_the_rules_through_exports(capacity, evict, min_count):
         ids = random.zipf(1.1, size) % (90 if step % 2 else 3000)
         rows, changed = table.insert(ids)
         assert (rows.tolist(), changed.tolist()) == plain.insert(ids.tolist())
+        if step % 3 == 2:
+            found, freed = table.remove(ids := random.integers(90, size=4))
+            assert (found.tolist(), freed.tolist()) == plain.remove(ids.tolist())
         if step % 70 == 69:
             table = lt.SlotTable.from_export(load(save(table.export())))
         if step % 20 == 0:
@@ -61,6 +74,105 @@ def test_it_follows_the_rules_through_exports(capacity, evict, min_count):
     assert dict(zip(state["ids"], state["rows"], strict=True)) == plain.rows
     assert state["counts"].tolist() == [plain.counts[i] for i in state["ids"]]
     assert len(table) == len(plain.rows)
+
+
+IDS = st.lists(st.integers(0, 9), max_size=3)
+
+
+class Lifetime(RuleBasedStateMachine):
+    """A table against the rules, and against a twin restored from its export at each step."""
+
+    @initialize(min_count=st.integers(1, 2), evict=st.sampled_from(["lru", "lfu"]))
+    def build(self, min_count, evict):
+        self.table = lt.SlotTable(3, min_count=min_count, evict=evict)
+        self.plain = PlainTable(3, min_count, evict)
+        self.call("insert", [0, 1, 2] * 2)
+
+    def call(self, name, ids):
+        twin = lt.SlotTable.from_export(self.table.export())
+        expected = getattr(self.plain, name)(ids)
+        for table in (self.table, twin):
+            assert tuple(part.tolist() for part in getattr(table, name)(ids)) == expected
+        np.testing.assert_equal(twin.export(), self.table.export())
+
+    @rule(batches=st.lists(IDS, max_size=4))
+    def insert(self, batches):
+        for ids in batches:
+            self.call("insert", ids)
+
+    @rule(ids=IDS)
+    def remove(self, ids):
+        self.call("remove", ids)
+
+    @rule(size=st.integers(0, 5))
+    def grow(self, size):
+        self.plain.capacity = max(size, self.plain.capacity)
+        self.table._grow(self.plain.capacity)
+
+    @invariant()
+    def agrees(self):
+        state, rows = self.table.export(), self.plain.rows
+        assert dict(zip(state["ids"], state["rows"], strict=True)) == rows
+        assert set(state["waiting_ids"]) == self.plain.counts.keys() - rows
+        assert len(self.table) == len(rows)
+        assert state["version"] == (1 if set(rows.values()) == set(range(len(rows))) else 2)
+
+
+TestLifetime = Lifetime.TestCase
+TestLifetime.settings = settings(max_examples=20, stateful_step_count=25)
+
+
+@pytest.mark.parametrize("evict", ["lru", "lfu"])
+def test_a_queue_that_lives_through_many_removals(evict):
+    random, table = np.random.default_rng(1), lt.SlotTable(5, evict=evict)
+    plain = PlainTable(5, 1, evict)
+    for _ in range(500):
+        ids = random.integers(9, size=random.integers(5)).tolist()
+        name = "remove" if random.random() < 0.2 else "insert"
+        found = getattr(table, name)(ids)
+        assert tuple(part.tolist() for part in found) == getattr(plain, name)(ids)
+
+
+def test_removal_takes_any_ids_and_leaves_no_trace():
+    table, secret = lt.SlotTable(3, min_count=2), 0x5EC12E7_5EC12E7
+    table.insert([secret, secret, "film", "film", 0, 0, secret + 1])
+    found, freed = table.remove([[secret, None], ["film", 8], [secret, secret + 1]])
+    assert found.tolist() == [[True, False], [True, False], [True, True]]
+    assert (freed.tolist(), len(table), table.lookup([0]).tolist()) == ([0, 1], 1, [2])
+    held = table._occupancy.index.keys, table._occupancy._waiting._index.keys
+    assert not any(keys.any() for keys in held)
+    assert table.insert([secret + 1])[0].tolist() == [-1]  # Its count starts again.
+    assert [part.size for part in table.remove([])] == [0, 0]
+    found, freed = table.remove(torch.tensor([0, 0]))
+    assert (found.dtype, found.tolist(), freed.tolist()) == (torch.bool, [True, True], [2])
+    with pytest.raises(TypeError, match="float"):
+        table.remove([1.5])
+
+
+def test_a_table_without_eviction_is_full_only_without_gaps():
+    table = lt.SlotTable(3)
+    table.insert([1, 2, 3])
+    table.remove([2, 1])
+    with pytest.raises(ValueError, match="full: 1 of its 3 rows"):
+        table.insert([4, 5, 6])
+    assert table.insert([4, 5])[0].tolist() == [0, 1]
+
+
+def test_a_served_table_follows_reassignments():
+    ids = np.array([5, 6, 7])
+    table = lt.SlotTable._to_serve(
+        {"version": 1, "capacity": 3, "min_count": 2, "evict": 0, "ids": ids}
+    )
+    assert np.shares_memory(table._occupancy.index.keys, ids)
+    table._grow(5)
+    table._reassign(np.array([0, 4]), np.array([6, 5]), np.array([1, 3]))
+    for rows, ids, freed in [([3], [7], [1]), ([5], [9], [1]), ([3], [9], [3]), ([3], [9], [-1])]:
+        with pytest.raises(ValueError, match="SlotTable"):
+            table._reassign(*map(np.array, (rows, ids, freed)))
+    with pytest.raises(ValueError, match=r"loaded model's.*since="):
+        table.remove([5])
+    table = lt.SlotTable.from_export(table.export())
+    assert (table.lookup([5, 6, 7, 9]).tolist(), len(table)) == ([4, 0, 2, -1], 3)
 
 
 def test_every_64_bit_id_is_a_key_and_a_missing_one_is_not():
@@ -137,6 +249,17 @@ def test_the_first_exported_format_stays(tmp_path):
     assert table.insert([7])[0].tolist() == [1]
 
 
+def test_the_exported_format_with_gaps_stays():
+    stored = load((Path(__file__).parent / "table_with_gaps.safetensors").read_bytes())
+    table = lt.SlotTable(5, min_count=2, evict="lfu")
+    table.insert([10, 10, 20, 20, 30, 30, 30, 40])
+    table.remove([20])
+    np.testing.assert_equal(table.export(), stored)
+    assert stored["version"] == 2
+    table = lt.SlotTable.from_export(stored)
+    assert table.insert([40, 50, 50, 30])[0].tolist() == [1, 3, 3, 2]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -145,6 +268,9 @@ def test_the_first_exported_format_stays(tmp_path):
         ({"capacity": 2**40}, "capacity must be"),
         ({"evict": -1}, "evict"),
         ({"rows": [0, 2]}, "rows must"),
+        ({"version": 2, "rows": [0, 2]}, "rows must"),
+        ({"version": 2, "rows": [-1, 1]}, "rows must"),
+        ({"version": 2, "rows": [1, 1]}, "rows must"),
         ({"ids": [9, 9]}, "twice"),
         ({"waiting_ids": [9]}, "twice"),
         ({"ids": [1.0, 2.0]}, "int64"),
@@ -159,9 +285,9 @@ def test_a_damaged_export_is_refused(change, message):
 
 
 def test_bad_settings_are_refused():
-    for settings in ({"capacity": 0}, {"min_count": 0}, {"evict": "fifo"}):
-        with pytest.raises(ValueError, match=next(iter(settings))):
-            lt.SlotTable(**{"capacity": 4} | settings)
+    for bad in ({"capacity": 0}, {"min_count": 0}, {"evict": "fifo"}):
+        with pytest.raises(ValueError, match=next(iter(bad))):
+            lt.SlotTable(**{"capacity": 4} | bad)
 
 
 def test_a_state_too_large_for_memory_is_refused_and_changes_nothing(monkeypatch):

@@ -70,12 +70,12 @@ class Tables(RuleBasedStateMachine):
         self.layers = [lt.nn.HashedEmbeddingBag(self.table, 1, **options) for _ in "ab"]
         self.model = torch.nn.ModuleList(self.layers)
         self.optimizer = lt.optim.SGD(self.model.parameters(), 1, 0.5, store_grad=store_grad)
-        self.known, self.losses = {}, []
+        self.known, self.losses, self.capacity = {}, [], CAPACITY
         self.save()
 
     def admit(self, ids):
         newcomers = [i for i in dict.fromkeys(ids) if i not in self.known]
-        leaving = max(0, len(self.known) + len(newcomers) - CAPACITY)
+        leaving = max(0, len(self.known) + len(newcomers) - self.capacity)
         for i in [i for i in self.known if i not in ids][:leaving]:
             del self.known[i]
         for i in ids:
@@ -86,10 +86,28 @@ class Tables(RuleBasedStateMachine):
         clock = self.table._occupancy.clock
         with suppress(ValueError), ctrl_c_at(line):
             self.table.insert(ids)
-        fits, is_done = len(set(ids)) <= CAPACITY, self.table._occupancy.clock != clock
+        fits, is_done = len(set(ids)) <= self.capacity, self.table._occupancy.clock != clock
         assert is_done == fits or (fits and line is not None)
         if is_done:
             self.admit(ids)
+
+    @rule(ids=IDS, line=LINES)
+    def remove(self, ids, line):
+        with ctrl_c_at(line):
+            self.table.remove(ids)
+        is_done = self.table.lookup(ids).max() < 0
+        assert is_done or line is not None
+        if is_done:
+            self.known = {i: rows for i, rows in self.known.items() if i not in ids}
+
+    @precondition(lambda self: self.capacity < len(EVERYONE) - 2)
+    @rule(at=LAYERS, line=LINES)
+    def resize(self, at, line):
+        with ctrl_c_at(line):
+            self.layers[at].resize(self.capacity + 1)
+        if self.table.capacity > self.capacity or line is None:
+            self.capacity += 1
+            self.save()
 
     @rule(ids=IDS.filter(lambda ids: len(set(ids)) <= CAPACITY), at=LAYERS, learns=st.booleans())
     def forward(self, ids, at, learns):
@@ -175,13 +193,13 @@ class Tables(RuleBasedStateMachine):
     def agrees_with_the_dict(self):
         rows = self.table.lookup(EVERYONE)
         assert set(np.flatnonzero(rows >= 0)) == set(self.known)
-        assert sorted(rows[rows >= 0]) == list(range(len(self.table)))
+        assert len(set(rows[rows >= 0])) == len(self.known) == len(self.table)
         for at, layer in enumerate(self.layers):
-            expected = np.zeros((2, CAPACITY))
+            expected = np.zeros((2, self.capacity))
             for i, both in self.known.items():
                 expected[:, rows[i]] = both[at].value, both[at].momentum
             state = self.optimizer.state.get(layer.weight, {})
-            momentum = state.get("momentum_buffer", torch.zeros(CAPACITY, 1))
+            momentum = state.get("momentum_buffer", torch.zeros(self.capacity, 1))
             np.testing.assert_allclose(torch.cat([layer.weight.detach(), momentum], 1).T, expected)
 
 

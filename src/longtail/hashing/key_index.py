@@ -30,8 +30,9 @@ class KeyIndex:
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         """The int32 row of each int64 key, or -1."""
-        rows = arrays.empty(keys.shape, np.dtype(np.int32))
-        _find.run(plan(keys.size, item_ns=4, item_bytes=12, align=_BLOCK), *self._table, keys, rows)
+        rows, size = arrays.empty(keys.shape, arrays.INT32), keys.size
+        work = size if size <= _BLOCK else plan(size, item_ns=4, item_bytes=12, align=_BLOCK)
+        _find.run(work, *self._table, keys, rows)
         return rows
 
     def add(self, keys: np.ndarray, rows: np.ndarray) -> None:

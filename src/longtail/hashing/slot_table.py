@@ -81,11 +81,16 @@ class SlotTable:
     def lookup(self, ids: Any) -> Any:
         """int32 rows, shaped like `ids`; -1 for an id without one. It changes nothing."""
         column = as_column(ids, "ids", mixed=True)
-        with record("SlotTable.lookup", column.nbytes + 20 * column.size), self._lock:
-            rows = self._occupancy.index.find(flat_ids(column))
+        with record("SlotTable.lookup", column.nbytes + 20 * column.size):
+            rows = self._find(flat_ids(column))
         if column.missing is not None:
             rows[column.missing] = -1
         return arrays.like(rows.reshape(column.shape), ids)
+
+    def _find(self, keys: np.ndarray) -> np.ndarray:
+        """`lookup` for contiguous int64."""
+        with record("SlotTable.lookup", 28 * keys.size), self._lock:
+            return self._occupancy.index.find(keys)
 
     @dispatch.uncompiled
     def insert(self, ids: Any) -> tuple[Any, Any]:

@@ -60,8 +60,8 @@ def read(saved: Mapping[str, Any], may_lack: bool = False) -> TableState:
         raise damaged("its arrays differ in length")
     if not _is_rising(rows):
         order = np.argsort(rows)
-        by_row = ids, rows, counts, last_seen
-        ids, rows, counts, last_seen = (v if v is None else v[order] for v in by_row)
+        ids, rows = ids[order], rows[order]
+        counts, last_seen = (v if v is None else v[order] for v in (counts, last_seen))
     faults = {
         "evict is unknown": not 0 <= evict < len(POLICIES),
         "it holds more ids than its capacity": ids.size > capacity,

@@ -73,6 +73,4 @@ def _take_late_gradient(weight: Tensor, gradients: tuple[Tensor | None]) -> tupl
     if gradients[0] is not None:
         with state_of(weight).lock:
             accumulate(weight, grown(gradients[0], len(weight), 0))
-        for hook in list((weight._post_accumulate_grad_hooks or {}).values()):
-            hook(weight)
-    return (None,)
+    return (None,)  # The node still runs the weight's hooks.
