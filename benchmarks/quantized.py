@@ -28,7 +28,9 @@ Peer = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
 def run() -> Iterator[Result]:
-    yield from apart(lookups, huge_pages=True)  # For the peers' outputs.
+    yield from apart(lookups, (64, 16, 100, 128), huge_pages=True)  # For the peers' outputs.
+    if lt.get_num_threads() > 1:  # FBGEMM's lookup in one table may not use the others.
+        yield from apart(lookups, (64,), ", 1 thread", threads=1, huge_pages=True)
     with optional("the AUC on Criteo"):
         yield from accuracy()
 
@@ -86,8 +88,9 @@ def _touch(
 ) -> None:
     seen = 0
     for i in range(start, stop):
-        coming, row = table + rows[min(i + 64, stop - 1)] * stride, table + rows[i] * stride
-        for at in range(0, stride, host.LINE_BYTES):
+        coming, row = table + rows[min(i + 128, stop - 1)] * stride, table + rows[i] * stride
+        prefetch_far(coming)
+        for at in range(host.LINE_BYTES, stride - 8, host.LINE_BYTES):
             keep_loop_rolled()
             prefetch_far(coming + at)
         prefetch_far(coming + (stride - 1))
@@ -95,14 +98,16 @@ def _touch(
     sink[0] = seen
 
 
-def row_traffic(table: Quantized, slots: list[torch.Tensor]) -> Callable[[], object]:
-    """The limit: to bring a batch's distinct rows into the cache, in the table's order."""
+def row_traffic(table: Quantized, slots: list[torch.Tensor]) -> dict[str, Callable[[], object]]:
+    """The limit: to bring a batch's distinct rows into the cache. Either order may be faster."""
 
     def touch(rows: np.ndarray) -> None:
-        tiles = plan(rows.size, item_ns=5, align=8192)
+        tiles = plan(rows.size, item_ns=5, align=16384)
         _touch.run(tiles, table.rows, table.rows.shape[1], rows, np.empty(1, np.int64))
 
-    return in_turn(touch, [batch.unique().numpy() for batch in slots])
+    ordered = [batch.unique().numpy() for batch in slots]
+    shuffled = list(map(np.random.default_rng(0).permutation, ordered))
+    return {TRAFFIC: in_turn(touch, ordered), "shuffled": in_turn(touch, shuffled)}
 
 
 def race_lookups(
@@ -126,11 +131,14 @@ def race_lookups(
         name: in_turn(lambda s, p=peer: p(s, bounds), slots) for name, peer in peers.items()
     }
     if len(ids[0]) == BAGS:
-        contenders[TRAFFIC] = row_traffic(table, slots)
-    return race({"ours": in_turn(ours, ids)} | contenders, rounds=5)
+        contenders |= row_traffic(table, slots)
+    times = race({"ours": in_turn(ours, ids)} | contenders, rounds=5)
+    if TRAFFIC in times:
+        times[TRAFFIC] = min(times[TRAFFIC], times.pop("shuffled"))
+    return times
 
 
-def lookups(dims: tuple[int, ...] = (64, 16, 100, 128)) -> list[Result]:
+def lookups(dims: tuple[int, ...], note: str = "") -> list[Result]:
     results = []
     draws = {k: [b.numpy().reshape(BAGS, BAG) for b in batches(k)] for k in ("Zipf", "uniform")}
     requests = {"one request": [draws["Zipf"][0][i : i + 1] for i in range(BATCHES)]}
@@ -138,9 +146,9 @@ def lookups(dims: tuple[int, ...] = (64, 16, 100, 128)) -> list[Result]:
         weight = features(ROWS, dim)
         for kind, bits in BITS.items():
             table, peers = quantize(weight, kind), peers_of(weight, bits)
-            for name, ids in (draws | requests if dim == 64 else draws).items():
+            for name, ids in (draws | requests if dim == 64 and not note else draws).items():
                 times = race_lookups(table, peers, ids)
-                work, ours = f"clicks, {kind}, {dim} wide, {name}", times.pop("ours")
+                work, ours = f"clicks, {kind}, {dim} wide, {name}{note}", times.pop("ours")
                 if dim != 64:
                     times = {(best := min(peers, key=times.get)): times[best]}
                 for other, theirs in times.items():

@@ -10,8 +10,9 @@ import mmap
 import numpy as np
 import pytest
 
+from longtail.backends.cpu.pool import Pool
 from longtail.runtime import arguments as packing
-from longtail.runtime import entry
+from longtail.runtime import batch, entry
 from longtail.runtime.arguments import address
 from longtail.runtime.kernel import Kernel
 
@@ -83,5 +84,11 @@ def guard_pages(monkeypatch):
             else (packing.pack(values), kernel.run(size, *values, *fixed))
         )
 
+    def run_apart(work, steps):  # A packed step no longer shows its arrays.
+        for pool, values in steps:
+            pool.kernel(False).run(work, *values, 0, pool.planned)
+
+    monkeypatch.setattr(Pool, "step", lambda pool, *values: (pool, values))
+    monkeypatch.setattr(batch, "run_steps", run_apart)
     monkeypatch.setattr(Kernel, "bind", bind_guarded)
     monkeypatch.setattr(entry, "launch", lambda *call: run_guarded(launch, *call[:3]))
