@@ -1,3 +1,4 @@
+import copy
 import os
 import pickle
 import shutil
@@ -10,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import longtail as lt
-from longtail.models import blocks
+from longtail.models import blocks, deltas
 from models.recommender import IDS, WIDTH, answers, build, stored, train
 
 
@@ -168,6 +169,42 @@ def test_the_wrong_file_is_refused_and_changes_nothing():
     model.update("2")
 
 
+@pytest.mark.parametrize("copied", [lambda model: model, copy.deepcopy])
+def test_a_model_that_has_admitted_ids_of_its_own_is_another_base(copied):
+    saved_days(1)
+    model = lt.load_model("0")
+    model["users"].hasher.insert(np.arange(30))
+    before = answers(model := copied(model))
+    with pytest.raises(ValueError, match="the model was written to"):
+        model.update("1")
+    assert answers(model) == before
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [(torch.bfloat16, None), (torch.float32, "int8")])
+def test_no_copy_of_a_model_gets_part_of_an_update(dtype, kind):
+    expected = answers(whole(saved_days(2, build(dtype), quantize=kind), quantize=kind))
+    model = lt.load_model("0", mmap=True)
+    shallow, layer = copy.copy(model), copy.copy(model["users"])
+    model.update("1")
+    deep, before = [pickle.loads(pickle.dumps(model)), copy.deepcopy(model)], answers(model)
+    model.update("2")
+    assert answers(shallow) == expected
+    assert layer is model["users"]
+    for each in deep:
+        assert answers(each) == before
+        each.update("2")
+        assert answers(each) == expected
+
+
+def test_most_of_a_large_array_goes_as_all_of_it(monkeypatch):
+    monkeypatch.setattr(deltas, "_LITTLE_BYTES", 1000)
+    parts = {"large": np.zeros((100, 8)), "small": np.zeros((10, 8))}
+    lt.save_model(parts, "0")
+    parts["large"][:60] = parts["small"][:6] = 1
+    lt.save_model(parts, "1", since="0")
+    assert set(stored("1")[1]) == {"whole/large", "numbers/small", "values/small"}
+
+
 def test_no_damage_to_a_delta_goes_unnoticed():
     layer = lt.nn.HashedEmbeddingBag(lt.SlotTable(3), WIDTH, mode="sum")
     lt.save_model({"a": layer}, "0")
@@ -203,7 +240,7 @@ def test_a_chain_is_found_again_or_named():
     with pytest.raises(ValueError, match="moved/2 was not saved since base"):
         lt.save_model(parts, "4", since=["base", "moved/2"])
     lt.save_model(parts, "again", since=["base", "moved/1", Path("moved/2")])
-    assert Path("again").read_bytes() == Path("3").read_bytes()
+    assert stored("again")[0] == stored("3")[0]
     shutil.copy("base", "moved/0")
     lt.save_model(parts, "4", since="3")
     lt.save_model(parts, "moved/0")

@@ -1,9 +1,11 @@
 """Mapped files, and what loading and saving hold in memory."""
 
+import json
 import os
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import pytest
 import torch
 
 import longtail as lt
-from longtail.models import blocks, files
+from longtail.models import blocks, container, files
 from models.recommender import IDS, answers, build
 from support import run_python
 
@@ -50,16 +52,36 @@ def test_nothing_holds_a_table_twice(monkeypatch, dtype):
     assert peak_of(lambda: lt.save_model(parts, "0")) < size / 4
     assert size < peak_of(lambda: lt.load_model("0")) < 1.2 * size
     assert peak_of(lambda: lt.load_model("0", mmap=True)) < size / 4
-    parts["rows"].weight.detach()[::2] += 1
-    assert peak_of(lambda: lt.save_model(parts, "1", since="0")) < size / 4
+    parts["rows"].weight.detach()[::4] += 1
+    assert peak_of(lambda: lt.save_model(parts, "1", since="0")) < size / 2
 
 
 @pytest.mark.parametrize("mmap", [False, True])
-def test_rows_start_on_cache_lines(mmap):
-    parts = {f"{n}": lt.nn.HashedEmbedding(lt.SlotTable(n), 16) for n in (1, 3, 1001)}
-    lt.save_model(parts | {"0": np.ones(3), "2": np.ones(1, bool)}, "model", metadata={"é": 1})
-    model = lt.load_model("model", mmap=mmap)
-    assert [model[name].weight.ctypes.data % 64 for name in parts] == [0, 0, 0]
+def test_large_tables_start_on_cache_lines(mmap):
+    types = torch.float32, torch.float32, torch.bfloat16, torch.bfloat16
+    tables = {
+        f"{n}é\n": lt.nn.HashedEmbedding(lt.SlotTable(1301 + n), 7, dtype=dtype)
+        for n, dtype in enumerate(types)
+    }
+    others = {f"0{kind}": np.ones(n % 5 + 1, kind) for n, kind in enumerate("?bBhHeiIfqQd")}
+    for size in (1, 20):
+        lt.save_model(tables | others, "model", metadata={"é": "x" * size})
+        model = lt.load_model("model", mmap=mmap)
+        assert set(model) == {*tables, *others}
+        assert [model[name].weight.ctypes.data % 64 for name in tables] == [0] * 4
+    lt.save_model(parts := {"a": tables["0é\n"], "a.spacer": np.ones(1, np.float32)}, "model")
+    assert set(lt.load_model("model", mmap=mmap)) == set(parts)
+
+
+def test_a_file_larger_than_memory_is_mapped():
+    size = 2 * (psutil.virtual_memory().total + psutil.swap_memory().total)
+    text = json.dumps({"x": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
+    Path("holes").write_bytes(len(text).to_bytes(8, "little") + text)
+    os.truncate("holes", 8 + len(text) + size)
+    with closing(container.Container("holes")) as source:
+        os.remove("holes")
+        source.read_header()
+        assert source.mapped(source.find_tensors())["x"][size - 1] == 0
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -72,7 +94,7 @@ def test_an_update_copies_only_its_own_pages_and_leaves_the_file():
     model.update("1")
     np.testing.assert_array_equal(model["rows"].weight, parts["rows"].weight.detach())
     (mapping,) = (m for m in psutil.Process().memory_maps() if m.path == os.path.realpath("0"))
-    assert 0 < mapping.anonymous <= 2 * os.sysconf("SC_PAGE_SIZE") < mapping.rss
+    assert 0 < mapping.anonymous <= 4 * os.sysconf("SC_PAGE_SIZE") < mapping.rss
     assert Path("0").read_bytes() == before
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -125,6 +126,18 @@ def test_update_inside_a_request_is_refused(days):
         with pytest.raises(ValueError, match="inside `with model:`"):
             model.update(days[1])
     model.update(days[1])
+
+
+def test_a_model_inside_another_is_saved_as_of_one_moment(days, monkeypatch, tmp_path):
+    model, items, guarded = lt.load_model(days[0]), Mapping.items, []
+
+    def spy(self):
+        guarded.append(self._guard.is_reading())
+        return items(self)
+
+    monkeypatch.setattr(type(model), "items", spy)
+    lt.save_model({"inner": model}, tmp_path / "outer")
+    assert guarded == [True]
 
 
 def until_an_update_waits(model):

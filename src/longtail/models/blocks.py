@@ -3,19 +3,17 @@
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from longtail.runtime import arrays
 from longtail.runtime.threads import get_num_threads
 
 Result = TypeVar("Result")
 
 BYTE = np.dtype(np.uint8)
-LINE = 64  # Bytes in a cache line.
 _BLOCK_BYTES = 1 << 22  # Stored digests depend on it.
 
 
@@ -49,9 +47,6 @@ class Rows(NamedTuple):
         step = max(1, _BLOCK_BYTES // self.row_bytes)
         return [(start, min(start + step, self.length)) for start in range(0, self.length, step)]
 
-    def blocks(self) -> Iterator[np.ndarray]:
-        return (self.read(*span) for span in self.spans())
-
     def each(self, function: Callable[[int, int], Result]) -> list[Result]:
         """`function(start, stop)` for each block. Hashing and reading let other threads run."""
         spans = self.spans()
@@ -74,9 +69,3 @@ def as_bytes(values: np.ndarray) -> np.ndarray:
     """A contiguous array's own memory, as [rows, bytes]."""
     shape = len(values) if values.ndim else 1, math.prod(values.shape[1:]) * values.itemsize
     return values.reshape(-1).view(BYTE).reshape(shape)
-
-
-def allocate(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """`arrays.empty`, but a small array starts on a cache line too."""
-    space = arrays.empty((math.prod(shape) * dtype.itemsize + LINE,), BYTE)
-    return np.ndarray(shape, dtype, space, -space.ctypes.data % LINE)

@@ -3,7 +3,6 @@
 import os
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +29,7 @@ def read_state(since: Any, output: PathLike) -> State:
     base, *deltas = chain
     with files.blaming(base.path):
         base.check_all()
-        contents, arrays = whole.outline(base, lambda name: partial(base.load, name))
+        contents, arrays = whole.outline(base, base.load)
         owners = whole.owners_of(contents)
         known = base.header.get("fingerprint") or whole.fingerprint(contents, arrays, owners)
     state = State([base.path], known, contents, arrays, owners)

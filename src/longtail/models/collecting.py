@@ -46,8 +46,8 @@ def collect(
     What is shared goes under the name that sorts first, layers' before plain tensors'. So a model
     has the same contents before it is saved and after it is loaded.
     """
-    found = _Collector(Contents(_as_json(metadata)), reading, kind_of)
-    parts = list(_parts(model, ""))
+    found = _Collector(Contents(as_json(metadata)), kind_of)
+    parts = list(_parts(model, "", reading))
     for name, _ in parts:
         found.take(name)
     layers = {name: part for name, part in parts if is_layer(part)}
@@ -64,10 +64,8 @@ def collect(
 
 
 class _Collector:
-    def __init__(
-        self, contents: Contents, reading: ExitStack, kind_of: Callable[[str], str | None]
-    ) -> None:
-        self.contents, self._reading, self._kind_of = contents, reading, kind_of
+    def __init__(self, contents: Contents, kind_of: Callable[[str], str | None]) -> None:
+        self.contents, self._kind_of = contents, kind_of
         self.layers: dict[str, Any] = {}
         self.layer_names: dict[int, str] = {}
         self._names: dict[Hashable, str] = {}
@@ -84,8 +82,6 @@ class _Collector:
         if (first := self.layer_names[id(layer)]) != name:
             self.contents.layers[name] = {"same": first}
             return
-        if isinstance(layer, Guarded):
-            self._reading.enter_context(layer._reading)
         self._alive.append(saved := layer._saved())
         entry = {"kind": saved.kind, "config": saved.config, "tensors": [*saved.tensors], **more}
         self.contents.layers[name] = entry
@@ -163,18 +159,20 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def _parts(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+def _parts(value: Any, name: str, reading: ExitStack) -> Iterator[tuple[str, Any]]:
     """Each layer and each plain tensor, under its dotted name."""
+    if isinstance(value, Guarded):
+        reading.enter_context(value._reading)
     if is_layer(value) or (held := members(value)) is None:
         yield name, value
         return
     for key, member in held:
         if not isinstance(key, str) or not key:
             raise TypeError(f"the names of a model's parts must be text, not {key!r}")
-        yield from _parts(member, f"{name}.{key}" if name else key)
+        yield from _parts(member, f"{name}.{key}" if name else key, reading)
 
 
-def _as_json(metadata: Any) -> str:
+def as_json(metadata: Any) -> str:
     def plain(value: Any) -> Any:
         if isinstance(value, np.generic | np.ndarray):
             return value.tolist()

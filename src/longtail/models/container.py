@@ -1,72 +1,81 @@
-"""The safetensors layout.
+"""A safetensors file. The library writes it and checks its header.
 
-That library neither puts rows on cache lines, nor reads into given memory, nor tells where a
-tensor lies.
+Here is what it cannot do: map a tensor, read one into our memory, and put one on a cache line.
 """
 
 import json
-import math
 import mmap
 import os
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
+import safetensors
+import safetensors.numpy
 
-from longtail.models.blocks import BYTE, LINE, Rows, allocate, as_bytes
-from longtail.runtime.arrays import BFLOAT16, as_input
-from longtail.runtime.saving import PathLike
+from longtail.models.blocks import BYTE, Rows, as_bytes
+from longtail.runtime.arrays import BFLOAT16, as_input, empty
+from longtail.runtime.saving import PathLike, atomic_write
 
 METADATA = "__metadata__"
-_MOST_HEADER_BYTES = 100_000_000  # The format's own limit.
-_TYPES = {"BOOL": np.dtype(bool)} | {
-    f"{kind.upper()}{8 * size}": np.dtype(f"{kind}{size}")
-    for kind, sizes in {"u": (1, 2, 4, 8), "i": (1, 2, 4, 8), "f": (2, 4, 8)}.items()
-    for size in sizes
-}
+_LINE = 64  # Bytes. Rows that straddle cache lines take half as long again to look up.
+# The library lays tensors out in this order of their types, and then by name.
+_ORDER = ("U64", "I64", "F64", "F32", "U32", "I32", "F16", "U16", "I16", "I8", "U8")
+_TYPES = {name: np.dtype(f"{name[0].lower()}{int(name[1:]) // 8}") for name in _ORDER}
+_TYPES["BOOL"] = np.dtype(bool)
 _TYPE_NAMES = {dtype: name for name, dtype in _TYPES.items()}
+# Or Linux refuses a private mapping that is larger than memory. Python names it from 3.13 on.
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 
 
-def stored_type(dtype: np.dtype) -> np.dtype:
+def as_stored(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """NumPy has no bfloat16, so those tensors are stored as their bits."""
-    return np.dtype(np.uint16) if dtype == BFLOAT16 else dtype
+    return {n: v.view(np.uint16) if v.dtype == BFLOAT16 else v for n, v in arrays.items()}
 
 
-def write(path: PathLike, header: Mapping[str, str], tensors: Mapping[str, Rows]) -> None:
-    # The format allows no gaps. In this order, rows that fill cache lines also start on them.
-    order = sorted(tensors, key=lambda name: (-math.gcd(tensors[name].nbytes, LINE), name))
-    entries: dict[str, Any] = {METADATA: dict(header)}
-    end = 0
-    for name in order:
-        dtype, shape, _ = tensor = tensors[name]
-        span = [end, end := end + tensor.nbytes]
-        kind = _TYPE_NAMES[stored_type(dtype)]
-        entries[name] = {"dtype": kind, "shape": shape, "data_offsets": span}
-    if len(text := _encode(entries)) > _MOST_HEADER_BYTES:
-        raise ValueError(
-            f"metadata and the parts' names take {len(text):,} bytes, and a file holds "
-            f"{_MOST_HEADER_BYTES:,}; save large values as arrays"
-        )
-    with open(path, "wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for name in order:
-            file.writelines(block.data for block in tensors[name].blocks())
+def starts(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
+    """Where the library will put each array, in its order. Only speed depends on this."""
+    arrays, types, found, end = as_stored(arrays), list(_TYPE_NAMES), {}, 0
+    for name in sorted(arrays, key=lambda name: (types.index(arrays[name].dtype), name)):
+        found[name], end = end, end + arrays[name].nbytes
+    return found
 
 
-def _encode(entries: Mapping[str, Any]) -> bytes:
-    text = json.dumps(entries, separators=(",", ":")).encode()
-    return text + b" " * (-(8 + len(text)) % LINE)
+def spacer(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+    """Zeros that bring an array to a cache line, if their name sorts just before its own."""
+    return np.zeros(-starts(arrays)[name] % _LINE, BYTE).view(arrays[name].dtype)
+
+
+def write(
+    path: PathLike, header: Mapping[str, str], arrays: dict[str, np.ndarray],
+    inputs: Iterable[PathLike],
+) -> None:  # fmt: skip
+    with atomic_write(path, inputs=inputs) as temporary:
+        try:
+            safetensors.numpy.save_file(arrays, temporary, _padded(header, arrays))
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from error
+
+
+def _padded(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
+    """With spaces that make the library's header end on a cache line."""
+    entries: dict[str, object] = {METADATA: {**header, "padding": ""}}
+    for name, start in starts(arrays).items():
+        values = arrays[name]
+        kind, span = _TYPE_NAMES[values.dtype], [start, start + values.nbytes]
+        entries[name] = {"dtype": kind, "shape": values.shape, "data_offsets": span}
+    size = 8 + len(json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode())
+    return {**header, "padding": " " * (-size % _LINE)}
 
 
 class Container:
-    """A file whose header is read. After `close` each read opens it again, if it is the same."""
+    """An open file. After `close` each read opens it again, if it is still the same."""
 
     def __init__(self, path: PathLike) -> None:
         self.path = path
-        self.tensors: dict[str, Rows] = {}
         self._starts: dict[str, int] = {}
-        self._mapping: mmap.mmap | None = None
         self._file = open(path, "rb")  # noqa: SIM115
         self._identity = _identity(self._file)
 
@@ -74,52 +83,36 @@ class Container:
         self._file.close()
 
     def read_header(self) -> dict[str, str]:
-        size = int.from_bytes(self._file.read(8), "little")
-        if not 0 < size <= min(self._identity[0] - 8, _MOST_HEADER_BYTES):
-            raise ValueError("it is shorter than its header, or no safetensors file")
-        self._text = self._file.read(size)
-        self._entries = json.loads(self._text.decode())
-        header = self._entries.get(METADATA) or {}
-        if not all(isinstance(value, str) for value in header.values()):
-            raise ValueError("its header is not text")
+        # By its descriptor, since a new file may have taken the name by now.
+        with safetensors.safe_open(f"/dev/fd/{self._file.fileno()}", "numpy") as opened:
+            slices = {name: opened.get_slice(name) for name in opened.offset_keys()}
+            self._forms = {n: (s.get_dtype(), tuple(s.get_shape())) for n, s in slices.items()}
+            header: dict[str, str] = opened.metadata() or {}
+        if not header.get("padding", "").strip():
+            header.pop("padding", None)
         return header
 
-    def find_tensors(self) -> None:
-        """They must fill the file exactly, so no read and no mapped page lies beyond its end."""
-        end = first = 8 + len(self._text)
-        entries = [(name, entry) for name, entry in self._entries.items() if name != METADATA]
-        for name, entry in sorted(entries, key=lambda pair: pair[1]["data_offsets"]):
-            dtype, shape = _TYPES[entry["dtype"]], tuple(entry["shape"])
-            if not all(type(size) is int and size >= 0 for size in shape):
-                raise ValueError(f"{name} has the shape {shape}")
-            self._starts[name] = end
-            self.tensors[name] = self._rows(name, dtype, shape)
-            if entry["data_offsets"] != [
-                end - first,
-                (end := end + self.tensors[name].nbytes) - first,
-            ]:
-                raise ValueError(f"{name} is not where its shape puts it")
-        if end != self._identity[0]:
-            raise ValueError(f"it has {self._identity[0]:,} bytes, and its header tells of {end:,}")
+    def find_tensors(self) -> dict[str, Rows]:
+        """The library has checked that they follow each other up to the file's end."""
+        tensors, start = {}, self._identity[0]
+        for name, (kind, shape) in reversed(self._forms.items()):
+            tensors[name] = self._rows(name, _TYPES[kind], shape)
+            self._starts[name] = start = start - tensors[name].nbytes
+        return tensors
 
-    def is_as_written(self) -> bool:
-        """Whether even the header's spacing, which means nothing, is as `write` left it."""
-        return self._text == _encode(self._entries)
-
-    def destination(self, name: str) -> tuple[np.ndarray, Rows]:
+    def destination(self, name: str, tensor: Rows) -> tuple[np.ndarray, Rows]:
         """New memory for a tensor, and rows that fill it as they are read."""
-        tensor = self.tensors[name]
-        matrix = as_bytes(values := allocate(tensor.shape, tensor.dtype))
+        matrix = as_bytes(values := empty(tensor.shape, tensor.dtype))
         return values, tensor._replace(read=lambda a, b: self._fill(matrix[a:b], name, a))
 
-    def mapped(self, name: str) -> np.ndarray:
+    def mapped(self, tensors: Mapping[str, Rows]) -> dict[str, np.ndarray]:
         """On the file's own pages. Writing to one makes a copy of it for this process."""
-        if self._mapping is None:
-            self._mapping = mmap.mmap(
-                self._file.fileno(), self._identity[0], access=mmap.ACCESS_COPY
-            )
-        dtype, shape, _ = self.tensors[name]
-        return as_input(np.ndarray(shape, dtype, self._mapping, self._starts[name]), name)
+        with self._opened() as file:
+            pages = mmap.mmap(file.fileno(), self._identity[0], mmap.MAP_PRIVATE | _NO_RESERVE)
+        return {
+            name: as_input(np.ndarray(shape, dtype, pages, self._starts[name]), name)
+            for name, (dtype, shape, _) in tensors.items()
+        }
 
     def _rows(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Rows:
         def read(start: int, stop: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from longtail.runtime.arrays import index_type, type_name
 from longtail.runtime.saving import PathLike
 
 DAMAGED = "a damaged delta"
+_LITTLE_BYTES = 1 << 26
 
 
 @dataclass
@@ -86,18 +87,18 @@ def write(contents: Contents, path: PathLike, base: State) -> None:
             f"since is {base.paths[-1]}, and a delta cannot lead from it to this model: "
             f"{difference}; save the whole model, without since"
         )
-    tensors: dict[str, Rows] = {}
+    tensors: dict[str, np.ndarray] = {}
     lengths: dict[str, int | None] = dict.fromkeys(arrays)
     for name, rows in arrays.items():
         if (numbers := _changed_rows(base.arrays.get(name), rows)) is None:
-            tensors[f"whole/{name}"] = rows
+            tensors[f"whole/{name}"] = contents.arrays[name]
         elif numbers.size or rows.shape != base.arrays[name].shape:
             lengths[name] = rows.length
-            tensors[f"numbers/{name}"] = Rows.of(numbers)
-            tensors[f"values/{name}"] = _picked(rows, numbers)
+            tensors[f"numbers/{name}"] = numbers
+            tensors[f"values/{name}"] = contents.arrays[name][numbers]
     for name, new in owners.items():
         changes = _reassignment(base.owners[name].grown(new.ids.size), new)._asdict()
-        tensors |= {f"{role}/{name}": Rows.of(values) for role, values in changes.items()}
+        tensors |= {f"{role}/{name}": values for role, values in changes.items()}
     told = {
         "parent": os.path.relpath(os.path.realpath(base.paths[-1]), folder_of(path)),
         "before": base.fingerprint,
@@ -171,14 +172,11 @@ def _changed_rows(old: Rows | None, new: Rows) -> np.ndarray | None:
 
     new.each(compare)
     dtype = index_type(new.length)
-    if np.count_nonzero(is_changed) * (new.row_bytes + dtype.itemsize) >= new.nbytes:
+    size = int(np.count_nonzero(is_changed)) * (new.row_bytes + dtype.itemsize)
+    # The changed rows are copied to be written, which must not double a large table's memory.
+    if size >= new.nbytes or size > max(new.nbytes // 2, _LITTLE_BYTES):
         return None
     return np.flatnonzero(is_changed).astype(dtype)
-
-
-def _picked(rows: Rows, numbers: np.ndarray) -> Rows:
-    matrix = rows.read(0, rows.length)
-    return Rows(rows.dtype, (numbers.size, *rows.shape[1:]), lambda a, b: matrix[numbers[a:b]])
 
 
 def _reassignment(old: Owners, new: Owners) -> Reassignment:

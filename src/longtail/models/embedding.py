@@ -28,6 +28,7 @@ class _Embedding(Layer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        self._source = self._saved()  # Release 1's has a copy of the ids, which no update erases.
         self._mark_served()
 
     def _mark_served(self) -> None:

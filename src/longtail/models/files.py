@@ -5,18 +5,17 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 
 import numpy as np
+from safetensors import SafetensorError
 
 from longtail.models import container
 from longtail.models.blocks import Rows, digest
 from longtail.runtime.arrays import BFLOAT16
-from longtail.runtime.checksum import checksum_in_blocks
-from longtail.runtime.saving import PathLike, atomic_write
+from longtail.runtime.checksum import checksum
+from longtail.runtime.saving import PathLike
 
 FIRST, SECOND = "1", "2"  # Versions. A file has the first unless its contents need the second.
 _FORMAT = "longtail.model"
-_SUMMED = ("layers", "bfloat16", "metadata")
 _ADDED = ("digests", "fingerprint", "header_digest")  # Release 1 neither writes nor reads these.
-_SEALED = ("version", *_SUMMED, "crc32", "aliases", "quantized", "delta", "digests", "fingerprint")
 _CHECKED_WHEN_MAPPED = 1 << 24  # Bytes.
 _MISMATCH = "its checksum does not match; copy or save it again"
 
@@ -31,6 +30,7 @@ def blaming(path: PathLike, fault: str = "a damaged model") -> Iterator[None]:
         AttributeError,
         LookupError,
         RecursionError,
+        SafetensorError,
         TypeError,
         ValueError,
     ) as error:
@@ -41,25 +41,25 @@ def blaming(path: PathLike, fault: str = "a damaged model") -> Iterator[None]:
 
 
 def write(
-    path: PathLike, header: Mapping[str, str], tensors: Mapping[str, Rows],
+    path: PathLike, header: Mapping[str, str], arrays: Mapping[str, np.ndarray],
     digests: Mapping[str, str], inputs: Iterable[PathLike] = (),
 ) -> None:  # fmt: skip
     """`digests` has those that are known already."""
-    header = {"format": _FORMAT, **header}
-    header["bfloat16"] = json.dumps([n for n, rows in tensors.items() if rows.dtype == BFLOAT16])
+    header, stored = {"format": _FORMAT, **header}, container.as_stored(arrays)
+    header["bfloat16"] = json.dumps([n for n, values in arrays.items() if values.dtype == BFLOAT16])
+    tensors = {name: Rows.of(values) for name, values in stored.items()}
     header["digests"] = json.dumps({n: digests.get(n) or t.digest() for n, t in tensors.items()})
     if header["version"] == FIRST:
-        header["crc32"] = _crc32(header, tensors)
+        header["crc32"] = _crc32(header, stored)
     header["header_digest"] = _header_digest(header, tensors)
-    with atomic_write(path, inputs=inputs) as temporary:
-        container.write(temporary, header, tensors)
+    container.write(path, header, stored, inputs)
 
 
 class File:
     """A file with a sound header. Its methods' errors lack its name: call them under `blaming`."""
 
     def __init__(self, source: container.Container) -> None:
-        self.path, self._source, self.tensors = source.path, source, source.tensors
+        self.path, self._source = source.path, source
         with blaming(self.path, "not a whole saved model"):
             self.header = header = source.read_header()
         if header.get("format") != _FORMAT:
@@ -70,13 +70,12 @@ class File:
                 f"versions {FIRST} and {SECOND}; upgrade longtail"
             )
         with blaming(self.path, "not a whole saved model"):
-            source.find_tensors()
+            self.tensors = source.find_tensors()
         self.is_delta = "delta" in header
         self.digests: dict[str, str] | None = None
         with blaming(self.path):
             if version != FIRST or any(key in header for key in _ADDED):
-                is_sealed = header["header_digest"] == _header_digest(header, self.tensors)
-                if not is_sealed or (self.is_delta and not source.is_as_written()):
+                if header["header_digest"] != _header_digest(header, self.tensors):
                     raise ValueError(_MISMATCH)
                 self.digests = json.loads(header["digests"])
             for name in json.loads(header["bfloat16"]):
@@ -85,11 +84,13 @@ class File:
                 self.tensors[name] = self.tensors[name]._replace(dtype=BFLOAT16)
 
     def check_all(self) -> None:
-        """Without holding more than a block."""
-        if self.digests is None and self.header["crc32"] != _crc32(self.header, self.tensors):
-            raise ValueError(_MISMATCH)
-        for name, rows in self.tensors.items():
-            self.check(name, rows)
+        """Without keeping any tensor in memory."""
+        if self.digests is None:
+            if self.header["crc32"] != _crc32(self.header, container.as_stored(self.mapped())):
+                raise ValueError(_MISMATCH)
+        else:
+            for name, rows in self.tensors.items():
+                self.check(name, rows)
 
     def check_small(self) -> None:
         """The smallest tensors, as many as a quick start has time for."""
@@ -107,14 +108,14 @@ class File:
             raise ValueError(_MISMATCH)
 
     def load(self, name: str) -> np.ndarray:
-        values, filling = self._source.destination(name)
+        values, filling = self._source.destination(name, self.tensors[name])
         if self.digests is None:
             filling.each(filling.read)
         self.check(name, filling)
         return values
 
-    def mapped(self, name: str) -> np.ndarray:
-        return self._source.mapped(name)
+    def mapped(self) -> dict[str, np.ndarray]:
+        return self._source.mapped(self.tensors)
 
 
 @contextmanager
@@ -123,11 +124,12 @@ def opened(path: PathLike) -> Iterator[File]:
         yield File(source)
 
 
-def _crc32(header: Mapping[str, str], tensors: Mapping[str, Rows]) -> str:
-    arrays = {n: (container.stored_type(t.dtype), t.shape, t.blocks()) for n, t in tensors.items()}
-    return checksum_in_blocks([header[key] for key in _SUMMED], arrays)
+def _crc32(header: Mapping[str, str], stored: Mapping[str, np.ndarray]) -> str:
+    """Release 1's one sum of everything. It is still written, since that release requires it."""
+    return checksum([header[key] for key in ("layers", "bfloat16", "metadata")], stored)
 
 
 def _header_digest(header: Mapping[str, str], tensors: Mapping[str, Rows]) -> str:
-    forms = sorted((n, container.stored_type(t.dtype).name, t.shape) for n, t in tensors.items())
-    return digest(json.dumps([[header.get(key) for key in _SEALED], forms]).encode())
+    texts = sorted(pair for pair in header.items() if pair[0] != "header_digest")
+    forms = sorted((name, rows.dtype.name, rows.shape) for name, rows in tensors.items())
+    return digest(json.dumps([texts, forms]).encode())

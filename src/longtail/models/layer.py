@@ -7,7 +7,7 @@ subclass of `Layer` that calls the same algebra in `layers/`, and name it in `ki
 import functools
 from collections.abc import Callable, Mapping
 from operator import attrgetter
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 
@@ -68,6 +68,10 @@ class Guarded:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_guard"}
+
+    def __copy__(self) -> Self:
+        """A copy that shared some of its arrays would get only some of an update."""
+        return self
 
 
 def request(method: Method) -> Method:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from operator import attrgetter
 from typing import Any
 
@@ -26,12 +27,15 @@ class Model(Guarded, Mapping[str, Any]):
     A call of a layer sees all of an update or none, and so does a block `with model:`.
     """
 
-    _fingerprint: str | None = None  # Release 1 left none in its files and pickles.
+    _fingerprint: str | None = None  # Of what it holds. Where that is unknown, update computes it.
     _narrow: Mapping[str, np.ndarray] = {}  # The plain bfloat16 tensors, as they were saved.
 
     def __init__(self, parts: dict[str, Any], metadata: dict[str, Any]) -> None:
         self._parts, self.metadata = parts, metadata
         self._guard_layers()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_fingerprint": None}  # An update may run meanwhile.
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -41,8 +45,7 @@ class Model(Guarded, Mapping[str, Any]):
         layers = [part for part in self._parts.values() if isinstance(part, Layer)]
         for layer in layers:
             layers += layer._source.layers.values()
-        # A shallow copy has the layers of the original, and must wait for their requests too.
-        self._guard = next((x._guard for x in layers if "_guard" in vars(x)), None) or Guard()
+        self._guard = Guard()
         for layer in layers:
             layer._guard = self._guard
 
@@ -96,8 +99,7 @@ class Model(Guarded, Mapping[str, Any]):
     def _apply(self, delta: deltas.Delta) -> bool:
         with self._reading, ExitStack() as reading:
             parts = self._parts
-            metadata = self.metadata if self._fingerprint is None else {}
-            old, layers = collecting.collect(self._to_save(), metadata, reading)
+            old, layers = collecting.collect(self._to_save(), {}, reading)
             self._check_next(delta, old)
             with files.blaming(delta.file.path, deltas.DAMAGED):
                 new, steps = updates.prepare(old, layers, delta)
@@ -114,7 +116,9 @@ class Model(Guarded, Mapping[str, Any]):
         return not state
 
     def _check_next(self, delta: deltas.Delta, contents: Contents) -> None:
-        if self._fingerprint is None:
+        has_admitted = any(table._epoch for table in contents.tables.values())  # By `insert`.
+        if self._fingerprint is None or has_admitted:
+            contents = replace(contents, metadata=collecting.as_json(self.metadata))
             arrays, owners = whole.rows_of(contents), whole.owners_of(contents)
             self._fingerprint = whole.fingerprint(contents, arrays, owners)
         if self._fingerprint == delta.before:
@@ -123,8 +127,8 @@ class Model(Guarded, Mapping[str, Any]):
             raise ValueError(f"the model already has the changes in {delta.file.path}; skip it")
         raise ValueError(
             f"{delta.file.path} was saved since {delta.parent}, and this model is not in that "
-            "file's state: the delta is for another base, or out of order. Load its base and "
-            "apply each delta in turn"
+            "file's state: the delta is for another base or out of order, or the model was "
+            "written to. Load its base and apply each delta in turn"
         )
 
     def _to_save(self) -> dict[str, Any]:

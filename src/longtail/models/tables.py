@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.hashing import SlotTable
+from longtail.models.files import blaming
 from longtail.runtime.exclusion import new_lock, uninterrupted
+from longtail.runtime.saving import PathLike
 
 Fields = Mapping[str, np.ndarray]
 
@@ -46,8 +48,8 @@ def _with_rows(fields: Fields) -> Fields:
 class StoredTable(SlotTable):
     """A table that reads its ids when it first needs them, and from then on is a SlotTable."""
 
-    def __init__(self, capacity: int, read: Callable[[], Fields], blame: Callable[[], Any]) -> None:
-        self._lock, self._capacity, self._source = new_lock(), capacity, (read, blame)
+    def __init__(self, capacity: int, read: Callable[[], Fields], path: PathLike) -> None:
+        self._lock, self._capacity, self._source = new_lock(), capacity, (read, path)
 
     @property
     def capacity(self) -> int:
@@ -65,8 +67,8 @@ class StoredTable(SlotTable):
 def build(table: SlotTable) -> SlotTable:
     with table._lock:
         if isinstance(table, StoredTable):
-            read, blame = table._source
-            with blame():
+            read, path = table._source
+            with blaming(path):
                 built = SlotTable._to_serve(_with_rows(read()))
             # The token is for compiled code, and stands for one object. A layer makes another.
             with uninterrupted():
@@ -79,5 +81,7 @@ def owners_of(table: SlotTable) -> Owners:
     """Without building a stored table's index."""
     with table._lock:
         if isinstance(table, StoredTable):
-            return Owners.of(_with_rows(table._source[0]()))
+            read, path = table._source
+            with blaming(path):
+                return Owners.of(_with_rows(read()))
     return Owners.of(table.export())

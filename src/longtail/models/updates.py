@@ -8,11 +8,12 @@ import numpy as np
 
 from longtail.hashing import SlotTable
 from longtail.models import deltas, whole
-from longtail.models.blocks import Rows, allocate, as_bytes
+from longtail.models.blocks import Rows, as_bytes
 from longtail.models.contents import Contents
 from longtail.models.deltas import Delta, Reassignment
 from longtail.models.kinds import build_layers
 from longtail.models.layer import Layer
+from longtail.runtime.arrays import empty
 
 
 def prepare(
@@ -66,7 +67,7 @@ def _array(
 
 
 def _copy(array: np.ndarray, length: int) -> np.ndarray:
-    copy = allocate((length, *array.shape[1:]), array.dtype)
+    copy = empty((length, *array.shape[1:]), array.dtype)
     copy[: len(array)] = array[:length]
     return copy
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -9,12 +10,15 @@ import numpy as np
 
 from longtail.embedding.state import TABLE
 from longtail.hashing.recipes import IDENTITY
-from longtail.models import files, tables
+from longtail.models import container, files, tables
 from longtail.models.blocks import Rows, digest
 from longtail.models.contents import Contents
 from longtail.models.tables import Owners, StoredTable
 from longtail.runtime.arrays import type_name
 from longtail.runtime.saving import PathLike
+
+_SPACER = "spacer"  # Zeros before a large table. As one of its layer's tensors, release 1 skips it.
+_LARGE_BYTES = 1 << 14
 
 
 def fingerprint(
@@ -41,25 +45,37 @@ def owners_of(contents: Contents) -> dict[str, Owners]:
 
 
 def write(contents: Contents, path: PathLike) -> None:
-    tensors = rows_of(contents)
-    digests = {name: rows.digest() for name, rows in tensors.items()}
+    digests = {name: rows.digest() for name, rows in rows_of(contents).items()}
     exports = {name: table.export() for name, table in contents.tables.items()}
-    state = fingerprint(contents, tensors, {n: Owners.of(e) for n, e in exports.items()}, digests)
-    is_first, layers = _suits_first_version(contents), dict(contents.layers)
+    state = fingerprint(
+        contents, rows_of(contents), {n: Owners.of(e) for n, e in exports.items()}, digests
+    )
+    is_first = _suits_first_version(contents) and all(e["version"] == 1 for e in exports.values())
+    arrays, layers = dict(contents.arrays), deepcopy(contents.layers)
+
+    def is_taken(name: str) -> bool:
+        return name in arrays or name in layers or name in contents.aliases
+
+    def add(layer: str, key: str, values: np.ndarray) -> None:
+        if is_taken(name := f"{layer}.{key}"):
+            raise ValueError(f"the name {name!r} is taken; give each part its own")
+        arrays[name] = values
+        layers[layer]["tensors"].append(key)
+
     for name, fields in exports.items():
-        is_first &= bool(fields["version"] == 1)
-        if _is_only_served(contents, name):
-            fields = tables.for_serving(fields)
-        keys = [TABLE + key for key in fields]
-        layer = layers[owner := name.removesuffix(".table")]
-        layers[owner] = layer | {"tensors": [k for k in layer["tensors"] if k != "table"] + keys}
-        for key, values in zip(keys, fields.values(), strict=True):
-            if (full := f"{owner}.{key}") in (*tensors, *layers, *contents.aliases):
-                raise ValueError(f"the name {full!r} is taken; give each part its own")
-            tensors[full] = Rows.of(values)
+        layers[layer := name.removesuffix(".table")]["tensors"].remove("table")
+        kept = tables.for_serving(fields) if _is_only_served(contents, name) else fields
+        for key, values in kept.items():
+            add(layer, TABLE + key, values)
+    layer_of = {f"{layer}.weight": layer for layer in contents.embeddings()}
+    for name in container.starts(arrays):
+        if name in layer_of and arrays[name].nbytes >= _LARGE_BYTES:
+            zeros = container.spacer(arrays, name)
+            if zeros.size and not is_taken(f"{layer_of[name]}.{_SPACER}"):
+                add(layer_of[name], _SPACER, zeros)
     header = replace(contents, layers=layers).header()
     header |= {"version": files.FIRST if is_first else files.SECOND, "fingerprint": state}
-    files.write(path, header, tensors, digests)
+    files.write(path, header, arrays, digests)
 
 
 def _suits_first_version(contents: Contents) -> bool:
@@ -82,47 +98,46 @@ def _is_only_served(contents: Contents, table: str) -> bool:
 def read(file: files.File, *, mmap: bool) -> Contents:
     if mmap:
         file.check_small()
-    elif file.digests is None:
+        mapped = file.mapped()  # Now, since the file will be closed, and may be replaced.
+
+        def checked(name: str) -> np.ndarray:
+            file.check(name, Rows.of(mapped[name]))
+            return mapped[name]
+
+        contents, arrays = outline(file, checked)
+        return replace(contents, arrays={name: mapped[name] for name in arrays})
+    if file.digests is None:
         file.check_all()
-
-    def mapped(name: str) -> Callable[[], np.ndarray]:
-        values = file.mapped(name)  # Now, since the file will be closed, and may be replaced.
-
-        def checked() -> np.ndarray:
-            file.check(name, Rows.of(values))
-            return values
-
-        return checked
-
-    contents, arrays = outline(file, mapped if mmap else lambda name: partial(file.load, name))
+    contents, arrays = outline(file, file.load)
     # Tables come first, so that what it takes to build them is free again for the weights.
-    for table in () if mmap else contents.tables.values():
+    for table in contents.tables.values():
         tables.build(table)
-    contents.arrays = {name: (file.mapped if mmap else file.load)(name) for name in arrays}
-    return contents
+    return replace(contents, arrays={name: file.load(name) for name in arrays})
 
 
 def outline(
-    file: files.File, reader: Callable[[str], Callable[[], np.ndarray]]
+    file: files.File, load: Callable[[str], np.ndarray]
 ) -> tuple[Contents, dict[str, Rows]]:
-    """The contents with tables that are yet unread and no arrays; and where those arrays are."""
+    """The contents with tables that are yet to `load` and no arrays; and where those arrays are."""
     arrays = dict(sorted(file.tensors.items()))
     contents = Contents.of_header(file.header)
+
+    def load_table(layer: str, keys: list[str]) -> dict[str, np.ndarray]:
+        return {key.removeprefix(TABLE): load(f"{layer}.{key}") for key in keys}
+
     for name in contents.embeddings():
-        layer = contents.layers[name]
-        if not (keys := [key for key in layer["tensors"] if key.startswith(TABLE)]):
+        listed = contents.layers[name]["tensors"]
+        if _SPACER in listed:
+            listed.remove(_SPACER)
+            file.check(spacer := f"{name}.{_SPACER}", arrays.pop(spacer))
+        if not (keys := [key for key in listed if key.startswith(TABLE)]):
             continue
-        layer["tensors"] = [key for key in layer["tensors"] if key not in keys] + ["table"]
+        listed[:] = [key for key in listed if key not in keys] + ["table"]
         rows = file.tensors[contents.stored(f"{name}.weight")].length
         if not np.array_equal(file.load(f"{name}.{TABLE}capacity"), rows):  # Before allocating.
             raise ValueError(f"the SlotTable's capacity is not its weight's {rows} rows")
-        readers = {key.removeprefix(TABLE): reader(f"{name}.{key}") for key in keys}
         for key in keys:
             del arrays[f"{name}.{key}"]
-        blame = partial(files.blaming, file.path)
-        contents.tables[f"{name}.table"] = StoredTable(rows, partial(_call_each, readers), blame)
+        table = StoredTable(rows, partial(load_table, name, keys), file.path)
+        contents.tables[f"{name}.table"] = table
     return contents, arrays
-
-
-def _call_each(readers: Mapping[str, Callable[[], np.ndarray]]) -> dict[str, np.ndarray]:
-    return {name: read() for name, read in readers.items()}
