@@ -133,6 +133,15 @@ def test_a_queue_that_lives_through_many_removals(evict):
         assert tuple(part.tolist() for part in found) == getattr(plain, name)(ids)
 
 
+def test_a_time_that_comes_again_after_a_removal_counts_as_a_sighting():
+    table = lt.SlotTable(3, evict="lru")
+    table.insert([1, 2, 3, 3, 3])
+    table.insert([4])
+    table.remove([3, 4])
+    table.insert([5, 5, 6])  # 6 has the row and the time that 3 had.
+    assert table.insert([7, 8])[0].tolist() == [1, 0]
+
+
 def test_removal_takes_any_ids_and_leaves_no_trace():
     table, secret = lt.SlotTable(3, min_count=2), 0x5EC12E7_5EC12E7
     table.insert([secret, secret, "film", "film", 0, 0, secret + 1])

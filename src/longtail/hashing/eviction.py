@@ -45,9 +45,8 @@ class LeastRecent:
         return np.concatenate(victims)
 
     def release(self, rows: np.ndarray, now: int) -> bool:
-        kept = self._seen.searchsorted(
-            now
-        )  # A later time may come again, and pass for no sighting.
+        # A later time may come again, and pass for no sighting.
+        kept = self._seen.searchsorted(now)
         self._rows, self._seen = self._rows[:kept], self._seen[:kept]
         return True
 
