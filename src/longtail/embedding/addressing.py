@@ -109,6 +109,8 @@ class Addressing:
     def read(self, on: Backend, ids: Any, num_rows: int) -> tuple[Buffer, Hashing | None]:
         """int32 or int64: plain integers with the way to hash them, or else ready slots."""
         if self.has_table:
+            if on.name == HOST and self._are_keys(ids):
+                return self.hasher._find(ids), None
             keys, present = self.table_keys(on, ids)
             return spread(self.hasher.lookup(keys[present]), present), None
         if (hashing := self.hashing) is None:
@@ -146,6 +148,11 @@ class Addressing:
         if hashing.padding is not None:
             slots[on.convert(values, INT64) == hashing.padding] = -1
         return slots
+
+    def _are_keys(self, ids: Any) -> bool:
+        """Whether a SlotTable can take them as they are."""
+        is_plain = type(ids) is np.ndarray and ids.dtype == INT64 and ids.flags.carray
+        return is_plain and self.fields is None and self.padding_id is None
 
     def _own_slots(self, on: Backend, column: Column) -> Buffer:
         return own_slots(on, column, "ids", self.hasher.num_slots, self._padding)

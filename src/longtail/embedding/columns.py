@@ -10,8 +10,9 @@ from numpy import ndarray
 from longtail.embedding import checks
 from longtail.embedding.operators import Bags, Lookup, memory_of, planned_pool, read_table
 from longtail.embedding.quantized import Quantized
+from longtail.runtime import spare
 from longtail.runtime.arrays import INT32, INT64, empty, index_type, type_name
-from longtail.runtime.backend import Allocate, Pooling
+from longtail.runtime.backend import Pooling
 from longtail.runtime.dispatch import front_end, host, uncompiled
 from longtail.runtime.profiling import active as is_profiled
 
@@ -82,11 +83,11 @@ def read_columns(feeds: Mapping[str, Feed], concat: bool) -> tuple[list[tuple[An
 
 
 def forward_columns(
-    feeds: Mapping[str, Feed], concat: bool, remembers: bool, allocate: Allocate = empty
+    feeds: Mapping[str, Feed], concat: bool, remembers: bool
 ) -> tuple[list[ndarray], list[Bags]]:
     """An output for each column, or one for all; and, if it `remembers`, each one's Bags."""
     on, (columns, rows) = host(), read_columns(feeds, concat)
-    outs, calls, bags = [], [], []
+    outs, calls, bags, allocate = [], [], [], spare.empty if remembers else empty
     if concat:
         width = sum([column[1].shape[1] for column in columns])
         outs.append(allocate((rows, width), columns[0][1].dtype))
@@ -95,9 +96,9 @@ def forward_columns(
         feeds.values(), columns, strict=True
     ):
         if not concat:
-            outs.append(empty((rows, table.shape[1]), table.dtype))
+            outs.append(allocate((rows, table.shape[1]), table.dtype))
         if remembers:
-            slots, sizes = np.empty(ids.size, index_type(len(table))), np.empty(rows, INT64)
+            slots, sizes = allocate((ids.size,), index_type(len(table))), np.empty(rows, INT64)
             bags.append(Bags(on, bounds, slots, sizes, len(table), feed.lookup.mode or "sum"))
         arrays = memory_of(table), ids, bounds, longest, factors, outs[-1]
         calls.append(Pooling(pool, *arrays, at, slots, sizes))

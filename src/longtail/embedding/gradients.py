@@ -9,8 +9,8 @@ import numpy as np
 from longtail.embedding import checks
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Bags
-from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator, empty, index_type
-from longtail.runtime.backend import Aggregation, Allocate, Backend, Buffer, Segments, Shares
+from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator, index_type
+from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments, Shares
 from longtail.runtime.buffers import as_floats, filled
 from longtail.runtime.dispatch import host
 from longtail.segments.gradients import of_rows_and_weights
@@ -50,11 +50,11 @@ class Unsummed(Shares):
             return self._replace(slots=self.slots[~is_gone], gradient=self.gradient[~is_gone])
         return self._replace(slots=np.where(is_gone, -1, self.slots))
 
-    def summed(self, on: Backend, dtype: np.dtype, allocate: Allocate = empty) -> RowGradient:
+    def summed(self, on: Backend, dtype: np.dtype) -> RowGradient:
         if self.bounds is None:
             return RowGradient(self.slots, on.convert(self.gradient, dtype))
         if on.defers_gradients:
-            return RowGradient(*host().add_by_slot(self, dtype, allocate))
+            return RowGradient(*host().add_by_slot(self, dtype))
         if self.factors is None:
             rows, groups = on.group_by_slot(self.slots, self.num_rows, self.bounds)
             return add_up(on, rows, Aggregation(groups, self.gradient), dtype)
@@ -64,10 +64,10 @@ class Unsummed(Shares):
         factors = self.factors[groups.columns]
         return add_up(on, rows, Aggregation(segments, self.gradient, "sum", factors), dtype)
 
-    def kept(self, is_own: bool, allocate: Allocate) -> "Unsummed":
+    def kept(self, is_own: bool) -> "Unsummed":
         """On memory of its own, since the caller's may change before the step."""
         if len(self.slots) <= 2 * len(self.gradient):  # The sums are then no more work than a copy.
-            rows, values = self.summed(host(), self.gradient.dtype, allocate)
+            rows, values = self.summed(host(), self.gradient.dtype)
             return Unsummed(None, rows, None, values, self.num_rows)
         factors = None if self.factors is None else self.factors.copy()
         gradient = self.gradient if is_own else host().divide_rows(self.gradient, None)
@@ -94,12 +94,11 @@ def checked_bags(on: Backend, slots: Any, bounds: Any, num_rows: int, mode: str)
 
 def backward(
     bags: Bags, weight: Any, sample_weights: Any, gradient: Any,
-    of_table: bool, of_factors: bool, defers: bool, allocate: Allocate = empty,
+    of_table: bool, of_factors: bool, defers: bool,
 ) -> tuple[RowGradient | Unsummed | None, Buffer | None]:  # fmt: skip
     """The gradients that are asked for. Only "max" and `of_factors` need the `weight`.
 
-    With `defers`, the table's may be left unsummed, on memory of its own. The host's sums lie in
-    memory from `allocate`.
+    With `defers`, the table's may be left unsummed, on memory of its own.
     """
     on, bounds, slots, sizes, num_rows, mode, by_slot = bags
     reads_table = of_factors or (of_table and mode == "max")
@@ -126,7 +125,7 @@ def backward(
                 counts = on.convert(sizes + (sizes == 0), accumulator(dtype))
                 rows = rows._replace(gradient=on.divide_rows(gradient, counts))
             is_kept = defers and on.defers_gradients
-            rows = rows.kept(divides, allocate) if is_kept else rows.summed(on, dtype, allocate)
+            rows = rows.kept(divides) if is_kept else rows.summed(on, dtype)
         if reads_table:
             of_winners = of_table and mode == "max"
             table = as_floats(on, weight, "weight")

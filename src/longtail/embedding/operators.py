@@ -11,9 +11,10 @@ from longtail.embedding.addressing import READY_SLOTS, Addressing
 from longtail.embedding.quantized import Quantized
 from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
+from longtail.runtime import spare
 from longtail.runtime.arrays import INT32, INT64, index_type
 from longtail.runtime.backend import Backend, Buffer, Hashing, Pool, SortedSlots
-from longtail.runtime.dispatch import front_end, host, uncompiled, unscriptable
+from longtail.runtime.dispatch import HOST, front_end, host, uncompiled, unscriptable
 from longtail.runtime.profiling import active as is_profiled
 
 ARGUMENTS = ("weight", "ids", "offsets", "per_sample_weights")
@@ -125,9 +126,10 @@ def forward(
     (bounds, longest), size = bounds_of(on, lookup, ids.shape, offsets), math.prod(ids.shape)
     if sample_weights is not None:
         factors = checks.sample_weights(on, sample_weights, ids.shape, dtype)
-    out = on.empty(_output_shape(lookup, ids, bounds, table), dtype)
+    allocate = spare.empty if remembers and on.name == HOST else on.empty
+    out = allocate(_output_shape(lookup, ids, bounds, table), dtype)
     if remembers:
-        slots = None if by_slot else on.empty((size,), index_type(len(table)))
+        slots = None if by_slot else allocate((size,), index_type(len(table)))
         sizes = on.empty((len(bounds) - 1,), INT64)
         found = by_slot.slots if by_slot else slots
         bags = Bags(on, bounds, found, sizes, len(table), lookup.mode or "sum", by_slot)

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from longtail.embedding.gradients import RowGradient, Unsummed
 from longtail.embedding.update import rounding_key, update
+from longtail.frontends.torch.row_values import initial_state
 from longtail.frontends.torch.table_state import (
-    initial_state,
     parameters_of,
     sharded_layer,
     state_of,

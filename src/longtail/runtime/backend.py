@@ -134,9 +134,6 @@ class Shares(NamedTuple):
     num_rows: int
 
 
-Allocate: TypeAlias = Callable[[tuple[int, ...], np.dtype], np.ndarray]
-
-
 class Pool(Protocol):
     def __call__(
         self, table: Buffer, ids: Buffer, bounds: Buffer, longest: int, factors: Buffer | None,
@@ -395,10 +392,8 @@ class Host(Backend, Protocol):
     def pool_columns(self, columns: Sequence[Pooling], num_bags: int, /) -> bool:
         """All the calls in one pass. False if any of them would give False."""
 
-    def add_by_slot(
-        self, shares: Shares, dtype: np.dtype, allocate: Allocate, /
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct rows as rising int64, and their sums as `dtype` from `allocate`."""
+    def add_by_slot(self, shares: Shares, dtype: np.dtype, /) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct rows as rising int64, and their sums as `dtype`."""
 
     def update_by_slot(
         self, rule: str, rates: Rates, weight: np.ndarray, shares: Shares,

@@ -69,6 +69,7 @@ def _prefetcher(into_l2: bool) -> Any:
 # that no cache is likely to hold.
 prefetch = _prefetcher(host.PREFETCHES_DEEPLY)
 prefetch_far = _prefetcher(host.PREFETCHES_DEEPLY or host.HAS_FAR_PREFETCH)
+prefetch_near = _prefetcher(False)  # Into L1 on every core, for a loop that keeps nothing there.
 
 
 @intrinsic

@@ -10,6 +10,7 @@ import numpy as np
 from longtail.backends.cpu.reduce import balance, edge_ns
 from longtail.backends.cpu.rows import root_row, rows_before
 from longtail.backends.cpu.shape import native_lanes
+from longtail.runtime import spare
 from longtail.runtime.arrays import accumulator, convert, empty, index_type
 from longtail.runtime.backend import Aggregation, Segments
 from longtail.runtime.entry import first_row_and_stride
@@ -51,7 +52,7 @@ def _divide_rows(
 
 
 def divide_rows(values: np.ndarray, divisors: np.ndarray | None) -> np.ndarray:
-    out = empty(values.shape, values.dtype)
+    out = spare.empty(values.shape, values.dtype)
     work = rows_of(out.nbytes, len(out), 1 / 32)
     _divide_rows.run(work, *first_row_and_stride(values), out.shape[1], divisors, out)
     return out

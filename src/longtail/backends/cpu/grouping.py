@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longtail.backends.cpu.rows import PIECE, rows_before
+from longtail.runtime import spare
 from longtail.runtime.arrays import INT32, INT64, empty, index_type
 from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
@@ -133,11 +134,11 @@ def _sort_parts(
                 same[num_same] = others[num_others] = record = records[i]
                 is_same = record >> bits == common
                 num_same, num_others = num_same + is_same, num_others + 1 - is_same
-        spare, shift, lower = same + num_same, bits, 0
+        room, shift, lower = same + num_same, bits, 0
         for left in range(passes if num_others > 1 else 0, 0, -1):
             digit = (bits + layout.low_bits - shift) // left
-            _sort_by_digit(others, spare, num_others, shift & 63, digit)
-            others, spare, shift = spare, others, shift + digit
+            _sort_by_digit(others, room, num_others, shift & 63, digit)
+            others, room, shift = room, others, shift + digit
         for i in range(num_others):
             lower += others[i] >> bits < common
         high = part << layout.low_bits
@@ -156,18 +157,20 @@ def sort_by_slot(slots: np.ndarray, num_rows: int, bounds: np.ndarray | None) ->
     chunk = min(max(size // 8, _LEAST_CHUNK), _MOST_CHUNK)
     chunks = plan(size, item_ns=4, align=chunk)
     layout = _Layout(1 << part_bits, row_bits - part_bits, label_bits, chunk, chunks.tiles)
-    records = np.empty(size, index_type(1 << record_bits))
+    records = spare.empty((size,), index_type(1 << record_bits))
     starts = np.empty((layout.parts + 1, layout.chunks), INT32)
     bags = (np.empty(0, INT64), 0) if bounds is None else (bounds, num_labels)
     _split_chunk.run(chunks, slots, *bags, layout, records, starts)
 
     total = sum(starts[-1].tolist())
     out = BySlot(
-        np.empty(total, index_type(num_rows)), np.empty(total, index_type(num_labels)), total
+        spare.empty((total,), index_type(num_rows)),
+        spare.empty((total,), index_type(num_labels)),
+        total,
     )
     parts = plan(layout.parts, item_ns=6 * total / layout.parts, queued=True)
     near = np.empty(parts.workers * 2 * (_NEAR + 1), records.dtype)
-    far = np.empty(2 * (total + layout.parts), records.dtype)
+    far = spare.empty((2 * (total + layout.parts),), records.dtype)
     _sort_parts.run(parts, records, starts, layout, near, far, out)
     return out
 

@@ -128,7 +128,9 @@ class Pool:
         one_id = Segments(np.arange(2, dtype=INT64), np.zeros(1, INT32), len(table))
         fold, like = prepare(Aggregation(one_id, table, mode))
         like, burst = like._replace(x=None, roots=None), 0
-        if host.PREFETCHES_DEEPLY and like.prefetch_end and like.panel == like.width:
+        if host.GATHERS_INTO_L1:
+            fold, like = fold._replace(is_near=True), like._replace(ahead=like.ahead * 5 // 4)
+        elif host.PREFETCHES_DEEPLY and like.prefetch_end and like.panel == like.width:
             # Among hot ids few rows miss the cache. A loop that only prefetches gets more of those
             # misses under way at once than the core's prefetch beside each sum.
             burst, like = 2 * like.ahead, like._replace(prefetch_end=0)

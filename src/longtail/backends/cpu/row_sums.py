@@ -19,9 +19,9 @@ from longtail.backends.cpu.grouping import (
 from longtail.backends.cpu.reduce import edge_ns, piece_tasks
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather
 from longtail.backends.cpu.shape import panel_start, split_row
-from longtail.runtime import host
+from longtail.runtime import host, spare
 from longtail.runtime.arrays import INT64, empty
-from longtail.runtime.backend import Allocate, Rates, Shares
+from longtail.runtime.backend import Rates, Shares
 from longtail.runtime.entry import fills_lines, first_row_and_stride
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
@@ -160,7 +160,9 @@ def _terms(shares: Shares) -> tuple[_Width, _Terms]:
         factors, ids = factors.take(ids.labels), ids._replace(labels=bags.take(ids.labels))
     dim, size = gradient.shape[1], gradient.itemsize
     registers, panel = split_row(dim, gradient.dtype, MOST_REGISTERS)
-    width = _Width(Fold("sum", registers, size, False, fills_lines(gradient, panel)), dim, panel)
+    width = _Width(
+        Fold("sum", registers, size, False, fills_lines(gradient, panel), is_near=True), dim, panel
+    )
     ahead = max(4, min(32, _LINES_AHEAD * host.LINE_BYTES // (panel * size)))
     pieces = empty((ids.size // PIECE, dim), gradient.dtype)
     terms = _Terms(ids, factors, *first_row_and_stride(gradient), pieces, ahead)
@@ -168,12 +170,10 @@ def _terms(shares: Shares) -> tuple[_Width, _Terms]:
     return width, terms
 
 
-def add_by_slot(
-    shares: Shares, dtype: np.dtype, allocate: Allocate
-) -> tuple[np.ndarray, np.ndarray]:
+def add_by_slot(shares: Shares, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     width, terms = _terms(shares)
     count = int((firsts := runs_before(terms.ids))[-1])
-    rows, values = empty((count,), INT64), allocate((count, width.dim), dtype)
+    rows, values = spare.empty((count,), INT64), spare.empty((count, width.dim), dtype)
     tasks = terms.ids.stretches(2 * edge_ns(width.dim * dtype.itemsize))
     _sum_and_write(width).run(tasks, terms, firsts, rows, values)
     return rows, values
@@ -184,7 +184,7 @@ def update_by_slot(
 ) -> None:
     """A row's gradient is used as soon as it is summed, and never reaches memory."""
     if (dim := weight.shape[1]) > update.WIDEST_UNROLLED:
-        update.update_rows(rule, rates, weight, *add_by_slot(shares, weight.dtype, empty), state)
+        update.update_rows(rule, rates, weight, *add_by_slot(shares, weight.dtype), state)
         return
     width, terms = _terms(shares)
     code = _sum_and_update(width, update.shape_of(rule, rates, weight, dim))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from longtail.backends.cpu.shape import Registers, panel_start
 from longtail.runtime import host, vector
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch, prefetch_far
+from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch, prefetch_far, prefetch_near
 from longtail.runtime.vector import Vector, fma, full, load_row, store_row, where
 
 # A longer segment is a hub: its whole pieces of this many edges are reduced first, by any worker.
@@ -35,6 +35,7 @@ class Fold(NamedTuple):
     item_bytes: int
     is_far: bool  # Rows need `prefetch_far`.
     is_aligned: bool  # Rows are prefetched, and every panel starts on a cache line.
+    is_near: bool = False  # Rows need `prefetch_near`.
 
 
 class Gather(NamedTuple):
@@ -117,7 +118,8 @@ def panel_prefetcher(fold: Fold) -> Callable[[Pointer, int], None]:
     """`fetch(pointer, panel)`: prefetch every cache line of one panel."""
     per_line = host.LINE_BYTES // fold.item_bytes
     lines = -(-fold.registers.lanes * fold.registers.count // per_line)
-    fetch_line, may_straddle = prefetch_far if fold.is_far else prefetch, not fold.is_aligned
+    fetch_line = prefetch_near if fold.is_near else prefetch_far if fold.is_far else prefetch
+    may_straddle = not fold.is_aligned
 
     @helper
     def fetch(values: Pointer, panel: int) -> None:

@@ -12,12 +12,15 @@ from longtail.embedding import rules
 from longtail.runtime import host
 from longtail.runtime.backend import Rates
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, prefetch_far
+from longtail.runtime.memory import Pointer, prefetch_far, prefetch_near
 from longtail.runtime.stochastic import store_stochastically
 from longtail.runtime.tiling import plan
 from longtail.runtime.vector import Vector, fma, full, load, sqrt, store, total
 
 _LINES_AHEAD = 240 if host.HAS_FAR_PREFETCH else 128 if host.PREFETCHES_DEEPLY else 64
+_prefetch = prefetch_far
+if host.GATHERS_INTO_L1:
+    _LINES_AHEAD, _prefetch = 100, prefetch_near
 WIDEST_UNROLLED = 512
 
 
@@ -100,9 +103,9 @@ def _steps(shape: Shape, lanes: int) -> tuple[Callable[..., Vector], Callable[..
 @helper
 def _fetch(values: Pointer, dim: int, per_line: int) -> None:
     for line in range((dim + per_line - 1) // per_line):
-        prefetch_far(values + line * per_line)
+        _prefetch(values + line * per_line)
     if dim % per_line:  # Such rows are not aligned, and may end on one line more.
-        prefetch_far(values + (dim - 1))
+        _prefetch(values + (dim - 1))
 
 
 def row_updater(shape: Shape) -> tuple[Callable[..., None], Callable[..., None]]:
@@ -120,7 +123,7 @@ def row_updater(shape: Shape) -> tuple[Callable[..., None], Callable[..., None]]
         dim = known_dim if known_dim else job.dim
         _fetch(job.weight + number * dim, dim, per_line)
         if is_rowwise:
-            prefetch_far(job.first + number)
+            _prefetch(job.first + number)
         elif has_first:
             _fetch(job.first + number * dim, dim, state_per_line)
         if has_second:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import ARGUMENTS, Lookup, forward, plan_even_bags
+from longtail.embedding.quantized import Quantized
 from longtail.frontends.torch import embedding_traced as traced
 from longtail.frontends.torch import tensors, tools
 from longtail.frontends.torch.embedding_record import (
@@ -48,6 +49,11 @@ def look_up(
         with found_rows(lookup, weight, ids, offsets, sample_weights, inserts) as slots:
             ready = lookup._replace(addressing=READY_SLOTS)
             return look_up(ready, weight, slots, offsets, sample_weights)
+    if needs_gradient and type(weight) is Quantized:
+        raise ValueError(
+            "per_sample_weights requires a gradient, which a quantized table does not give; "
+            "pass it with .detach()"
+        )
     if needs_gradient:
         return _record(lookup, weight, ids, offsets, sample_weights)
     on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))

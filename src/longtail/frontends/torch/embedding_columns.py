@@ -20,7 +20,6 @@ from longtail.frontends.torch.embedding_record import Record, recording, save, s
 from longtail.frontends.torch.embedding_traced import reads_evictable_rows
 from longtail.frontends.torch.table_rows import found_rows
 from longtail.frontends.torch.tensors import to_array, to_arrays, to_tensor
-from longtail.runtime.arrays import empty
 from longtail.runtime.dispatch import HOST, host
 
 
@@ -122,8 +121,7 @@ class _LookUpColumns(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, feeds: Mapping[str, Feed], concat: bool, *inputs: Any) -> Any:
         owners = [recording(feed.lookup, feed.weight) for feed in feeds.values()]
-        allocate = state.spare_outputs.empty if concat and (state := owners[0][1]) else empty
-        outs, bags = forward_columns(_on_arrays(feeds), concat, True, allocate)
+        outs, bags = forward_columns(_on_arrays(feeds), concat, True)
         ctx.records = [Record._make((*o, found)) for o, found in zip(owners, bags, strict=True)]
         ctx.widths = [feed.weight.shape[1] for feed in feeds.values()] if concat else None
         needs, kept, ctx.by_table = ctx.needs_input_grad[2:], list(inputs), {}

@@ -20,7 +20,6 @@ from longtail.frontends.torch.embedding_operators import followed_gradients
 from longtail.frontends.torch.table_state import TableState, state_of
 from longtail.frontends.torch.tensors import as_tensor, to_tensor
 from longtail.hashing import SlotTable
-from longtail.runtime.arrays import empty
 
 NO_OWNER = None, None, False, None, 0  # Few operators can pass a sparse gradient on.
 
@@ -49,11 +48,8 @@ class Record(NamedTuple):
         self, weight: Any, factors: Any, gradient: Any, needed: Sequence[bool], defers: bool
     ) -> tuple[RowGradient | Unsummed | None, Tensor | None]:
         """Those of the weight, for `deliver`, and of the factors."""
-        allocate = self.state.spare_sums.empty if self.state else empty
         of_table, of_factors = needed
-        rows, shares = backward(
-            self.bags, weight, factors, gradient, of_table, of_factors, defers, allocate
-        )
+        rows, shares = backward(self.bags, weight, factors, gradient, of_table, of_factors, defers)
         if shares is not None:
             shares = to_tensor(shares).to(factors.dtype).view(factors.shape)
         return rows, shares

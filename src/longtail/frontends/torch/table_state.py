@@ -11,12 +11,10 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from longtail.embedding.gradients import Unsummed
 from longtail.frontends.torch.row_values import grown, hand_over, row_states, without_rows
-from longtail.frontends.torch.row_values import initial_state as initial_state
 from longtail.frontends.torch.tensors import mark_changed
 from longtail.hashing import SlotTable
 from longtail.hashing.followers import Handover
 from longtail.runtime.exclusion import new_lock
-from longtail.runtime.spare import Spare
 
 _making = new_lock()
 
@@ -33,7 +31,6 @@ class TableState:
         # Those of the optimizers with `store_grad=False`, and the gradients that wait for them.
         self.collectors: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.pending: list[Unsummed] = []
-        self.spare_sums, self.spare_outputs = Spare(), Spare()
         self.is_layers = False  # Whether it is a table even with a dense gradient.
         self.was_pending = False  # Whether clipping has moved those to `.grad`, until the step.
         self.coming_rows: Tensor | None = None  # A lookup's on a device, until they reach `.grad`.
