@@ -85,8 +85,8 @@ def guard_pages(monkeypatch):
         )
 
     def run_apart(work, steps):  # A packed step no longer shows its arrays.
-        for pool, values in steps:
-            pool.kernel(False).run(work, *values, 0, pool.planned)
+        for pool, (streams, *values) in steps:
+            pool.kernel(False, streams).run(work, *values, 0, pool.planned)
 
     monkeypatch.setattr(Pool, "step", lambda pool, *values: (pool, values))
     monkeypatch.setattr(batch, "run_steps", run_apart)

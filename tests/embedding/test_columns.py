@@ -11,6 +11,7 @@ from longtail.embedding import reference
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.columns import Feed, look_up_columns
 from longtail.embedding.operators import Lookup
+from longtail.runtime import host
 
 
 def ragged(rng, rows, longest, ids=50):
@@ -86,3 +87,29 @@ def test_training_equals_one_lookup_for_each(table, concat, store_grad, rows):
     torch.testing.assert_close(
         trained(True, *settings), trained(False, *settings), atol=1e-4, rtol=1e-4
     )
+
+
+def test_a_matrix_beyond_the_cache_is_streamed_where_a_column_fills_lines(monkeypatch):
+    monkeypatch.setattr(host, "L3_BYTES", 0)
+    rng, lookup = np.random.default_rng(0), Lookup(READY_SLOTS, "sum")
+    ids, weights = (
+        rng.integers(50, size=900),
+        [rng.random((50, d), np.float32) for d in (16, 5, 16, 11)],
+    )
+    found = look_up_columns({str(i): Feed(lookup, w, ids) for i, w in enumerate(weights)}, True)
+    np.testing.assert_array_equal(found, np.hstack(weights)[ids])
+
+
+@pytest.mark.parametrize("concat", [False, True])
+def test_a_waiting_gradient_is_not_the_callers_memory(concat):
+    layers = [lt.nn.HashedEmbeddingBag(lt.Hasher(9), 16, init_std=0) for _ in range(2)]
+    optimizer = lt.optim.SGD([layer.weight for layer in layers], lr=1, store_grad=False)
+    ids, gradient = torch.tensor([3]), torch.ones(1, 32)
+    for _ in range(2):
+        out = look_up_columns(
+            {str(i): Feed(x._lookup, x.weight, ids) for i, x in enumerate(layers)}, concat
+        )
+        (out if concat else torch.cat(list(out.values()), 1)).backward(gradient)
+        gradient.numpy()[:] += 2
+    optimizer.step()
+    assert [layer.weight.sum().item() for layer in layers] == [-64, -64]

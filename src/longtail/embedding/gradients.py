@@ -22,23 +22,13 @@ class RowGradient(NamedTuple):
 
 
 class Unsummed(Shares):
-    """A table's gradient that waits. Without `bounds` it is summed: each slot has a row."""
+    """A table's gradient, or a part of it, that waits to be summed or applied."""
 
     __slots__ = ()
 
-    @classmethod
-    def join(cls, parts: Sequence["Unsummed"]) -> "Unsummed":
-        if len(parts) == 1:
-            return parts[0]
-        bounds, slots, factors, gradients, num_rows = zip(*parts, strict=True)
-        pairs = zip(bounds, slots, strict=True)
-        sizes = (np.ones(s.size, INT64) if b is None else np.diff(b) for b, s in pairs)
-        ends, joined = np.concatenate([[0], *sizes]).cumsum(), None
-        if any(part is not None for part in factors):
-            pairs = zip(factors, slots, strict=True)
-            ones = gradients[0].dtype
-            joined = np.concatenate([np.ones(s.size, ones) if f is None else f for f, s in pairs])
-        return cls(ends, np.concatenate(slots), joined, np.concatenate(gradients), num_rows[0])
+    @property
+    def traffic(self) -> int:
+        return int(len(self.slots) * self.gradient.shape[1] * self.gradient.itemsize)
 
     def fits(self, table: np.ndarray) -> bool:
         shape = (self.num_rows, self.gradient.shape[1])
@@ -51,10 +41,8 @@ class Unsummed(Shares):
         return self._replace(slots=np.where(is_gone, -1, self.slots))
 
     def summed(self, on: Backend, dtype: np.dtype) -> RowGradient:
-        if self.bounds is None:
-            return RowGradient(self.slots, on.convert(self.gradient, dtype))
         if on.defers_gradients:
-            return RowGradient(*host().add_by_slot(self, dtype))
+            return sum_tables([[self]], dtype)[0]
         if self.factors is None:
             rows, groups = on.group_by_slot(self.slots, self.num_rows, self.bounds)
             return add_up(on, rows, Aggregation(groups, self.gradient), dtype)
@@ -64,14 +52,22 @@ class Unsummed(Shares):
         factors = self.factors[groups.columns]
         return add_up(on, rows, Aggregation(segments, self.gradient, "sum", factors), dtype)
 
-    def kept(self, is_own: bool) -> "Unsummed":
-        """On memory of its own, since the caller's may change before the step."""
-        if len(self.slots) <= 2 * len(self.gradient):  # The sums are then no more work than a copy.
-            rows, values = self.summed(host(), self.gradient.dtype)
-            return Unsummed(None, rows, None, values, self.num_rows)
-        factors = None if self.factors is None else self.factors.copy()
-        gradient = self.gradient if is_own else host().divide_rows(self.gradient, None)
-        return self._replace(factors=factors, gradient=gradient)
+    def apart_from(self, gradient: np.ndarray) -> "Unsummed":
+        """On memory of its own, since the caller may change theirs before the step."""
+        is_shared = np.may_share_memory(self.gradient, gradient)
+        return self._replace(
+            factors=None if self.factors is None else self.factors.copy(),
+            gradient=host().divide_rows(self.gradient, None) if is_shared else self.gradient,
+        )
+
+
+def sum_tables(tables: Sequence[Sequence[Unsummed]], dtype: np.dtype) -> list[RowGradient]:
+    """On the host, for tables of one width and type."""
+    parts = [part for table in tables for part in table]
+    if len(parts) == 1 and parts[0].bounds is None:
+        return [RowGradient(parts[0].slots, host().convert(parts[0].gradient, dtype))]
+    with host().record("embedding backward", sum([part.traffic for part in parts])):
+        return [RowGradient(*found) for found in host().add_by_slot(tables, dtype)]
 
 
 def add_up(on: Backend, rows: Buffer, a: Aggregation, dtype: np.dtype) -> RowGradient:
@@ -98,7 +94,7 @@ def backward(
 ) -> tuple[RowGradient | Unsummed | None, Buffer | None]:  # fmt: skip
     """The gradients that are asked for. Only "max" and `of_factors` need the `weight`.
 
-    With `defers`, the table's may be left unsummed, on memory of its own.
+    With `defers`, the table's may be left unsummed, on the memory of the arguments.
     """
     on, bounds, slots, sizes, num_rows, mode, by_slot = bags
     reads_table = of_factors or (of_table and mode == "max")
@@ -124,8 +120,8 @@ def backward(
             if divides:
                 counts = on.convert(sizes + (sizes == 0), accumulator(dtype))
                 rows = rows._replace(gradient=on.divide_rows(gradient, counts))
-            is_kept = defers and on.defers_gradients
-            rows = rows.kept(divides) if is_kept else rows.summed(on, dtype)
+            if not (defers and on.defers_gradients):
+                rows = rows.summed(on, dtype)
         if reads_table:
             of_winners = of_table and mode == "max"
             table = as_floats(on, weight, "weight")

@@ -34,15 +34,16 @@ def rounding_key(seed: int, step: int, skipped: int) -> int:
 
 
 def update(
-    on: Backend, rule: str, rates: Rates, weight: Buffer, gradient: RowGradient | Unsummed,
+    on: Backend, rule: str, rates: Rates, weight: Buffer, gradient: RowGradient | list[Unsummed],
     state: Sequence[Buffer],
 ) -> None:  # fmt: skip
     rates = Rates._make((*map(float, rates[:-1]), rates.rounding_key))
-    size = len(gradient.slots if isinstance(gradient, Unsummed) else gradient.values)
-    with on.record("update rows", size * weight[0].nbytes * (3 + 2 * len(state))):
+    if isinstance(gradient, RowGradient):
+        size = len(gradient.values)
+    else:
+        size = sum([len(part.slots) for part in gradient])
+    with on.record("update rows", size * weight.nbytes // len(weight) * (3 + 2 * len(state))):
         if isinstance(gradient, RowGradient):
             on.update_rows(rule, rates, weight, gradient.rows, gradient.values, state)
-        elif gradient.bounds is None:
-            on.update_rows(rule, rates, weight, gradient.slots, gradient.gradient, state)
         else:
             host().update_by_slot(rule, rates, weight, gradient, state)

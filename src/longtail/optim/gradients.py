@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from longtail.embedding.gradients import RowGradient, Unsummed
+from longtail.embedding.gradients import RowGradient, Unsummed, sum_tables
 from longtail.embedding.update import touched_rows
 from longtail.frontends.torch.embedding_gradients import accumulate, as_gradient, is_untouched
 from longtail.frontends.torch.table_state import known_state
@@ -19,23 +19,23 @@ def store_pending(parameter: Tensor) -> bool:
     with uninterrupted(), state.lock:
         on = dispatch.holding({"a parameter": parameter})
         weight = on.read(parameter, "a parameter")
-        summed = _joined(on, weight, state.pending).summed(on, on.dtype(weight))
+        summed = sum_tables([_checked(on, weight, state.pending)], on.dtype(weight))[0]
         accumulate(parameter, as_gradient(summed, len(weight), sparse=True))
         state.pending.clear()
     return True
 
 
-def _joined(on: Backend, weight: Buffer, pending: list[Unsummed]) -> Unsummed:
+def _checked(on: Backend, weight: Buffer, pending: list[Unsummed]) -> list[Unsummed]:
     if not all(on.defers_gradients and part.fits(weight) for part in pending):
         raise ValueError("a table has changed its shape or type since backward(); call zero_grad()")
-    return Unsummed.join(pending)
+    return pending
 
 
 def gradient_of(
     on: Backend, parameter: Tensor, weight: Buffer, pending: list[Unsummed]
-) -> RowGradient | Unsummed:
+) -> RowGradient | list[Unsummed]:
     if parameter.grad is None:
-        return _joined(on, weight, pending)
+        return _checked(on, weight, pending)
     store_pending(parameter)  # If there is any, the table has another use too.
     gradient, (num_rows, dim) = parameter.grad, weight.shape
     if gradient.shape != parameter.shape:

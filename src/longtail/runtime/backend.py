@@ -126,7 +126,7 @@ class Rates(NamedTuple):
 class Shares(NamedTuple):
     """Each id of bag b adds `gradient[b]`, times its factor, to its slot's row of a gradient."""
 
-    bounds: Buffer
+    bounds: Buffer | None  # On the host, None if each bag has one slot, and the slots rise.
     slots: Buffer
     factors: Buffer | None
     # [bags, dim], in the accumulator's type. On the host it may be some columns of a wider matrix.
@@ -392,14 +392,16 @@ class Host(Backend, Protocol):
     def pool_columns(self, columns: Sequence[Pooling], num_bags: int, /) -> bool:
         """All the calls in one pass. False if any of them would give False."""
 
-    def add_by_slot(self, shares: Shares, dtype: np.dtype, /) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct rows as rising int64, and their sums as `dtype`."""
+    def add_by_slot(
+        self, tables: Sequence[Sequence[Shares]], dtype: np.dtype, /
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For equally wide tables: each one's distinct rows, as rising int64, and their sums."""
 
     def update_by_slot(
-        self, rule: str, rates: Rates, weight: np.ndarray, shares: Shares,
+        self, rule: str, rates: Rates, weight: np.ndarray, parts: Sequence[Shares],
         state: Sequence[np.ndarray], /,
     ) -> None:  # fmt: skip
-        """`update_rows` with those sums."""
+        """`update_rows` with one table's sums."""
 
     def hash_words(self, hashing: Hashing, text: bytes, shape: tuple[int, ...], /) -> np.ndarray:
         """The int64 slots of texts that have a zero byte between each two."""

@@ -101,17 +101,21 @@ def _sort_by_digit(source: Pointer, target: Pointer, size: int, shift: int, bits
 
 
 @helper
-def _unpack(records: Pointer, size: int, high: int, bits: int, out: BySlot, at: int) -> None:
+def _unpack(
+    records: Pointer, size: int, high: int, bits: int, names: Pointer, out: BySlot, at: int
+) -> None:
     for i in range(size):
         out.slots[at + i] = high | records[i] >> bits
     for i in range(size):
-        out.labels[at + i] = records[i] & (1 << bits) - 1
+        label = records[i] & (1 << bits) - 1
+        out.labels[at + i] = label if names is None else names[label]
 
 
 @kernel
 def _sort_parts(
     start: int, stop: int, worker: int,
-    records: Pointer, starts: Pointer, layout: _Layout, near: Pointer, far: Pointer, out: BySlot,
+    records: Pointer, starts: Pointer, layout: _Layout, near: Pointer, far: Pointer,
+    names: Pointer, out: BySlot,
 ) -> None:  # fmt: skip
     bits, passes = layout.label_bits & 63, -(-layout.low_bits // _DIGIT_BITS)
     for part in range(start, stop):
@@ -142,13 +146,15 @@ def _sort_parts(
         for i in range(num_others):
             lower += others[i] >> bits < common
         high = part << layout.low_bits
-        _unpack(others, lower, high, bits, out, at)
-        _unpack(same, num_same, high, bits, out, at + lower)
-        _unpack(others + lower, num_others - lower, high, bits, out, at + lower + num_same)
+        _unpack(others, lower, high, bits, names, out, at)
+        _unpack(same, num_same, high, bits, names, out, at + lower)
+        _unpack(others + lower, num_others - lower, high, bits, names, out, at + lower + num_same)
 
 
-def sort_by_slot(slots: np.ndarray, num_rows: int, bounds: np.ndarray | None) -> BySlot:
-    """The labels are bags; without `bounds`, positions."""
+def sort_by_slot(
+    slots: np.ndarray, num_rows: int, bounds: np.ndarray | None, names: np.ndarray | None = None
+) -> BySlot:
+    """The labels are bags, or without `bounds` positions; or else the `names` of those."""
     size, num_labels = slots.size, slots.size if bounds is None else bounds.size - 1
     row_bits, label_bits = max(num_rows - 1, 0).bit_length(), max(num_labels - 1, 0).bit_length()
     part_bits = min(max(size.bit_length() - _PART_BITS, 0), _MOST_PARTS_BITS, row_bits)
@@ -165,13 +171,13 @@ def sort_by_slot(slots: np.ndarray, num_rows: int, bounds: np.ndarray | None) ->
     total = sum(starts[-1].tolist())
     out = BySlot(
         spare.empty((total,), index_type(num_rows)),
-        spare.empty((total,), index_type(num_labels)),
+        spare.empty((total,), index_type(num_labels) if names is None else names.dtype),
         total,
     )
     parts = plan(layout.parts, item_ns=6 * total / layout.parts, queued=True)
     near = np.empty(parts.workers * 2 * (_NEAR + 1), records.dtype)
     far = spare.empty((2 * (total + layout.parts),), records.dtype)
-    _sort_parts.run(parts, records, starts, layout, near, far, out)
+    _sort_parts.run(parts, records, starts, layout, near, far, names, out)
     return out
 
 

@@ -15,10 +15,12 @@ from longtail.backends.cpu.slots import Rule, Variant, find_all_slots, plan_slot
 from longtail.runtime import arguments, batch, host
 from longtail.runtime.arrays import INT32, INT64, empty, index_type
 from longtail.runtime.backend import Aggregation, Hashing, Pooling, Segments
+from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, stack_array
+from longtail.runtime.streaming import end_streaming
 from longtail.runtime.tiling import MIN_WORKER_NS, is_small, plan
-from longtail.runtime.vector import Vector, full, store_row
+from longtail.runtime.vector import Vector, full, store_row, stream
 
 _STACK_SLOTS = 4096  # Room for these is on a kernel's stack.
 _TASK_NS = 200_000
@@ -60,7 +62,7 @@ def _next_missing(slots: Pointer, begin: int, end: int) -> int:
 
 
 @kernel_family
-def _pool(variant: Variant, kind: Any, on_stack: bool) -> Body:
+def _pool(variant: Variant, kind: Any, on_stack: bool, streams: bool = False) -> Body:
     find_slots, (filled, fetch, fold_edges, start_value) = slot_finder(variant), kind.reading()
 
     def body(
@@ -102,10 +104,15 @@ def _pool(variant: Variant, kind: Any, on_stack: bool) -> Body:
                     result = filled(g, 0.0)
                 elif divides:
                     result = result / size
-                store_row(out + (bag * stride + column + at), g.panel, result)
+                if streams:
+                    stream(out + (bag * stride + column + at), result)
+                else:
+                    store_row(out + (bag * stride + column + at), g.panel, result)
                 if sizes is not None:
                     sizes[bag] = size
                 nominal += g.panel
+        if streams:
+            end_streaming()
 
     return body
 
@@ -121,7 +128,7 @@ class Pool:
         self.bag_cost = round(1 + 5 / self.id_ns)
         self.planned = self._rule, like, burst, mode == "mean"
         self.kernel = functools.partial(_pool, self.variant, kind)
-        self._steps: dict[bytes, tuple[bytes, bytes]] = {}
+        self._steps: dict[tuple[bytes, bool], tuple[bytes, bytes]] = {}
 
     def _plan_reading(self, table: Any, mode: str) -> tuple[Any, Gather, int]:
         """The kind of table, a Gather's numbers, and how many rows to prefetch in a burst."""
@@ -153,6 +160,11 @@ class Pool:
             self.kernel(False).run(work, table, ids, out, refused, *rest, self.planned)
         return refused is None or not refused[0]
 
+    def fills_lines(self, out: np.ndarray) -> bool:
+        """Whether its first columns would be written in whole cache lines, with no overlap."""
+        panel = self.planned[1].panel
+        return self.dim % panel == 0 and fills_lines(out, panel)
+
     def has_huge_bag(self, bounds: np.ndarray, longest: int) -> bool:
         """The workers share such a bag."""
         return longest >= PIECE and np.diff(bounds).max(initial=0) >= PIECE
@@ -169,11 +181,12 @@ class Pool:
         segments = Segments(bounds, slots[kept], 0)
         reduce_segments(Aggregation(segments, table, self._mode, factors), out)
 
-    def step(self, *values: Any) -> bytes:
+    def step(self, streams: bool, *values: Any) -> bytes:
         """For `batch.run_steps`: the kernel on its arguments up to `stride`."""
         kinds, words = arguments.pack(values)
-        if (around := self._steps.get(kinds)) is None:
-            around = self._steps[kinds] = self.kernel(False).as_step(values, 0, self.planned)
+        if (around := self._steps.get((kinds, streams))) is None:
+            code = self.kernel(False, True) if streams else self.kernel(False)
+            around = self._steps[kinds, streams] = code.as_step(values, 0, self.planned)
         return around[0] + words + around[1]
 
 
@@ -189,7 +202,9 @@ def pool_columns(columns: Sequence[Pooling], num_bags: int) -> bool:
         if slots is None:
             held.append(slots := np.empty(ids.size, pool.slot_type))
         arrays = table, ids, out, refused if pool.variant.may_stray else None, bounds
-        steps.append(pool.step(*arrays, num_bags, factors, slots, sizes, column, out.shape[1]))
+        streams = out.nbytes > host.L3_BYTES and pool.fills_lines(out[:, column:])
+        rest = num_bags, factors, slots, sizes, column, out.shape[1]
+        steps.append(pool.step(streams, *arrays, *rest))
         ns += (ids.size + num_bags * pool.bag_cost) * pool.id_ns
     if is_small(ns):
         batch.run_steps(num_bags, steps)

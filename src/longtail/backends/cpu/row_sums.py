@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,13 +17,14 @@ from longtail.backends.cpu.grouping import (
     runs_before,
     sort_by_slot,
 )
+from longtail.backends.cpu.joining import join
 from longtail.backends.cpu.reduce import edge_ns, piece_tasks
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather
 from longtail.backends.cpu.shape import panel_start, split_row
 from longtail.runtime import host, spare
 from longtail.runtime.arrays import INT64, empty
 from longtail.runtime.backend import Rates, Shares
-from longtail.runtime.entry import fills_lines, first_row_and_stride
+from longtail.runtime.entry import first_row_and_stride
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
 from longtail.runtime.vector import full, load_row, store_row
@@ -149,44 +151,64 @@ def _sum_and_update(width: _Width, shape: update.Shape) -> Body:
     return body
 
 
-def _terms(shares: Shares) -> tuple[_Width, _Terms]:
+def _terms(tables: Sequence[Sequence[Shares]]) -> tuple[_Width, _Terms]:
     """Sorted, and with the whole pieces of long runs summed."""
-    bounds, slots, factors, gradient, num_rows = shares
+    parts, origins = [part for table in tables for part in table], None
+    bounds, slots, factors, gradient, num_rows = parts[0]
+    first_row, stride = first_row_and_stride(gradient)
+    if len(parts) > 1 or bounds is None:
+        bounds, slots, factors, origins, num_rows = join(tables)
+        stride = 1
     if factors is None:
-        ids = sort_by_slot(slots, num_rows, bounds)
+        ids = sort_by_slot(slots, num_rows, bounds, origins)
     else:
         ids = sort_by_slot(slots, num_rows, None)
-        bags = np.repeat(np.arange(len(gradient), dtype=ids.labels.dtype), np.diff(bounds))
-        factors, ids = factors.take(ids.labels), ids._replace(labels=bags.take(ids.labels))
+        origins = np.arange(len(gradient)) if origins is None else origins
+        labels = origins.repeat(np.diff(bounds)).take(ids.labels)
+        factors, ids = factors.take(ids.labels), ids._replace(labels=labels)
     dim, size = gradient.shape[1], gradient.itemsize
     registers, panel = split_row(dim, gradient.dtype, MOST_REGISTERS)
-    width = _Width(
-        Fold("sum", registers, size, False, fills_lines(gradient, panel), is_near=True), dim, panel
-    )
+    # Always as if a row could reach into one more line, so that no address picks another kernel.
+    width = _Width(Fold("sum", registers, size, False, False, is_near=True), dim, panel)
     ahead = max(4, min(32, _LINES_AHEAD * host.LINE_BYTES // (panel * size)))
     pieces = empty((ids.size // PIECE, dim), gradient.dtype)
-    terms = _Terms(ids, factors, *first_row_and_stride(gradient), pieces, ahead)
+    terms = _Terms(ids, factors, first_row, stride, pieces, ahead)
     _sum_pieces(width).run(piece_tasks(len(pieces), edge_ns(dim * size)), terms)
     return width, terms
 
 
-def add_by_slot(shares: Shares, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
-    width, terms = _terms(shares)
+def add_by_slot(
+    tables: Sequence[Sequence[Shares]], dtype: np.dtype
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    width, terms = _terms(tables)
     count = int((firsts := runs_before(terms.ids))[-1])
     rows, values = spare.empty((count,), INT64), spare.empty((count, width.dim), dtype)
     tasks = terms.ids.stretches(2 * edge_ns(width.dim * dtype.itemsize))
     _sum_and_write(width).run(tasks, terms, firsts, rows, values)
-    return rows, values
+    if len(tables) == 1:
+        return [(rows, values)]
+    first_rows = list(accumulate([table[0].num_rows for table in tables], initial=0))
+    found = []
+    for first, span in zip(
+        first_rows, pairwise(rows.searchsorted(first_rows).tolist()), strict=False
+    ):
+        own = rows[slice(*span)]
+        own -= first
+        found.append((own, values[slice(*span)]))
+    return found
 
 
 def update_by_slot(
-    rule: str, rates: Rates, weight: np.ndarray, shares: Shares, state: Sequence[np.ndarray]
-) -> None:
+    rule: str, rates: Rates, weight: np.ndarray, parts: Sequence[Shares],
+    state: Sequence[np.ndarray],
+) -> None:  # fmt: skip
     """A row's gradient is used as soon as it is summed, and never reaches memory."""
-    if (dim := weight.shape[1]) > update.WIDEST_UNROLLED:
-        update.update_rows(rule, rates, weight, *add_by_slot(shares, weight.dtype), state)
-        return
-    width, terms = _terms(shares)
-    code = _sum_and_update(width, update.shape_of(rule, rates, weight, dim))
-    tasks = terms.ids.stretches(3 * edge_ns(dim * weight.itemsize))
-    code.run(tasks, terms, update.job_of(rates, weight, state))
+    if len(parts) == 1 and parts[0].bounds is None:
+        update.update_rows(rule, rates, weight, parts[0].slots, parts[0].gradient, state)
+    elif (dim := weight.shape[1]) > update.WIDEST_UNROLLED:
+        update.update_rows(rule, rates, weight, *add_by_slot([parts], weight.dtype)[0], state)
+    else:
+        width, terms = _terms([parts])
+        code = _sum_and_update(width, update.shape_of(rule, rates, weight, dim))
+        tasks = terms.ids.stretches(3 * edge_ns(dim * weight.itemsize))
+        code.run(tasks, terms, update.job_of(rates, weight, state))

@@ -155,13 +155,18 @@ def row_updater(shape: Shape) -> tuple[Callable[..., None], Callable[..., None]]
 
 @kernel_family
 def _update(shape: Shape) -> Body:
-    fetch, apply = row_updater(shape)
+    (fetch, apply), known_dim = row_updater(shape), shape.dim
+    per_line = host.LINE_BYTES // shape.item_bytes
 
     def body(
         start: int, stop: int, worker: int, job: Job, rows: Pointer, last: int, gradient: Pointer
     ) -> None:
+        dim = known_dim if known_dim else job.dim
+        for i in range(start, min(start + job.ahead, stop)):
+            fetch(job, rows[i])
         for i in range(start, stop):
             fetch(job, rows[min(i + job.ahead, last)])
+            _fetch(gradient + (i + job.ahead) * dim, dim, per_line)
             apply(job, rows[i], gradient + i * job.dim)
 
     return body

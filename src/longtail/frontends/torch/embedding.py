@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
+from longtail.embedding.gradients import Unsummed
 from longtail.embedding.operators import ARGUMENTS, Lookup, forward, plan_even_bags
 from longtail.embedding.quantized import Quantized
 from longtail.frontends.torch import embedding_traced as traced
@@ -121,5 +122,7 @@ class _LookUp(torch.autograd.Function):
             of_table, of_factors = record.followed_gradients(weight, factors, gradient, needed)
         else:
             rows, of_factors = record.gradients(weight, factors, gradient, needed, record.defers())
+            if isinstance(rows, Unsummed):
+                rows = rows.apart_from(to_array(gradient, "gradient"))
             of_table = None if rows is None else record.deliver(rows)
         return of_table, None, None, of_factors, None, None

@@ -1,26 +1,20 @@
 """A batch's columns on tensors: one pass and one node of autograd for as many as allow it."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from itertools import accumulate, pairwise
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.columns import Feed, check_alike, forward_columns, in_column, read_columns
-from longtail.embedding.gradients import Unsummed
-from longtail.embedding.operators import ARGUMENTS
 from longtail.frontends.torch import embedding, tensors, tools
-from longtail.frontends.torch.embedding_gradients import add
-from longtail.frontends.torch.embedding_record import Record, recording, save, saved
+from longtail.frontends.torch.embedding_columns_function import LookUpColumns, on_arrays
 from longtail.frontends.torch.embedding_traced import reads_evictable_rows
 from longtail.frontends.torch.table_rows import found_rows
-from longtail.frontends.torch.tensors import to_array, to_arrays, to_tensor
-from longtail.runtime.dispatch import HOST, host
+from longtail.frontends.torch.tensors import to_tensor
+from longtail.runtime.dispatch import HOST
 
 
 def look_up_columns(feeds: Mapping[str, Feed], concat: bool) -> Any:
@@ -70,17 +64,10 @@ def _alone(name: str, feed: Feed) -> Tensor:
         raise in_column(name, error) from None
 
 
-def _on_arrays(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
-    return {
-        name: Feed(feed.lookup, *to_arrays(ARGUMENTS, feed[1:5]))  # type: ignore[misc]
-        for name, feed in feeds.items()
-    }
-
-
 def _check_before_inserting(feeds: Mapping[str, Feed], concat: bool) -> None:
     """A call that is refused admits and evicts nobody."""
     if any(feed.inserts for feed in feeds.values()) and all(map(_is_on_host, feeds.values())):
-        read_columns(_on_arrays(feeds), concat)
+        read_columns(on_arrays(feeds), concat)
 
 
 def _is_on_host(feed: Feed) -> bool:
@@ -111,75 +98,5 @@ def _in_one_pass(feeds: Mapping[str, Feed], concat: bool) -> Sequence[Tensor]:
 def _on_slots(feeds: Mapping[str, Feed], concat: bool) -> Sequence[Tensor]:
     inputs = [value for feed in feeds.values() for value in (feed.weight, feed.sample_weights)]
     if torch.is_grad_enabled() and any(getattr(v, "requires_grad", False) for v in inputs):
-        return _LookUpColumns.apply(feeds, concat, *inputs)
-    return [to_tensor(out) for out in forward_columns(_on_arrays(feeds), concat, False)[0]]
-
-
-class _LookUpColumns(torch.autograd.Function):
-    """Its tensors are each column's weight and sample weights."""
-
-    @staticmethod
-    def forward(ctx: Any, feeds: Mapping[str, Feed], concat: bool, *inputs: Any) -> Any:
-        owners = [recording(feed.lookup, feed.weight) for feed in feeds.values()]
-        outs, bags = forward_columns(_on_arrays(feeds), concat, True)
-        ctx.records = [Record._make((*o, found)) for o, found in zip(owners, bags, strict=True)]
-        ctx.widths = [feed.weight.shape[1] for feed in feeds.values()] if concat else None
-        needs, kept, ctx.by_table = ctx.needs_input_grad[2:], list(inputs), {}
-        for index, found in enumerate(bags):
-            ctx.by_table.setdefault(id(inputs[2 * index]), []).append(index)
-            if not (found.mode == "max" or needs[2 * index + 1]):
-                kept[2 * index] = None
-        save(ctx, kept)
-        ctx.set_materialize_grads(False)  # A column that the loss leaves out touches no row.
-        results = tuple(map(to_tensor, outs))
-        if not concat:
-            triples = zip(results, needs[::2], needs[1::2], strict=True)
-            ctx.mark_non_differentiable(*(out for out, *needed in triples if not any(needed)))
-        return results
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        kept, needs = saved(ctx), ctx.needs_input_grad[2:]
-        is_followed = any(g is not None and tools.is_followed_backward(g) for g in gradients)
-        of_columns = _of_each_column(gradients, ctx.widths, is_followed)
-        results: list[Any] = [None] * len(kept)
-        for indices in ctx.by_table.values():
-            record, parts = ctx.records[indices[0]], []
-            defers = len(indices) > 1 or record.defers()
-            for index in indices:
-                own, gradient = slice(2 * index, 2 * index + 2), of_columns[index]
-                if gradient is None or not any(needs[own]):
-                    continue
-                call = *kept[own], gradient, needs[own]
-                if is_followed:
-                    results[own] = ctx.records[index].followed_gradients(*call)
-                else:
-                    rows, results[2 * index + 1] = ctx.records[index].gradients(*call, defers)
-                    parts += [] if rows is None else [rows]
-                    dtype = gradient.dtype
-            if parts:
-                results[2 * indices[0]] = _of_one_table(record, parts, dtype)
-        return None, None, *results
-
-
-def _of_each_column(
-    gradients: Sequence[Any], widths: list[int] | None, is_followed: bool
-) -> Sequence[Any]:
-    """As arrays, unless a tool follows them. Nothing is copied."""
-    if not is_followed:
-        gradients = [None if g is None else to_array(g, "gradient") for g in gradients]
-    if widths is None:
-        return gradients
-    if (whole := gradients[0]) is None:
-        return [None] * len(widths)
-    return [whole[:, begin:end] for begin, end in pairwise(accumulate(widths, initial=0))]
-
-
-def _of_one_table(record: Record, parts: list[Any], dtype: np.dtype) -> Tensor | None:
-    """The columns that share a table are summed as one, so that autograd adds no sparse tensors."""
-    unsummed = [rows for rows in parts if isinstance(rows, Unsummed)]
-    if unsummed and not record.defers():
-        parts = [rows for rows in parts if not isinstance(rows, Unsummed)]
-        parts.append(Unsummed.join(unsummed).summed(host(), dtype))
-    gradients = [gradient for rows in parts if (gradient := record.deliver(rows)) is not None]
-    return functools.reduce(add, gradients) if gradients else None
+        return LookUpColumns.apply(feeds, concat, *inputs)
+    return [to_tensor(out) for out in forward_columns(on_arrays(feeds), concat, False)[0]]

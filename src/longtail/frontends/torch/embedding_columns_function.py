@@ -1,0 +1,111 @@
+"""One node of autograd for a batch's columns."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longtail.embedding.columns import Feed, forward_columns
+from longtail.embedding.gradients import Unsummed, sum_tables
+from longtail.embedding.operators import ARGUMENTS
+from longtail.frontends.torch import tools
+from longtail.frontends.torch.embedding_gradients import add
+from longtail.frontends.torch.embedding_record import Record, recording, save, saved
+from longtail.frontends.torch.tensors import to_array, to_arrays, to_tensor
+
+
+def on_arrays(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
+    return {
+        name: Feed(feed.lookup, *to_arrays(ARGUMENTS, feed[1:5]))  # type: ignore[misc]
+        for name, feed in feeds.items()
+    }
+
+
+class LookUpColumns(torch.autograd.Function):
+    """Its tensors are each column's weight and sample weights."""
+
+    @staticmethod
+    def forward(ctx: Any, feeds: Mapping[str, Feed], concat: bool, *inputs: Any) -> Any:
+        owners = [recording(feed.lookup, feed.weight) for feed in feeds.values()]
+        outs, bags = forward_columns(on_arrays(feeds), concat, True)
+        ctx.records = [Record._make((*o, found)) for o, found in zip(owners, bags, strict=True)]
+        ctx.widths = [feed.weight.shape[1] for feed in feeds.values()] if concat else None
+        ctx.dtypes = [outs[0 if concat else index].dtype for index in range(len(bags))]
+        firsts: dict[int, int] = {}
+        ctx.firsts = [firsts.setdefault(id(w), index) for index, w in enumerate(inputs[::2])]
+        needs, kept = ctx.needs_input_grad[2:], list(inputs)
+        for index, found in enumerate(bags):
+            if not (found.mode == "max" or needs[2 * index + 1]):
+                kept[2 * index] = None
+        save(ctx, kept)
+        ctx.set_materialize_grads(False)  # A column that the loss leaves out touches no row.
+        results = tuple(map(to_tensor, outs))
+        if not concat:
+            triples = zip(results, needs[::2], needs[1::2], strict=True)
+            ctx.mark_non_differentiable(*(out for out, *needed in triples if not any(needed)))
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+        kept, needs = saved(ctx), ctx.needs_input_grad[2:]
+        is_followed = any(g is not None and tools.is_followed_backward(g) for g in gradients)
+        of_columns = _of_each_column(gradients, ctx.widths, is_followed)
+        results: list[Any] = [None] * len(kept)
+        parts: dict[int, list[Any]] = {}  # By the first column of their table.
+        for index, (record, gradient) in enumerate(zip(ctx.records, of_columns, strict=True)):
+            own = slice(2 * index, 2 * index + 2)
+            if gradient is None or not any(needs[own]):
+                continue
+            if is_followed:
+                results[own] = record.followed_gradients(*kept[own], gradient, needs[own])
+                continue
+            rows, results[2 * index + 1] = record.gradients(*kept[own], gradient, needs[own], True)
+            if rows is not None:
+                parts.setdefault(ctx.firsts[index], []).append(rows)
+        for first, found in _summed(parts, ctx.records, ctx.dtypes).items():
+            delivered = [ctx.records[first].deliver(rows) for rows in found]
+            if sums := [tensor for tensor in delivered if tensor is not None]:
+                results[2 * first] = functools.reduce(add, sums)
+        return None, None, *results
+
+
+def _of_each_column(
+    gradients: Sequence[Any], widths: list[int] | None, is_followed: bool
+) -> Sequence[Any]:
+    """As arrays, unless a tool follows them. Nothing is copied."""
+    if not is_followed:
+        gradients = [None if g is None else to_array(g, "gradient") for g in gradients]
+    if widths is None:
+        return gradients
+    if (whole := gradients[0]) is None:
+        return [None] * len(widths)
+    return [whole[:, begin:end] for begin, end in pairwise(accumulate(widths, initial=0))]
+
+
+def _summed(
+    parts: Mapping[int, list[Any]], records: Sequence[Record], dtypes: Sequence[np.dtype]
+) -> dict[int, list[Any]]:
+    """Tables that are alike are summed in one pass, with all the columns of each.
+
+    So are those whose gradients will wait: to leave one unsummed would take a copy of it.
+    """
+    found: dict[int, list[Any]] = {}
+    alike: dict[Any, dict[int, list[Unsummed]]] = {}
+    for first, table in parts.items():
+        found[first] = [rows for rows in table if not isinstance(rows, Unsummed)]
+        if unsummed := [rows for rows in table if isinstance(rows, Unsummed)]:
+            waits, gradient = records[first].defers(), unsummed[0].gradient
+            is_weighted = any(rows.factors is not None for rows in unsummed)
+            kind = gradient.dtype if waits else dtypes[first], waits, gradient.shape[1], is_weighted
+            alike.setdefault(kind, {})[first] = unsummed
+    for (dtype, waits, *_), tables in alike.items():
+        for first, rows in zip(tables, sum_tables(list(tables.values()), dtype), strict=True):
+            num_rows = records[first].bags.num_rows
+            found[first].append(
+                Unsummed(None, rows.rows, None, rows.values, num_rows) if waits else rows
+            )
+    return found
