@@ -33,6 +33,7 @@ CASES = (
     (BAGS, 1, "Zipf", 1.5),
     (BAGS, 1, "uniform", 1.5),
     (2048, 8, "Zipf", 1.5),
+    (4096, 1, "Zipf", None),
     (512, 1, "Zipf", None),
 )
 
@@ -44,7 +45,7 @@ def run() -> Iterator[Result]:
 
 
 def with_huge_pages() -> list[Result]:
-    return [next(steps(*CASES[0][:3], None, f"{FBGEMM}, huge pages"))]
+    return [next(steps(*case[:3], None, f"{FBGEMM}, huge pages")) for case in CASES[:3]]
 
 
 def collection(store_grad: bool) -> tuple[torch.nn.Module, torch.optim.Optimizer]:

@@ -32,6 +32,8 @@ LR, EPS = 0.01, 1e-8
 HASHER = lt.Hasher(ROWS)
 BOUNDS = torch.arange(BAGS + 1) * BAG
 FBGEMM_BARS = {"Zipf": 3, "uniform": 4, "all one id": 1.2}
+FORWARD_BARS = {"Zipf": 1.1, "uniform": 1}
+STORED_BAR, TRAFFIC_BAR = 1.3, 0.65
 FBGEMM, TORCH = "FBGEMM row-wise Adagrad", "torch sparse Adagrad"
 STORED, UNSTORED = ", with `.grad`", ", `store_grad=False`"
 TRAFFIC = "reading the distinct rows, then rewriting them"
@@ -113,7 +115,7 @@ def lookups() -> Iterator[Result]:
         touched = lt.embedding_bag(table, rows[:, None])
         return lt.embedding_bag(touched, inverse.reshape(BAGS, BAG), mode="sum")
 
-    for kind in ("Zipf", "uniform"):
+    for kind, bar in FORWARD_BARS.items():
         ids = batches(kind)
         slots = slots_of(ids)
         torch.testing.assert_close(layer(ids[0], BOUNDS), peer(slots[0], BOUNDS))
@@ -127,7 +129,7 @@ def lookups() -> Iterator[Result]:
             }
         )
         work, ours = f"clicks, forward with hashing, {kind}", times["ours"]
-        yield Result(work, ours, "nn.EmbeddingBag on ready slots", times["torch"], 1)
+        yield Result(work, ours, "nn.EmbeddingBag on ready slots", times["torch"], bar)
         yield Result(work, ours, "gathering unique's rows first", times["unique"], is_peer=False)
         yield Result(work, ours, "reading the distinct rows", times["limit"], is_peer=False)
 
@@ -167,14 +169,14 @@ def steps_against_fbgemm(has_huge_pages: bool = False) -> Iterator[Result]:
         times = race_steps(kind, layer, optimizer, stepper(peer, None), weight, rounds=7)
         work = f"clicks, training step, {kind}"
         if has_huge_pages:
-            yield Result(work + UNSTORED, times[UNSTORED], f"{FBGEMM}, huge pages", times["peer"])
+            for way in (UNSTORED, STORED):
+                yield Result(work + way, times[way], f"{FBGEMM}, huge pages", times["peer"])
         else:
             yield Result(work + UNSTORED, times[UNSTORED], FBGEMM, times["peer"], bar)
-            yield Result(work + STORED, times[STORED], FBGEMM, times["peer"])
+            yield Result(work + STORED, times[STORED], FBGEMM, times["peer"], STORED_BAR)
             if TRAFFIC in times:
-                yield Result(
-                    work + UNSTORED, times[UNSTORED], TRAFFIC, times[TRAFFIC], is_peer=False
-                )
+                limit = TRAFFIC, times[TRAFFIC], TRAFFIC_BAR
+                yield Result(work + UNSTORED, times[UNSTORED], *limit, is_peer=False)
 
 
 @kernel

@@ -13,7 +13,7 @@ from longtail.runtime import spare
 from longtail.runtime.arrays import INT32, INT64, empty, index_type
 from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
-from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
+from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch, stack_array
 from longtail.runtime.tiling import Plan, plan
 
 _LEAST_CHUNK, _MOST_CHUNK = 1 << 12, 1 << 15
@@ -66,9 +66,12 @@ def _split_chunk(
     mine, shift, label_bits = records + start, layout.low_bits & 63, layout.label_bits & 63
     for part in range(layout.parts + 1):
         cursors[part] = 0
-    for i in range(start, stop):
-        if slots[i] >= 0:
-            cursors[slots[i] >> shift] += 1
+    for first in range(start, stop, 8):
+        prefetch(records + first)  # The writes that follow are scattered, so no core foresees them.
+        prefetch(slots + (first + 512))
+        for i in range(first, min(first + 8, stop)):
+            if slots[i] >= 0:
+                cursors[slots[i] >> shift] += 1
     _starts_of(cursors, layout.parts + 1)
     for part in range(layout.parts + 1):
         starts[part * layout.chunks + start // layout.chunk] = cursors[part]
