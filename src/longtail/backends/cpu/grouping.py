@@ -123,24 +123,29 @@ def _sort_parts(
     bits, passes = layout.label_bits & 63, -(-layout.low_bits // _DIGIT_BITS)
     for part in range(start, stop):
         begins, ends = starts + part * layout.chunks, starts + (part + 1) * layout.chunks
-        at = size = common = 0
+        at, size, common = 0, 0, -1
         for chunk in range(layout.chunks):
-            at, count = at + begins[chunk], ends[chunk] - begins[chunk]
-            if count and not size:
-                common = records[chunk * layout.chunk + begins[chunk] + count // 2] >> bits
-            size += count
-        # A hot id is most of its part, and each count of it would wait for the one before. So the
-        # records of one slot, which is likely to be that, are set aside.
+            at, size = at + begins[chunk], size + ends[chunk] - begins[chunk]
         others = near + worker * 2 * (_NEAR + 1) if size <= _NEAR else far + 2 * (at + part)
         same, num_same, num_others = others + (size + 1), 0, 0
         for chunk in range(layout.chunks):
-            for i in range(
-                chunk * layout.chunk + begins[chunk], chunk * layout.chunk + ends[chunk]
-            ):
-                keep_loop_rolled()
-                same[num_same] = others[num_others] = record = records[i]
-                is_same = record >> bits == common
-                num_same, num_others = num_same + is_same, num_others + 1 - is_same
+            own, count = (
+                records + (chunk * layout.chunk + begins[chunk]),
+                ends[chunk] - begins[chunk],
+            )
+            if size * layout.parts < 2 * out.size:
+                for i in range(count):
+                    others[num_others + i] = own[i]
+                num_others += count
+            elif count:
+                # A hot id is most of so large a part, and each count of it would wait for the one
+                # before. So the records of one slot, which is likely to be that, are set aside.
+                common = own[count // 2] >> bits if common < 0 else common
+                for i in range(count):
+                    keep_loop_rolled()
+                    same[num_same] = others[num_others] = record = own[i]
+                    is_same = record >> bits == common
+                    num_same, num_others = num_same + is_same, num_others + 1 - is_same
         room, shift, lower = same + num_same, bits, 0
         for left in range(passes if num_others > 1 else 0, 0, -1):
             digit = (bits + layout.low_bits - shift) // left
