@@ -10,6 +10,7 @@ import mmap
 import numpy as np
 import pytest
 
+from longtail.backends.cpu import gradients, row_sums
 from longtail.backends.cpu.pool import Pool
 from longtail.runtime import arguments as packing
 from longtail.runtime import batch, entry
@@ -71,6 +72,19 @@ def run_guarded(launch, code, work, arguments):
             ctypes.memmove(address(array), moved(array, copies), array.nbytes)
 
 
+def all_rows(matrix):
+    """For `first_row_and_stride`, whose array does not show how far a kernel may read."""
+    return np.ascontiguousarray(matrix).reshape(-1), matrix.shape[1]
+
+
+def terms_in_one_array(tables, terms=row_sums._terms):
+    """The sums reach all gradients from the first one's address, so these must move together."""
+    whole = np.concatenate([part.gradient for table in tables for part in table]).copy()
+    ends = np.cumsum([len(part.gradient) for table in tables for part in table])
+    own = iter(np.split(whole, ends))
+    return terms([[part._replace(gradient=next(own)) for part in table] for table in tables])
+
+
 @pytest.fixture(autouse=True)
 def guard_pages(monkeypatch):
     launch = entry.launch
@@ -90,5 +104,8 @@ def guard_pages(monkeypatch):
 
     monkeypatch.setattr(Pool, "step", lambda pool, *values: (pool, values))
     monkeypatch.setattr(batch, "run_steps", run_apart)
+    monkeypatch.setattr(gradients, "first_row_and_stride", all_rows)
+    monkeypatch.setattr(row_sums, "first_row_and_stride", lambda first: all_rows(first.base))
+    monkeypatch.setattr(row_sums, "_terms", terms_in_one_array)
     monkeypatch.setattr(Kernel, "bind", bind_guarded)
     monkeypatch.setattr(entry, "launch", lambda *call: run_guarded(launch, *call[:3]))

@@ -51,6 +51,18 @@ def alone(optimizer=lt.optim.Adagrad, shops=None):
     return train(collection, optimizer(collection.parameters(), lr=0.1))
 
 
+def rounded(layer_type):
+    """Steps too small for 16 bits, of which some touch only the first rank's rows, or none."""
+    layer = layer_type(lt.Hasher(301), 21, mode="sum", dtype=torch.bfloat16)
+    torch.nn.init.ones_(layer.weight)
+    optimizer = lt.optim.SGD(layer.parameters(), lr=2.0**-10)
+    for count in (300, 5, 0, 300):
+        layer(torch.arange(count)[:, None], hashed=True).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return layer.weight.detach().float().numpy()
+
+
 def sharded_run(rank, size, folder):
     collection = build(ShardedEmbeddingBag)
     model = lt.distributed.data_parallel(collection)
@@ -78,12 +90,14 @@ def sharded_run(rank, size, folder):
             refused()
     compiled = torch.compile(collection, backend="eager")(BATCH, concat=True)
     collection["film"].register_forward_hook(lambda layer, ids, out: -out)
-    return out, compiled.detach().numpy(), -collection(BATCH)["film"].detach().numpy()
+    hooked = -collection(BATCH)["film"].detach().numpy()
+    return rounded(ShardedEmbeddingBag), out, compiled.detach().numpy(), hooked
 
 
 def test_shards_among_plain_layers_train_refuse_together_and_reach_serving(tmp_path):
-    expected = alone()
-    for outs in launch(2, sharded_run, tmp_path / "run"):
+    expected, ranks = alone(), launch(2, sharded_run, tmp_path / "run")
+    np.testing.assert_array_equal(np.vstack([r[0] for r in ranks]), rounded(HashedEmbeddingBag))
+    for _, *outs in ranks:
         for out in outs:
             np.testing.assert_allclose(out, expected[:, : out.shape[1]], atol=1e-5)
     load_checkpoint({"model": (whole := build(HashedEmbeddingBag))}, tmp_path / "run")

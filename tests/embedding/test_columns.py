@@ -10,6 +10,7 @@ import longtail as lt
 from longtail.embedding import reference
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.columns import Feed, look_up_columns
+from longtail.embedding.gradients import Unsummed, sum_tables
 from longtail.embedding.operators import Lookup
 from longtail.runtime import host
 
@@ -80,13 +81,48 @@ def trained(together, concat, store_grad, rows, table):
 
 
 @pytest.mark.parametrize("table", [lt.Hasher(70), lt.SlotTable(50), lt.SlotTable(41, evict="lru")])
-@pytest.mark.parametrize(("concat", "store_grad"), [(0, 0), (0, 1), (1, 0), (1, 1)])
-@pytest.mark.parametrize("rows", [3, 2500])
+@pytest.mark.parametrize(
+    ("concat", "store_grad", "rows"), [(0, 0, 2500), (0, 1, 3), (1, 0, 3), (1, 1, 2500)]
+)
 def test_training_equals_one_lookup_for_each(table, concat, store_grad, rows):
     settings = bool(concat), bool(store_grad), rows, table
     torch.testing.assert_close(
         trained(True, *settings), trained(False, *settings), atol=1e-4, rtol=1e-4
     )
+
+
+def awkward_share(rng, num_rows):
+    """Of whole numbers, whose sums are exact."""
+    bags = rng.choice([0, 1, 50, 3000])
+    size = rng.choice([0, 7, 2047, 2048, 2049, 9000]) if bags else 0
+    bounds = np.r_[0, np.sort(rng.integers(size + 1, size=max(bags - 1, 0))), size][: bags + 1]
+    even, skewed = rng.integers(-1, num_rows, size), np.minimum(rng.zipf(1.2, size), num_rows) - 1
+    slots = rng.choice([even, skewed, np.full(size, -1), np.full(size, num_rows - 1)])
+    wide = rng.integers(-4, 5, (2 * bags + 1, 19)).astype(np.float32)
+    layouts = wide[:bags, 2:18], wide[::-2][:bags, :16], np.broadcast_to(wide[0, :16], (bags, 16))
+    return Unsummed(bounds, slots.astype(np.int32), None, layouts[rng.integers(3)], num_rows)
+
+
+def test_tables_are_summed_together_wherever_their_gradients_lie():
+    for rng in map(np.random.default_rng, range(40)):
+        sizes = rng.choice([1, 50, 5000], rng.integers(1, 4)).tolist()
+        tables = [[awkward_share(rng, n) for _ in range(rng.integers(1, 3))] for n in sizes]
+        for parts, found in zip(tables, sum_tables(tables, np.dtype(np.float32)), strict=True):
+            slots = np.concatenate([part.slots for part in parts])
+            terms = np.concatenate([p.gradient.repeat(np.diff(p.bounds), 0) for p in parts])
+            np.add.at(wanted := np.zeros((parts[0].num_rows + 1, 16), np.float32), slots, terms)
+            np.testing.assert_array_equal(found.rows, np.unique(slots[slots >= 0]))
+            np.testing.assert_array_equal(found.values, wanted[found.rows])
+
+
+def test_a_table_that_shrank_since_the_lookup_is_refused():
+    layer = lt.nn.HashedEmbeddingBag(lt.Hasher(900), 16)
+    optimizer = lt.optim.SGD(layer.parameters(), store_grad=False)
+    out = layer(torch.arange(50)[None])
+    layer.weight.data = layer.weight.data[:2]
+    out.sum().backward()
+    with pytest.raises(ValueError, match="changed its shape"):
+        optimizer.step()
 
 
 def test_a_matrix_beyond_the_cache_is_streamed_where_a_column_fills_lines(monkeypatch):

@@ -103,6 +103,31 @@ def test_only_training_mode_inserts():
     assert collection(batch_of(5))["film"].all()
 
 
+def test_an_id_beyond_a_dense_range_is_refused_before_any_is_inserted():
+    keyed, dense = lt.SlotTable(9), lt.Hasher(5, recipe="identity")
+    layers = {"a": HashedEmbeddingBag(keyed, DIM), "b": HashedEmbeddingBag(dense, DIM)}
+    for id in (5, -1):
+        with pytest.raises(ValueError, match=f"'b'.* is {id}"):
+            EmbeddingCollection(layers)({"a": [1], "b": [id]})
+    assert len(keyed) == 0
+
+
+def test_a_weight_that_does_not_fit_its_table_is_refused():
+    collection = build(lt.SlotTable(20)).eval()
+    collection["film"].weight = torch.nn.Parameter(torch.ones(21, DIM))
+    with pytest.raises(ValueError, match=r"'film'.*21 rows, but the hasher has 20"):
+        collection(batch_of(5))
+
+
+def test_a_tied_layer_keeps_its_own_hasher_and_its_dense_gradient():
+    first = HashedEmbeddingBag(lt.Hasher(9), DIM)
+    second = HashedEmbeddingBag(lt.Hasher(9, seed=3), DIM, sparse=False)
+    second.weight, ids = first.weight, torch.tensor([[1, 2]])
+    at_once(EmbeddingCollection({"a": first, "b": second}), {"a": ids, "b": ids}).sum().backward()
+    (expected,) = torch.autograd.grad((first(ids) + second(ids)).sum(), first.weight)
+    assert_close(first.weight.grad, expected)
+
+
 @pytest.mark.parametrize("hasher", [lambda: lt.Hasher(90), lambda: lt.SlotTable(90)])
 def test_a_column_that_is_a_field_is_hashed_as_that_field(hasher):
     layer = HashedEmbeddingBag(hasher(), DIM, mode="sum", fields=["a", "b", "c"], padding_id=3)

@@ -70,6 +70,16 @@ def test_steps_too_small_for_the_type_add_up(dtype):
     assert not torch.equal(stepped(ones(dtype), 50, seed=1), weight)
 
 
+@HALVES
+def test_gradients_accumulate(dtype):
+    layer, slots = ones(dtype), torch.tensor([[3, 4, 3, 3]])
+    for _ in range(2):
+        (layer(slots, hashed=True) + layer(slots, hashed=True)).sum().backward()
+    assert layer.weight.grad.to_dense()[2:5, 0].tolist() == [0, 12, 4]
+    (layer(slots, hashed=True).sum() + layer.weight.sum()).backward()
+    assert layer.weight.grad[2:5, 0].tolist() == [1, 16, 6]
+
+
 def test_a_resumed_run_draws_the_same_noise():
     layer = ones(torch.bfloat16)
     optimizer = lt.optim.SGD(layer.parameters(), lr=2.0**-16, seed=9)

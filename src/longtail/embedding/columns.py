@@ -63,8 +63,14 @@ def check_alike(
             )
 
 
-def read_columns(feeds: Mapping[str, Feed], concat: bool) -> tuple[list[tuple[Any, ...]], int]:
-    """Every check but that of ready slots. Gives `_read` of each column, and the number of rows."""
+def check_columns(feeds: Mapping[str, Feed], concat: bool) -> None:
+    """Refuse what the lookup would, without making it."""
+    _read_columns(feeds, concat)
+    _refuse_stray_slots(feeds)
+
+
+def _read_columns(feeds: Mapping[str, Feed], concat: bool) -> tuple[list[tuple[Any, ...]], int]:
+    """Every check but the kernel's. Gives `_read` of each column, and the number of rows."""
     columns = []
     try:
         for feed in feeds.values():
@@ -86,7 +92,7 @@ def forward_columns(
     feeds: Mapping[str, Feed], concat: bool, remembers: bool
 ) -> tuple[list[ndarray], list[Bags]]:
     """An output for each column, or one for all; and, if it `remembers`, each one's Bags."""
-    on, (columns, rows) = host(), read_columns(feeds, concat)
+    on, (columns, rows) = host(), _read_columns(feeds, concat)
     outs, calls, bags, allocate = [], [], [], spare.empty if remembers else empty
     if concat:
         width = sum([column[1].shape[1] for column in columns])
@@ -106,7 +112,7 @@ def forward_columns(
     with on.record("embedding columns", _traffic(calls, outs) if is_profiled() else 0):
         is_sound = on.pool_columns(calls, rows)
     if not is_sound:
-        _refuse_stray_slots(feeds, calls)
+        _refuse_stray_slots(feeds)
     return outs, bags
 
 
@@ -143,9 +149,11 @@ def _traffic(calls: list[Pooling], outs: list[ndarray]) -> int:
     return read + sum(out.nbytes for out in outs)
 
 
-def _refuse_stray_slots(feeds: Mapping[str, Feed], calls: list[Pooling]) -> None:
-    for (name, feed), call in zip(feeds.items(), calls, strict=True):
+def _refuse_stray_slots(feeds: Mapping[str, Feed]) -> None:
+    for name, feed in feeds.items():
+        addressing = feed.lookup.addressing
         try:
-            feed.lookup.addressing.slots(host(), feed.ids, len(call.table))
+            if addressing.hasher is None or addressing.is_identity:
+                addressing.slots(host(), feed.ids, len(feed.weight))
         except ValueError as error:
             raise in_column(name, error) from None

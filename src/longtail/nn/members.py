@@ -2,13 +2,11 @@
 
 from typing import Any
 
-import torch
-from torch import Tensor
 from torch.nn.modules import module as modules
 
-from longtail.embedding.cells import is_matrix
 from longtail.embedding.columns import Feed
 from longtail.embedding.operators import Lookup
+from longtail.frontends.torch.embedding_columns import as_bags
 from longtail.frontends.torch.tools import is_in_fsdp
 from longtail.nn.embedding import HashedEmbedding, HashedEmbeddingBag
 from longtail.nn.embedding_table import EmbeddingTable
@@ -68,14 +66,9 @@ def to_call(key: str, layer: EmbeddingTable) -> tuple[Lookup, None, bool]:
 
 def call(layer: Any, feed: Feed) -> Any:
     """The layer as it would be called by hand."""
-    lookup, _, ids, bounds, weights, _ = feed
-    if lookup.mode is None:
-        return layer(ids)
-    if bounds is None and not is_matrix(ids):
-        if isinstance(ids, Tensor):
-            ids, weights = ids[:, None], None if weights is None else weights[:, None]
-        else:
-            bounds = torch.arange(len(ids) + 1)
-    if bounds is not None and not lookup.include_last_offset:
+    if feed.lookup.mode is None:
+        return layer(feed.ids)
+    ids, bounds, weights = as_bags(feed)
+    if bounds is not None and not feed.lookup.include_last_offset:
         bounds = bounds[:-1]
     return layer(ids, bounds, weights)

@@ -1,14 +1,16 @@
 """A batch's columns on tensors: one pass and one node of autograd for as many as allow it."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from longtail.embedding import checks
 from longtail.embedding.addressing import READY_SLOTS
-from longtail.embedding.columns import Feed, check_alike, forward_columns, in_column, read_columns
+from longtail.embedding.cells import is_matrix
+from longtail.embedding.columns import Feed, check_alike, check_columns, forward_columns, in_column
 from longtail.frontends.torch import embedding, tensors, tools
 from longtail.frontends.torch.embedding_columns_function import LookUpColumns, on_arrays
 from longtail.frontends.torch.embedding_traced import reads_evictable_rows
@@ -50,16 +52,20 @@ def _fit_for_one_pass(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
     return {name: f for name, f in feeds.items() if id(f.lookup.addressing.hasher) not in unfit}
 
 
+def as_bags(feed: Feed) -> tuple[Any, Any, Any]:
+    """Its ids, bounds and weights for a lookup of bags, which needs bounds beside flat ids."""
+    ids, bounds, factors = feed[2:5]
+    if bounds is not None or is_matrix(ids):
+        return ids, bounds, factors
+    if isinstance(ids, Tensor):
+        return ids[:, None], None, None if factors is None else factors[:, None]
+    return ids, torch.arange(len(ids) + 1), factors
+
+
 def _alone(name: str, feed: Feed) -> Tensor:
-    lookup, weight, ids, bounds, factors, inserts = feed
-    lookup = lookup._replace(mode=lookup.mode or "sum", include_last_offset=True)
-    if bounds is None and getattr(ids, "ndim", None) != 2:
-        if isinstance(ids, Tensor):
-            ids, factors = ids[:, None], None if factors is None else factors[:, None]
-        elif not (isinstance(ids, list | tuple) and ids and isinstance(ids[0], list | tuple)):
-            bounds = torch.arange(len(ids) + 1)
+    lookup = feed.lookup._replace(mode=feed.lookup.mode or "sum", include_last_offset=True)
     try:
-        return embedding.look_up(lookup, weight, ids, bounds, factors, inserts)
+        return embedding.look_up(lookup, feed.weight, *as_bags(feed), feed.inserts)
     except (TypeError, ValueError) as error:
         raise in_column(name, error) from None
 
@@ -67,7 +73,18 @@ def _alone(name: str, feed: Feed) -> Tensor:
 def _check_before_inserting(feeds: Mapping[str, Feed], concat: bool) -> None:
     """A call that is refused admits and evicts nobody."""
     if any(feed.inserts for feed in feeds.values()) and all(map(_is_on_host, feeds.values())):
-        read_columns(on_arrays(feeds), concat)
+        with _holding_tables(feeds):
+            check_columns(on_arrays(feeds), concat)
+
+
+@contextmanager
+def _holding_tables(feeds: Mapping[str, Feed]) -> Iterator[ExitStack]:
+    """No other thread grows or evicts meanwhile. All take the locks in one order."""
+    tables = {f.lookup.addressing.hasher for f in feeds.values() if f.lookup.addressing.has_table}
+    with ExitStack() as held:
+        for table in sorted(tables, key=id):
+            held.enter_context(table._lock)
+        yield held
 
 
 def _is_on_host(feed: Feed) -> bool:
@@ -78,12 +95,10 @@ def _in_one_pass(feeds: Mapping[str, Feed], concat: bool) -> Sequence[Tensor]:
     keyed = {name: feed for name, feed in feeds.items() if feed.lookup.addressing.has_table}
     if not keyed:
         return _on_slots(feeds, concat)
-    with ExitStack() as held:
-        # In one order for all threads, whatever the order of their columns.
-        for table in sorted({feed.lookup.addressing.hasher for feed in keyed.values()}, key=id):
-            held.enter_context(table._lock)
+    with _holding_tables(keyed) as held:
         for name, (lookup, weight, ids, bounds, factors, inserts) in keyed.items():
             try:
+                checks.num_rows(weight.shape[0], lookup.addressing.num_slots)
                 slots = held.enter_context(
                     found_rows(lookup, weight, ids, None, None, inserts, checks_all=False)
                 )

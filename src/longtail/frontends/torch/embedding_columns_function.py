@@ -35,8 +35,11 @@ class LookUpColumns(torch.autograd.Function):
         ctx.records = [Record._make((*o, found)) for o, found in zip(owners, bags, strict=True)]
         ctx.widths = [feed.weight.shape[1] for feed in feeds.values()] if concat else None
         ctx.dtypes = [outs[0 if concat else index].dtype for index in range(len(bags))]
-        firsts: dict[int, int] = {}
-        ctx.firsts = [firsts.setdefault(id(w), index) for index, w in enumerate(inputs[::2])]
+        firsts: dict[tuple[int, bool], int] = {}  # Tied layers may want different layouts.
+        ctx.firsts = [
+            firsts.setdefault((id(weight), record.sparse), index)
+            for index, (weight, record) in enumerate(zip(inputs[::2], ctx.records, strict=True))
+        ]
         needs, kept = ctx.needs_input_grad[2:], list(inputs)
         for index, found in enumerate(bags):
             if not (found.mode == "max" or needs[2 * index + 1]):

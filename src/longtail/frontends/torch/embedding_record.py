@@ -57,18 +57,21 @@ class Record(NamedTuple):
     def deliver(self, rows: RowGradient | Unsummed) -> Tensor | None:
         """The gradient for autograd; or None, when it has been put in its place."""
         leaf, state, sparse, table, epoch, bags = self
-        is_guarded = state and table and self._is_unseen()
-        if not (isinstance(rows, Unsummed) or is_guarded):
+        is_half = sparse and leaf.dtype is torch.float16 and leaf.is_cpu  # Autograd cannot add two.
+        adds_here = state and (table or is_half) and self._is_unseen()
+        if not (isinstance(rows, Unsummed) or adds_here):
             rows = still_owned(rows, table, epoch)
             if sparse and state and isinstance(rows.rows, Tensor) and not leaf._backward_hooks:
                 state.coming_rows = rows.rows
             return as_gradient(rows, bags.num_rows, sparse)
         assert state
         with state.lock:  # Autograd would add it without the lock, while another thread evicts.
+            # It may have grown. If it has shrunk, the slots are beyond it: the step must see that.
+            num_rows = max(len(leaf), bags.num_rows)
             if isinstance(rows := still_owned(rows, table, epoch), Unsummed):
-                state.pending.append(rows._replace(num_rows=len(leaf)))  # It may have grown.
+                state.pending.append(rows._replace(num_rows=num_rows))
             else:
-                accumulate(leaf, as_gradient(rows, len(leaf), sparse))
+                accumulate(leaf, as_gradient(rows, num_rows, sparse))
         return None
 
     def followed_gradients(
