@@ -225,6 +225,8 @@ REFUSALS = [
     (((PAIR[0], PAIR[1][:2]), [1] * 3), ValueError, r"'x'.*offsets\[1\] is 1"),
     ((PAIR, [1, 1]), ValueError, "has 2 weights, but .* has 3 values"),
     ((PAIR, (PAIR[0], torch.tensor([0, 2, 3]))), ValueError, r"\[0\] has 2 weights, .* 1 ids"),
+    (([[1, None]], (np.ones(3), np.array([0, 2]))), ValueError, r"'w'.*offsets\[1\] is 2"),
+    (([[1, 2]], (np.ones(2), np.array([1, 3]))), ValueError, r"'w'.*offsets\[0\] is 1"),
     (([[1, 2], []], [1, 1]), ValueError, r"batch\['w'\]\[0\] has 1 weights"),
     (([[1], [2, 3]], [[1], None]), ValueError, r"batch\['w'\]\[1\] has 0 weights, .* 2 ids"),
     (([[1], [2]], [[1]]), ValueError, r"batch\['w'\] has 1 rows"),

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from longtail.embedding import checks
 from longtail.embedding.addressing import Addressing
 from longtail.embedding.cells import Cells, count_rows, is_matrix, is_null, read_cells
+from longtail.embedding.columns import in_column
 from longtail.hashing.recipes import RECIPES
 from longtail.runtime.arrays import FLOAT64, INT64, is_tensor
-from longtail.runtime.dispatch import front_end, uncompiled
+from longtail.runtime.dispatch import front_end, host, uncompiled
 
 
 def read_weights(
@@ -86,7 +88,11 @@ def _matched(weights: Any, own_bounds: Any, name: str, cells: Cells, of: str, is
 def _lengths(values: Any, bounds: Any, name: str) -> np.ndarray:
     if bounds is None:
         return np.full(count_rows(values, None), values.shape[1] if is_matrix(values) else 1, INT64)
-    return np.diff(_on_host(bounds, f"the offsets of batch[{name!r}]").astype(INT64))
+    try:  # No lookup will see the weights' offsets.
+        bounds = checks.bag_bounds(host(), (len(values),), _on_host(bounds, "offsets"), True)
+    except (TypeError, ValueError) as error:
+        raise in_column(name, error) from None
+    return np.diff(bounds)
 
 
 def _on_host(values: Any, name: str) -> Any:
