@@ -28,7 +28,7 @@ _HOMES = {
     "set_num_threads": "runtime",
     "use_backend": "runtime",
 }
-_SUBPACKAGES = ("distributed", "io", "nn", "optim", "pyg", "simt", "special")
+_SUBPACKAGES = ("distributed", "io", "nn", "optim", "pyg", "simt", "sklearn", "special")
 
 __all__ = list(_HOMES)
 

@@ -117,6 +117,8 @@ def test_it_is_stored_in_a_version_that_the_first_release_refuses():
     assert json.loads(HASHER.to_json())["version"] == 2
     assert json.loads(lt.Hasher(ROWS).to_json())["version"] == 1
     assert lt.Hasher.from_json(HASHER.to_json()) == pickle.loads(pickle.dumps(HASHER)) == HASHER
+    with pytest.raises(ValueError, match="saved in version 3"):
+        pickle.loads(pickle.dumps(HASHER).replace(b'"version": 2', b'"version": 3'))
 
 
 def test_nothing_collides():
@@ -164,6 +166,29 @@ def test_training_goes_on_from_torchs_optimizer(optimizer):
     train(theirs, old)
     train(ours, new)
     torch.testing.assert_close(ours.weight, theirs.weight)
+
+
+def test_a_padding_row_that_torch_would_give_is_refused():
+    rows, ids = {"weight": torch.from_numpy(WEIGHT)}, torch.from_numpy(IDS)
+    ours = lt.nn.HashedEmbedding(HASHER, DIM, padding_id=7)
+    with pytest.raises(ValueError, match=r"weight\[7\] .* is not zero"):
+        ours.load_state_dict(rows)
+    assert not ours.weight.equal(rows["weight"])
+    ours.load_state_dict(ours.state_dict())
+    lt.nn.HashedEmbedding(HASHER, DIM, padding_id=-1).load_state_dict(rows)
+    bags = moved("EmbeddingBag", mode="sum", padding_idx=7)
+    for bag in bags:
+        bag.load_state_dict(rows)
+    torch.testing.assert_close(*(bag(ids) for bag in bags))
+
+
+def test_max_norm_is_refused_and_can_be_applied_to_the_rows():
+    with pytest.raises(TypeError, match="max_norm"):
+        lt.nn.HashedEmbedding(HASHER, DIM, max_norm=1)
+    theirs, ours = moved("Embedding")
+    theirs.max_norm, ids = 1, torch.from_numpy(IDS)
+    ours.weight.data.renorm_(theirs.norm_type, 0, theirs.max_norm)
+    torch.testing.assert_close(ours(ids), theirs(ids))
 
 
 def test_only_this_recipe_loads_rows_that_have_no_hasher():

@@ -163,14 +163,18 @@ def test_each_sample_is_read_before_the_next_is_drawn():
     check(lambda: (group for _, group in groupby(["a", "b", "cc", "d"], len)), input_type="string")
 
 
-def test_a_value_may_empty_its_own_dict():
-    class Emptying:
+def changing(change):
+    class Changing:
         def __float__(self):
-            row.clear()
+            change(row)
             return float(len([f"other {i}" * 9 for i in range(99)]))
 
-    row = {"".join(["name "] * 13): Emptying()}
-    assert_same(FeatureHasher().transform([row]), Theirs().transform([{"name " * 13: 99}]))
+    row = {"".join(["name "] * 13): Changing(), "last": 1}
+    return [row]
+
+
+def test_a_value_may_replace_itself_in_its_dict():
+    check(lambda: changing(lambda row: row.update(dict.fromkeys(row, 5))))
 
 
 def failing():
@@ -206,6 +210,8 @@ def failing():
         (lambda: [None], {"input_type": "pair"}),
         (lambda: ["a text"], {"input_type": "string"}),
         (lambda: [["a", 5]], {"input_type": "string"}),
+        (lambda: changing(dict.clear), {}),
+        (lambda: changing(lambda row: row.update(more=1)), {}),
         (lambda: [failing()], {"input_type": "string"}),
         (lambda: ([word] for word in failing()), {"input_type": "string"}),
     ],
@@ -339,6 +345,16 @@ def test_other_types_of_column(cells, signed):
     assert_same(FeatureHasher(alternate_sign=signed).transform(one), expected)
 
 
+@pytest.mark.parametrize("dtype", [">f8", "g", pd.SparseDtype(float, 0), pd.SparseDtype(float)])
+def test_numbers_that_arrow_does_not_take(dtype):
+    frame = pd.DataFrame({"a": [0, 1.5, np.nan]}).astype(dtype)
+    assert_same(FeatureHasher().transform(frame), Theirs().transform([{}, {"a": 1.5}, {}]))
+
+
+class Ragged(dict):
+    columns = ("a", "b")
+
+
 def test_frames_without_names_or_columns():
     unnamed = pd.DataFrame([["a", "b"], ["c", "a"]])
     assert_same(FeatureHasher().transform(unnamed), Theirs().transform(unnamed.to_dict("records")))
@@ -354,6 +370,7 @@ def test_frames_without_names_or_columns():
         (pd.DataFrame({"mixed": [1, "a"]}), TypeError, "'mixed' .* share no type"),
         (pd.DataFrame([[1.5]]), TypeError, "names must be strings.* 0"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), ValueError, "more than one column called 'a'"),
+        (Ragged(a=pa.array([1]), b=pa.array([1])), ValueError, "has 1 cells, but raw_X has 2 rows"),
         (pl.LazyFrame({"a": [1]}), TypeError, "collect it first"),
         (table().slice(0, 0), ValueError, "empty sequence"),
     ],

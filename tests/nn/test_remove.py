@@ -62,7 +62,8 @@ def test_it_is_as_if_the_id_had_never_trained(name):
 
 @pytest.mark.parametrize("name", ["adamw", "torch's sparse adam"])
 @pytest.mark.parametrize("loads_first", [True, False])
-def test_a_loaded_optimizer_forgets_an_id_whose_row_has_a_new_owner(name, loads_first):
+@pytest.mark.parametrize("then", ["step", "state_dict", "pickle"])
+def test_a_loaded_optimizer_forgets_an_id_whose_row_has_a_new_owner(name, loads_first, then):
     layer, resumed = keyed(), keyed()
     train(layer, first := OPTIMIZERS[name](layer.parameters()), [1, 2])
     resumed.load_state_dict(layer.state_dict())
@@ -72,8 +73,12 @@ def test_a_loaded_optimizer_forgets_an_id_whose_row_has_a_new_owner(name, loads_
     for step in steps:
         step()
     resumed.hasher.insert([3])
-    optimizer.step()
-    assert optimizer.state[resumed.weight]["exp_avg"].any(1).tolist() == [False, True, False, False]
+    if then == "pickle":
+        optimizer = pickle.loads(pickle.dumps(optimizer))
+    else:
+        getattr(optimizer, then)()
+    (state,) = optimizer.state.values()
+    assert state["exp_avg"].any(1).tolist() == [False, True, False, False]
 
 
 def test_nothing_that_is_saved_holds_the_id_or_its_vector(tmp_path):

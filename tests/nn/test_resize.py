@@ -69,6 +69,21 @@ def test_so_does_a_compiled_layer(make):
     assert_same(trained(layer, lt.optim.AdamW, compiled), trained(make(LARGE), lt.optim.AdamW))
 
 
+@pytest.mark.parametrize("make", [keyed, dense_ids])
+def test_a_pass_for_chosen_inputs_is_refused_only_if_it_would_lose_a_gradient(make):
+    layer, scale = make(4), torch.ones((), requires_grad=True)
+    old = scale * layer([[0]]).sum()
+    layer.resize(6)
+    new = layer([[0]]).sum()
+    for loss in (old, old + new):
+        with pytest.raises(ValueError, match="resized after the forward pass"):
+            loss.backward(inputs=[scale, layer.weight])
+        with pytest.raises(ValueError, match="resized after the forward pass"):
+            torch.autograd.grad(loss, layer.weight, allow_unused=True)
+    assert torch.autograd.grad(old, scale) == (new,)
+    assert torch.autograd.grad(new, layer.weight)[0].to_dense()[:, 0].tolist() == [1] + [0] * 5
+
+
 def test_a_late_gradient_passes_the_weights_hooks_once():
     layer, seen = keyed(), []
     layer.weight.register_hook(lambda gradient: 2 * gradient)
@@ -83,10 +98,14 @@ def test_a_late_gradient_passes_the_weights_hooks_once():
 
 @pytest.mark.filterwarnings("ignore:Sparse invariant")
 @pytest.mark.parametrize("make", [keyed, dense_ids])
-def test_an_optimizer_of_torchs_that_has_not_stepped_grows_at_its_first_step(make):
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_an_optimizer_of_torchs_that_has_not_stepped_grows_too(make, is_saved):
     pairs = [(m, OPTIMIZERS["torch's adagrad"](m.parameters())) for m in (make(2), make(5))]
     for layer, optimizer in pairs:
         layer.resize(5)
+        if is_saved:
+            with torch.inference_mode():
+                assert optimizer.state_dict()["state"][0]["sum"].tolist() == [[0.5] * 3] * 5
         train(layer, optimizer, [0, 4, 3])
     assert_same(*pairs)
 
@@ -161,6 +180,10 @@ def test_what_cannot_grow_is_refused():
         layer.resize(2**62)
     with pytest.raises(ValueError, match="ids would hash to other rows"):
         keyed(table=lt.Hasher(4)).resize(8)
+    with pytest.raises(ValueError, match="shared memory"):
+        layer.share_memory().resize(8)
+    layer.weight.data = layer.weight.data.clone()
+    layer.resize(8)
 
 
 @pytest.mark.parametrize("make", [keyed, dense_ids])

@@ -138,6 +138,11 @@ class Hasher:
         except (TypeError, ValueError) as error:
             raise ValueError(f"the saved Hasher is damaged: {error}") from None
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self.recipe == IDENTITY:  # The first release checks nothing that it unpickles.
+            return type(self).from_json, (self.to_json(),)
+        return super().__reduce_ex__(protocol)
+
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)  # Without the cached properties, which hold this process's code.
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from longtail.embedding import state
 from longtail.embedding.addressing import Addressing
+from longtail.embedding.operators import Lookup
 from longtail.hashing import SlotTable
 from longtail.hashing.ids import whole_number
 
@@ -99,6 +100,19 @@ def _way_out(addressing: Addressing, config: dict[str, Any]) -> str:
                 return f"call resize({saved}) on the layer first"
             return f"build the layer with {saved} rows, load this, and then call resize({size})"
     return "build the layer as it was saved"
+
+
+def check_padding(lookup: Lookup, state_dict: dict[str, Any], prefix: str) -> None:
+    """torch's `Embedding` gives its padding the stored row. Its bags skip it, as ours do."""
+    row, weight = lookup.addressing.padding_id, state_dict.get(name := prefix + "weight")
+    if lookup.mode is not None or row is None or not isinstance(weight, Tensor) or weight.is_meta:
+        return
+    if weight.ndim == 2 and 0 <= row < len(weight) and weight[row].any():
+        raise ValueError(
+            f"{name}[{row}] of the state dict is not zero, so torch's Embedding gives that row "
+            f"where padding_id={row} gives zeros; leave out padding_id to keep it, or set the row "
+            "to zero first"
+        )
 
 
 def is_strict_load() -> bool:

@@ -216,7 +216,9 @@ class EmbeddingTable(torch.nn.Module):
         is_partial = bool(absent) or prefix + entries.HASHER not in state_dict
         if prefix + entries.HASHER in state_dict:
             seed, table = entries.take(addressing, state_dict, prefix)
-        elif not addressing.is_identity:  # torch's own layers lack it, and give ids the same rows.
+        elif addressing.is_identity:  # torch's own layers lack it, and give ids the same rows.
+            entries.check_padding(self._lookup, state_dict, prefix)
+        else:
             missing_keys.append(prefix + entries.HASHER)
         if addressing.has_table and is_partial and entries.is_strict_load():
             missing_keys += [prefix + name for name in absent]

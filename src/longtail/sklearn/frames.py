@@ -65,10 +65,18 @@ def _columns(frame: Any) -> Iterator[tuple[Any, Any]]:
     for name in names:
         cells = frame[name]
         library = "pandas" if hasattr(cells, "iloc") else type(cells).__module__.partition(".")[0]
-        if (chunks := as_chunks(cells, library)) is None:
+        if (chunks := as_chunks(cells, library)) is None and cells.dtype.kind in "biuf":
+            # Arrow takes no sparse, big-endian or extended numbers.
+            chunks = pa.chunked_array([pa.array(cells.to_numpy(np.float64), from_pandas=True)])
+        if chunks is None:
             raise TypeError(
                 f"column {name!r} of raw_X holds values that share no type; convert it, as with "
                 '.astype("string"), or pass the rows as dicts'
+            )
+        if len(chunks) != len(frame):  # The kernel trusts it.
+            raise ValueError(
+                f"column {name!r} of raw_X has {len(chunks)} cells, but raw_X has {len(frame)} "
+                "rows; pass a pandas, Polars or Arrow table"
             )
         yield name, chunks
 

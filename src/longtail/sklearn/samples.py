@@ -22,6 +22,7 @@ from longtail.sklearn.matrix import Entries
 _slot_of = reducer(RECIPES["sklearn"].bits, RECIPES["sklearn"].reads_hash_as)
 _EQUALS = ord("=")
 _NO_NAME = "feature names must be strings"
+_CHANGED = "dictionary changed size during iteration"
 
 
 def _items(mapping: Any) -> Any:
@@ -46,6 +47,8 @@ class _Known(NamedTuple):
     as_tuple: int = id(_as_tuple)
     type_error: int = id(TypeError)
     no_name: int = id(_NO_NAME)
+    runtime_error: int = id(RuntimeError)
+    changed: int = id(_CHANGED)
 
 
 _KNOWN = _Known()
@@ -126,10 +129,14 @@ def _next_feature(
 ) -> tuple[int, int]:
     """New references to a name and its value, from an iterator or else from a dict's `cursor`.
 
-    The name is 0 at the end, and after an error.
+    That is a place, a name, a value and the dict's first size. The name is 0 at the end, and after
+    an error.
     """
     pair = 0
     if not features:
+        if py.PyDict_Size(sample) != cursor[3]:
+            py.PyErr_SetObject(known.runtime_error, known.changed)
+            return 0, 0
         if not py.PyDict_Next(sample, cursor, cursor + 1, cursor + 2):
             return 0, 0
         name, value = cursor[1], cursor[2]
@@ -159,7 +166,7 @@ def _walk(
     ends: int, slots: int, values: int, joined: int, counts: Pointer,
 ) -> None:  # fmt: skip
     """Fills three bytearrays, which it grows, and counts the samples and entries that are done."""
-    cursor, room, size = stack_array(int64, 3), stack_array(int64, 2), stack_array(int64, 2)
+    cursor, room, size = stack_array(int64, 4), stack_array(int64, 2), stack_array(int64, 2)
     rows = count = most_rows = most = ends_at = slots_at = values_at = room[1] = 0
     while not py.PyErr_CheckSignals():
         sample, features = py.PyIter_Next(samples), 0
@@ -169,6 +176,8 @@ def _walk(
             features = py.PyObject_GetIter(sample)
         elif py.type_of(sample) not in known.dict_types:
             features = py.call(known.items, sample, cursor)
+        else:
+            cursor[3] = py.PyDict_Size(sample)
         cursor[0], is_open = 0, not py.PyErr_Occurred()
         while is_open:
             if count == most:

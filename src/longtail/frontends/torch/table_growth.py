@@ -2,15 +2,13 @@
 
 import gc
 from collections.abc import Callable
-from functools import partial
 
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch.embedding_gradients import accumulate
 from longtail.frontends.torch.row_values import grown, row_states
-from longtail.frontends.torch.table_state import state_of, watch_optimizers
-from longtail.frontends.torch.tensors import mark_changed
+from longtail.frontends.torch.table_graphs import replace_values
+from longtail.frontends.torch.table_state import state_of
 
 
 @torch.inference_mode(False)
@@ -29,6 +27,11 @@ def plan_growth(
             "resize cannot grow a weight that DistributedDataParallel holds; delete the wrapper, "
             "resize on every rank, and wrap the model again"
         )
+    if weight.is_cpu and weight.is_shared():
+        raise ValueError(
+            "resize cannot grow a weight in shared memory, where other processes would keep the "
+            "old one; stop them, set weight.data = weight.data.clone(), resize, and share it again"
+        )
     held = [part for one in state.optimizers for part in row_states(one, weight, [present])]
     try:
         draw(values := grown(weight.detach(), num_rows, None), present)
@@ -43,34 +46,11 @@ def plan_growth(
     def change() -> None:
         for call in () if state.table is None else state.table._calls:
             call._moved(weight.data_ptr(), values.data_ptr())
-        _replace_values(weight, values)
+        replace_values(weight, values)
         weight.grad = gradient
         state.pending[:] = [part._replace(num_rows=num_rows) for part in state.pending]
         for part, larger in zip(held, states, strict=True):
             part.holder[part.name] = larger
         state.former_sizes.add(present)
-        watch_optimizers()
 
     return change
-
-
-@torch.inference_mode(False)
-def _replace_values(weight: Tensor, values: Tensor) -> None:
-    """Autograd's node for a leaf knows its shape, and lives as long as any loss that was kept."""
-    if weight.requires_grad:
-        node = torch.autograd.graph.get_gradient_edge(weight).node
-        node.register_prehook(partial(_take_late_gradient, weight))
-    weight.grad = None
-    # Only a change of type makes torch drop that node.
-    other = torch.float64 if values.dtype == torch.float32 else torch.float32
-    weight.data = values.new_empty(0, dtype=other)
-    weight.data = values
-    mark_changed(weight)
-
-
-def _take_late_gradient(weight: Tensor, gradients: tuple[Tensor | None]) -> tuple[None]:
-    """Do the old node's work, for a graph from before the growth. A hook may not change a shape."""
-    if gradients[0] is not None:
-        with state_of(weight).lock:
-            accumulate(weight, grown(gradients[0], len(weight), 0))
-    return (None,)  # The node still runs the weight's hooks.

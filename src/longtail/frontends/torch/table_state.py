@@ -3,8 +3,10 @@
 import functools
 import weakref
 from collections import OrderedDict
+from collections.abc import Callable
 from typing import Any, Literal
 
+import torch
 from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
@@ -14,6 +16,7 @@ from longtail.frontends.torch.row_values import grown, hand_over, row_states, wi
 from longtail.frontends.torch.tensors import mark_changed
 from longtail.hashing import SlotTable
 from longtail.hashing.followers import Handover
+from longtail.runtime.dispatch import uncompiled
 from longtail.runtime.exclusion import new_lock
 
 _making = new_lock()
@@ -78,8 +81,10 @@ class TableState:
 
     def begin_step(self, optimizer: Optimizer, weight: Tensor) -> None:
         with self.lock:
-            if optimizer not in self.optimizers or optimizer in self.reloaded:
+            if self._is_behind(optimizer):
                 self._catch_up(optimizer, weight)
+                self._meet(optimizer)
+                self.reloaded.discard(optimizer)
             if self.table is not None:
                 self.settled = self.table._epoch
             # Only ours have `store_grad`. Another would find no gradient, and train nothing.
@@ -89,14 +94,22 @@ class TableState:
                     "longtail optimizer with store_grad=False also holds; give it to one of them"
                 )
 
+    def begin_save(self, optimizer: Optimizer, weight: Tensor) -> None:
+        """It stays behind, since its state may yet turn out to belong to keys that are loaded."""
+        with self.lock:
+            if self._is_behind(optimizer):
+                self._catch_up(optimizer, weight)
+
+    def _is_behind(self, optimizer: Optimizer) -> bool:
+        """Whether its state may be from before the table grew, or before ids left it."""
+        return optimizer not in self.optimizers or optimizer in self.reloaded
+
+    @torch.inference_mode(False)
     def _catch_up(self, optimizer: Optimizer, weight: Tensor) -> None:
-        """Its state may be from before the table grew, or before ids left it."""
         for part in row_states(optimizer, weight, self.former_sizes):
             part.holder[part.name] = grown(part.values, len(weight), part.initial)
         if self.table is not None:
             _hand_over_state(optimizer, weight, Handover(self.table._taken_since(self.settled)))
-        self._meet(optimizer)
-        self.reloaded.discard(optimizer)
 
     def _meet(self, optimizer: Optimizer) -> None:
         self.optimizers.add(optimizer)
@@ -136,6 +149,20 @@ def _hand_over_state(optimizer: Optimizer, weight: Tensor, handover: Handover) -
 def watch_optimizers() -> None:
     """From now on, a table also learns of torch's own optimizers, each at its first step."""
     register_optimizer_step_pre_hook(_before_step)
+    # One may be saved before that, and torch has no such hook for saving.
+    for name in ("state_dict", "__getstate__"):
+        setattr(Optimizer, name, _catching_up(getattr(Optimizer, name)))
+
+
+def _catching_up(save: Callable[[Optimizer], Any]) -> Callable[[Optimizer], Any]:
+    @uncompiled
+    @functools.wraps(save)
+    def wrapped(optimizer: Optimizer) -> Any:
+        for state, weight in _tables_of(optimizer):
+            state.begin_save(optimizer, weight)
+        return save(optimizer)
+
+    return wrapped
 
 
 def _tables_of(optimizer: Optimizer) -> list[tuple[TableState, Tensor]]:
