@@ -25,7 +25,7 @@ from benchmarks.embedding import (
 from benchmarks.harness import Result, race
 from benchmarks.processes import apart
 
-TABLES = [f"c{index}" for index in range(BAG)]
+TABLES = [f"c{index:02}" for index in range(BAG)]
 HASHER = lt.Hasher(ROWS // BAG)
 FBGEMM = "FBGEMM table-batched"
 # Rows in a batch, ids in a cell, their kind, and the bar.

@@ -309,3 +309,28 @@ def test_a_served_collection_follows_a_delta(tmp_path):
     lt.save_model({"tables": collection}, tmp_path / "delta", since=tmp_path / "base")
     model.update(tmp_path / "delta")
     assert_close(served(batch), expected, rtol=0, atol=0)
+
+
+def test_the_order_of_the_columns_has_no_say_in_an_optimizers_state():
+    a, b = (lt.nn.HashedEmbedding(lt.Hasher(9), 4) for _ in range(2))
+    for layers in ({"a": a, "b": b}, {"b": b, "a": a}):
+        first, second = lt.nn.EmbeddingCollection(layers).parameters()
+        assert first is a.weight and second is b.weight
+
+
+def test_a_pair_that_a_dataloader_made_a_list_is_not_two_rows():
+    collection = lt.nn.EmbeddingCollection({"a": lt.nn.HashedEmbeddingBag(lt.Hasher(9), 4)})
+    batches = [{"a": (torch.tensor([5, 6, 7]), torch.tensor([0, 1, 3]))}]
+    with pytest.raises(ValueError, match="DataLoader"):
+        collection(next(iter(torch.utils.data.DataLoader(batches, batch_size=None))))
+
+
+def test_polars_ids_of_128_bits_are_refused_with_the_way_out():
+    import polars as pl
+
+    layer, ids = lt.nn.HashedEmbeddingBag(lt.Hasher(9), 4), pl.Series([2**63], dtype=pl.Int128)
+    for column in (ids, ids.implode()):
+        with pytest.raises(TypeError, match=r"batch\['a'\].*pl.UInt64"):
+            lt.nn.EmbeddingCollection({"a": layer})({"a": column})
+    with pytest.raises(TypeError, match=r"pl\.UInt64"):
+        layer.hasher(ids)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from longtail.hashing.columns import refuse_128_bits
 from longtail.runtime.arrays import INT64, is_tensor
 from longtail.runtime.pieces import FLOAT_ADVICE
 
@@ -33,10 +34,12 @@ def read_cells(column: Any, name: str) -> Cells:
         raise _no_column(column, name)
     if library == "pandas" and isinstance(column.dtype, np.dtype):
         return read_cells(np.asarray(column), name)
-    if library == "polars" and column.dtype.is_integer() and not column.null_count():
-        return column.to_numpy(), None
-    if library == "polars" and column.dtype.is_object():
-        return _from_list(column.to_list(), name)
+    if library == "polars":
+        refuse_128_bits(column, f"batch[{name!r}]")
+        if column.dtype.is_integer() and not column.null_count():
+            return column.to_numpy(), None
+        if column.dtype.is_object():
+            return _from_list(column.to_list(), name)
     speaks_arrow = hasattr(column, "__arrow_c_array__") or hasattr(column, "__arrow_c_stream__")
     if speaks_arrow or library == "pandas":
         from longtail.embedding import arrow_cells
@@ -144,6 +147,11 @@ def _from_list(rows: list[Any], name: str) -> Cells:
             return values[None], None
     if kinds <= _SCALARS or not (lists := set(filter(_is_list, kinds))):
         return rows, None
+    if len(rows) == 2 and _may_be_offsets(*rows):
+        raise ValueError(
+            f"batch[{name!r}] is a list of two tensors, which may be two rows, or the (values, "
+            "offsets) that a DataLoader has made a list; pass the pair as a tuple, or rows as lists"
+        )
     if lists != kinds:
         rows = [
             row if type(row) in lists else _no_list(row, name, at) for at, row in enumerate(rows)
@@ -158,6 +166,13 @@ def _from_list(rows: list[Any], name: str) -> Cells:
     if lists <= _LISTS:
         return _flat(list(chain.from_iterable(rows)), name), bounds
     return _joined(rows, lengths, name), bounds
+
+
+def _may_be_offsets(values: Any, offsets: Any) -> bool:
+    if not (is_tensor(values) and is_tensor(offsets) and values.ndim == offsets.ndim == 1):
+        return False
+    ends = offsets.tolist()
+    return len(ends) > 1 and ends[0] == 0 and ends[-1] == len(values) and ends == sorted(ends)
 
 
 def _as_integers(items: list[int]) -> Any:

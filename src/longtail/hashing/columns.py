@@ -25,6 +25,8 @@ def as_column(ids: Any, name: str, *, mixed: bool = False) -> Column:
     library = type(ids).__module__.partition(".")[0]
     if library == "pandas" and isinstance(getattr(ids, "dtype", None), np.dtype):
         return _from_array(np.asarray(ids), name, mixed)
+    if library == "polars":
+        refuse_128_bits(ids, name)
     speaks_arrow = hasattr(ids, "__arrow_c_array__") or hasattr(ids, "__arrow_c_stream__")
     if speaks_arrow or (library == "pandas" and hasattr(ids, "dtype")):
         from longtail.hashing import arrow
@@ -35,6 +37,15 @@ def as_column(ids: Any, name: str, *, mixed: bool = False) -> Column:
         return _from_array(np.asarray(ids), name, mixed)
     # As objects: NumPy's own guess turns [-1, 2**63] into floats, and [1, "a"] into text.
     return _from_array(np.array(ids, dtype=object), name, mixed)
+
+
+def refuse_128_bits(series: Any, name: str) -> None:
+    """Polars reads ids above 2^63 so, and neither Arrow nor NumPy has the type."""
+    if "Int128" in str(getattr(series, "dtype", "")):
+        raise TypeError(
+            f"{name} is Polars' {series.dtype}, which is wider than 64 bits; "
+            "cast its integers to pl.UInt64 or pl.String"
+        )
 
 
 def column_on(on: Memory, ids: Any, name: str, *, mixed: bool = False) -> Column:

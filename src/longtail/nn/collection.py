@@ -38,7 +38,8 @@ class EmbeddingCollection(nn.Module):
             Source(name, keys[id(layer)], weights.get(name), layer._lookup)
             for name, layer in layers.items()
         ]
-        for layer in layers.values():
+        # An optimizer's state goes by position, so the columns' order must have no say in it.
+        for _, layer in sorted(layers.items()):
             self.add_module(keys[id(layer)], layer)
 
     def __getitem__(self, column: str) -> Any:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from longtail.hashing import Hasher
 from longtail.hashing.arrow import as_chunks
+from longtail.hashing.columns import refuse_128_bits
 from longtail.runtime.arguments import address
 from longtail.runtime.arrays import as_input
 from longtail.runtime.kernel import kernel
@@ -65,6 +66,8 @@ def _columns(frame: Any) -> Iterator[tuple[Any, Any]]:
     for name in names:
         cells = frame[name]
         library = "pandas" if hasattr(cells, "iloc") else type(cells).__module__.partition(".")[0]
+        if library == "polars":
+            refuse_128_bits(cells, f"column {name!r} of raw_X")
         if (chunks := as_chunks(cells, library)) is None and cells.dtype.kind in "biuf":
             # Arrow takes no sparse, big-endian or extended numbers.
             chunks = pa.chunked_array([pa.array(cells.to_numpy(np.float64), from_pandas=True)])
