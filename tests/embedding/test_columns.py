@@ -149,3 +149,10 @@ def test_a_waiting_gradient_is_not_the_callers_memory(concat):
         gradient.numpy()[:] += 2
     optimizer.step()
     assert [layer.weight.sum().item() for layer in layers] == [-64, -64]
+
+
+def test_sums_beyond_the_cache_are_streamed(monkeypatch):
+    settings = True, True, True, 2500, lt.Hasher(70)
+    wanted = trained(*settings)
+    monkeypatch.setattr(host, "L3_BYTES", 0)
+    torch.testing.assert_close(trained(*settings), wanted, atol=0, rtol=0)

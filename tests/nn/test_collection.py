@@ -315,7 +315,7 @@ def test_the_order_of_the_columns_has_no_say_in_an_optimizers_state():
     a, b = (lt.nn.HashedEmbedding(lt.Hasher(9), 4) for _ in range(2))
     for layers in ({"a": a, "b": b}, {"b": b, "a": a}):
         first, second = lt.nn.EmbeddingCollection(layers).parameters()
-        assert first is a.weight and second is b.weight
+        assert (id(first), id(second)) == (id(a.weight), id(b.weight))
 
 
 def test_a_pair_that_a_dataloader_made_a_list_is_not_two_rows():

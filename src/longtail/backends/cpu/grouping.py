@@ -104,6 +104,15 @@ def _sort_by_digit(source: Pointer, target: Pointer, size: int, shift: int, bits
 
 
 @helper
+def _copy_if_all_are(records: Pointer, size: int, low: int, bits: int, out: Pointer) -> bool:
+    """Whether all have those low bits of a slot. `out` is written either way."""
+    differing = 0
+    for i in range(size):
+        out[i], differing = records[i], differing | records[i] >> bits ^ low
+    return differing == 0
+
+
+@helper
 def _unpack(
     records: Pointer, size: int, high: int, bits: int, names: Pointer, out: BySlot, at: int
 ) -> None:
@@ -141,6 +150,9 @@ def _sort_parts(
                 # A hot id is most of so large a part, and each count of it would wait for the one
                 # before. So the records of one slot, which is likely to be that, are set aside.
                 common = own[count // 2] >> bits if common < 0 else common
+                if _copy_if_all_are(own, count, common, bits, same + num_same):
+                    num_same += count
+                    continue
                 for i in range(count):
                     keep_loop_rolled()
                     same[num_same] = others[num_others] = record = own[i]
@@ -211,7 +223,7 @@ def count_runs(s: BySlot, start: int, stop: int) -> int:
 def list_runs(s: BySlot, start: int, stop: int, begins: Pointer) -> int:
     """Where they begin, and then where the last ends. Gives their number."""
     count, previous = 0, s.slots[start - 1] if start else -1
-    for i in range(start, stop):
+    for i in range(start, stop if s.slots[stop - 1] != previous else start):
         begins[count], slot = i, s.slots[i]
         count, previous = count + (slot != previous), slot  # A branch would be a coin toss.
     goes_on = count and stop < s.size and s.slots[stop] == previous

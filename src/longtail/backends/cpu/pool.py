@@ -202,7 +202,7 @@ def pool_columns(columns: Sequence[Pooling], num_bags: int) -> bool:
         if slots is None:
             held.append(slots := np.empty(ids.size, pool.slot_type))
         arrays = table, ids, out, refused if pool.variant.may_stray else None, bounds
-        streams = out.nbytes > host.L3_BYTES and pool.fills_lines(out[:, column:])
+        streams = out.nbytes > host.L3_BYTES // 2 and pool.fills_lines(out[:, column:])
         rest = num_bags, factors, slots, sizes, column, out.shape[1]
         steps.append(pool.step(streams, *arrays, *rest))
         ns += (ids.size + num_bags * pool.bag_cost) * pool.id_ns

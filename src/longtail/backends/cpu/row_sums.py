@@ -24,10 +24,11 @@ from longtail.backends.cpu.shape import panel_start, split_row
 from longtail.runtime import host, spare
 from longtail.runtime.arrays import INT64, empty
 from longtail.runtime.backend import Rates, Shares
-from longtail.runtime.entry import first_row_and_stride
+from longtail.runtime.entry import fills_lines, first_row_and_stride
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
-from longtail.runtime.vector import full, load_row, store_row
+from longtail.runtime.streaming import end_streaming
+from longtail.runtime.vector import full, load_row, store_row, stream
 
 _LINES_AHEAD = 64
 
@@ -49,12 +50,13 @@ class _Width(NamedTuple):
     fold: Fold
     dim: int
     panel: int
+    streams: bool = False  # Finished sums go past the cache.
 
 
 @functools.cache
 def _summing(width: _Width) -> tuple[Callable[..., None], Callable[..., None]]:
     """`sum_piece(terms, begin)` and `sum_run(terms, begin, end, out)`."""
-    (fold, dim, panel), (lanes, count) = width, width.fold.registers
+    (fold, dim, panel, streams), (lanes, count) = width, width.fold.registers
     fold_edges, fetch = gathering.edge_folder(fold), gathering.panel_prefetcher(fold)
 
     @helper
@@ -92,7 +94,10 @@ def _summing(width: _Width) -> tuple[Callable[..., None], Callable[..., None]]:
                     result += load_row(t.pieces + (begin // PIECE * dim + at), panel, lanes, count)
                     begin += PIECE
                 result = fold_edges(result, gather(t), at, begin, end)
-            store_row(out + at, panel, result)
+            if streams:
+                stream(out + at, result)
+            else:
+                store_row(out + at, panel, result)
             if dim > panel:
                 keep_loop_rolled()
 
@@ -128,6 +133,7 @@ def _sum_and_write(width: _Width) -> Body:
         for i in range(list_runs(t.ids, start, stop, begins)):
             rows[first + i] = t.ids.slots[begins[i]]
             sum_run(t, begins[i], begins[i + 1], out + (first + i) * dim)
+        end_streaming()
 
     return body
 
@@ -184,6 +190,8 @@ def add_by_slot(
     count = int((firsts := runs_before(terms.ids))[-1])
     rows, values = spare.empty((count,), INT64), spare.empty((count, width.dim), dtype)
     tasks = terms.ids.stretches(2 * edge_ns(width.dim * dtype.itemsize))
+    is_whole = width.dim % width.panel == 0 and fills_lines(values, width.panel)
+    width = width._replace(streams=is_whole and values.nbytes > host.L3_BYTES // 2)
     _sum_and_write(width).run(tasks, terms, firsts, rows, values)
     if len(tables) == 1:
         return [(rows, values)]
