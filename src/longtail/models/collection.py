@@ -8,11 +8,11 @@ import numpy as np
 from longtail.embedding.batches import Source, read_batch, source_named
 from longtail.embedding.columns import look_up_columns
 from longtail.models.embedding import HashedEmbedding, HashedEmbeddingBag
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, UpdatedInPlace
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
 
 
-class EmbeddingCollection(Layer):
+class EmbeddingCollection(Layer, UpdatedInPlace):
     def __init__(self, saved: Saved) -> None:
         super().__init__(saved)
         self._layers = dict(saved.layers)

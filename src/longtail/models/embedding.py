@@ -9,12 +9,12 @@ from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Lookup, look_up
 from longtail.embedding.quantized import Quantized
 from longtail.embedding.state import restore_addressing, table_of
-from longtail.models.layer import Layer, Saved
+from longtail.models.layer import Layer, Saved, UpdatedInPlace
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
 from longtail.runtime.dispatch import host
 
 
-class _Embedding(Layer):
+class _Embedding(Layer, UpdatedInPlace):
     def __init__(self, saved: Saved, mode: str | None, include_last_offset: bool = False) -> None:
         super().__init__(saved)
         if not isinstance(weight := saved.tensors["weight"], Quantized):

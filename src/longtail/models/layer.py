@@ -69,6 +69,8 @@ class Guarded:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_guard"}
 
+
+class UpdatedInPlace:
     def __copy__(self) -> Self:
         """A copy that shared some of its arrays would get only some of an update."""
         return self

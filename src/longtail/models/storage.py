@@ -14,14 +14,14 @@ from longtail.models import chain, collecting, deltas, files, updates, whole
 from longtail.models.contents import Contents
 from longtail.models.guard import Guard, bound_exit
 from longtail.models.kinds import KINDS, build_layers
-from longtail.models.layer import Guarded, Layer
+from longtail.models.layer import Guarded, Layer, UpdatedInPlace
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
 from longtail.runtime.saving import PathLike, check_output
 
 __all__ = ["KINDS", "Model", "load_model", "save_model", "stated_format"]
 
 
-class Model(Guarded, Mapping[str, Any]):
+class Model(Guarded, UpdatedInPlace, Mapping[str, Any]):
     """A loaded model: its layers and NumPy arrays by name, and its `metadata`.
 
     A call of a layer sees all of an update or none, and so does a block `with model:`.
