@@ -116,14 +116,12 @@ class Occupancy:
                 self._queue = None
         return (was_waiting | (rows >= 0))[inverse], freed
 
-    def check_reassignment(
-        self, rows: np.ndarray, ids: np.ndarray, freed: np.ndarray, capacity: int
-    ) -> None:
+    def check_reassignment(self, rows: np.ndarray, ids: np.ndarray, freed: np.ndarray) -> None:
         if rows.ndim != 1 or freed.ndim != 1 or rows.shape != ids.shape or ids.dtype != np.int64:
             raise ValueError("a SlotTable's new rows must be flat, with an int64 id for each")
         named = np.concatenate([rows, freed])
-        if named.dtype.kind != "i" or ((named < 0) | (named >= capacity)).any():
-            raise ValueError(f"a row is not one of the SlotTable's {capacity}")
+        if named.dtype.kind != "i" or ((named < 0) | (named >= self.capacity)).any():
+            raise ValueError(f"a row is not one of the SlotTable's {self.capacity}")
         if np.unique(named).size < named.size or np.unique(ids).size < ids.size:
             raise ValueError("a row or an id of the SlotTable is named twice")
         now_at = self.index.find(np.ascontiguousarray(ids))

@@ -229,12 +229,10 @@ class SlotTable:
             for change in changes:
                 change()
 
-    def _check_reassignment(
-        self, rows: np.ndarray, ids: np.ndarray, freed: np.ndarray, capacity: int | None = None
-    ) -> None:
-        """Raise what `_reassign` would, after growing to `capacity`."""
+    def _check_reassignment(self, rows: np.ndarray, ids: np.ndarray, freed: np.ndarray) -> None:
+        """Raise what `_reassign` would."""
         with self._lock:
-            self._occupancy.check_reassignment(rows, ids, freed, capacity or self.capacity)
+            self._occupancy.check_reassignment(rows, ids, freed)
 
     def _reassign(self, rows: np.ndarray, ids: np.ndarray, freed: np.ndarray) -> None:
         """In a served table, `rows` now belong to `ids`, and `freed` to nobody."""

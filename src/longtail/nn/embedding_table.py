@@ -140,7 +140,7 @@ class EmbeddingTable(torch.nn.Module):
         watch_wrappers()
         weight = self._parameters.get("weight")
         if weight is not None and weight.itemsize == 2:
-            state_of(weight).is_layers = True
+            state_of(weight).is_table = True
         if self._lookup.addressing.is_identity and weight is not None:
             watch_optimizers()  # They tell the weight's state of themselves, for `resize`.
             state_of(weight)

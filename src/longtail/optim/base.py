@@ -144,7 +144,7 @@ class RowOptimizer(torch.optim.Optimizer):
         gradient = gradient_of(on, parameter, weight, pending)
         shape = weight.shape[:1] if self._is_rowwise else weight.shape
         rates, is_dense = step.rates, isinstance(gradient, RowGradient) and gradient.rows is None
-        if parameter.itemsize == 2 and (not is_dense or state_of(parameter).is_layers):
+        if parameter.itemsize == 2 and (not is_dense or state_of(parameter).is_table):
             layer = sharded_layer(parameter)
             skipped = layer.local_slots.start * weight.shape[1] if layer else 0
             rates = rates._replace(rounding_key=rounding_key(group["seed"], count, skipped))

@@ -46,7 +46,7 @@ L3_BYTES = _cache_bytes(3, 16 << 20)
 # On Zen 4 a prefetch into L2 needs none of L1's few miss buffers, so hundreds can be under way.
 # On Zen 3 it holds one, and too many stall the loads around them. Others are taken to be like it.
 PREFETCHES_DEEPLY = CPU in ("znver4", "znver5")
-# Zen 5's L1 can wait for over a hundred lines, so a bare gather is quickest straight into it.
+# On Zen 5 a bare gather measures a tenth to a fifth quicker with prefetches straight into L1.
 GATHERS_INTO_L1 = CPU == "znver5"
 # On Ice Lake a prefetch into L2 gains a fifth on rows in memory, and loses as much on rows in L3.
 HAS_FAR_PREFETCH = IS_INTEL_AVX512

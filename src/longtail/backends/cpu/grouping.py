@@ -202,24 +202,6 @@ def sort_by_slot(
 
 
 @helper
-def run_edge(s: BySlot, slot: int, low: int, high: int) -> int:
-    """The first place from `low` on that has no lower slot, or else `high`."""
-    while low < high:
-        middle = low + high >> 1
-        low, high = (middle + 1, high) if s.slots[middle] < slot else (low, middle)
-    return low
-
-
-@helper
-def count_runs(s: BySlot, start: int, stop: int) -> int:
-    """How many begin in a stretch."""
-    count = int(start == 0)
-    for i in range(max(start, 1), stop):
-        count += s.slots[i] != s.slots[i - 1]
-    return count
-
-
-@helper
 def list_runs(s: BySlot, start: int, stop: int, begins: Pointer) -> int:
     """Where they begin, and then where the last ends. Gives their number."""
     count, previous = 0, s.slots[start - 1] if start else -1
@@ -227,13 +209,16 @@ def list_runs(s: BySlot, start: int, stop: int, begins: Pointer) -> int:
         begins[count], slot = i, s.slots[i]
         count, previous = count + (slot != previous), slot  # A branch would be a coin toss.
     goes_on = count and stop < s.size and s.slots[stop] == previous
-    begins[count] = run_edge(s, previous + 1, stop, s.size) if goes_on else stop
+    begins[count] = rows_before(s.slots, s.size, 0, previous + 1) if goes_on else stop
     return count
 
 
 @kernel
 def _count_groups(start: int, stop: int, worker: int, s: BySlot, counts: Pointer) -> None:
-    counts[start // PIECE + 1] = count_runs(s, start, stop)
+    count = int(start == 0)
+    for i in range(max(start, 1), stop):
+        count += s.slots[i] != s.slots[i - 1]
+    counts[start // PIECE + 1] = count
 
 
 def runs_before(s: BySlot) -> np.ndarray:

@@ -10,12 +10,11 @@ from numpy import int64
 from longtail.backends.cpu import rows
 from longtail.backends.cpu.reduce import edge_ns, prepare, reduce_segments, tasks_for
 from longtail.backends.cpu.rows import PIECE, Fold, Gather, rows_before
-from longtail.backends.cpu.shape import panel_start
+from longtail.backends.cpu.shape import is_streamed, panel_start
 from longtail.backends.cpu.slots import Rule, Variant, find_all_slots, plan_slots, slot_finder
 from longtail.runtime import arguments, batch, host
 from longtail.runtime.arrays import INT32, INT64, empty, index_type
 from longtail.runtime.backend import Aggregation, Hashing, Pooling, Segments
-from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, stack_array
 from longtail.runtime.streaming import end_streaming
@@ -62,7 +61,7 @@ def _next_missing(slots: Pointer, begin: int, end: int) -> int:
 
 
 @kernel_family
-def _pool(variant: Variant, kind: Any, on_stack: bool, streams: bool = False) -> Body:
+def _pool(variant: Variant, kind: Any, on_stack: bool, streams: bool) -> Body:
     find_slots, (filled, fetch, fold_edges, start_value) = slot_finder(variant), kind.reading()
 
     def body(
@@ -124,6 +123,7 @@ class Pool:
         self.variant, self._rule = plan_slots(hashing, id_type, len(table))
         self._mode, self.slot_type, self.dim = mode, index_type(len(table)), table.shape[1]
         kind, like, burst = self._plan_reading(table, mode)
+        self.panel = like.panel
         self.id_ns = edge_ns(self.dim * table.dtype.itemsize)
         self.bag_cost = round(1 + 5 / self.id_ns)
         self.planned = self._rule, like, burst, mode == "mean"
@@ -157,13 +157,8 @@ class Pool:
         else:
             work = tasks_for(ids.size + num_bags * self.bag_cost, self.id_ns, 5 + self.id_ns)
             rest = bounds, num_bags, factors, slots, sizes, 0, self.dim, self.bag_cost
-            self.kernel(False).run(work, table, ids, out, refused, *rest, self.planned)
+            self.kernel(False, False).run(work, table, ids, out, refused, *rest, self.planned)
         return refused is None or not refused[0]
-
-    def fills_lines(self, out: np.ndarray) -> bool:
-        """Whether its first columns would be written in whole cache lines, with no overlap."""
-        panel = self.planned[1].panel
-        return self.dim % panel == 0 and fills_lines(out, panel)
 
     def has_huge_bag(self, bounds: np.ndarray, longest: int) -> bool:
         """The workers share such a bag."""
@@ -185,7 +180,7 @@ class Pool:
         """For `batch.run_steps`: the kernel on its arguments up to `stride`."""
         kinds, words = arguments.pack(values)
         if (around := self._steps.get((kinds, streams))) is None:
-            code = self.kernel(False, True) if streams else self.kernel(False)
+            code = self.kernel(False, streams)
             around = self._steps[kinds, streams] = code.as_step(values, 0, self.planned)
         return around[0] + words + around[1]
 
@@ -202,7 +197,7 @@ def pool_columns(columns: Sequence[Pooling], num_bags: int) -> bool:
         if slots is None:
             held.append(slots := np.empty(ids.size, pool.slot_type))
         arrays = table, ids, out, refused if pool.variant.may_stray else None, bounds
-        streams = out.nbytes > host.L3_BYTES // 2 and pool.fills_lines(out[:, column:])
+        streams = is_streamed(out, column, pool.dim, pool.panel)
         rest = num_bags, factors, slots, sizes, column, out.shape[1]
         steps.append(pool.step(streams, *arrays, *rest))
         ns += (ids.size + num_bags * pool.bag_cost) * pool.id_ns
@@ -224,7 +219,7 @@ def plan_even_pool(
         return None
     examples = table, ids, np.empty(0, dtype), None if is_hashed else np.zeros(1, np.uint8)
     fixed = bounds, num_bags, None, None, None, 0, pool.dim, 0, pool.planned
-    run = pool.kernel(True).bind(examples, *fixed)
+    run = pool.kernel(True, False).bind(examples, *fixed)
 
     def pool_again(table: Any, ids: Any) -> np.ndarray | None:
         out, refused = np.empty(shape, dtype), None if is_hashed else np.zeros(1, np.uint8)

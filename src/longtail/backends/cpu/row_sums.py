@@ -13,18 +13,17 @@ from longtail.backends.cpu.grouping import (
     RUN_BOUNDS,
     BySlot,
     list_runs,
-    run_edge,
     runs_before,
     sort_by_slot,
 )
 from longtail.backends.cpu.joining import join
 from longtail.backends.cpu.reduce import edge_ns, piece_tasks
-from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather
-from longtail.backends.cpu.shape import panel_start, split_row
+from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
+from longtail.backends.cpu.shape import is_streamed, panel_start, split_row
 from longtail.runtime import host, spare
 from longtail.runtime.arrays import INT64, empty
 from longtail.runtime.backend import Rates, Shares
-from longtail.runtime.entry import fills_lines, first_row_and_stride
+from longtail.runtime.entry import first_row_and_stride
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
 from longtail.runtime.streaming import end_streaming
@@ -115,7 +114,7 @@ def _sum_pieces(width: _Width) -> Body:
         for piece in range(start, stop):
             last = (piece + 1) * PIECE - 1  # A piece that starts in this stretch covers its end.
             slot = t.ids.slots[last]
-            begin = last - (last - run_edge(t.ids, slot, 0, last)) % PIECE
+            begin = last - (last - rows_before(t.ids.slots, last, 0, slot)) % PIECE
             if begin + PIECE <= t.ids.size and t.ids.slots[begin + PIECE - 1] == slot:
                 sum_piece(t, begin)
 
@@ -124,7 +123,7 @@ def _sum_pieces(width: _Width) -> Body:
 
 @kernel_family
 def _sum_and_write(width: _Width) -> Body:
-    sum_run, dim = _summing(width)[1], width.dim
+    sum_run, dim, streams = _summing(width)[1], width.dim, width.streams
 
     def body(
         start: int, stop: int, worker: int, t: _Terms, firsts: Pointer, rows: Pointer, out: Pointer
@@ -133,7 +132,8 @@ def _sum_and_write(width: _Width) -> Body:
         for i in range(list_runs(t.ids, start, stop, begins)):
             rows[first + i] = t.ids.slots[begins[i]]
             sum_run(t, begins[i], begins[i + 1], out + (first + i) * dim)
-        end_streaming()
+        if streams:
+            end_streaming()
 
     return body
 
@@ -190,8 +190,7 @@ def add_by_slot(
     count = int((firsts := runs_before(terms.ids))[-1])
     rows, values = spare.empty((count,), INT64), spare.empty((count, width.dim), dtype)
     tasks = terms.ids.stretches(2 * edge_ns(width.dim * dtype.itemsize))
-    is_whole = width.dim % width.panel == 0 and fills_lines(values, width.panel)
-    width = width._replace(streams=is_whole and values.nbytes > host.L3_BYTES // 2)
+    width = width._replace(streams=is_streamed(values, 0, width.dim, width.panel))
     _sum_and_write(width).run(tasks, terms, firsts, rows, values)
     if len(tables) == 1:
         return [(rows, values)]

@@ -7,6 +7,7 @@ import numpy as np
 
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator
+from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import helper
 
 
@@ -33,6 +34,12 @@ def native_lanes(dtype: np.dtype) -> int:
 def dividing_lanes(width: int, dtype: np.dtype) -> int:
     """The most lanes of which a row is a whole number of vectors."""
     return min(native_lanes(dtype), width & -width)
+
+
+def is_streamed(out: np.ndarray, column: int, width: int, panel: int) -> bool:
+    """Whether those columns go past the cache: `out` would crowd it, and they fill whole lines."""
+    is_large = out.nbytes > host.L3_BYTES // 2
+    return is_large and width % panel == 0 and fills_lines(out[:, column:], panel)
 
 
 @helper

@@ -34,7 +34,7 @@ class TableState:
         # Those of the optimizers with `store_grad=False`, and the gradients that wait for them.
         self.collectors: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.pending: list[Unsummed] = []
-        self.is_layers = False  # Whether it is a table even with a dense gradient.
+        self.is_table = False  # A 16-bit layer's weight is one even with a dense gradient.
         self.was_pending = False  # Whether clipping has moved those to `.grad`, until the step.
         self.coming_rows: Tensor | None = None  # A lookup's on a device, until they reach `.grad`.
         # The gradient that DistributedDataParallel expects, once it has the weight.
