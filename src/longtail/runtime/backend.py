@@ -178,8 +178,8 @@ class SortedSlots(Protocol):
 
 
 class Elementwise(Protocol):
-    def run(self, inputs: Sequence[Buffer], out: Buffer, /) -> None:
-        """Each input has `out`'s size or one element."""
+    def run(self, inputs: Sequence[Buffer], out: Buffer, /) -> int | None:
+        """Each input has `out`'s size or one element. It may return a note of `simt.caps`."""
 
 
 class Memory(Hashable, Protocol):

@@ -1,11 +1,13 @@
 """What each source line cost a warp on some input."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from longtail.simt import cpu, lanes, tree
+from longtail.runtime import dispatch
+from longtail.simt import caps, cpu, lanes, tree
 from longtail.simt.source import Source
 from longtail.simt.tree import WARP, Routine
 
@@ -74,11 +76,13 @@ class Analyzer:
             for statement in tree.statements(routine.body)
         ]
         rows = {statement: row for row, (_, statement) in enumerate(self._statements)}
-        self._kernel = cpu.Kernel(root, rows=rows)
+        self._root, self._kernel = root, cpu.Kernel(root, rows=rows)
 
-    def run(self, inputs: Sequence[np.ndarray], size: int) -> Analysis:
-        counts = np.zeros((len(self._statements), 3), np.int64)
-        self._kernel.count(inputs, np.empty(size, self._kernel.result_type), counts)
+    def run(self, inputs: Sequence[np.ndarray], shape: tuple[int, ...]) -> Analysis:
+        counts = np.zeros((len(self._statements), len(lanes.COLUMNS)), np.int64)
+        size = math.prod(shape)
+        note = self._kernel.count(inputs, np.empty(size, self._kernel.result_type), counts)
+        caps.check(note, dispatch.host(), self._root, inputs, shape)
         weights = np.array([tree.operations(statement) for _, statement in self._statements])
         issued, useful = (int(weights @ counts[:, k]) for k in (lanes.WARPS, lanes.LANES))
         return Analysis(
@@ -95,11 +99,11 @@ class Analyzer:
         for row, (routine, statement) in enumerate(self._statements):
             if (routine, statement.line) not in seen:
                 seen.add((routine, statement.line))
-                key = routine.source, statement.line, isinstance(statement, tree.If)
+                key = routine.source, statement.line, isinstance(statement, tree.If | tree.While)
                 rows.setdefault(key, []).append(row)
         lines = []
         for (source, number, branches), members in rows.items():
-            warps, active, divergent = counts[members].sum(axis=0).tolist()
+            warps, active, divergent = counts[members, :3].sum(axis=0).tolist()
             text = source.text(number).strip()
             lines.append(
                 Line(source.file, number, text, warps, active, divergent if branches else None)

@@ -167,6 +167,7 @@ class Writer:
             target = statement.target
             left = self._code(target)[0] if target in self._declared else self._declaration(target)
             return [f"{left} = {value};"]
+        assert isinstance(statement, tree.If)
         lines = [f"if ({value}) {{", *self._nested(statement.then)]
         rest = statement.otherwise
         if [type(inner) for inner in rest.statements] == [tree.If] and not rest.variables:

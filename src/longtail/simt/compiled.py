@@ -9,10 +9,9 @@ import numpy as np
 from longtail.runtime import arrays, buffers, dispatch
 from longtail.runtime.backend import Backend, Buffer, Elementwise
 from longtail.runtime.exclusion import cached_property
-from longtail.simt import c_source, rules
+from longtail.simt import c_source, caps, rules
 from longtail.simt.analysis import Analysis, Analyzer
-from longtail.simt.library import LIBRARY
-from longtail.simt.statements import Template
+from longtail.simt.statements import MAX_ITERATIONS, Template
 from longtail.simt.tree import BOOL, TYPES, Routine, Type
 
 _NUMBERS = (int, float, np.generic)  # These suit any device.
@@ -21,8 +20,8 @@ _NUMBERS = (int, float, np.generic)  # These suit any device.
 class Function(Template):
     """A compiled scalar function. Call it on arrays, or from another such function."""
 
-    def __init__(self, scalar: Callable[..., Any]) -> None:
-        super().__init__(scalar, LIBRARY)
+    def __init__(self, scalar: Callable[..., Any], *, max_iterations: int = MAX_ITERATIONS) -> None:
+        super().__init__(scalar, max_iterations)
         functools.update_wrapper(self, scalar, updated=())
         self._kernels: dict[tuple[Backend, Routine, Type | None], Elementwise] = {}
         self._analyzers: dict[Routine, Analyzer] = {}
@@ -48,7 +47,7 @@ class Function(Template):
             target = buffers.as_output(on, out, shape, (routine.type,), named)
         kernel = self._kernel(on, routine)
         with on.record(self._source.name, sum(a.nbytes for a in (*inputs, target))):
-            kernel.run(inputs, target)
+            caps.check(kernel.run(inputs, target), on, routine, inputs, shape)
         if out is not None:
             return out
         result = arrays.like(target, *args)
@@ -60,7 +59,7 @@ class Function(Template):
         routine, inputs, shape = self._bind(dispatch.host(), args)
         if routine not in self._analyzers:
             self._analyzers[routine] = Analyzer(routine)
-        return self._analyzers[routine].run(inputs, int(np.prod(shape)))
+        return self._analyzers[routine].run(inputs, shape)
 
     def emit(self, target: str, *types: Any) -> str:
         """The source for "cuda", "ascend" or "c". Give `types` if the parameters have none."""

@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from longtail.runtime import arguments, arrays, entry, halves, host, tiling
-from longtail.simt import lanes, tree, vectors
+from longtail.simt import caps, lanes, tree, vectors
 from longtail.simt.tree import BOOL, F32, I32, U16, WARP, Routine, Statement, Type
 from longtail.simt.vectors import Builder
 
@@ -21,6 +21,7 @@ _WORD, _BYTE, _POINTER = ir.IntType(64), ir.IntType(8), ir.PointerType()
 _ENTRY = ir.FunctionType(ir.VoidType(), [_POINTER, _WORD, _WORD, _WORD])
 _BYTES_AHEAD = 2048
 _OPERATION_NS = 0.01  # a rough cost for one lane, to decide whether threads are worth waking
+_USUAL_ITERATIONS = 16
 
 
 class Kernel:
@@ -45,30 +46,44 @@ class Kernel:
             for called in tree.routines(routine)
             for statement in tree.statements(called.body)
         )
+        self._has_caps = bool(tree.caps(routine))
+        if (
+            self._has_caps
+        ):  # Nothing says how long its loops run: so threads early, and small tiles.
+            self._item_ns *= _USUAL_ITERATIONS
+            self._item_bytes *= _USUAL_ITERATIONS
         module = ir.Module()
         warps = _define_warps(module, lanes.define(module, routine, rows), types, in_memory, rows)
-        _define_entry(module, warps, in_memory)
+        _define_entry(module, warps, in_memory, self._has_caps)
         self.ir = str(module)
         self._entry = entry.load_ir(self.ir)
 
-    def run(self, inputs: Sequence[np.ndarray], out: np.ndarray) -> None:
+    def run(self, inputs: Sequence[np.ndarray], out: np.ndarray) -> int | None:
         """Each input is contiguous, and has `out`'s size or one element."""
         work: Any = out.size
         if work * self._item_ns > tiling.MIN_WORKER_NS:  # Branches make tiles uneven: so a queue.
             costs: Any = {"item_ns": self._item_ns, "item_bytes": self._item_bytes}
             work = tiling.plan(out.size, **costs, queued=True, align=WARP)
-        values = _arguments(inputs, out, None)
-        entry.launch(self._entry, work, values, arguments.pack(values)[1])
+        return self._launch(work, inputs, out, None)
 
-    def count(self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray) -> None:
-        values = _arguments(inputs, out, counts)
-        entry.launch(self._entry, out.size, values, arguments.pack(values)[1])
+    def count(
+        self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray
+    ) -> int | None:
+        return self._launch(out.size, inputs, out, counts)
+
+    def _launch(
+        self, work: Any, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray | None
+    ) -> int | None:
+        capped = np.array([caps.NONE]) if self._has_caps else None
+        values = _arguments(inputs, out, counts, capped)
+        entry.launch(self._entry, work, values, arguments.pack(values)[1])
+        return None if capped is None or capped[0] == caps.NONE else int(capped[0])
 
     def time(
         self, inputs: Sequence[np.ndarray], out: np.ndarray, launches: int
     ) -> tuple[float, float]:
         """The mean counter ticks and seconds of a launch on this thread, with no Python between."""
-        values, ticks = _arguments(inputs, out, None), np.zeros(1, np.uint64)
+        values, ticks = _arguments(inputs, out, None, np.array([caps.NONE])), np.zeros(1, np.uint64)
         words = np.frombuffer(arguments.pack(values)[1], np.uint8)
         stopwatch, block = _stopwatch(), arguments.pack((self._entry, words, out.size, ticks))[1]
         began = time.perf_counter()
@@ -77,9 +92,9 @@ class Kernel:
         return int(ticks[0]) / launches, seconds / launches
 
 
-def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, counts: Any) -> tuple[Any, ...]:
-    """The counts, then an address and a stride in bytes for `out` and each input."""
-    words: tuple[Any, ...] = counts, out, out.itemsize
+def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, *notes: Any) -> tuple[Any, ...]:
+    """The counts and the cap's note, then an address and a stride in bytes for each array."""
+    words: tuple[Any, ...] = *notes, out, out.itemsize
     for values in inputs:
         repeated = values.size != out.size
         words += (values.ravel().repeat(WARP), 0) if repeated else (values, values.itemsize)
@@ -116,11 +131,17 @@ def _prefetch_warp(b: Builder, pointer: Any, stored: Type) -> None:
 def _define_warps(
     module: Any, routine: Any, types: list[Type], in_memory: list[Type], rows: Any
 ) -> Any:
-    """`warps(size, counts, pointer, stride, ...)`, which may touch a whole last warp."""
-    signature = ir.FunctionType(ir.VoidType(), [_WORD, _POINTER, *[_POINTER, _WORD] * len(types)])
+    """`warps(size, counts, pointer, stride, ...)`, which may touch a whole last warp.
+
+    It stops where a lane reaches a loop's cap, and returns that note or `caps.NONE`.
+    """
+    signature = ir.FunctionType(_WORD, [_WORD, _POINTER, *[_POINTER, _WORD] * len(types)])
     b, (size, counts, *operands) = _function(module, signature, "warps")
     b.function.linkage = "internal"
     b.function.attributes.add("noinline")  # one copy of the routine serves the tail too
+    capped = b.alloca(_WORD)
+    capped.type = _POINTER
+    b.store(_WORD(caps.NONE), capped)
     with b.counting(size, WARP) as first:
         pairs = zip(operands[::2], operands[1::2], strict=True)
         target, *sources = (_advance(b, pointer, first, stride) for pointer, stride in pairs)
@@ -139,27 +160,45 @@ def _define_warps(
             left = b.intrinsic("llvm.smin.i64", _WORD, b.sub(size, first), _WORD(WARP))
             lane = vectors.vector(I32)([*range(WARP)])
             mask = b.icmp_signed("<", lane, b.spread(b.trunc(left, ir.IntType(32))))
-        result = b.call(routine, [mask, counts, *loaded])
+        result = b.call(routine, [mask, counts, capped, *loaded])
+        with b.if_then(_is_noted(b, note := b.load(capped, typ=_WORD)), likely=False):
+            b.ret(_shifted(b, note, first))
         if types[0] == BOOL:
             result = b.zext(result, _memory_type(BOOL))
         elif types[0] != in_memory[0]:
             result = halves.narrow(b, result, in_memory[0])
         b.store(result, target, align=1)
-    b.ret_void()
+    b.ret(_WORD(caps.NONE))
     return b.function
 
 
-def _define_entry(module: Any, warps: Any, in_memory: list[Type]) -> None:
+def _is_noted(b: Builder, note: Any) -> Any:
+    return b.icmp_signed("!=", note, _WORD(caps.NONE))
+
+
+def _shifted(b: Builder, note: Any, items: Any) -> Any:
+    return b.add(note, b.shl(items, _WORD(caps.BITS)))
+
+
+def _define_entry(module: Any, warps: Any, in_memory: list[Type], has_caps: bool) -> None:
     b, (words, start, stop, _) = _function(module, _ENTRY, "entry")
     buffers = [b.alloca(_memory_type(stored)) for stored in in_memory]
     for buffer in buffers:
         buffer.type = _POINTER  # llvmlite's is typed, and would not pass for a plain pointer
-    counts, *operands = _read_words(b, words, [_POINTER, *[_POINTER, _WORD] * len(in_memory)])
+    types = [_POINTER, _POINTER, *[_POINTER, _WORD] * len(in_memory)]
+    counts, capped, *operands = _read_words(b, words, types)
     pointers, strides = operands[::2], operands[1::2]
 
-    def launch(size: Any, addresses: list[Any]) -> None:
+    def launch(first: Any, size: Any, addresses: list[Any]) -> None:
+        if has_caps:  # Earlier tiles still run, so the note is the same for any number of threads.
+            noted = b.load_atomic(capped, "monotonic", 8, typ=_WORD)
+            with b.if_then(b.icmp_signed("<", noted, _shifted(b, _WORD(0), first))):
+                b.ret_void()
         pairs = zip(addresses, strides, strict=True)
-        b.call(warps, [size, counts, *(word for pair in pairs for word in pair)])
+        note = b.call(warps, [size, counts, *(word for pair in pairs for word in pair)])
+        if has_caps:
+            with b.if_then(_is_noted(b, note)):
+                b.atomic_rmw("min", capped, _shifted(b, note, first), "monotonic")
 
     def at(item: Any) -> list[Any]:
         return [_advance(b, p, item, stride) for p, stride in zip(pointers, strides, strict=True)]
@@ -170,13 +209,13 @@ def _define_entry(module: Any, warps: Any, in_memory: list[Type]) -> None:
 
     tail = b.urem(b.sub(stop, start), _WORD(WARP))
     boundary = b.sub(stop, tail)
-    launch(b.sub(boundary, start), at(start))
+    launch(start, b.sub(boundary, start), at(start))
     with b.if_then(b.icmp_unsigned("!=", tail, _WORD(0))):
         target, *sources = at(boundary)
         for buffer, source, stored in zip(buffers[1:], sources, in_memory[1:], strict=True):
             b.store(b.spread(b.load(source, typ=_memory_type(stored).element)), buffer)
             copy(buffer, source, stored)
-        launch(tail, buffers)
+        launch(boundary, tail, buffers)
         copy(target, buffers[0], in_memory[0])
     b.ret_void()
 

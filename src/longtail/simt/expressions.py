@@ -4,17 +4,17 @@ import ast
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from longtail.simt import rules
+from longtail.simt import library, rules
 from longtail.simt.rules import Refusal, Value
 from longtail.simt.scalar import fma
 from longtail.simt.source import Source
-from longtail.simt.tree import BOOL, F16, F32, Const, Expr, Table
+from longtail.simt.tree import BOOL, Const, Expr, Table
 
 _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Add: ("+", operator.add),
@@ -38,14 +38,15 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Eq: ("==", operator.eq),
     ast.NotEq: ("!=", operator.ne),
 }
-_SHARED = ("sqrt", "log", "floor", "ceil", "trunc", "copysign", "isnan", "isinf", "isfinite")
+_SHARED = ("sqrt", "floor", "ceil", "trunc", "copysign", "isnan", "isinf", "isfinite")
 _FUNCTIONS: dict[Any, str] = {
     **{getattr(np, name): name for name in (*_SHARED, "rint", "abs")},
     # Python's floor, ceil and trunc return integers, unlike NumPy's.
     **{getattr(math, name): name for name in _SHARED if name not in ("floor", "ceil", "trunc")},
     **{abs: "abs", np.fabs: "abs", math.fabs: "abs", min: "min", max: "max", fma: "fma"},
+    **library.NAMES,
 }
-_ARITY = {"copysign": 2, "fma": 3}
+_ARITY = {"copysign": 2, "pow": 2, "atan2": 2, "fma": 3}
 
 
 class Callee:
@@ -58,13 +59,8 @@ class Callee:
 class ExpressionReader:
     """Types the expressions of one function. `read_local` resolves its own names."""
 
-    def __init__(
-        self,
-        source: Source,
-        library: Mapping[str, Callee],
-        read_local: Callable[[str], Expr | Table],
-    ) -> None:
-        self.source, self.library, self.read_local = source, library, read_local
+    def __init__(self, source: Source, read_local: Callable[[str], Expr | Table]) -> None:
+        self.source, self.read_local = source, read_local
 
     def value(self, node: ast.expr) -> Value:
         found = self.anything(node)
@@ -206,12 +202,7 @@ class ExpressionReader:
             return _fold(callee, args)
         if chained:
             return functools.reduce(functools.partial(rules.operate, name), rules.unify(args))
-        if name not in self.library:
-            return rules.operate(name, *args)
-        x = rules.typed(args[0])
-        if x.type == F16:
-            return rules.convert(self.library[name]._call([rules.convert(x, F32)]), F16)
-        return self.library[name]._call([rules.expect(x, F32, f"the argument of {name}")])
+        return (library.call if name in library.MODULES else rules.operate)(name, *args)
 
     def _check_arity(self, node: ast.Call, count: int) -> None:
         if len(node.args) != count:

@@ -1,31 +1,44 @@
-"""Built-in functions that are written in the language, so that every target gives the same bits."""
+"""The built-in maths functions by name. Each is read when a program first calls it."""
+
+import dataclasses
+import functools
+import math
+from importlib import import_module
 
 import numpy as np
 
-from longtail.simt.coefficients import LN2_HIGH, LN2_LOW, LOG_SERIES
-from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
+from longtail.simt import rules, tree
+from longtail.simt.rules import Value
+from longtail.simt.tree import F16, F32, Expr, Routine
 
-SMALLEST_NORMAL = 2.0**-126
-SQRT_HALF_BITS = 0x3F3504F3
-
-
-@Template
-def log(x: np.float32) -> np.float32:
-    """The natural logarithm, within 1 ulp. It has no branch."""
-    subnormal = x < SMALLEST_NORMAL
-    # x = 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-    offset = (x * 2.0**23 if subnormal else x).view(np.uint32) - SQRT_HALF_BITS
-    exponent = np.float32(offset.view(np.int32) >> 23) - (23.0 if subnormal else 0.0)
-    f = ((offset & 0x7FFFFF) + SQRT_HALF_BITS).view(np.float32) - 1
-    series = LOG_SERIES[0]
-    for k in range(1, len(LOG_SERIES)):
-        series = fma(series, f, LOG_SERIES[k])
-    # The two leading terms are added with their rounding error kept.
-    high = fma(exponent, LN2_HIGH, f)
-    lost = fma(exponent, LN2_HIGH, -high) + f
-    result = high + fma(series * f, f, fma(exponent, LN2_LOW, lost))
-    return result if 0 < x < np.inf else x if x > 0 else np.float32(-np.inf if x == 0 else np.nan)
+# The module of `maths` that defines each.
+MODULES = {
+    **dict.fromkeys(("exp", "expm1", "exp2", "tanh"), "exponential"),
+    **dict.fromkeys(("log", "log1p", "log2", "log10"), "logarithm"),
+    "pow": "power",
+    **dict.fromkeys(("sin", "cos", "tan"), "trigonometry"),
+    **dict.fromkeys(("atan", "atan2"), "arctangent"),
+    **dict.fromkeys(("erf", "erfc"), "error_function"),
+    **dict.fromkeys(("lgamma", "digamma"), "gamma"),
+}
+_IN_NUMPY = {"pow": "power", "atan": "arctan", "atan2": "arctan2"}
+# The functions of Python and NumPy that mean them.
+NAMES = {
+    **{getattr(math, name): name for name in MODULES if hasattr(math, name)},
+    **{f: name for name in MODULES if (f := getattr(np, _IN_NUMPY.get(name, name), None))},
+}
 
 
-LIBRARY = {"log": log}
+@functools.cache
+def routine_of(name: str) -> Routine:
+    template = getattr(import_module(f"longtail.simt.maths.{MODULES[name]}"), name)
+    routine = template._specialise([F32] * len(template._names))
+    return dataclasses.replace(routine, library_name=name)
+
+
+def call(name: str, *values: Value) -> Expr:
+    args = rules.unify(values)
+    if args[0].type == F16:
+        return rules.convert(call(name, *(rules.convert(arg, F32) for arg in args)), F16)
+    args = [rules.expect(arg, F32, f"the argument of {name}") for arg in args]
+    return tree.Call(F32, routine_of(name), tuple(args))

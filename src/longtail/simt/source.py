@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 _SYNTAX = (
-    *(ast.Assign, ast.AnnAssign, ast.AugAssign, ast.If, ast.For, ast.Return, ast.Break),
-    *(ast.Continue, ast.Pass, ast.Expr, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
+    *(ast.Assign, ast.AnnAssign, ast.AugAssign, ast.If, ast.For, ast.While, ast.Return),
+    *(ast.Break, ast.Continue, ast.Pass, ast.Expr, ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare),
     *(ast.IfExp, ast.Call, ast.Name, ast.Attribute, ast.Constant, ast.Subscript, ast.Tuple),
 )
 _ADVICE: dict[type, str] = {
-    ast.While: "loops must be bounded: write `for _ in range(LIMIT)` with a `break`",
     ast.List: "define a table outside the function, as a tuple or a NumPy array",
     ast.FunctionDef: "define it outside, with @simt.function",
     ast.Raise: "a lane cannot raise: return NaN or another marker",

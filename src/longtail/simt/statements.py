@@ -1,7 +1,6 @@
 """The front end for statements, and a function's specialisations."""
 
 import ast
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,15 +12,15 @@ from longtail.simt.rules import Refusal, Value
 from longtail.simt.source import Source
 from longtail.simt.tree import Block, Counter, Expr, Routine, Table, Type, Var
 
+MAX_ITERATIONS = 100_000
+
 
 class Template(Callee):
     """A function's source, typed once for each combination of argument types and tables."""
 
-    def __init__(
-        self, function: Callable[..., Any], library: Mapping[str, Callee] | None = None
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], max_iterations: int = MAX_ITERATIONS) -> None:
         self._source = source = Source(function)
-        self._library = library or {}
+        self._max_iterations = max_iterations
         self._routines: dict[tuple[Any, ...], Routine] = {}
         try:
             self._declared = {
@@ -38,7 +37,9 @@ class Template(Callee):
     def _specialise(self, arguments: Sequence[Type | Table]) -> Routine:
         key = tuple(arg.key if isinstance(arg, Table) else arg.str for arg in arguments)
         if key not in self._routines:
-            reader = _RoutineReader(self._source, self._library, self._declared.get("return"))
+            reader = _RoutineReader(
+                self._source, self._declared.get("return"), self._max_iterations
+            )
             self._routines[key] = reader.read(dict(zip(self._names, arguments, strict=True)))
         return self._routines[key]
 
@@ -60,9 +61,9 @@ class Template(Callee):
 
 
 class _RoutineReader:
-    def __init__(self, source: Source, library: Mapping[str, Callee], result: Type | None) -> None:
-        self.source, self.result = source, result
-        self.expressions = ExpressionReader(source, library, self._read_local)
+    def __init__(self, source: Source, result: Type | None, max_iterations: int) -> None:
+        self.source, self.result, self.max_iterations = source, result, max_iterations
+        self.expressions = ExpressionReader(source, self._read_local)
         self.variables: dict[str, Var] = {}
         self.fixed: dict[str, Counter | Table] = {}  # names that cannot be assigned
         self.assigned: set[str] = set()  # on every path to here
@@ -82,7 +83,7 @@ class _RoutineReader:
         if tree.falls_through(body):
             line = (source.body or [source.definition])[-1].lineno
             raise source.error(line, f"{source.name} can reach its end: finish with a `return`")
-        _place_variables(body, parameters)
+        tree.place_variables(body, parameters)
         return Routine(name, source, parameters, self._settle_returns(), body)
 
     def _settle_returns(self) -> Type:
@@ -130,6 +131,8 @@ class _RoutineReader:
                 return self._branch(node)
             case ast.For(target=ast.Name(id=name), orelse=[]):
                 return self._loop(node, name)
+            case ast.While(orelse=[]):
+                return self._while(node)
             case ast.Return(value=ast.expr() as returned):
                 value = read.value(returned)
                 statement = tree.Return(node.lineno, tree.Const(tree.BOOL, False))
@@ -137,7 +140,7 @@ class _RoutineReader:
                 return statement
             case ast.Break() | ast.Continue():
                 return tree.Jump(node.lineno, ast.unparse(node))
-            case ast.For():
+            case ast.For() | ast.While():
                 raise Refusal("a loop takes one variable and no `else`")
             case ast.Return():
                 raise Refusal("`return` needs a value")
@@ -167,6 +170,13 @@ class _RoutineReader:
         self.assigned = set.intersection(*reaching) if reaching else before
         return tree.If(node.lineno, condition, *arms)
 
+    def _while(self, node: ast.While) -> tree.While:
+        condition, assigned = self.expressions.condition(node.test), set(self.assigned)
+        body = self._block(node.body)
+        self.assigned = assigned
+        cap = tree.Cap(self.source.file, node.lineno, self.max_iterations)
+        return tree.While(node.lineno, condition, body, cap)
+
     def _loop(self, node: ast.For, name: str) -> tree.Loop:
         if name in self.variables or (name in self.fixed and name != "_"):
             raise Refusal(f"{name} is already in use: give the loop's variable a name of its own")
@@ -188,24 +198,3 @@ class _RoutineReader:
                 "range needs constant integers below 2**30: give the largest count, and `break`"
             )
         return range(*bounds)
-
-
-def _place_variables(body: Block, parameters: list[Var]) -> None:
-    """Give each variable to the innermost block that holds all of its uses."""
-    paths: dict[Var, list[tuple[Block, ...]]] = defaultdict(list)
-
-    def visit(path: tuple[Block, ...]) -> None:
-        for statement in path[-1].statements:
-            targets = [statement.target] if isinstance(statement, tree.Assign) else []
-            for expr in (*tree.expressions(statement), *targets):
-                if isinstance(expr, Var):
-                    paths[expr].append(path)
-            for inner in tree.inner_blocks(statement):
-                visit((*path, inner))
-
-    visit((body,))
-    body.variables.extend(parameters)
-    for variable, uses in paths.items():
-        if variable not in parameters:
-            shared = [level[0] for level in zip(*uses, strict=False) if len(set(level)) == 1]
-            shared[-1].variables.append(variable)

@@ -1,12 +1,16 @@
 """The typed program: what the front end builds and every back end reads.
 
 Expressions have no effects and are defined for every input, so a back end may compute them in idle
-lanes. float16 is only moved, converted and selected here: the front end has already turned its
+lanes. The exception is a call that can reach a loop's cap: in an arm of a select, or to the right
+of a boolean `&` or `|`, it runs only in the lanes that need it.
+
+float16 is only moved, converted and selected here: the front end has already turned its
 arithmetic into float32 operations, each rounded back.
 """
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -106,6 +110,25 @@ class Loop:
     body: Block
 
 
+@dataclass(frozen=True)
+class Cap:
+    """How often a lane may run the body of the loop on that line, each time that it enters."""
+
+    file: str
+    line: int
+    iterations: int
+
+
+@dataclass(eq=False)
+class While:
+    """A lane that would exceed the cap is noted, and leaves as if by `break`."""
+
+    line: int
+    value: Expr
+    body: Block
+    cap: Cap
+
+
 @dataclass(eq=False)
 class Return:
     line: int
@@ -118,7 +141,7 @@ class Jump:
     kind: str  # "break" or "continue"
 
 
-Statement = Assign | If | Loop | Return | Jump
+Statement = Assign | If | Loop | While | Return | Jump
 
 
 @dataclass(eq=False)
@@ -137,6 +160,7 @@ class Routine:
     parameters: list[Var]
     type: Type
     body: Block
+    library_name: str | None = None  # such as "exp", if it is that built-in function
 
 
 def largest(expr: Expr) -> int | None:
@@ -166,7 +190,7 @@ def is_below(expr: Expr, limit: int) -> bool:
 def inner_blocks(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, Loop) else ()
+    return (statement.body,) if isinstance(statement, Loop | While) else ()
 
 
 def statements(block: Block) -> Iterator[Statement]:
@@ -210,9 +234,47 @@ def routines(*roots: Routine) -> list[Routine]:
     return list(found)
 
 
+def caps(*roots: Routine) -> list[Cap]:
+    """Those of all the loops that the roots can reach. Kernels number them from 1."""
+    every = (statement for routine in routines(*roots) for statement in statements(routine.body))
+    return list(dict.fromkeys(loop.cap for loop in every if isinstance(loop, While)))
+
+
+def jumps(body: Block) -> set[str]:
+    """The kinds of jump that belong to the loop with this body."""
+    kinds = {statement.kind for statement in body.statements if isinstance(statement, Jump)}
+    branches = (statement for statement in body.statements if isinstance(statement, If))
+    return kinds.union(*(jumps(arm) for branch in branches for arm in inner_blocks(branch)))
+
+
+def variables_of(statement: Statement) -> list[Var]:
+    """Those that the statement itself reads or assigns."""
+    targets = [statement.target] if isinstance(statement, Assign) else []
+    return [expr for expr in (*expressions(statement), *targets) if isinstance(expr, Var)]
+
+
+def place_variables(body: Block, parameters: list[Var]) -> None:
+    """Give each variable to the innermost of these new blocks that holds all of its uses."""
+    paths: dict[Var, list[tuple[Block, ...]]] = defaultdict(list)
+
+    def visit(path: tuple[Block, ...]) -> None:
+        for statement in path[-1].statements:
+            for variable in variables_of(statement):
+                paths[variable].append(path)
+            for inner in inner_blocks(statement):
+                visit((*path, inner))
+
+    visit((body,))
+    body.variables.extend(parameters)
+    for variable, uses in paths.items():
+        if variable not in parameters:
+            shared = [level[0] for level in zip(*uses, strict=False) if len(set(level)) == 1]
+            shared[-1].variables.append(variable)
+
+
 def leaves(statement: Statement) -> bool:
     """Whether a lane that enters the statement might not reach the next one."""
-    if isinstance(statement, Loop):
+    if isinstance(statement, Loop | While):
         return any(isinstance(inner, Return) for inner in statements(statement.body))
     return isinstance(statement, Return | Jump) or any(
         leaves(inner) for block in inner_blocks(statement) for inner in block.statements
@@ -224,4 +286,6 @@ def falls_through(block: Block) -> bool:
     last = block.statements[-1] if block.statements else None
     if isinstance(last, If):
         return falls_through(last.then) or falls_through(last.otherwise)
+    if isinstance(last, While):
+        return last.value != Const(BOOL, True) or "break" in jumps(last.body)
     return not isinstance(last, Return | Jump)

@@ -83,6 +83,10 @@ class Builder(ir.IRBuilder):
         bits = self.bitcast(mask, ir.IntType(WARP))
         return self.icmp_unsigned("!=", bits, bits.type(0))
 
+    def first(self, mask: Any) -> Any:
+        bits = self.zext(self.bitcast(mask, ir.IntType(WARP)), ir.IntType(64))
+        return self.intrinsic("llvm.cttz.i64", bits.type, bits, ir.IntType(1)(0))
+
     def population(self, mask: Any) -> Any:
         bits = self.zext(self.bitcast(mask, ir.IntType(WARP)), ir.IntType(64))
         return self.intrinsic("llvm.ctpop.i64", bits.type, bits)

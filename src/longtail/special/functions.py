@@ -72,7 +72,7 @@ def function_for(name: str, stored: np.dtype) -> Function:
 
 
 @functools.cache
-def plan(on: Backend, name: str, dtype: np.dtype) -> Callable[..., None]:
+def plan(on: Backend, name: str, dtype: np.dtype) -> Callable[..., object]:
     if dtype not in (arrays.FLOAT32, *arrays.HALF_TYPES):
         raise wrong_type(name, str(dtype))
     function = function_for(name, dtype)

@@ -4,7 +4,7 @@ import numpy as np
 
 from longtail import simt
 from longtail.simt import fma
-from longtail.simt.library import SMALLEST_NORMAL, SQRT_HALF_BITS
+from longtail.simt.maths.logarithm import SMALLEST_NORMAL, SQRT_HALF_BITS
 from longtail.special.coefficients import (
     LOG10_2_HIGH,
     LOG10_2_LOW,

@@ -1,0 +1,1 @@
+"""The built-in functions, written in the language so that every target gives the same bits."""
