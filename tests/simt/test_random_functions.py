@@ -4,10 +4,10 @@ import subprocess
 
 import numpy as np
 import pytest
-from programs import TYPES, Program, draw_inputs, evaluate_scalars
 
 from longtail.simt.c_source import Writer
 from longtail.simt.c_targets import TARGETS
+from simt.programs import TYPES, Program, draw_inputs, evaluate_scalars
 from support import require_tool
 
 
