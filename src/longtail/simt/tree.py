@@ -4,6 +4,9 @@ Expressions have no effects and are defined for every input, so a back end may c
 lanes. The exception is a call that can reach a loop's cap: in an arm of a select, or to the right
 of a boolean `&` or `|`, it runs only in the lanes that need it.
 
+The operator "all" is a vote: whether its operand holds in every active lane of the warp. It is
+only ever an `if`'s whole condition, and chooses between two ways to the same results.
+
 float16 is only moved, converted and selected here: the front end has already turned its
 arithmetic into float32 operations, each rounded back.
 """
@@ -110,7 +113,7 @@ class Loop:
     body: Block
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Cap:
     """How often a lane may run the body of the loop on that line, each time that it enters."""
 
@@ -141,7 +144,24 @@ class Jump:
     kind: str  # "break" or "continue"
 
 
-Statement = Assign | If | Loop | While | Return | Jump
+@dataclass(eq=False)
+class Handover:
+    """Return the value of a call to a stage, which the lane may first wait for: see `stages`."""
+
+    line: int
+    value: Call
+
+
+@dataclass(eq=False)
+class Fail:
+    """The lane has reached the cap of a loop that became a stage. It is noted, and ends."""
+
+    line: int
+    cap: Cap
+
+
+Statement = Assign | If | Loop | While | Return | Jump | Handover | Fail
+Ending = Return | Handover | Fail
 
 
 @dataclass(eq=False)
@@ -203,7 +223,7 @@ def statements(block: Block) -> Iterator[Statement]:
 
 def expressions(statement: Statement) -> Iterator[Expr]:
     """Every expression of the statement itself, not of its inner blocks."""
-    pending = [] if isinstance(statement, Loop | Jump) else [statement.value]
+    pending = [] if isinstance(statement, Loop | Jump | Fail) else [statement.value]
     while pending:
         expr = pending.pop()
         yield expr
@@ -225,7 +245,7 @@ def routines(*roots: Routine) -> list[Routine]:
             return
         for statement in statements(routine.body):
             for expr in expressions(statement):
-                if isinstance(expr, Call):
+                if isinstance(expr, Call) and expr.routine is not routine:
                     visit(expr.routine)
         found[routine] = None
 
@@ -234,10 +254,26 @@ def routines(*roots: Routine) -> list[Routine]:
     return list(found)
 
 
+def successors(stage: Routine) -> list[Routine]:
+    """The stages to which this one hands lanes over. It may be among them."""
+    handovers = (each for each in statements(stage.body) if isinstance(each, Handover))
+    return list(dict.fromkeys(handover.value.routine for handover in handovers))
+
+
+def stages(root: Routine) -> list[Routine]:
+    """The root and the stages that it leads to, each before its other successors."""
+    every = routines(root)
+    handed = {stage for routine in every for stage in successors(routine)}
+    return [routine for routine in reversed(every) if routine is root or routine in handed]
+
+
 def caps(*roots: Routine) -> list[Cap]:
-    """Those of all the loops that the roots can reach. Kernels number them from 1."""
+    """Those of all the loops that the roots can reach. Kernels number them from 1.
+
+    They are sorted, so that every structure of a routine numbers them alike.
+    """
     every = (statement for routine in routines(*roots) for statement in statements(routine.body))
-    return list(dict.fromkeys(loop.cap for loop in every if isinstance(loop, While)))
+    return sorted({loop.cap for loop in every if isinstance(loop, While | Fail)})
 
 
 def jumps(body: Block) -> set[str]:
@@ -275,8 +311,8 @@ def place_variables(body: Block, parameters: list[Var]) -> None:
 def leaves(statement: Statement) -> bool:
     """Whether a lane that enters the statement might not reach the next one."""
     if isinstance(statement, Loop | While):
-        return any(isinstance(inner, Return) for inner in statements(statement.body))
-    return isinstance(statement, Return | Jump) or any(
+        return any(isinstance(inner, Ending) for inner in statements(statement.body))
+    return isinstance(statement, Ending | Jump) or any(
         leaves(inner) for block in inner_blocks(statement) for inner in block.statements
     )
 
@@ -288,4 +324,4 @@ def falls_through(block: Block) -> bool:
         return falls_through(last.then) or falls_through(last.otherwise)
     if isinstance(last, While):
         return last.value != Const(BOOL, True) or "break" in jumps(last.body)
-    return not isinstance(last, Return | Jump)
+    return not isinstance(last, Ending | Jump)
