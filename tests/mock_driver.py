@@ -15,6 +15,8 @@ from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
 from types import SimpleNamespace
 from unittest import mock
 
+import torch
+
 from longtail.backends.triton import cuda
 from support import require_tool
 
@@ -42,6 +44,7 @@ CAST(__float_as_uint, uint32_t, float) CAST(__uint_as_float, float, uint32_t)
 static float __half2float(half x) { return x; }
 static half __float2half_rn(float x) { return x; }
 static struct { unsigned x; } gridDim, blockDim, blockIdx, threadIdx;
+static void atomicMin(long long* at, long long value) { if (value < *at) *at = value; }
 static int64_t clock64() { static int64_t now; return ++now; }
 """
 _LAUNCHER = """
@@ -180,5 +183,6 @@ def mock_driver(on, folder):
     with (
         mock.patch.multiple(_calls, on=on, folder=folder),
         mock.patch.object(cuda, "compile_cubin", remembering),
+        mock.patch.object(torch.cuda, "is_current_stream_capturing", return_value=False),
     ):
         yield

@@ -1,6 +1,7 @@
 import ctypes
 import importlib.util
 import itertools
+import re
 import subprocess
 
 import numpy as np
@@ -28,19 +29,30 @@ def load(tmp_path):
 
 @pytest.fixture
 def run_host_c(tmp_path):
-    """Run a function's emitted host C, which must have no undefined behaviour, on arrays."""
+    """Run a function's emitted host C, which must have no undefined behaviour, on arrays.
 
-    def run(function, inputs, result_type):
+    Keywords go to `emit`. A loop's cap raises a ValueError with its file, line and position.
+    """
+
+    def run(function, inputs, result_type, **options):
         source = tmp_path / f"host{next(_serial)}.c"
-        source.write_text(function.emit("c", *(values.dtype for values in inputs)))
+        source.write_text(text := function.emit("c", *(a.dtype for a in inputs), **options))
         library = source.with_suffix(".so")
         flags = "-std=c11 -O1 -ffp-contract=off -shared -fPIC -Werror=implicit-function-declaration"
         checks = "-fsanitize=undefined,float-cast-overflow -fsanitize-undefined-trap-on-error"
         command = [require_tool("gcc"), *flags.split(), *checks.split()]
         subprocess.run([*command, source, "-o", library, "-lm"], check=True)
         out = np.empty(len(inputs[0]), result_type)
-        kernel = ctypes.CDLL(str(library))[f"{function.__name__}_kernel"]
-        kernel(*(ctypes.c_void_p(a.ctypes.data) for a in (*inputs, out)), ctypes.c_int64(len(out)))
+        out.view(np.uint8).fill(0x55)
+        kernel = ctypes.CDLL(str(library))[re.search(r"^void (\w+_kernel)\(", text, re.M)[1]]
+        pointers = [ctypes.c_void_p(a.ctypes.data) for a in (*inputs, out)]
+        note = ctypes.c_int64(2**63 - 1)
+        notes = [ctypes.byref(note)] * ("// Set *capped" in text)
+        kernel(*pointers, ctypes.c_int64(len(out)), *notes)
+        if note.value != 2**63 - 1:
+            position, loop = divmod(note.value, 1 << 16)
+            place = re.search(rf"\*\w+ = {loop};  // (\S+)", text)[1]
+            raise ValueError(f"{place}: the loop reached its cap at [{position}]")
         return out
 
     return run

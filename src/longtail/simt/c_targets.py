@@ -1,5 +1,6 @@
 """What differs between CUDA C, Ascend C and host C, and the helpers that emitted code calls."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from string import Template
 
@@ -46,6 +47,21 @@ _ASCEND_HEADERS = """\
 _HOST_HEADERS = (
     "#include <math.h>\n#include <stdbool.h>\n#include <stdint.h>\n#include <string.h>\n"
 )
+# How each target spells what threads do together, and the header that declares it.
+_CUDA_INTRINSICS = {
+    "all": ("__all_sync(__activemask(), {})", ""),
+    "least": ("atomicMin((long long*){}, {})", ""),
+    "add": ("atomicAdd({}, {})", ""),
+    "barrier": ("__syncthreads()", ""),
+    "shared": ("__shared__", ""),
+}
+_ASCEND_INTRINSICS = {
+    "all": ("asc_all({})", '#include "simt_api/device_warp_functions.h"\n'),
+    "least": ("asc_atomic_min({}, {})", '#include "simt_api/device_atomic_functions.h"\n'),
+    "add": ("asc_atomic_add({}, {})", '#include "simt_api/device_atomic_functions.h"\n'),
+    "barrier": ("asc_syncthreads()", '#include "simt_api/device_sync_functions.h"\n'),
+    "shared": ("__ubuf__", ""),
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +72,7 @@ class Target:
     function: str  # what goes before a function
     table: str  # and before a table
     kernel: str  # and before the kernel; empty on the host
+    intrinsics: Mapping[str, tuple[str, str]]
 
 
 TARGETS = {
@@ -66,6 +83,7 @@ TARGETS = {
         "__device__ inline",
         "static const",
         'extern "C" __global__',
+        _CUDA_INTRINSICS,
     ),
     "ascend": Target(
         "For dav-3510; not executed on Ascend. Use --cce-use-fast-math=false for exact / and sqrt.",
@@ -74,6 +92,7 @@ TARGETS = {
         "__aicore__ inline",
         "static constexpr",
         "__global__ __launch_bounds__(1024)",
+        _ASCEND_INTRINSICS,
     ),
     "c": Target(
         "Compile with -ffp-contract=off to get the SIMD code's bits.",
@@ -82,6 +101,7 @@ TARGETS = {
         "static inline",
         "static const",
         "",
+        {"least": ("*{} = {}", "")},  # One thread, which goes in order.
     ),
 }
 

@@ -3,8 +3,10 @@
 import dataclasses
 
 from longtail.runtime import arrays
+from longtail.simt import c_kernels, tree
 from longtail.simt.c_source import Writer
 from longtail.simt.c_targets import type_name
+from longtail.simt.c_text import definition
 from longtail.simt.tree import F32, Routine, Type
 
 THREADS = 256
@@ -15,6 +17,7 @@ CYCLE_COUNTER = (
 
 _VECTOR_BYTES = 16  # A thread's widest access.
 _MOST_VALUES = 8  # Each of a thread's values has its own copy of the routine.
+_LONGEST_SHORT_LOOP = 32
 
 _BFLOAT16 = """\
 __device__ inline float widen_bfloat16(uint16_t bits) {
@@ -54,8 +57,9 @@ template <class T> __device__ inline void store(T* out, int64_t first, int64_t l
     for (int k = 0; k < COUNT; ++k) if (k < left) out[first + k] = pack.at[k];
 }
 """
+_HEAD = f'extern "C" __global__ __launch_bounds__({THREADS}) void run'
 _KERNEL = """\
-extern "C" __global__ __launch_bounds__({threads}) void run({parameters}) {{
+{head}({parameters}) {{
     const int64_t first = ((int64_t)blockIdx.x * {threads} + threadIdx.x) * COUNT;
     const int64_t left = size - first;
     if (left <= 0) return;
@@ -83,6 +87,8 @@ void run({type}* out, int64_t size, const {input}* in, int64_t* clocks) {{
 
 
 def values_per_thread(routine: Routine, stored: Type | None) -> int:
+    if _has_long_loops(routine):
+        return 1
     types = [routine.type, *(parameter.type for parameter in routine.parameters)]
     widest = max(_in_memory(type, stored).itemsize for type in types)
     return min(_VECTOR_BYTES // widest, _MOST_VALUES)
@@ -92,29 +98,41 @@ def source_of(routine: Routine, stored: Type | None = None) -> str:
     """The kernel `run(out, size, input, whether it is an array and not one value, ...)`.
 
     `stored` is a 16-bit type in which the routine's float32 arguments and result lie in memory.
+    A routine that can reach a cap takes the address of a note last, which holds `caps.NONE`.
     """
 
     def storage(type: Type) -> tuple[str, str, str]:
         held = _in_memory(type, stored)
         return (type_name(type), "", "") if held == type else _STORAGE[held]
 
-    definitions, function = _definitions(routine)
+    writer, definitions = _definitions(routine)
     result_type, _, narrow = storage(routine.type)
-    parameters, loads, arguments = [f"{result_type}* out", "int64_t size"], [], []
-    for k, parameter in enumerate(routine.parameters):
-        type, widen, _ = storage(parameter.type)
+    inputs = [storage(parameter.type)[:2] for parameter in routine.parameters]
+    parameters = [f"{result_type}* out", "int64_t size"]
+    for k, (type, _) in enumerate(inputs):
         parameters += [f"const {type}* in{k}", f"int64_t is_array{k}"]
-        loads.append(f"const Pack<{type}> pack{k} = load(in{k}, is_array{k}, first, left);")
-        arguments.append(f"{widen}(pack{k}.at[k])")
+    parameters += ["int64_t* capped"] * bool(tree.caps(routine))
+    if (count := values_per_thread(routine, stored)) == 1:
+        reads = [f"{widen}(in{k}[is_array{k} ? i : 0])" for k, (_, widen) in enumerate(inputs)]
+        body = [
+            f"const int64_t i = (int64_t)blockIdx.x * {THREADS} + threadIdx.x;",
+            f"if (!({c_kernels.is_wanted(routine, 'i')})) return;",
+            *c_kernels.application(writer, routine, reads, narrow),
+        ]
+        return "\n".join([definitions, _BFLOAT16, definition(_HEAD, parameters, body)])
+    arguments = ", ".join(f"{widen}(pack{k}.at[k])" for k, (_, widen) in enumerate(inputs))
     kernel = _KERNEL.format(
+        head=_HEAD,
         threads=THREADS,
         parameters=", ".join(parameters),
-        loads="\n    ".join(loads),
+        loads="\n    ".join(
+            f"const Pack<{type}> pack{k} = load(in{k}, is_array{k}, first, left);"
+            for k, (type, _) in enumerate(inputs)
+        ),
         type=result_type,
-        result=f"{narrow}({function}({', '.join(arguments)}))",
+        result=f"{narrow}({writer.name(routine)}({arguments}))",
     )
-    count = f"constexpr int COUNT = {values_per_thread(routine, stored)};"
-    return "\n".join([definitions, _BFLOAT16, count, _PACKS, kernel])
+    return "\n".join([definitions, _BFLOAT16, f"constexpr int COUNT = {count};", _PACKS, kernel])
 
 
 def timed_source_of(routine: Routine) -> str:
@@ -122,9 +140,18 @@ def timed_source_of(routine: Routine) -> str:
 
     `clocks` gets each thread's first reading, and then each thread's second.
     """
-    (definitions, function), (parameter,) = _definitions(routine), routine.parameters
+    (writer, definitions), (parameter,) = _definitions(routine), routine.parameters
     return definitions + _TIMED_KERNEL.format(
-        type=type_name(routine.type), input=type_name(parameter.type), function=function
+        type=type_name(routine.type), input=type_name(parameter.type), function=writer.name(routine)
+    )
+
+
+def _has_long_loops(routine: Routine) -> bool:
+    """Memory then hardly counts, and neighbours, which tend to agree, should share a warp."""
+    return bool(tree.caps(routine)) or any(
+        isinstance(loop, tree.Loop) and len(loop.counter.values) > _LONGEST_SHORT_LOOP
+        for called in tree.routines(routine)
+        for loop in tree.statements(called.body)
     )
 
 
@@ -132,11 +159,11 @@ def _in_memory(type: Type, stored: Type | None) -> Type:
     return stored if stored is not None and type == F32 else type
 
 
-def _definitions(routine: Routine) -> tuple[str, str]:
-    """The routine's C with all that it needs, and its name there."""
+def _definitions(routine: Routine) -> tuple[Writer, str]:
+    """The routine's C with all that it needs."""
     writer = Writer("cuda")
     # So that a table's row is read in vectors too.
     table = f"alignas({_VECTOR_BYTES}) {writer.target.table}"
     writer.target = target = dataclasses.replace(writer.target, table=table)
     text = "\n".join([target.headers, target.half_headers, writer.functions([routine])])
-    return text, writer._globals(routine, routine.name)
+    return writer, text

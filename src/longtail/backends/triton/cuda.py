@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from longtail.backends.triton.accelerator import Accelerator
@@ -65,6 +66,10 @@ class Program:
     def _bind_context(self) -> None:
         """torch leaves a new thread without one, and the default stream runs in the thread's."""
         self._core.Device(self._index).set_current()
+
+    def is_capturing(self) -> bool:
+        with self._on.current():
+            return torch.cuda.is_current_stream_capturing()
 
     def launch(self, blocks: int, threads: int, arguments: Sequence[Tensor | int]) -> None:
         # cuda.core passes a plain `int` as it does an address, and a `bool` as one byte.

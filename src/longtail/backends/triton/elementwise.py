@@ -7,8 +7,9 @@ from torch import Tensor
 
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.cuda import Program
-from longtail.runtime import profiling
+from longtail.runtime import arrays, profiling
 from longtail.runtime.backend import lacks
+from longtail.simt import caps, tree
 from longtail.simt.cuda import THREADS, source_of, values_per_thread
 from longtail.simt.tree import Routine
 
@@ -17,12 +18,35 @@ class _Kernel(Program):
     def __init__(self, on: Accelerator, routine: Routine, stored: np.dtype | None) -> None:
         super().__init__(on, source_of(routine, stored), "run")
         self._block_values = THREADS * values_per_thread(routine, stored)
+        self._name, self._has_caps = routine.source.name, bool(tree.caps(routine))
 
-    def run(self, inputs: Sequence[Tensor], out: Tensor) -> None:
+    def run(self, inputs: Sequence[Tensor], out: Tensor) -> int | None:
+        if not (self._has_caps and out.numel()):
+            self._queue(inputs, out)
+            return None
+        if self.is_capturing():
+            raise RuntimeError(
+                f"{self._name} cannot be captured in a CUDA graph: a call waits to learn whether "
+                "a loop reached its cap; call it outside the graph, or write each loop as "
+                "`for _ in range(N)` with a constant N and `break`"
+            )
+        self._queue(inputs, out, note := self._blank_note())
+        noted = int(self._on.download(note)[0])
+        return None if noted == caps.NONE else noted
+
+    def seconds(self, inputs: Sequence[Tensor], out: Tensor, repeats: int) -> float:
+        """The GPU's time for `repeats` launches. It reads no note, so `run` must have left none."""
+        notes = [self._blank_note()] if self._has_caps else []
+        return self._on.seconds(lambda: self._queue(inputs, out, *notes), repeats)
+
+    def _blank_note(self) -> Tensor:
+        return self._on.empty((1,), arrays.INT64).fill_(caps.NONE)
+
+    def _queue(self, inputs: Sequence[Tensor], out: Tensor, *note: Tensor) -> None:
         if size := out.numel():
             profiling.ran_in("cuda")
             operands = [word for values in inputs for word in (values, values.numel() == size)]
-            self.launch(-(-size // self._block_values), THREADS, [out, size, *operands])
+            self.launch(-(-size // self._block_values), THREADS, [out, size, *operands, *note])
 
 
 def compile_routine(on: Accelerator, routine: Routine, stored: np.dtype | None) -> _Kernel:
