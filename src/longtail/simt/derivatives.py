@@ -1,0 +1,296 @@
+"""Forward-mode differentiation, from a routine to a routine.
+
+The routine is flattened, and each float assignment is joined by two more: one for the variable's
+tangent and one for whether it moves (see `slopes`). Where either is a constant or a copy, that is
+read in its place, and `simplify` then drops whatever nothing reads.
+"""
+
+import copy
+import dataclasses
+import itertools
+import weakref
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from longtail.simt import rules, simplify, slopes, tree
+from longtail.simt.slopes import ALWAYS, NEVER, ONE, Tangent
+from longtail.simt.source import Source
+from longtail.simt.tree import (
+    BOOL,
+    F32,
+    U32,
+    Assign,
+    Block,
+    Call,
+    Const,
+    Expr,
+    If,
+    Jump,
+    Loop,
+    Op,
+    Return,
+    Routine,
+    Statement,
+    Var,
+    While,
+)  # fmt: skip
+
+# A routine returns one value, so a callee says "the result does not move" with this tangent.
+_STILL = Const(F32, -0.0)
+_STILL_BITS = 0x80000000
+
+_State = dict[Var, Tangent]
+
+
+class _Kind(NamedTuple):
+    """What is known, when compiling, of a callee's argument or result."""
+
+    moves: Const | None  # None if that depends on the lane
+    lost: tuple[Source, int] | None
+
+
+def _kind(*tangents: Tangent) -> _Kind:
+    moves = next((m for m in (ALWAYS, NEVER) if all(t.moves == m for t in tangents)), None)
+    return _Kind(moves, _lost(tangents))
+
+
+def _lost(tangents: Iterable[Tangent]) -> tuple[Source, int] | None:
+    return next((tangent.lost for tangent in tangents if tangent.lost), None)
+
+
+_derivatives: weakref.WeakKeyDictionary[Routine, dict[int, Routine]] = weakref.WeakKeyDictionary()
+_callees: weakref.WeakKeyDictionary[Routine, dict[tuple[_Kind, ...], tuple[Routine, _Kind]]]
+_callees = weakref.WeakKeyDictionary()
+
+
+def derivative(routine: Routine, k: int) -> Routine:
+    """The routine's partial derivative by parameter k, with the same parameters and type."""
+    known = _derivatives.setdefault(routine, {})
+    return known.get(k) or known.setdefault(k, _derive(routine, routine.parameters[k]))
+
+
+def _derive(routine: Routine, by: Var) -> Routine:
+    source = routine.source
+    for what, type in (by.name, by.type), ("its result", routine.type):
+        if type.kind != "f":
+            message = f"{source.name} has no derivative by {by.name}: {what} is {type}, not a float"
+            raise source.error(source.definition.lineno, message)
+    walk = _Walk(routine, f"d{by.name}")
+    result = walk.run({by: Tangent(ONE, ALWAYS)})
+    if result.lost:
+        raise result.lost[0].error(
+            result.lost[1],
+            f"{source.name} has no derivative by {by.name}: its result depends on the bits that "
+            "`.view` takes here; compute it with arithmetic, or pass an argument that needs no "
+            "gradient",
+        )
+    for statement, tangent in walk.returns.items():
+        statement.value = rules.convert(tangent.value, routine.type)
+    if result.moves == NEVER:
+        walk.body = Block([Return(source.definition.lineno, Const(routine.type, 0.0))])
+    summary = f"The derivative of {routine.name} by {by.name}."
+    return walk.finish(f"{routine.name}_d{by.name}", summary, routine.parameters, routine.type)
+
+
+def _callee(routine: Routine, kinds: tuple[_Kind, ...]) -> tuple[Routine, _Kind]:
+    """The routine for the result's tangent. It also takes what `_passed` lists."""
+    known = _callees.setdefault(routine, {})
+    if kinds in known:
+        return known[kinds]
+    walk = _Walk(routine, "dot")
+    seeds = {
+        parameter: Tangent(lost=lost) if moves == NEVER else walk.own(parameter, moves, lost)
+        for parameter, (moves, lost) in zip(routine.parameters, kinds, strict=True)
+    }
+    result = walk.run(seeds)
+    for statement, tangent in walk.returns.items():
+        statement.value = tangent.value
+        if result.moves is None:  # Adding 0 turns a tangent that happens to be -0 into +0.
+            moving = rules.operate("+", tangent.value, 0.0)
+            statement.value = slopes.choose(tangent.moves, moving, _STILL)
+    parameters = routine.parameters + [v for v in _passed(seeds.values()) if isinstance(v, Var)]
+    summary = f"The derivative of {routine.name}, given those of its arguments."
+    summary += " It is -0 where the result does not depend on them." * (result.moves is None)
+    built = walk.finish(f"{routine.name}_tangent", summary, parameters, F32)
+    return known.setdefault(kinds, (built, result))
+
+
+def _passed(tangents: Iterable[Tangent]) -> list[Expr]:
+    moving = [tangent for tangent in tangents if tangent.moves != NEVER]
+    return [t.value for t in moving] + [t.moves for t in moving if t.moves != ALWAYS]
+
+
+def _has_moved(returned: Expr) -> Expr:
+    return rules.operate("!=", rules.view(returned, U32), _STILL_BITS)
+
+
+class _Walk:
+    """Adds tangents to a routine's statements, tracking what is known of each on the way."""
+
+    def __init__(self, routine: Routine, suffix: str) -> None:
+        self.routine, self.suffix = routine, suffix
+        self.line = routine.source.definition.lineno
+        self.body = routine.body
+        itself = Call(routine.type, routine, tuple(routine.parameters))
+        if slopes.has_rule(itself):
+            self.body = Block([Return(self.line, itself)])
+        every = list(tree.statements(self.body))
+        self.taken = {v.name for s in every for v in tree.variables_of(s)}
+        self.taken |= {s.counter.name for s in every if isinstance(s, Loop)}
+        self.taken |= {parameter.name for parameter in routine.parameters}
+        self.companions: dict[Var, tuple[Var, Var]] = {}
+        self.returns: dict[Return, Tangent] = {}  # whose values the caller fills in
+        self.jumped: dict[str, list[_State]] = {}
+
+    def run(self, seeds: _State) -> _Kind:
+        out: list[Statement] = []
+        state: _State = {}
+        for parameter in self.routine.parameters:
+            self._record(parameter, seeds.get(parameter, Tangent()), out, state)
+        body, _ = self._block(simplify.flattened(self.body), state)
+        self.body = Block(out + body.statements)
+        final = tree.statements(self.body)  # A loop is walked until what is known of it settles.
+        self.returns = {s: self.returns[s] for s in final if isinstance(s, Return)}
+        return _kind(*self.returns.values())
+
+    def finish(self, name: str, summary: str, parameters: list[Var], type: tree.Type) -> Routine:
+        body = simplify.tidied(self.body, self._fresh)
+        tree.place_variables(body, parameters)
+        source = copy.copy(self.routine.source)
+        source.docstring = summary
+        return Routine(name, source, list(parameters), type, body)
+
+    def own(self, variable: Var, moves: Expr | None, lost: tuple[Source, int] | None) -> Tangent:
+        """The tangent as the variable's two companions hold it."""
+        value, flag = self._companions(variable)
+        return Tangent(value, moves or flag, lost)
+
+    def _companions(self, variable: Var) -> tuple[Var, Var]:
+        if variable not in self.companions:
+            value, flag = (self._fresh(f"{variable.name}_{s}") for s in (self.suffix, "moves"))
+            self.companions[variable] = Var(F32, value), Var(BOOL, flag)
+        return self.companions[variable]
+
+    def _fresh(self, wanted: str) -> str:
+        names = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
+        name = next(name for name in names if name not in self.taken)
+        self.taken.add(name)
+        return name
+
+    def _block(self, block: Block, state: _State) -> tuple[Block, list[_State]]:
+        """The new block, and the state at its end if a lane can get there."""
+        out: list[Statement] = []
+        ends = [state]
+        for statement in block.statements:
+            state, self.line = self._join(ends), statement.line
+            ends = []
+            match statement:
+                case Assign():
+                    self._assign(statement, out, state)
+                    ends = [state]
+                case Return():
+                    out.append(returned := dataclasses.replace(statement))
+                    self.returns[returned] = self._tangent(statement.value, state)
+                case Jump():
+                    out.append(statement)
+                    self.jumped[statement.kind].append(state)
+                case If():
+                    then, first = self._block(statement.then, state)
+                    otherwise, second = self._block(statement.otherwise, state)
+                    out.append(If(statement.line, statement.value, then, otherwise))
+                    ends = first + second
+                case Loop() | While():
+                    ends = self._loop(statement, out, state)
+        return Block(out), ends
+
+    def _loop(self, loop: Loop | While, out: list[Statement], entry: _State) -> list[_State]:
+        if isinstance(loop, Loop) and not loop.counter.values:
+            return [entry]
+        outer, head = self.jumped, entry
+        while True:
+            self.jumped = {"break": [], "continue": []}
+            body, ends = self._block(loop.body, head)
+            ends += self.jumped["continue"]
+            joined = self._join([head, *ends])
+            if all(joined[variable] == head[variable] for variable in head):
+                break
+            head = {variable: joined[variable] for variable in head}
+        out.append(dataclasses.replace(loop, body=body))
+        if isinstance(loop, While):
+            ends = [] if loop.value == ALWAYS else [head]
+        broken, self.jumped = self.jumped["break"], outer
+        return ends + broken
+
+    def _join(self, states: Sequence[_State]) -> _State:
+        """What holds on all of these paths, as a new state."""
+
+        def join(variable: Var, a: Tangent, b: Tangent) -> Tangent:
+            own = self.own(variable, a.moves if a.moves == b.moves else None, a.lost or b.lost)
+            return own._replace(value=a.value) if a.value == b.value else own
+
+        joined: _State = {}
+        for state in states:
+            for variable, tangent in state.items():
+                first = joined.setdefault(variable, tangent)
+                if first is not tangent:
+                    joined[variable] = join(variable, first, tangent)
+        return joined
+
+    def _assign(self, statement: Assign, out: list[Statement], state: _State) -> None:
+        target, value = statement.target, statement.value
+        if target in state:  # The slope may need the old value.
+            self._record(target, self._tangent(value, state), out, state)
+            self._forget({target}, state)
+            out.append(statement)
+        else:
+            out.append(statement)
+            self._record(target, self._tangent(value, state, target), out, state)
+
+    def _record(self, target: Var, tangent: Tangent, out: list[Statement], state: _State) -> None:
+        if target.type.kind != "f":
+            state[target] = tangent
+            return
+        own = self._companions(target)
+        if tangent.moves == _has_moved(tangent.value):
+            tangent = tangent._replace(moves=_has_moved(own[0]))
+        out += [Assign(self.line, *pair) for pair in zip(own, tangent[:2], strict=True)]
+        self._forget(set(own), state)
+        value, moves = (
+            expr if simplify.can_stand_for(expr, target) else variable
+            for variable, expr in zip(own, tangent[:2], strict=True)
+        )
+        state[target] = Tangent(value, moves, tangent.lost)
+
+    def _forget(self, changed: set[Var], state: _State) -> None:
+        """Stop reading these variables in place of the companions that copied them."""
+        for variable, (value, moves, lost) in state.items():
+            if value in changed or moves in changed:
+                own = self._companions(variable)
+                value, moves = (own[i] if e in changed else e for i, e in enumerate((value, moves)))
+                state[variable] = Tangent(value, moves, lost)
+
+    def _tangent(self, expr: Expr, state: _State, result: Var | None = None) -> Tangent:
+        """`result` holds the expression's value, if given."""
+        if isinstance(expr, Var):
+            return state.get(expr, Tangent())
+        if not isinstance(expr, Op | Call) or expr.type == BOOL:
+            return Tangent()
+        tangents = [self._tangent(arg, state) for arg in expr.args]
+        if _kind(*tangents) == (NEVER, None):
+            return Tangent()
+        if isinstance(expr, Call) and not slopes.has_rule(expr):
+            routine, (moves, lost) = _callee(expr.routine, tuple(map(_kind, tangents)))
+            if moves == NEVER:
+                return Tangent(lost=lost)
+            call = Call(F32, routine, (*expr.args, *_passed(tangents)))
+            return Tangent(call, moves or _has_moved(call), lost)
+        name = expr.name if isinstance(expr, Op) else None
+        lost = _lost(tangents[:1] if name == "copysign" else tangents)
+        if name == "view" and tangents[0].moves != NEVER:
+            return Tangent(lost=lost or (self.routine.source, self.line))
+        if expr.type.kind != "f":
+            return Tangent(lost=lost)
+        try:
+            return slopes.of(expr, result or expr, tangents)._replace(lost=lost)
+        except rules.Refusal as refusal:
+            raise self.routine.source.error(self.line, str(refusal)) from None
