@@ -59,8 +59,8 @@ def test_tensors():
     x = torch.tensor([-2.0, 3.0])
     assert torch.equal(leaky(x, 0.5), torch.tensor([-1.0, 3.0]))
     assert torch.equal(twice(x.bfloat16()), 2 * x)
-    with pytest.raises(ValueError, match="x requires a gradient"):
-        leaky(x.requires_grad_(), 0.5)
+    leaky(x.requires_grad_(), 0.5).sum().backward()
+    assert x.grad.tolist() == [0.5, 1]
 
 
 def test_bad_arguments():

@@ -1,57 +1,69 @@
 """The decorator, and what a decorated function can do."""
 
+import contextlib
 import functools
+import pkgutil
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, overload
 
-import numpy as np
-
-from longtail.runtime import arrays, buffers, dispatch
-from longtail.runtime.backend import Backend, Buffer, Elementwise
+from longtail.hashing.ids import whole_number
+from longtail.runtime import dispatch
+from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.exclusion import cached_property
-from longtail.simt import c_source, caps, rules
+from longtail.simt import binding, c_source, rules, structures, tuning
 from longtail.simt.analysis import Analysis, Analyzer
+from longtail.simt.binding import WEAK
+from longtail.simt.plans import Kernels, Plan
 from longtail.simt.statements import MAX_ITERATIONS, Template
-from longtail.simt.tree import BOOL, TYPES, Routine, Type
+from longtail.simt.tree import Routine, Type
 
-_NUMBERS = (int, float, np.generic)  # These suit any device.
+Scalar = Callable[..., Any]
+_AS_WRITTEN = structures.NAMES[0]
 
 
 class Function(Template):
     """A compiled scalar function. Call it on arrays, or from another such function."""
 
-    def __init__(self, scalar: Callable[..., Any], *, max_iterations: int = MAX_ITERATIONS) -> None:
-        super().__init__(scalar, max_iterations)
+    def __init__(
+        self, scalar: Scalar, *, max_iterations: int = MAX_ITERATIONS, structure: str = _AS_WRITTEN
+    ) -> None:
+        super().__init__(scalar, _check_options(max_iterations, structure))
         functools.update_wrapper(self, scalar, updated=())
-        self._kernels: dict[tuple[Backend, Routine, Type | None], Elementwise] = {}
+        self._structure, self._is_copy = structure, False
+        self._plans: dict[tuple[Type, ...], Plan] = {}
+        self._kernel = Kernels()
         self._analyzers: dict[Routine, Analyzer] = {}
 
+    @property
+    def structure(self) -> str:
+        """How its branches are arranged, which changes its speed and never its results."""
+        return self._structure
+
     def __repr__(self) -> str:
-        return f"<simt function {self._source.name}>"
+        chosen = "" if self._structure == _AS_WRITTEN else f", by {self._structure}"
+        return f"<simt function {self._source.name}{chosen}>"
 
-    def __reduce__(self) -> str:
-        return str(vars(self)["__qualname__"])  # by name, like a plain function
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, like a plain function. Pickle itself refuses a name that leads elsewhere."""
+        name = str(vars(self)["__qualname__"])
+        with contextlib.suppress(ImportError, AttributeError, ValueError):
+            path = f"{self.__module__}:{name}"
+            if self._is_copy and pkgutil.resolve_name(path)._source is self._source:
+                return _find, (path, self._structure)
+        return name
 
-    @dispatch.uncompiled
+    def __deepcopy__(self, memo: Any = None) -> "Function":
+        return self  # Nothing in it can change.
+
+    __copy__ = __deepcopy__
+
     def __call__(self, *args: Any, out: Any = None) -> Any:
         """Apply the function to each element. The arguments broadcast, as in NumPy."""
         self._check_count(args)
-        pairs = zip(self._names, args, strict=True)
-        named = {name: arg for name, arg in pairs if not isinstance(arg, _NUMBERS)}
-        on = dispatch.holding({**named, "out": out})
-        routine, inputs, shape = self._bind(on, args)
-        if out is None:
-            target = on.empty(shape, routine.type)
-        else:
-            named = {f"the argument {name}": arg for name, arg in named.items()}
-            target = buffers.as_output(on, out, shape, (routine.type,), named)
-        kernel = self._kernel(on, routine)
-        with on.record(self._source.name, sum(a.nbytes for a in (*inputs, target))):
-            caps.check(kernel.run(inputs, target), on, routine, inputs, shape)
-        if out is not None:
-            return out
-        result = arrays.like(target, *args)
-        return result if shape or arrays.is_tensor(result) else result[()]
+        if front := dispatch.front_end("simt", *args, out):
+            return front.apply(self, args, out)
+        result = self._evaluate(dispatch.host(), args, out)
+        return out if out is not None else result if result.ndim else result[()]
 
     def analyze(self, *args: Any) -> Analysis:
         """Run on these arguments, and count each line's warps, active lanes and divergence."""
@@ -61,9 +73,66 @@ class Function(Template):
             self._analyzers[routine] = Analyzer(routine)
         return self._analyzers[routine].run(inputs, shape)
 
-    def emit(self, target: str, *types: Any) -> str:
-        """The source for "cuda", "ascend" or "c". Give `types` if the parameters have none."""
-        return c_source.translation_unit(self._routine(*types), target)
+    @dispatch.uncompiled
+    def tune(self, *sample: Any) -> "Function":
+        """Time each structure on these arguments, print the times, and return the fastest."""
+        self._check_count(sample)
+        on = binding.holding(self._names, sample)
+        timings = tuning.measure(on, *self._bind(on, sample), functools.partial(self._kernel, on))
+        print(timings)
+        return self._copy(timings.best)
+
+    def emit(self, target: str, *types: Any, derivative: str | None = None) -> str:
+        """The source for "cuda", "ascend" or "c". Give `types` if the parameters have none.
+
+        `derivative` names a parameter: the source is then that of the derivative by it.
+        """
+        plan = Plan(self._routine(*types), self._structure, self._kernel)
+        if derivative is not None:
+            if derivative not in self._names:
+                raise ValueError(
+                    f"derivative must name a parameter of {self._source.name} "
+                    f"({', '.join(self._names)}), not {derivative!r:.60}"
+                )
+            plan = plan.derivative(self._names.index(derivative))
+        return c_source.translation_unit(plan.restructured(), target)
+
+    @dispatch.uncompiled
+    def _evaluate(self, on: Backend, args: Sequence[Any], out: Any = None) -> Buffer:
+        values = binding.read(on, self._names, args)
+        return self._plan_for(on, values).run(on, values, out, args)
+
+    def _bind(
+        self, on: Backend, args: Sequence[Any]
+    ) -> tuple[Routine, list[Buffer], tuple[int, ...]]:
+        values = binding.read(on, self._names, args)
+        routine = self._plan_for(on, values).routine
+        return routine, *binding.bind(on, routine, values)
+
+    def _plan_for(self, on: Backend, values: Sequence[Any]) -> Plan:
+        types = list(values)
+        for index, value in enumerate(values):
+            types[index] = (
+                self._number_type(index, value) if type(value) in WEAK else on.dtype(value)
+            )
+        return self._plan(tuple(types))
+
+    def _number_type(self, index: int, number: int | float) -> Type:
+        return self._declared.get(self._names[index]) or binding.number_type(number)
+
+    def _plan(self, given: tuple[Type, ...]) -> Plan:
+        """For arguments of these types."""
+        if (plan := self._plans.get(given)) is None:
+            pairs = zip(self._names, given, strict=True)
+            types = [binding.parameter_type(n, self._declared.get(n), type) for n, type in pairs]
+            plan = self._plans[given] = Plan(self._specialise(types), self._structure, self._kernel)
+        return plan
+
+    def _copy(self, structure: str) -> "Function":
+        """It shares the typed routines and the kernels."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _structure=structure, _is_copy=True, _plans={})
+        return other
 
     @cached_property
     def _signature(self) -> Routine:
@@ -83,56 +152,39 @@ class Function(Template):
                 raise TypeError(f"{name} is declared {self._declared[name]}, not {type}")
         return self._specialise(chosen)
 
-    def _kernel(self, on: Backend, routine: Routine, stored: Type | None = None) -> Elementwise:
-        if (on, routine, stored) not in self._kernels:
-            self._kernels[on, routine, stored] = on.compile(routine, stored)
-        return self._kernels[on, routine, stored]
-
     def _check_count(self, args: Sequence[Any]) -> None:
         if len(args) != len(self._names):
             names = ", ".join(self._names)
             raise TypeError(f"{self._source.name}({names}) was given {len(args)} argument(s)")
 
-    def _broadcast(self, shapes: list[tuple[int, ...]]) -> tuple[int, ...]:
-        try:
-            return np.broadcast_shapes(*shapes)
-        except ValueError:
-            listed = ", ".join(f"{n} {s}" for n, s in zip(self._names, shapes, strict=True))
-            raise ValueError(f"the shapes of {listed} do not broadcast; reshape one") from None
 
-    def _bind(
-        self, on: Backend, args: Sequence[Any]
-    ) -> tuple[Routine, list[Buffer], tuple[int, ...]]:
-        inputs = [self._argument(on, *pair) for pair in zip(self._names, args, strict=True)]
-        shape = self._broadcast([tuple(values.shape) for values in inputs])
-        for index, values in enumerate(inputs):
-            if values.shape != shape and values.nbytes != values.itemsize:
-                inputs[index] = buffers.filled(on, shape, on.dtype(values), values)
-        return self._specialise([on.dtype(values) for values in inputs]), inputs, shape
-
-    def _argument(self, on: Backend, name: str, given: Any) -> Buffer:
-        declared = self._declared.get(name)
-        if type(given) in (int, float):
-            try:
-                number = rules.constant(given, declared or rules.default_type([given]))
-            except (rules.Refusal, OverflowError):
-                raise ValueError(f"{name} is {given!r}, which its type cannot hold") from None
-            return on.upload(np.array(number.value, number.type))
-        if getattr(given, "requires_grad", False):
-            raise ValueError(f"{name} requires a gradient, which would be lost; pass .detach()")
-        is_number = isinstance(given, _NUMBERS)
-        values = on.upload(np.asarray(given)) if is_number else on.read(given, name)
-        dtype = on.dtype(values)
-        held = arrays.FLOAT32 if dtype == arrays.BFLOAT16 else dtype
-        wanted = held if declared is None else declared
-        if wanted in TYPES and np.can_cast(held, wanted) and (held == BOOL) == (wanted == BOOL):
-            return on.convert(values, wanted)
-        raise TypeError(
-            f"{name} must be {declared or rules.TYPE_NAMES}, not {arrays.type_name(dtype)}; "
-            f"if rounding is fine, convert it with .astype(np.{declared or 'float32'})"
-        )
+def _find(path: str, structure: str) -> Function:
+    """Pickles of tuned functions name this."""
+    return pkgutil.resolve_name(path)._copy(structure)
 
 
-def function(scalar: Callable[..., Any]) -> Function:
-    """Compile a scalar Python function for SIMD lanes, CUDA and Ascend: see docs/simt.md."""
-    return Function(scalar)
+def _check_options(max_iterations: Any, structure: Any) -> int:
+    structures_named = ", ".join(map(repr, structures.NAMES))
+    if not isinstance(structure, str) or structure not in structures.NAMES:
+        raise ValueError(f"structure must be one of {structures_named}, not {structure!r:.60}")
+    return whole_number(max_iterations, "max_iterations", 1, 2**63 - 1)
+
+
+@overload
+def function(scalar: Scalar, *, max_iterations: int = ..., structure: str = ...) -> Function: ...
+@overload
+def function(
+    *, max_iterations: int = ..., structure: str = ...
+) -> Callable[[Scalar], Function]: ...
+def function(
+    scalar: Scalar | None = None, *, max_iterations: int = MAX_ITERATIONS,
+    structure: str = _AS_WRITTEN,
+) -> Any:  # fmt: skip
+    """Compile a scalar Python function for SIMD lanes, CUDA and Ascend: see docs/simt.md.
+
+    `max_iterations` caps each loop whose length depends on the input. `structure` is a name that
+    `Function.tune` prints. With only those options, this returns the decorator.
+    """
+    _check_options(max_iterations, structure)
+    decorate = functools.partial(Function, max_iterations=max_iterations, structure=structure)
+    return decorate if scalar is None else decorate(scalar)

@@ -10,6 +10,7 @@ from longtail.frontends.torch import (
     graph,
     hashing,
     retrieval,
+    simt,
     special,
     tensors,
 )
@@ -21,6 +22,7 @@ __all__ = [
     "graph",
     "hashing",
     "retrieval",
+    "simt",
     "special",
     "tensors",
 ]

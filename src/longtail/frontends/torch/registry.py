@@ -24,18 +24,19 @@ class Gradient(NamedTuple):
 def define(
     schema: str, run: Callable[..., Any], fake: Callable[..., Any], *,
     gradient: Gradient | None = None, standard: Callable[..., Any] | None = None,
-    changes: int | None = None,
+    changes: int | None = None, mapped: Callable[..., Any] | None = None,
 ) -> Any:  # fmt: skip
     """`fake` gives empty outputs of the right shapes, and `standard` the same values for ONNX.
 
     An operator with an effect names the argument whose holder it `changes`: see `_in_order`.
+    `mapped` is its rule under vmap, if it has a better one than a loop.
     """
     name = schema.partition("(")[0]
     _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, run, "CompositeExplicitAutograd")
     operator = getattr(torch.ops.longtail, name).default
     torch.library.register_fake(operator, fake, lib=_library)
-    torch.library.register_vmap(operator, functools.partial(_map, operator), lib=_library)
+    torch.library.register_vmap(operator, mapped or functools.partial(_map, operator), lib=_library)
     if gradient is None:
         torch.library.register_autograd(operator, _refuse_gradient, lib=_library)
     else:
@@ -74,7 +75,9 @@ def _refuse_gradient(*unused: Any) -> NoReturn:
 
 def _record(operator: Any, gradient: Gradient, keys: Any, *arguments: Any) -> Any:
     """`torch.library.register_autograd` would take a derivative in forward mode for zero."""
-    if any(map(has_tangent, arguments)):
+    # Autograd does not look into a list, so a first one is spread, for `gradient` too.
+    spread = (*arguments[0], *arguments[1:]) if isinstance(arguments[0], list) else arguments
+    if any(map(has_tangent, spread)):
         raise ValueError(
             "forward-mode differentiation does not pass through a traced, exported or compiled "
             f"{operator}; call the model itself"
@@ -84,8 +87,8 @@ def _record(operator: Any, gradient: Gradient, keys: Any, *arguments: Any) -> An
         with torch._C._AutoDispatchBelowAutograd():
             return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-        return _Recorded.apply(*arguments, run, gradient)
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(*spread):
+        return _Recorded.apply(*spread, run, gradient)
     return run()
 
 

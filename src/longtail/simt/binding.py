@@ -1,0 +1,94 @@
+"""A call's arguments: read, given their parameters' types, and broadcast."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from longtail.runtime import arrays, buffers, dispatch
+from longtail.runtime.backend import Backend, Buffer
+from longtail.simt import rules
+from longtail.simt.tree import BOOL, F32, TYPES, Routine, Type
+
+NUMBERS = (int, float, np.generic)  # These suit any device.
+WEAK = (int, float)  # Exactly these types are rounded to their parameter's.
+Argument = Buffer | int | float
+
+
+def holding(names: Sequence[str], args: Sequence[Any], out: Any = None) -> Backend:
+    pairs = zip(names, args, strict=True)
+    held = {name: arg for name, arg in pairs if not isinstance(arg, NUMBERS)}
+    return dispatch.holding({**held, "out": out})
+
+
+def read(on: Backend, names: Sequence[str], args: Sequence[Any]) -> list[Argument]:
+    """Each as a buffer, or as the Python number that it is."""
+    values = list(args)
+    for index, given in enumerate(args):
+        if not isinstance(given, NUMBERS):
+            values[index] = on.read(given, names[index])
+        elif type(given) not in WEAK:
+            values[index] = on.upload(np.asarray(given))
+    return values
+
+
+def number_type(number: int | float) -> Type:
+    return F32 if type(number) is float else rules.default_type([number])
+
+
+def parameter_type(name: str, declared: Type | None, given: Type) -> Type:
+    """The type that an array is widened to."""
+    held = F32 if given == arrays.BFLOAT16 else given
+    wanted = held if declared is None else declared
+    if wanted in TYPES and np.can_cast(held, wanted) and (held == BOOL) == (wanted == BOOL):
+        return wanted
+    raise wrong_type(name, declared, arrays.type_name(given))
+
+
+def wrong_type(name: str, declared: Type | None, given: str) -> TypeError:
+    return TypeError(
+        f"{name} must be {declared or rules.TYPE_NAMES}, not {given}; if rounding is fine, "
+        f"convert it with .astype(np.{declared or 'float32'}) or .to(torch.{declared or 'float32'})"
+    )
+
+
+def bind(
+    on: Backend, routine: Routine, values: Sequence[Argument]
+) -> tuple[list[Buffer], tuple[int, ...]]:
+    """A kernel's inputs, each of the result's shape or of one element, and that shape."""
+    inputs: list[Buffer] = []
+    shape, is_uneven = (), False
+    for parameter, value in zip(routine.parameters, values, strict=True):
+        if isinstance(value, WEAK):
+            inputs.append(on.upload(_rounded(parameter.name, value, parameter.type)))
+            continue
+        if (dtype := on.dtype(value)) is not parameter.type:
+            value = on.convert(value, parameter_type(parameter.name, parameter.type, dtype))
+        if (its := value.shape) and its != shape:
+            shape, is_uneven = its, is_uneven or bool(shape)
+        inputs.append(value)
+    return _spread(on, routine, inputs) if is_uneven else (inputs, tuple(shape))
+
+
+def _rounded(name: str, number: int | float, type: Type) -> np.ndarray:
+    if type is F32 and 1e-37 < abs(number) < 1e38:  # The full check is as slow as a small call.
+        return np.array(number, F32)
+    try:
+        return np.array(rules.constant(number, type).value, type)
+    except (rules.Refusal, OverflowError):
+        raise ValueError(f"{name} is {number!r}, which its type cannot hold") from None
+
+
+def _spread(
+    on: Backend, routine: Routine, inputs: list[Buffer]
+) -> tuple[list[Buffer], tuple[int, ...]]:
+    shapes = [tuple(values.shape) for values in inputs]
+    try:
+        shape = np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = ", ".join(f"{p.name} {s}" for p, s in zip(routine.parameters, shapes, strict=True))
+        raise ValueError(f"the shapes of {listed} do not broadcast; reshape one") from None
+    for index, values in enumerate(inputs):
+        if values.shape != shape and values.nbytes != values.itemsize:
+            inputs[index] = buffers.filled(on, shape, on.dtype(values), values)
+    return inputs, shape
