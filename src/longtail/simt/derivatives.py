@@ -1,20 +1,17 @@
 """Forward-mode differentiation, from a routine to a routine.
 
-The routine is flattened, and each float assignment is joined by two more: one for the variable's
-tangent and one for whether it moves (see `slopes`). Where either is a constant or a copy, that is
-read in its place, and `simplify` then drops whatever nothing reads.
+The routine is flattened, each assignment is joined by those of its `tangents`, with the chain
+rule from `slopes`, and `simplify` then drops whatever the result does not need.
 """
 
 import copy
 import dataclasses
-import itertools
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from longtail.simt import rules, simplify, slopes, tree
-from longtail.simt.slopes import ALWAYS, NEVER, ONE, Tangent
-from longtail.simt.source import Source
+from longtail.simt.tangents import ALWAYS, NEVER, ONE, ZERO, Companions, Place, State, Tangent
 from longtail.simt.tree import (
     BOOL,
     F32,
@@ -39,14 +36,12 @@ from longtail.simt.tree import (
 _STILL = Const(F32, -0.0)
 _STILL_BITS = 0x80000000
 
-_State = dict[Var, Tangent]
-
 
 class _Kind(NamedTuple):
     """What is known, when compiling, of a callee's argument or result."""
 
     moves: Const | None  # None if that depends on the lane
-    lost: tuple[Source, int] | None
+    lost: Place | None
 
 
 def _kind(*tangents: Tangent) -> _Kind:
@@ -54,7 +49,7 @@ def _kind(*tangents: Tangent) -> _Kind:
     return _Kind(moves, _lost(tangents))
 
 
-def _lost(tangents: Iterable[Tangent]) -> tuple[Source, int] | None:
+def _lost(tangents: Iterable[Tangent]) -> Place | None:
     return next((tangent.lost for tangent in tangents if tangent.lost), None)
 
 
@@ -98,10 +93,10 @@ def _callee(routine: Routine, kinds: tuple[_Kind, ...]) -> tuple[Routine, _Kind]
     if kinds in known:
         return known[kinds]
     walk = _Walk(routine, "dot")
-    seeds = {
-        parameter: Tangent(lost=lost) if moves == NEVER else walk.own(parameter, moves, lost)
-        for parameter, (moves, lost) in zip(routine.parameters, kinds, strict=True)
-    }
+    seeds: State = {}
+    for parameter, (moves, lost) in zip(routine.parameters, kinds, strict=True):
+        value, flag = walk.companions.of(parameter)
+        seeds[parameter] = Tangent(ZERO if moves == NEVER else value, moves or flag, lost)
     result = walk.run(seeds)
     for statement, tangent in walk.returns.items():
         statement.value = tangent.value
@@ -128,25 +123,24 @@ class _Walk:
     """Adds tangents to a routine's statements, tracking what is known of each on the way."""
 
     def __init__(self, routine: Routine, suffix: str) -> None:
-        self.routine, self.suffix = routine, suffix
-        self.line = routine.source.definition.lineno
-        self.body = routine.body
+        self.routine, self.body, self.line = routine, routine.body, routine.source.definition.lineno
         itself = Call(routine.type, routine, tuple(routine.parameters))
         if slopes.has_rule(itself):
             self.body = Block([Return(self.line, itself)])
         every = list(tree.statements(self.body))
-        self.taken = {v.name for s in every for v in tree.variables_of(s)}
-        self.taken |= {s.counter.name for s in every if isinstance(s, Loop)}
-        self.taken |= {parameter.name for parameter in routine.parameters}
-        self.companions: dict[Var, tuple[Var, Var]] = {}
+        taken = {v.name for s in every for v in tree.variables_of(s)}
+        taken |= {s.counter.name for s in every if isinstance(s, Loop)}
+        taken |= {parameter.name for parameter in routine.parameters}
+        self.companions = Companions(suffix, taken)
         self.returns: dict[Return, Tangent] = {}  # whose values the caller fills in
-        self.jumped: dict[str, list[_State]] = {}
+        self.jumped: dict[str, list[State]] = {}
 
-    def run(self, seeds: _State) -> _Kind:
+    def run(self, seeds: State) -> _Kind:
         out: list[Statement] = []
-        state: _State = {}
+        state: State = {}
         for parameter in self.routine.parameters:
-            self._record(parameter, seeds.get(parameter, Tangent()), out, state)
+            seed = seeds.get(parameter, Tangent())
+            out += self.companions.assign(self.line, parameter, seed, state)
         body, _ = self._block(simplify.flattened(self.body), state)
         self.body = Block(out + body.statements)
         final = tree.statements(self.body)  # A loop is walked until what is known of it settles.
@@ -154,39 +148,22 @@ class _Walk:
         return _kind(*self.returns.values())
 
     def finish(self, name: str, summary: str, parameters: list[Var], type: tree.Type) -> Routine:
-        body = simplify.tidied(self.body, self._fresh)
+        body = simplify.tidied(self.body, self.companions.fresh)
         tree.place_variables(body, parameters)
         source = copy.copy(self.routine.source)
         source.docstring = summary
         return Routine(name, source, list(parameters), type, body)
 
-    def own(self, variable: Var, moves: Expr | None, lost: tuple[Source, int] | None) -> Tangent:
-        """The tangent as the variable's two companions hold it."""
-        value, flag = self._companions(variable)
-        return Tangent(value, moves or flag, lost)
-
-    def _companions(self, variable: Var) -> tuple[Var, Var]:
-        if variable not in self.companions:
-            value, flag = (self._fresh(f"{variable.name}_{s}") for s in (self.suffix, "moves"))
-            self.companions[variable] = Var(F32, value), Var(BOOL, flag)
-        return self.companions[variable]
-
-    def _fresh(self, wanted: str) -> str:
-        names = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
-        name = next(name for name in names if name not in self.taken)
-        self.taken.add(name)
-        return name
-
-    def _block(self, block: Block, state: _State) -> tuple[Block, list[_State]]:
+    def _block(self, block: Block, state: State) -> tuple[Block, list[State]]:
         """The new block, and the state at its end if a lane can get there."""
         out: list[Statement] = []
         ends = [state]
         for statement in block.statements:
-            state, self.line = self._join(ends), statement.line
+            state, self.line = self.companions.join(ends), statement.line
             ends = []
             match statement:
                 case Assign():
-                    self._assign(statement, out, state)
+                    out += self._assign(statement, state)
                     ends = [state]
                 case Return():
                     out.append(returned := dataclasses.replace(statement))
@@ -203,7 +180,7 @@ class _Walk:
                     ends = self._loop(statement, out, state)
         return Block(out), ends
 
-    def _loop(self, loop: Loop | While, out: list[Statement], entry: _State) -> list[_State]:
+    def _loop(self, loop: Loop | While, out: list[Statement], entry: State) -> list[State]:
         if isinstance(loop, Loop) and not loop.counter.values:
             return [entry]
         outer, head = self.jumped, entry
@@ -211,7 +188,7 @@ class _Walk:
             self.jumped = {"break": [], "continue": []}
             body, ends = self._block(loop.body, head)
             ends += self.jumped["continue"]
-            joined = self._join([head, *ends])
+            joined = self.companions.join([head, *ends])
             if all(joined[variable] == head[variable] for variable in head):
                 break
             head = {variable: joined[variable] for variable in head}
@@ -221,55 +198,18 @@ class _Walk:
         broken, self.jumped = self.jumped["break"], outer
         return ends + broken
 
-    def _join(self, states: Sequence[_State]) -> _State:
-        """What holds on all of these paths, as a new state."""
+    def _assign(self, statement: Assign, state: State) -> list[Assign]:
+        target, is_new = statement.target, statement.target not in state
+        tangent = self._tangent(statement.value, state, target if is_new else None)
+        if tangent.moves == _has_moved(tangent.value):  # Its call may read the old tangent.
+            tangent = tangent._replace(moves=_has_moved(self.companions.of(target)[0]))
+        companions = self.companions.assign(self.line, target, tangent, state)
+        if is_new:
+            return [statement, *companions]
+        self.companions.forget({target}, state)
+        return [*companions, statement]  # The slope may need the old value.
 
-        def join(variable: Var, a: Tangent, b: Tangent) -> Tangent:
-            own = self.own(variable, a.moves if a.moves == b.moves else None, a.lost or b.lost)
-            return own._replace(value=a.value) if a.value == b.value else own
-
-        joined: _State = {}
-        for state in states:
-            for variable, tangent in state.items():
-                first = joined.setdefault(variable, tangent)
-                if first is not tangent:
-                    joined[variable] = join(variable, first, tangent)
-        return joined
-
-    def _assign(self, statement: Assign, out: list[Statement], state: _State) -> None:
-        target, value = statement.target, statement.value
-        if target in state:  # The slope may need the old value.
-            self._record(target, self._tangent(value, state), out, state)
-            self._forget({target}, state)
-            out.append(statement)
-        else:
-            out.append(statement)
-            self._record(target, self._tangent(value, state, target), out, state)
-
-    def _record(self, target: Var, tangent: Tangent, out: list[Statement], state: _State) -> None:
-        if target.type.kind != "f":
-            state[target] = tangent
-            return
-        own = self._companions(target)
-        if tangent.moves == _has_moved(tangent.value):
-            tangent = tangent._replace(moves=_has_moved(own[0]))
-        out += [Assign(self.line, *pair) for pair in zip(own, tangent[:2], strict=True)]
-        self._forget(set(own), state)
-        value, moves = (
-            expr if simplify.can_stand_for(expr, target) else variable
-            for variable, expr in zip(own, tangent[:2], strict=True)
-        )
-        state[target] = Tangent(value, moves, tangent.lost)
-
-    def _forget(self, changed: set[Var], state: _State) -> None:
-        """Stop reading these variables in place of the companions that copied them."""
-        for variable, (value, moves, lost) in state.items():
-            if value in changed or moves in changed:
-                own = self._companions(variable)
-                value, moves = (own[i] if e in changed else e for i, e in enumerate((value, moves)))
-                state[variable] = Tangent(value, moves, lost)
-
-    def _tangent(self, expr: Expr, state: _State, result: Var | None = None) -> Tangent:
+    def _tangent(self, expr: Expr, state: State, result: Var | None = None) -> Tangent:
         """`result` holds the expression's value, if given."""
         if isinstance(expr, Var):
             return state.get(expr, Tangent())

@@ -1,39 +1,23 @@
-"""The chain rule for each operation and built-in function, on tangents.
-
-A tangent is a value's derivative by the chosen parameter, always in float32. Beside it goes
-whether the value *moves*: whether the lane computed it from the parameter at all. The tangent of
-a value that does not move is 0 and stays 0, whatever slope it meets. One that moves and happens
-to be 0 follows IEEE arithmetic, so that a singularity shows as NaN.
-"""
+"""The chain rule for each operation and built-in function, on tangents."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from longtail.simt import library, rules
 from longtail.simt.rules import Refusal, Value, operate, select
 from longtail.simt.scalar import fma
-from longtail.simt.source import Source
 from longtail.simt.statements import Template
-from longtail.simt.tree import BOOL, F32, Call, Const, Expr, Op
+from longtail.simt.tangents import ALWAYS, NEVER, ONE, ZERO, Tangent
+from longtail.simt.tree import F32, Call, Const, Expr, Op
 
-ZERO, ONE = Const(F32, 0.0), Const(F32, 1.0)
-NEVER, ALWAYS = Const(BOOL, False), Const(BOOL, True)
 SMALLEST_NORMAL = 2.0**-126
 
 
-class Tangent(NamedTuple):
-    value: Expr = ZERO
-    moves: Expr = NEVER
-    # Where the parameter's bits were taken, if the value comes from them and so has no tangent.
-    lost: tuple[Source, int] | None = None
-
-
-@Template
-def tanh_slope(x, result):
+def tanh_slope(x: np.float32, result: np.float32) -> np.float32:
     """1 - tanh(x)^2, which would cancel far from 0."""
     if abs(result) < 0.5:
         return fma(-result, result, 1.0)
@@ -41,31 +25,35 @@ def tanh_slope(x, result):
     return 4 * small / fma(small, small + 2, 1.0)
 
 
-@Template
-def erf_slope(x):
+def erf_slope(x: np.float32) -> np.float32:
     """exp(-x^2), scaled. exp would magnify the square's rounding error, so that is put back."""
     square = x * x
     rough = 2 / math.sqrt(math.pi) * np.exp(-square)
-    return 0.0 if square > 128 else fma(-rough, fma(x, x, -square), rough)
+    return np.float32(0) if square > 128 else fma(-rough, fma(x, x, -square), rough)
 
 
-@Template
-def atan2_tangent(y, x, dy, dx):
+def atan2_tangent(y: np.float32, x: np.float32, dy: np.float32, dx: np.float32) -> np.float32:
     """(x dy - y dx) / (x^2 + y^2), without the squares, which could overflow."""
     steep = abs(y) > abs(x)
     large = y if steep else x
     ratio = (x if steep else y) / large
     across = ratio * dy - dx if steep else dy - ratio * dx
-    return 0.0 if x == 0 and y == 0 else across / fma(ratio, ratio, 1.0) / large
+    return np.float32(0) if x == 0 and y == 0 else across / fma(ratio, ratio, 1.0) / large
 
 
-@Template
-def pow_slope(x, y, result):
+def pow_slope(x: np.float32, y: np.float32, result: np.float32) -> np.float32:
     """y x^(y - 1). Dividing the result by x is quicker, and avoids rounding y - 1."""
     lower = result / x
     if abs(result) >= SMALLEST_NORMAL and abs(lower) < np.inf:
         return y * lower
-    return 0.0 if y == 0 else y * np.power(x, y - 1)
+    return np.float32(0) if y == 0 else y * np.power(x, y - 1)
+
+
+_template = functools.cache(Template)  # On first use, since it loads the maths that it calls.
+
+
+def _call(function: Callable[..., Any], *args: Expr) -> Expr:
+    return _template(function)._call(args)
 
 
 def _add(a: Expr, b: Expr) -> Expr:
@@ -127,10 +115,10 @@ _UNARY: dict[str, Callable[[Expr, Expr, Expr], Expr]] = {
     "sin": lambda x, r, d: _multiply(library.call("cos", x), d),
     "cos": lambda x, r, d: _multiply(_negate(library.call("sin", x)), d),
     "tan": lambda x, r, d: _multiply(operate("fma", r, r, ONE), d),
-    "atan": lambda x, r, d: atan2_tangent._call([x, ONE, d, ZERO]),
-    "tanh": lambda x, r, d: _multiply(tanh_slope._call([x, r]), d),
-    "erf": lambda x, r, d: _multiply(erf_slope._call([x]), d),
-    "erfc": lambda x, r, d: _multiply(_negate(erf_slope._call([x])), d),
+    "atan": lambda x, r, d: _call(atan2_tangent, x, ONE, d, ZERO),
+    "tanh": lambda x, r, d: _multiply(_call(tanh_slope, x, r), d),
+    "erf": lambda x, r, d: _multiply(_call(erf_slope, x), d),
+    "erfc": lambda x, r, d: _multiply(_negate(_call(erf_slope, x)), d),
     "lgamma": lambda x, r, d: _multiply(library.call("digamma", x), d),
 }
 _STEPS = ("floor", "ceil", "trunc", "rint")
@@ -191,9 +179,9 @@ def _chain(name: str, args: Sequence[Expr], result: Expr, tangents: Sequence[Tan
         case "copysign", (a, b), (da,):
             return _times(da, _multiply(_sign(a), operate("copysign", ONE, b)))
         case "atan2", (y, x), (dy, dx):
-            return atan2_tangent._call([y, x, dy.value, dx.value])
+            return _call(atan2_tangent, y, x, dy.value, dx.value)
         case "pow", (x, y), (dx, dy):
             flat = operate("&", operate("==", x, 0), operate(">=", y, 0))
             by_y = select(flat, ZERO, _multiply(result, library.call("log", x)))
-            return _add(_times(dx, pow_slope._call([x, y, result])), _times(dy, by_y))
+            return _add(_times(dx, _call(pow_slope, x, y, result)), _times(dy, by_y))
     raise Refusal(f"`{name}` has no derivative: write it with other operations")

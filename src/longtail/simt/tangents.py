@@ -1,0 +1,85 @@
+"""Tangents, and the variables that hold them.
+
+A tangent is a value's derivative by the chosen parameter, always in float32. Beside it goes
+whether the value *moves*: whether the lane computed it from the parameter at all. The tangent of
+a value that does not move is 0 and stays 0, whatever slope it meets. One that moves and happens
+to be 0 follows IEEE arithmetic, so that a singularity shows as NaN.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from longtail.simt import simplify
+from longtail.simt.source import Source
+from longtail.simt.tree import BOOL, F32, Assign, Const, Expr, Var
+
+ZERO, ONE = Const(F32, 0.0), Const(F32, 1.0)
+NEVER, ALWAYS = Const(BOOL, False), Const(BOOL, True)
+
+Place = tuple[Source, int]
+
+
+class Tangent(NamedTuple):
+    value: Expr = ZERO
+    moves: Expr = NEVER
+    # Where the parameter's bits were taken, if the value comes from them and so has no tangent.
+    lost: Place | None = None
+
+
+# How to read each variable's tangent at one point of a routine.
+State = dict[Var, Tangent]
+
+
+class Companions:
+    """Each float variable has two: its tangent and whether it moves.
+
+    Both are set whenever it is. But while one is a constant or a copy, a state says to read that
+    in its place, which leaves most of those assignments dead.
+    """
+
+    def __init__(self, suffix: str, taken: set[str]) -> None:
+        self._suffix, self._taken = suffix, taken
+        self._pairs: dict[Var, tuple[Var, Var]] = {}
+
+    def fresh(self, wanted: str) -> str:
+        names = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
+        name = next(name for name in names if name not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def of(self, variable: Var) -> tuple[Var, Var]:
+        if variable not in self._pairs:
+            value, moves = (self.fresh(f"{variable.name}_{s}") for s in (self._suffix, "moves"))
+            self._pairs[variable] = Var(F32, value), Var(BOOL, moves)
+        return self._pairs[variable]
+
+    def assign(self, line: int, target: Var, tangent: Tangent, state: State) -> list[Assign]:
+        if target.type.kind != "f":
+            state[target] = tangent
+            return []
+        pairs = list(zip(self.of(target), (tangent.value, tangent.moves), strict=True))
+        value, moves = (new if simplify.can_stand_for(new, target) else own for own, new in pairs)
+        self.forget(set(self.of(target)), state)
+        state[target] = Tangent(value, moves, tangent.lost)
+        return [Assign(line, own, new) for own, new in pairs]
+
+    def forget(self, changed: set[Var], state: State) -> None:
+        """Stop reading these variables in place of the companions that copied them."""
+        for variable, (value, moves, lost) in state.items():
+            if value in changed or moves in changed:
+                pairs = zip(self.of(variable), (value, moves), strict=True)
+                value, moves = (own if read in changed else read for own, read in pairs)
+                state[variable] = Tangent(value, moves, lost)
+
+    def join(self, states: Sequence[State]) -> State:
+        """What holds on all of these paths, as a new state."""
+        joined: State = {}
+        for state in states:
+            for variable, tangent in state.items():
+                first = joined.setdefault(variable, tangent)
+                if first is not tangent:
+                    triples = zip(self.of(variable), first[:2], tangent[:2], strict=True)
+                    value, moves = (a if a == b else own for own, a, b in triples)
+                    joined[variable] = Tangent(value, moves, first.lost or tangent.lost)
+        return joined
