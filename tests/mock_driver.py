@@ -1,14 +1,12 @@
 """A CUDA driver for machines without one, below the real `cuda.core` and `cuda.bindings`.
 
-NVRTC really compiles, and g++'s build of the same source runs. Only `cuda.bindings` is given this
-library, so torch and Triton do not take the machine for one with a GPU.
+NVRTC really compiles, and g++'s build of the same source runs, on `host_threads`. Only
+`cuda.bindings` gets this library, so torch and Triton do not take the machine for one with a GPU.
 """
 
 import contextlib
 import ctypes
 import functools
-import hashlib
-import subprocess
 import threading
 import traceback
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
@@ -17,8 +15,8 @@ from unittest import mock
 
 import torch
 
+from host_threads import HostKernel, build
 from longtail.backends.triton import cuda
-from support import require_tool
 
 _ENTRY = """
 extern "C" {
@@ -28,38 +26,6 @@ int unsupported() { return 801; }
 int cuGetProcAddress_v2(const char* name, void** found) { return *found = find(name), 0; }
 }
 """
-_PRELUDE = """
-#include <math.h>
-#include <stdint.h>
-#include <string.h>
-#define __device__
-#define __global__
-#define __launch_bounds__(threads)
-#define __syncthreads()
-#define CAST(name, To, From) static To name(From x) { To y; memcpy(&y, &x, sizeof y); return y; }
-typedef _Float16 half;
-CAST(__half_as_ushort, uint16_t, half) CAST(__ushort_as_half, half, uint16_t)
-CAST(__float_as_int, int32_t, float) CAST(__int_as_float, float, int32_t)
-CAST(__float_as_uint, uint32_t, float) CAST(__uint_as_float, float, uint32_t)
-static float __half2float(half x) { return x; }
-static half __float2half_rn(float x) { return x; }
-static struct { unsigned x; } gridDim, blockDim, blockIdx, threadIdx;
-static void atomicMin(long long* at, long long value) { if (value < *at) *at = value; }
-static int64_t clock64() { static int64_t now; return ++now; }
-"""
-_LAUNCHER = """
-template <class... T> static void unpack(void (*kernel)(T...), void** at) {
-    struct Call { Call(void (*kernel)(T...), T... values) { kernel(values...); } };
-    Call{kernel, *(T*)*at++...};
-}
-extern "C" void launch(unsigned blocks, unsigned threads, void** parameters) {
-    gridDim.x = blocks, blockDim.x = threads;
-    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
-        for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) unpack(run, parameters);
-}
-"""
-# A GPU faults on a misaligned vector, which the host would read without a word.
-_STRICT = ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error", "-ffp-contract=off"]
 # Those that may be called as the interpreter ends are answered in C.
 _HARMLESS = ("cuInit", "cuLibraryUnload", "cuDevicePrimaryCtxRelease")
 _DEVICES, _FIRST_CONTEXT, _FAILURE = 2, 0x1000, 999
@@ -81,7 +47,7 @@ class _Calls:
 
     def __init__(self):
         self.on = self.folder = None
-        self.thread, self.libraries = threading.local(), [None]
+        self.thread, self.libraries, self.kernels = threading.local(), [None], [None]
 
     def cuDriverGetVersion(self, version: POINTER(c_int)):
         version[0] = 13000
@@ -106,28 +72,21 @@ class _Calls:
     def cuLibraryLoadData(self, library: POINTER(c_void_p), code: c_void_p):
         source, cubin = self.thread.compiled
         assert ctypes.string_at(code, len(cubin)) == cubin
-        text = _PRELUDE + source.replace("#include <cuda_fp16.h>", "") + _LAUNCHER
-        self.libraries.append((cubin, _build(text, self.folder, *_STRICT)))
+        self.libraries.append((source, cubin))
         library[0] = len(self.libraries) - 1
 
     def cuLibraryGetKernel(self, kernel: POINTER(c_void_p), library: c_void_p, name: c_char_p):
-        assert b".text." + name + b"\0" in self.libraries[library][0]
-        kernel[0] = library
+        source, cubin = self.libraries[library]
+        assert b".text." + name + b"\0" in cubin
+        self.kernels.append(HostKernel("cuda", source, name.decode(), self.folder))
+        kernel[0] = len(self.kernels) - 1
 
     def cuLaunchKernelEx(self, launch: POINTER(_Shape), kernel: c_void_p, parameters: c_void_p):
         (blocks, *grid), (threads, *block) = launch[0].grid, launch[0].block
         assert self.thread.context == _FIRST_CONTEXT + self.on.index
         assert (launch[0].stream or 0) == self.on.stream()
         assert (0 < blocks < 2**31, 0 < threads <= 1024, grid + block) == (True, True, [1] * 4)
-        self.libraries[kernel][1].launch(blocks, threads, c_void_p(parameters))
-
-
-def _build(text, folder, *flags):
-    library = folder / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
-    if not library.exists():
-        command = [require_tool("g++"), "-x", "c++", "-w", "-shared", "-fPIC", *flags]
-        subprocess.run([*command, "-o", library, "-"], input=text.encode(), check=True)
-    return ctypes.CDLL(str(library))
+        self.kernels[kernel].launch(blocks, threads, parameters)
 
 
 @functools.cache
@@ -151,7 +110,7 @@ def _install(folder):
     from cuda.bindings import driver
     from cuda.bindings._internal import driver as loader
 
-    library = _build(_ENTRY, folder)
+    library = build(_ENTRY, folder)
 
     @ctypes.CFUNCTYPE(c_void_p, c_char_p)
     def find(symbol):

@@ -31,8 +31,8 @@ class ExpressionWriter:
         extra = dict.fromkeys(self.target.intrinsics[name][1] for name in sorted(self._needs))
         return self.target.headers + "".join(extra) + self.target.half_headers * self.uses_half
 
-    def name(self, routine: Routine) -> str:
-        return self._globals(routine, routine.name)
+    def name(self, routine: Routine, suffix: str = "") -> str:
+        return self._globals((routine, suffix), routine.name + suffix)
 
     def type(self, type: Type) -> str:
         self.uses_half |= type == F16

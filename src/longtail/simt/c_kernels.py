@@ -1,41 +1,26 @@
 """`NAME_kernel`, which applies an emitted function to arrays."""
 
-from longtail.simt import caps, tree
+from longtail.simt import c_notes, tree
 from longtail.simt.c_expressions import ExpressionWriter
-from longtail.simt.c_text import INDENT, Names, definition
+from longtail.simt.c_grouping import Grouping
+from longtail.simt.c_text import Names, definition, indented
 from longtail.simt.tree import Routine
-
-_NOTE = f"""\
-// Set *capped to INT64_MAX first. If it changes, an input reached a loop's cap and `out` is
-// unfinished: *capped >> {caps.BITS} is the first such position, and the bits below are the
-// number that the loop notes above, beside its line.
-"""
 
 
 def kernel(writer: ExpressionWriter, routine: Routine) -> str:
     has_caps = bool(tree.caps(routine))
-    names = Names(taken=("out", "size", "i", "first", "step", *("capped", "loop") * has_caps))
+    is_grouped = writer.target.kernel and tree.successors(routine)
+    grouping = Grouping(writer, routine) if is_grouped else None
+    taken = ["out", "size", "i", "first", "step", *["capped", "loop"] * has_caps]
+    names = Names(taken=[*taken, *(grouping.names if grouping else ())])
     inputs = [(writer.type(p.type), names(p, p.name)) for p in routine.parameters]
     parameters = [f"const {type}* {name}" for type, name in inputs]
     parameters += [f"{writer.type(routine.type)}* out", "int64_t size"]
     parameters += ["int64_t* capped"] * has_caps
-    body = [f"for (int64_t i = 0; {is_wanted(routine, 'i')}; ++i) {{"]
-    if writer.target.kernel:
-        body = [
-            "const int64_t first = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;",
-            "const int64_t step = (int64_t)gridDim.x * blockDim.x;",
-            f"for (int64_t i = first; {is_wanted(routine, 'i')}; i += step) {{",
-        ]
-    turn = application(writer, routine, [f"{name}[i]" for _, name in inputs])
-    body += [*(INDENT + line for line in turn), "}"]
+    reads = [f"{name}[i]" for _, name in inputs]
+    body = grouping.body(reads) if grouping else _one_by_one(writer, routine, reads)
     head = f"{writer.target.kernel} void {writer.name(routine).removeprefix('lt_')}_kernel"
-    return _NOTE * has_caps + definition(head.lstrip(), parameters, body)
-
-
-def is_wanted(routine: Routine, position: str) -> str:
-    """No work starts after a noted position. The read is a plain one: if stale, it costs time."""
-    precedes_note = f" && {position} <= (*capped >> {caps.BITS})"
-    return f"{position} < size" + precedes_note * bool(tree.caps(routine))
+    return c_notes.USAGE * has_caps + definition(head.lstrip(), parameters, body)
 
 
 def application(
@@ -45,8 +30,17 @@ def application(
     has_caps = bool(tree.caps(routine))
     result = f"{writer.name(routine)}({', '.join([*arguments, *['&loop'] * has_caps])})"
     line = f"out[i] = {narrow}({result});" if narrow else f"out[i] = {result};"
-    return ["int32_t loop = 0;", line, noting(writer)] if has_caps else [line]
+    if not has_caps:
+        return [line]
+    return ["int32_t loop = 0;", line, f"if (loop) {c_notes.noting(writer)}"]
 
 
-def noting(writer: ExpressionWriter) -> str:
-    return f"if (loop) {writer.intrinsic('least', 'capped', f'(i << {caps.BITS}) + loop')};"
+def _one_by_one(writer: ExpressionWriter, routine: Routine, reads: list[str]) -> list[str]:
+    head = [f"for (int64_t i = 0; {c_notes.is_wanted(routine)}; ++i) {{"]
+    if writer.target.kernel:
+        head = [
+            "const int64_t first = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;",
+            "const int64_t step = (int64_t)gridDim.x * blockDim.x;",
+            f"for (int64_t i = first; {c_notes.is_wanted(routine)}; i += step) {{",
+        ]
+    return [*head, *indented(application(writer, routine, reads)), "}"]

@@ -6,7 +6,8 @@ from pathlib import PurePath
 
 from longtail.simt import c_kernels, caps, tree
 from longtail.simt.c_expressions import ExpressionWriter
-from longtail.simt.c_text import INDENT, WIDTH, Names, definition
+from longtail.simt.c_stages import Stages
+from longtail.simt.c_text import WIDTH, Names, definition, indented
 from longtail.simt.tree import I32, I64, Block, Routine
 
 
@@ -19,37 +20,60 @@ def translation_unit(routine: Routine, target: str) -> str:
 
 
 class Writer(ExpressionWriter):
+    _current: Routine
+
     def __init__(self, target: str) -> None:
         super().__init__(target)
         self._declared: set[tree.Var] = set()
         self._numbers: dict[tree.Cap, int] = {}
-        self._result = I32
+        self._stages: dict[Routine, Stages] = {}
 
     def functions(self, roots: Sequence[Routine]) -> str:
         """The definitions of the roots and all that they need."""
         for root in roots:  # first, so that a root keeps its own name
             self.name(root)
         self._numbers = caps.numbers(*roots)
+        staged = [Stages(self, root) for root in roots if tree.successors(root)]
+        self._stages = {stage: each for each in staged for stage in (each.root, *each.later)}
+        structs = [each.declaration() for each in staged]
         bodies = [self._routine(routine) for routine in tree.routines(*roots)]
-        return "\n".join([*self._helpers.values(), *bodies])
+        return "\n".join([*self._helpers.values(), *structs, *bodies])
 
     def kernel(self, routine: Routine) -> str:
         """`NAME_kernel`, for one of the roots."""
         return c_kernels.kernel(self, routine)
 
     def _routine(self, routine: Routine) -> str:
-        self._locals, self._tables, self._declared = Names(), {}, set(routine.parameters)
-        parameters = [self._declaration(parameter) for parameter in routine.parameters]
-        if tree.caps(routine):
-            parameters.append(f"int32_t* {self._note()}")
-        self._result = routine.type
-        body = self._block(routine.body)
+        stages = self._stages.get(routine)
+        parameters, body = self._begin(routine), []
+        if stages and tree.successors(routine):
+            parameters.insert(len(routine.parameters), f"{stages.struct}* {self._next()}")
+            body.append(f"{self._next()}->stage = 0;")
+        body += self._block(routine.body)
         tables = [line for item in self._tables.items() for line in self._table(*item)]
-        name = self.name(routine)
-        summary = (routine.source.docstring or "").partition("\n\n")[0].replace("\\", "/")
-        comment = "".join(f"// {line}\n" for line in textwrap.wrap(summary, WIDTH - 3))
-        head = f"{self.target.function} {self.type(routine.type)} {name}"
-        return comment + definition(head, parameters, tables + body)
+        if not stages:
+            return _summary(routine) + self._define(self.name(routine), parameters, tables + body)
+        text = self._define(stages.name(routine), parameters, tables + body)
+        return f"{text}\n{self._in_turn(stages)}" if routine is stages.root else text
+
+    def _in_turn(self, stages: Stages) -> str:
+        root = stages.root
+        parameters, arguments = self._begin(root), [self._code(p)[0] for p in root.parameters]
+        body = stages.in_turn(arguments, self._next(), self._locals(root, "result"), self._note())
+        return _summary(root) + self._define(self.name(root), parameters, body)
+
+    def _begin(self, routine: Routine) -> list[str]:
+        """Start on a function, and give its parameters."""
+        self._current, self._locals, self._tables, self._declared = routine, Names(), {}, set()
+        parameters = [self._declaration(parameter) for parameter in routine.parameters]
+        return [*parameters, f"int32_t* {self._note()}"] if tree.caps(routine) else parameters
+
+    def _define(self, name: str, parameters: list[str], body: list[str]) -> str:
+        head = f"{self.target.function} {self.type(self._current.type)} {name}"
+        return definition(head, parameters, body)
+
+    def _next(self) -> str:
+        return self._locals(Stages, "next")
 
     def _declaration(self, variable: tree.Var) -> str:
         self._declared.add(variable)
@@ -68,7 +92,7 @@ class Writer(ExpressionWriter):
         return lines
 
     def _nested(self, block: Block) -> list[str]:
-        return [INDENT + line for line in self._block(block)]
+        return indented(self._block(block))
 
     def _statement(self, statement: tree.Statement) -> list[str]:
         if isinstance(statement, tree.Jump):
@@ -82,6 +106,11 @@ class Writer(ExpressionWriter):
             return [head, *self._nested(statement.body), "}"]
         if isinstance(statement, tree.While):
             return self._while(statement)
+        if isinstance(statement, tree.Fail):
+            return self._failure(statement.cap)
+        if isinstance(statement, tree.Handover):
+            stage, args = statement.value.routine, [self._code(a)[0] for a in statement.value.args]
+            return [*self._stages[stage].handover(self._next(), stage, args), self._leave()]
         value = self._code(statement.value)[0]
         if isinstance(statement, tree.Return):
             return [f"return {value};"]
@@ -98,20 +127,28 @@ class Writer(ExpressionWriter):
         return [*lines, *(["} else {", *self._nested(rest)] if rest.statements else []), "}"]
 
     def _while(self, loop: tree.While) -> list[str]:
-        """Once there is a note the values mean nothing, so no loop runs and any result will do."""
-        cap, note, left = loop.cap, self._note(), self._locals(loop, "turns_left")
-        type = I32 if cap.iterations < 2**31 else I64
-        place = f"{ascii(PurePath(cap.file).name)[1:-1]}:{cap.line}"
-        failure = [
-            f"if ({left}-- == 0) {{",
-            f"{INDENT}if (!*{note}) *{note} = {self._numbers[cap]};  // {place}",
-            f"{INDENT}return {self._number(self._result, self._result.type(0).item())};",
-            "}",
-        ]
+        """Once there is a note the values mean nothing, so no later loop runs."""
+        turns, left = loop.cap.iterations, self._locals(loop, "turns_left")
+        type = I32 if turns < 2**31 else I64
         return [
-            f"{self.type(type)} {left} = *{note} ? 0 : {self._number(type, cap.iterations)};",
+            f"{self.type(type)} {left} = *{self._note()} ? 0 : {self._number(type, turns)};",
             f"while ({self._code(loop.value)[0]}) {{",
-            *(INDENT + line for line in failure),
+            *indented([f"if ({left}-- == 0) {{", *indented(self._failure(loop.cap)), "}"]),
             *self._nested(loop.body),
             "}",
         ]
+
+    def _failure(self, cap: tree.Cap) -> list[str]:
+        """A `break` would lead to code that counts on what the loop had yet to assign."""
+        note, place = self._note(), f"{ascii(PurePath(cap.file).name)[1:-1]}:{cap.line}"
+        return [f"if (!*{note}) *{note} = {self._numbers[cap]};  // {place}", self._leave()]
+
+    def _leave(self) -> str:
+        """With a result that will not be used."""
+        type = self._current.type
+        return f"return {self._number(type, type.type(0).item())};"
+
+
+def _summary(routine: Routine) -> str:
+    summary = (routine.source.docstring or "").partition("\n\n")[0].replace("\\", "/")
+    return "".join(f"// {line}\n" for line in textwrap.wrap(summary, WIDTH - 3))

@@ -69,8 +69,12 @@ def operand(code: Code, parent: str, *, first: bool = False) -> str:
     return text if tighter or chained else f"({text})"
 
 
+def indented(lines: Iterable[str]) -> list[str]:
+    return [INDENT + line for line in lines]
+
+
 def definition(head: str, parameters: list[str], body: list[str]) -> str:
-    lines = [f"{head}({', '.join(parameters) or 'void'}) {{", *(INDENT + line for line in body)]
+    lines = [f"{head}({', '.join(parameters) or 'void'}) {{", *indented(body)]
     wrapped = []
     for line in lines:
         margin = " " * (len(line) - len(line.lstrip())) + INDENT

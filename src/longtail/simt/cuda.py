@@ -3,7 +3,8 @@
 import dataclasses
 
 from longtail.runtime import arrays
-from longtail.simt import c_kernels, tree
+from longtail.simt import c_kernels, c_notes, tree
+from longtail.simt.c_grouping import Grouping
 from longtail.simt.c_source import Writer
 from longtail.simt.c_targets import type_name
 from longtail.simt.c_text import definition
@@ -86,7 +87,13 @@ void run({type}* out, int64_t size, const {input}* in, int64_t* clocks) {{
 """
 
 
-def values_per_thread(routine: Routine, stored: Type | None) -> int:
+def values_per_block(routine: Routine, stored: Type | None) -> int:
+    if tree.successors(routine):
+        return Grouping(Writer("cuda"), routine).tile
+    return THREADS * _values_per_thread(routine, stored)
+
+
+def _values_per_thread(routine: Routine, stored: Type | None) -> int:
     if _has_long_loops(routine):
         return 1
     types = [routine.type, *(parameter.type for parameter in routine.parameters)]
@@ -112,11 +119,14 @@ def source_of(routine: Routine, stored: Type | None = None) -> str:
     for k, (type, _) in enumerate(inputs):
         parameters += [f"const {type}* in{k}", f"int64_t is_array{k}"]
     parameters += ["int64_t* capped"] * bool(tree.caps(routine))
-    if (count := values_per_thread(routine, stored)) == 1:
-        reads = [f"{widen}(in{k}[is_array{k} ? i : 0])" for k, (_, widen) in enumerate(inputs)]
+    reads = [f"{widen}(in{k}[is_array{k} ? i : 0])" for k, (_, widen) in enumerate(inputs)]
+    if tree.successors(routine):
+        body = Grouping(writer, routine).body(reads, narrow)
+        return "\n".join([definitions, _BFLOAT16, definition(_HEAD, parameters, body)])
+    if (count := _values_per_thread(routine, stored)) == 1:
         body = [
             f"const int64_t i = (int64_t)blockIdx.x * {THREADS} + threadIdx.x;",
-            f"if (!({c_kernels.is_wanted(routine, 'i')})) return;",
+            f"if (!({c_notes.is_wanted(routine)})) return;",
             *c_kernels.application(writer, routine, reads, narrow),
         ]
         return "\n".join([definitions, _BFLOAT16, definition(_HEAD, parameters, body)])

@@ -10,14 +10,14 @@ from longtail.backends.triton.cuda import Program
 from longtail.runtime import arrays, profiling
 from longtail.runtime.backend import lacks
 from longtail.simt import caps, tree
-from longtail.simt.cuda import THREADS, source_of, values_per_thread
+from longtail.simt.cuda import THREADS, source_of, values_per_block
 from longtail.simt.tree import Routine
 
 
 class _Kernel(Program):
     def __init__(self, on: Accelerator, routine: Routine, stored: np.dtype | None) -> None:
         super().__init__(on, source_of(routine, stored), "run")
-        self._block_values = THREADS * values_per_thread(routine, stored)
+        self._block_values = values_per_block(routine, stored)
         self._name, self._has_caps = routine.source.name, bool(tree.caps(routine))
 
     def run(self, inputs: Sequence[Tensor], out: Tensor) -> int | None:
