@@ -1,10 +1,19 @@
 """The ways to lay out a routine's branches and loops. All give the same bits and cap errors."""
 
+from collections.abc import Callable
+
+from longtail.simt import predication, stages, votes
 from longtail.simt.tree import Routine
 
-NAMES = ("early return", "predication", "warp test", "grouping")
+_PASSES: dict[str, Callable[[Routine], Routine]] = {
+    "early return": lambda routine: routine,
+    "predication": predication.predicated,
+    "warp test": votes.voted,
+    "grouping": stages.grouped,
+}
+NAMES = tuple(_PASSES)
 
 
 def restructured(routine: Routine, name: str) -> Routine:
     """The routine itself, if that structure would change nothing."""
-    return routine
+    return _PASSES[name](routine)

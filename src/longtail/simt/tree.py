@@ -207,6 +207,10 @@ def is_below(expr: Expr, limit: int) -> bool:
     return bound is not None and bound < limit
 
 
+def is_vote(expr: Expr) -> bool:
+    return isinstance(expr, Op) and expr.name == "all"
+
+
 def inner_blocks(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
@@ -281,6 +285,11 @@ def jumps(body: Block) -> set[str]:
     kinds = {statement.kind for statement in body.statements if isinstance(statement, Jump)}
     branches = (statement for statement in body.statements if isinstance(statement, If))
     return kinds.union(*(jumps(arm) for branch in branches for arm in inner_blocks(branch)))
+
+
+def ends_early(loop: Loop | While) -> bool:
+    """Whether a lane might break out of the loop, or return from it."""
+    return leaves(loop) or "break" in jumps(loop.body)
 
 
 def variables_of(statement: Statement) -> list[Var]:

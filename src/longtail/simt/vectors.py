@@ -10,6 +10,8 @@ from llvmlite import ir
 from longtail.runtime import halves, host
 from longtail.simt.tree import BOOL, COMPARISONS, F16, F32, I32, WARP, Type
 
+WORD, BYTE, POINTER = ir.IntType(64), ir.IntType(8), ir.PointerType()
+
 _FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "neg": "fneg"}
 _INTEGER_INSTRUCTIONS = {
     **{"+": "add", "-": "sub", "*": "mul", "neg": "neg"},
@@ -52,15 +54,37 @@ class Builder(ir.IRBuilder):
         function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
         return self.call(function, args)
 
+    def _alloca(self, type: Any) -> Any:
+        here = self.block
+        self.position_at_start(self.function.entry_basic_block)
+        pointer = self.alloca(type)
+        self.position_at_end(here)
+        return pointer
+
+    def memory(self, type: Any) -> Any:
+        """Room on the stack, aligned to a cache line."""
+        pointer = self._alloca(type)
+        pointer.align = host.LINE_BYTES
+        pointer.type = POINTER  # llvmlite's is typed, and would not pass for a plain pointer
+        return pointer
+
+    def slot(self, type: Any) -> Any:
+        """A variable, zero at the function's entry."""
+        here, slot = self.block, self._alloca(type)
+        self.position_after(slot)
+        self.store(type(None), slot)
+        self.position_at_end(here)
+        return slot
+
     @contextmanager
-    def counting(self, stop: Any, step: int) -> Iterator[Any]:
-        """A loop over range(0, stop, step)."""
+    def counting(self, stop: Any, step: int, start: Any = None) -> Iterator[Any]:
+        """A loop over range(start, stop, step)."""
         before = self.block
         test, body, done = (self.append_basic_block() for _ in range(3))
         self.branch(test)
         self.position_at_end(test)
         index = self.phi(stop.type)
-        index.add_incoming(stop.type(0), before)
+        index.add_incoming(start or stop.type(0), before)
         self.cbranch(self.icmp_signed("<", index, stop), body, done)
         self.position_at_end(body)
         yield index
@@ -83,12 +107,13 @@ class Builder(ir.IRBuilder):
         bits = self.bitcast(mask, ir.IntType(WARP))
         return self.icmp_unsigned("!=", bits, bits.type(0))
 
-    def first(self, mask: Any) -> Any:
-        bits = self.zext(self.bitcast(mask, ir.IntType(WARP)), ir.IntType(64))
-        return self.intrinsic("llvm.cttz.i64", bits.type, bits, ir.IntType(1)(0))
+    def leading(self, count: Any) -> Any:
+        """The mask of the first `count` lanes, or of all."""
+        count = self.trunc(self.intrinsic("llvm.smin.i64", WORD, count, WORD(WARP)), ir.IntType(32))
+        return self.icmp_signed("<", vector(I32)([*range(WARP)]), self.spread(count))
 
     def population(self, mask: Any) -> Any:
-        bits = self.zext(self.bitcast(mask, ir.IntType(WARP)), ir.IntType(64))
+        bits = self.zext(self.bitcast(mask, ir.IntType(mask.type.count)), WORD)
         return self.intrinsic("llvm.ctpop.i64", bits.type, bits)
 
     def operate(self, name: str, type: Type, result: Type, args: list[Any]) -> Any:
@@ -189,14 +214,14 @@ class Builder(ir.IRBuilder):
         varying = [axis for axis, i in enumerate(indices) if isinstance(i.type, ir.VectorType)]
         type, lanes = values.dtype, host.VECTOR_BYTES // 4
         if not varying:
-            return self.spread(self.load(self._address(values, indices), typ=element(type)))
+            return self.spread(self.load(self.address(values, indices), typ=element(type)))
         size = values.shape[varying[0]]
         if len(varying) == 1 and type.itemsize == 4 and size <= lanes and host.has("avx2"):
             # The choices fit one register, and a permutation is far quicker than a gather.
             rows = np.moveaxis(values, varying[0], -1)
             rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, lanes - size)])
             fixed = [i for axis, i in enumerate(indices) if axis not in varying]
-            row = self.load(self._address(rows, fixed), typ=vector(F32, lanes), align=4)
+            row = self.load(self.address(rows, fixed), typ=vector(F32, lanes), align=4)
             return self.bitcast(self._permute(row, indices[varying[0]]), vector(type))
         spread = [i if axis in varying else self.spread(i) for axis, i in enumerate(indices)]
         flat = spread[-1]
@@ -204,7 +229,7 @@ class Builder(ir.IRBuilder):
             flat = self.add(self.mul(spread[0], constant(I32, values.shape[1])), flat)
         return self._gather(values.ravel(), flat)
 
-    def _address(self, values: np.ndarray, indices: list[Any]) -> Any:
+    def address(self, values: np.ndarray, indices: list[Any]) -> Any:
         data = bytearray(values.tobytes())
         type = ir.ArrayType(ir.IntType(8), len(data))
         table = ir.GlobalVariable(self.module, type, self.module.get_unique_name("table"))
@@ -220,21 +245,21 @@ class Builder(ir.IRBuilder):
         lanes = row.type.count
         name = {8: "llvm.x86.avx2.permps", 16: "llvm.x86.avx512.permvar.sf.512"}[lanes]
         parts = [
-            self.intrinsic(name, row.type, row, self._lanes(index, index, first, lanes))
+            self.intrinsic(name, row.type, row, self.lanes(index, index, first, lanes))
             for first in range(0, WARP, lanes)
         ]
         while len(parts) > 1:
             lanes *= 2
             pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [self._lanes(low, high, 0, lanes) for low, high in pairs]
+            parts = [self.lanes(low, high, 0, lanes) for low, high in pairs]
         return parts[0]
 
-    def _lanes(self, low: Any, high: Any, first: int, count: int) -> Any:
+    def lanes(self, low: Any, high: Any, first: int, count: int) -> Any:
         return self.shuffle_vector(low, high, vector(I32, count)([*range(first, first + count)]))
 
     def _gather(self, values: np.ndarray, index: Any) -> Any:
         type = values.dtype
-        base = self._address(values, [])
+        base = self.address(values, [])
         addresses = self.gep(base, [index], source_etype=element(type))
         addresses.type = ir.VectorType(ir.PointerType(), WARP)  # llvmlite assumes one pointer
         name = f"llvm.masked.gather.v{WARP}{element(type).intrinsic_name}.v{WARP}p0"

@@ -1,0 +1,94 @@
+"""A routine's state in a warp, as LLVM IR: its variables, its active lanes, its expressions."""
+
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+
+from longtail.simt import caps, tree, vectors
+from longtail.simt.tree import BOOL, I32, WARP, Expr, Routine
+from longtail.simt.vectors import POINTER, WORD, Builder, vector
+
+# For each later operand, the value of the first with which a lane needs it.
+_NEEDS = {"select": (True, False), "&": (True,), "|": (False,)}
+
+
+class Context(NamedTuple):
+    """What every routine takes between its mask and its arguments."""
+
+    positions: Any  # of the lanes' inputs
+    capped: Any  # points to the least note so far, or `caps.NONE`
+    counts: Any  # for a counting build
+
+    def sound(self, b: Builder) -> Any:
+        """The lanes before the noted one. The rest can matter no more, and may hold nonsense."""
+        position = b.trunc(b.lshr(b.load(self.capped, typ=WORD), WORD(caps.BITS)), ir.IntType(32))
+        return b.icmp_unsigned("<", self.positions, b.spread(position))
+
+    def note(self, b: Builder, lanes: Any, number: int) -> None:
+        lanes = b.and_(lanes, self.sound(b))
+        with b.if_then(b.any(lanes)):
+            positions = b.select(lanes, self.positions, vectors.constant(I32, -1))
+            least = b.intrinsic(f"llvm.vector.reduce.umin.v{WARP}i32", ir.IntType(32), positions)
+            b.store(b.or_(b.shl(b.zext(least, WORD), WORD(caps.BITS)), WORD(number)), self.capped)
+
+
+CONTEXT_TYPES = vector(I32), POINTER, POINTER
+
+
+class Frame:
+    """The function for one routine, as it is written. `functions` are those of its callees."""
+
+    def __init__(self, routine: Routine, functions: Mapping[Routine, Any]) -> None:
+        self.function, self.functions = functions[routine], functions
+        self.builder = b = Builder(self.function.append_basic_block())
+        self.entered, *rest = self.function.args
+        self.context = Context(*rest[: len(CONTEXT_TYPES)])
+        self.counters: dict[str, Any] = {}
+        self._variables: dict[tree.Var, Any] = {}
+        self.active = b.slot(vector(BOOL))
+        b.store(self.entered, self.active)
+        for parameter, argument in zip(routine.parameters, rest[len(CONTEXT_TYPES) :], strict=True):
+            b.store(argument, self.variable(parameter))
+
+    def variable(self, variable: tree.Var) -> Any:
+        if variable not in self._variables:
+            self._variables[variable] = self.builder.slot(vector(variable.type))
+        return self._variables[variable]
+
+    def write(self, slot: Any, value: Any, *, masked: bool) -> None:
+        b = self.builder
+        b.store(b.select(b.load(self.active), value, b.load(slot)) if masked else value, slot)
+
+    def value(self, expr: Expr, guards: Sequence[Any] = ()) -> Any:
+        """Only the active lanes that are in all of `guards` will use it."""
+        b = self.builder
+        match expr:
+            case tree.Const():
+                return vectors.constant(expr.type, expr.value)
+            case tree.Var():
+                return b.load(self.variable(expr))
+            case tree.Counter():
+                return b.spread(self.counters[expr.name])
+            case tree.Lookup():
+                return b.lookup(expr.table.values, [self._index(arg, guards) for arg in expr.args])
+            case tree.Call():
+                args, mask = [self.value(arg, guards) for arg in expr.args], b.load(self.active)
+                if tree.caps(expr.routine):
+                    mask = functools.reduce(b.and_, guards, mask)
+                return b.call(self.functions[expr.routine], [mask, *self.context, *args])
+        args = [first := self.value(expr.args[0], guards)]
+        needs = _NEEDS.get(expr.name, ()) if expr.args[0].type == BOOL else ()
+        for arg, when in itertools.zip_longest(expr.args[1:], needs):
+            guard = [] if when is None else [first if when else b.not_(first)]
+            args.append(self.value(arg, [*guards, *guard]))
+        return b.operate(expr.name, expr.args[0].type, expr.type, args)
+
+    def _index(self, expr: Expr, guards: Sequence[Any]) -> Any:
+        if isinstance(expr, tree.Const):
+            return ir.IntType(32)(expr.value)
+        if isinstance(expr, tree.Counter):
+            return self.counters[expr.name]
+        return self.builder.operate("convert", expr.type, I32, [self.value(expr, guards)])

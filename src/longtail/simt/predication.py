@@ -1,0 +1,130 @@
+"""Branches as selects: every lane computes every arm, and keeps what is its own."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from longtail.simt import liveness, rewriting, rules, tree
+from longtail.simt.rewriting import FALSE, TRUE, both, branch, negated
+from longtail.simt.tree import Assign, Block, Expr, Op, Routine, Statement, Var
+
+# For "return", "break" and "continue", the flags that a lane loses by it.
+Flags = Mapping[str, Sequence[Var]]
+
+_LONGEST_UNGUARDED = 16  # turns of a `for`, which every lane may as well take
+
+
+@rewriting.remembered
+def predicated(routine: Routine) -> Routine:
+    if not rewriting.has_branches(routine):
+        return routine
+    predicator = Predicator(routine)
+    code = predicator.code(routine.body.statements, {})
+    return predicator.finish([*code, tree.Return(code[-1].line, predicator.result)])
+
+
+class Predicator:
+    """Rewrites statements of one routine. A `return` becomes an assignment to `result`."""
+
+    def __init__(self, routine: Routine) -> None:
+        self.routine, self.names = routine, rewriting.Names(routine)
+        self.result = self.names.variable("result", routine.type)
+        self._masked = liveness.masked(routine.body)
+        self._has_result = False
+
+    def code(self, statements: Sequence[Statement], flags: Flags) -> list[Statement]:
+        code: list[Statement] = []
+        self._has_result = False
+        self._block(statements, TRUE, flags, code)
+        return rewriting.copied(code, rewriting.calling(predicated))
+
+    def finish(self, code: Sequence[Statement]) -> Routine:
+        """The new routine, less the masks that nothing reads."""
+        body = Block(rewriting.copied(code))
+        while self._prune(body):
+            pass
+        # A select may pass on the old value of a variable that has none yet.
+        unset = [v for v in liveness.inputs(body.statements) if v not in self.routine.parameters]
+        zeros = [Assign(code[0].line, v, rules.convert(0, v.type)) for v in unset]
+        return rewriting.rebuilt(self.routine, [*zeros, *body.statements])
+
+    def _prune(self, body: Block) -> bool:
+        every = list(tree.statements(body))
+        unread = self.names.made - {
+            e for s in every for e in tree.expressions(s) if isinstance(e, Var)
+        }
+        dead = {s for s in every if isinstance(s, Assign) and s.target in unread and not _caps(s)}
+        for block in (body, *(inner for each in every for inner in tree.inner_blocks(each))):
+            block.statements = [each for each in block.statements if each not in dead]
+        return bool(dead)
+
+    def _block(
+        self, statements: Sequence[Statement], mask: Expr, flags: Flags, code: list[Statement]
+    ) -> Expr:
+        """Add to `code` the statements for the lanes of `mask`. Gives those that reach the end."""
+        for statement in statements:
+            line = statement.line
+            match statement:
+                case Assign(target=target):
+                    code.append(_write(statement, target, mask, statement in self._masked))
+                case tree.If():
+                    mask = self._branch(statement, mask, flags, code)
+                case tree.Loop() | tree.While():
+                    mask = self._loop(statement, mask, flags, code)
+                case tree.Return() | tree.Jump():
+                    if isinstance(statement, tree.Return):
+                        code.append(_write(statement, self.result, mask, self._has_result))
+                        self._has_result = True
+                    lost = flags.get(getattr(statement, "kind", "return"), ())
+                    code += [Assign(line, flag, both(flag, negated(mask))) for flag in lost]
+                    mask = FALSE
+        return mask
+
+    def _mask(self, name: str, line: int, value: Expr, code: list[Statement]) -> Var:
+        code.append(Assign(line, mask := self.names.variable(name), value))
+        return mask
+
+    def _branch(self, statement: tree.If, mask: Expr, flags: Flags, code: list[Statement]) -> Expr:
+        line = statement.line
+        taken = self._mask("taken", line, both(mask, statement.value), code)
+        skipped = self._mask("skipped", line, both(mask, negated(taken)), code)
+        arms = (statement.then, taken), (statement.otherwise, skipped)
+        ends = [self._block(arm.statements, lanes, flags, code) for arm, lanes in arms]
+        if not tree.leaves(statement):
+            return mask
+        if FALSE in ends:
+            return ends[ends[0] == FALSE]
+        return self._mask("joined", line, Op(tree.BOOL, "|", tuple(ends)), code)
+
+    def _loop(
+        self, loop: tree.Loop | tree.While, mask: Expr, flags: Flags, code: list[Statement]
+    ) -> Expr:
+        line = loop.line
+        body: list[Statement] = []
+        self._has_result |= tree.leaves(loop)
+        is_short = isinstance(loop, tree.Loop) and len(loop.counter.values) <= _LONGEST_UNGUARDED
+        if not tree.ends_early(loop) and (is_short or mask == TRUE):
+            self._block(loop.body.statements, mask, {}, body)
+            code.append(dataclasses.replace(loop, body=Block(body)))
+            return mask
+        looping = self._mask("looping", line, mask, code)
+        returning = [*flags.get("return", ()), looping]
+        if tree.leaves(loop):
+            returning.append(mask := self._mask("staying", line, mask, code))
+        self._block(loop.body.statements, TRUE, {"break": [looping], "return": returning}, body)
+        if isinstance(loop, tree.While):
+            code.append(tree.While(line, both(looping, loop.value), Block(body), loop.cap))
+        else:  # This test is the loop's own, as a `while` has one.
+            test = branch(line, negated(looping), [tree.Jump(line, "break")])
+            code.append(tree.Loop(line, loop.counter, Block([test, *body])))
+        return mask
+
+
+def _write(statement: Assign | tree.Return, target: Var, mask: Expr, spares: bool) -> Assign:
+    value = statement.value
+    if mask != TRUE and (spares or _caps(statement)):
+        value = Op(target.type, "select", (mask, value, target))
+    return Assign(statement.line, target, value)
+
+
+def _caps(statement: Statement) -> bool:
+    return bool(tree.caps(*rewriting.callees(statement)))
