@@ -346,9 +346,10 @@ def use_analysis(made):
 
 def compile_error():
     try:
-        scalar_function("while x: pass")
+        scalar_function("raise ValueError")
     except lt.simt.CompileError as error:
         return error
+    raise AssertionError("the function was not refused")
 
 
 def public_callables():

@@ -11,15 +11,23 @@ FLOATS = ("float32", "float16")
 INTEGERS = ("int32", "uint32", "int64", "uint64")
 TYPES = FLOATS + INTEGERS
 SIZES = {"SMALL": (5,), "GRID": (3, 4), "LARGE": (40,)}
+# It never ends for 0, so a lane that runs it without needing it reaches the cap.
+TWOS = """\
+@simt.function
+def twos(n):
+    count = np.int32(0)
+    while n % np.uint32(2) == 0:
+        n, count = n // np.uint32(2), count + np.int32(1)
+    return count"""
 
 
 class Program:
-    """Writes a helper and a main function, each of one variable of every type."""
+    """Writes a helper and a main function, each of one variable of every type. All loops end."""
 
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.helper = None
-        self.lines = ["import numpy as np", "from longtail import simt"]
+        self.lines = ["import numpy as np", "from longtail import simt", TWOS]
         for type in TYPES:
             for name, shape in SIZES.items():
                 values = np.reshape(self.chance.choices(range(99), k=np.prod(shape)), shape)
@@ -50,7 +58,9 @@ class Program:
         outer = {type: list(names) for type, names in self.names.items()}
         margin = "    " * depth
         for _ in range(length):
-            kind = self.pick("assign", "local", *["if", "if", "for"] * (depth < 4))
+            kind = self.pick(
+                "assign", "local", "tuple", *["if", "if", "for", "while"] * (depth < 4)
+            )
             type = self.pick(*TYPES)
             if kind == "assign":
                 sign = self.pick("=", "=", "+=", "*=")
@@ -60,12 +70,10 @@ class Program:
                 self.lines.append(f"{margin}{name} = {self.value(type, 2)}")
                 self.lines.append(f"{margin}x_{type} -= {name}")
                 self.names[type].append(name)
-            elif kind == "for":
-                bounds = self.pick("0", *["3", "1, 5", "4, -3, -2"] * 3)
-                self.lines.append(f"{margin}for k{depth} in range({bounds}):")
-                self.names["int32"].append(f"np.int32(k{depth})")
-                self.block(depth + 1, self.pick(1, 2), loops + 1)
-                self.names["int32"].pop()
+            elif kind == "tuple":
+                self.lines.append(margin + self.several_at_once(type, self.pick(*TYPES)))
+            elif kind in ("for", "while"):
+                self.loop(kind, depth, loops)
             else:
                 heads = ["if", *self.pick([], [], ["elif"], ["else"], ["elif", "else"])]
                 stays = self.pick(*heads) if "else" in heads else None
@@ -78,9 +86,45 @@ class Program:
             self.lines.append(margin + self.pick(returned, *["break", "continue"] * loops))
         self.names = outer
 
+    def several_at_once(self, first, second):
+        a, b = f"x_{first}", f"x_{second}"
+        return self.pick(
+            f"{a}, {b} = np.{first}({b}), np.{second}({a}) + {self.value(second, 1)}",
+            f"{a}, {b} = {self.value(first, 1)}, {self.value(second, 1)}",
+            f"{a} = spare{len(self.lines)} = {a} + {self.value(first, 1)}",
+        )
+
+    def loop(self, kind, depth, loops):
+        margin, few = "    " * depth, f"np.int32({self.value(self.pick(*INTEGERS), 1)} & 3)"
+        # One name serves many loops, unless it is read after its loop.
+        is_kept = kind == "while" or self.chance.random() < 0.3
+        k = f"kept{len(self.lines)}" if is_kept else f"k{depth}"
+        if kind == "for":
+            step = f"(2 if {self.condition(0)} else -1)"
+            run_time = few, f"1, {few}", f"{few}, -3, -2", f"{few}, 2, {step}"
+            head = [f"for {k} in range({self.pick('0', '3', '1, 5', '4, -3, -2', *run_time)}):"]
+        else:
+            count = f"    {k} += 1"
+            head = self.pick(
+                [f"while {k} < {few}:", count],
+                [f"while {k} < 4 and ({self.condition(1)}):", count],
+                ["while True:", count, f"    if {k} > {few}:", "        break"],
+            )
+        self.lines += [margin + line for line in [f"{k} = 0"] * is_kept + head]
+        self.names["int32"].append(f"np.int32({k})")
+        self.block(depth + 1, self.pick(1, 2), loops + 1)
+        self.names["int32"].pop()
+        if head[0] != "while True:" and self.chance.random() < 0.3:
+            self.lines.append(f"{margin}else:")
+            self.block(depth + 1, 1, loops, may_leave=False)
+        self.lines += [f"{margin}x_int32 += np.int32({k})"] * is_kept
+
     def condition(self, depth):
         type = self.pick(*TYPES)
-        kind = self.pick("compare", "compare", "test", *["and", "or", "not"] * (depth > 0))
+        kind = self.pick("compare", "compare", "test", *["and", "or", "not", "loop"] * (depth > 0))
+        if kind == "loop":
+            n = self.value("uint32", 0)
+            return self.pick(f"({n} != 0 and twos({n}) > 0)", f"({n} == 0 or twos({n}) < 1)")
         if kind == "compare":
             sign = self.pick("<", "<=", ">", ">=", "==", "!=")
             return f"{self.pick(*self.names[type])} {sign} {self.value(type, depth)}"
@@ -119,6 +163,11 @@ class Program:
             options.append(lambda: f"np.{self.pick(*functions)}({sub()})")
             options.append(lambda: f"simt.fma({sub()}, {sub()}, {sub()})")
             options.append(lambda: f"np.copysign({sub()}, np.{type}({sub('int32')}))")
+            options.append(lambda: f"np.sign({sub()})")
+        else:
+            n = self.value("uint32", 0)
+            options.append(lambda: f"(np.{type}(twos({n})) if {n} else {sub()})")
+            options.append(lambda: f"({sub()} if {n} == 0 else np.{type}(twos({n})))")
         if type == "float32":
             options.append(lambda: f"{sub(self.pick('int32', 'uint32'))}.view(np.float32)")
         if type == self.helper:

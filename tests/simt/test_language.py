@@ -27,40 +27,51 @@ def f(x: np.float32, n: np.int32):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("while x > 1: x /= 2  #!", "loops must be bounded"),
-        ("for k in range(n): x += 1  #!", "constant integers"),
-        ("for k in range(0, 4, 0): x += 1  #!", "constant integers"),
-        ("for c in TABLE: x += c  #!", r"over range\("),
-        ("for k in range(3):\n k += 1  #!", "cannot be assigned"),
-        ("for n in range(3): x += 1  #!", "already in use"),
-        ("for k in range(3): x += 1\nreturn k  #!", "k may have no value"),
+        ("for k in range(x): x += 1  #!", r"integers: convert a float with int\("),
+        ("for k in range(0, n, 0): x += 1  #!", "step of a range must not be 0"),
+        ("for k in range(n, np.uint64(n)): x += 1  #!", "no integer type holds"),
+        ("for c in reversed(TABLE): x += c  #!", r"over range\("),
+        ("for k, c in enumerate(TABLE): x += c  #!", "one variable"),
+        ("for x in range(n): n += 1  #!\nreturn x", "x is float32 elsewhere"),
+        ("for k in range(n): x += 1\nreturn k  #!", "put `k = 0` before it"),
+        ("for k in range(0): x += 1\nreturn k  #!", "k may have no value"),
+        ("while x > 1: y = x = x / 2\nreturn y  #!", "y may have no value"),
+        ("while True:\n if x > 1: break\n y = x\nreturn y  #!", "y may have no value"),
+        ("for k in range(3):\n if x > k: continue\n y = x\nreturn y  #!", "y may have no value"),
+        ("for k in range(3):\n if x > k: break\nelse: y = x\nreturn y  #!", "y may have no value"),
+        ("while True: x += 1  #!", "never ends"),
+        ("while True: return x\nreturn x  #!", "no lane can reach"),
+        ("while True: return x\nelse: return x  #!", "no lane can reach"),
         ("if x > 0: y = x\nreturn y  #!", "y may have no value"),
         ("if x > 0: return x  #!", "can reach its end"),
         ("return x\nx += 1  #!", "no lane can reach"),
-        ("if x > 0: return x\nreturn n  #!", "result is float32, but this value is int32"),
+        ("if x > 0: return n\nreturn np.uint64(n)  #!", "cannot mix int32 and uint64"),
         ("return  #!", "needs a value"),
         ("return x, x  #!", "tuple is not supported"),
-        ("a, b = x, x  #!", "one plain name"),
-        ("y = 0\ny = x  #!", "y is int32"),
-        ("y = (x +\n n * 0.5)  #!", "int32 cannot hold 0.5"),
-        ("return x + n  #!", "cannot mix float32 and int32"),
-        ("return n / 2  #!", "`/` is not defined for int32"),
-        ("return x % 2  #!", "`%` is not defined for float32"),
+        ("a, b = x  #!", "one value to each plain name"),
+        ("a, b = x, x, x  #!", "one value to each plain name"),
+        ("TABLE[0] = x  #!", "one value to each plain name"),
+        ("a = x, x  #!", "cannot hold a tuple"),
+        ("n = n / 2  #!", "n is int32, but this value is float32.*keep it whole with //"),
+        ("y: int = 0\ny = x  #!", "y is int32"),
+        ("y = 0\ny = np.uint32(n)\ny = n  #!", "y is uint32"),
+        ("return x // 2  #!", r"use np.floor\(x / y\)"),
+        ("z = 0j  #!", "complex numbers"),
+        ("z = complex(x, x)  #!", "complex numbers"),
         ("return x @ x  #!", "MatMult"),
-        ("return x ** x  #!", "constant integer"),
+        ("return 2**n  #!", "make the base a float"),
+        ("return math.log(x, 1)  #!", "base must be positive and not 1"),
         ("return n + 2**31  #!", "cannot hold 2147483648"),
         ("return x + 1e39  #!", "cannot hold"),
         ("return x + 1 / 0  #!", "division by zero"),
         ("return n + 9**9**9  #!", "out of range"),
         ("return x and n  #!", "need booleans"),
         ("return np.float64(x)  #!", "float64 is not supported"),
-        ("return float(n)  #!", "float is not supported"),
         ("return x.view(np.int64)  #!", "sizes differ"),
         ("return x.real  #!", "not a member of a module"),
-        ("return np.sin(x)  #!", "cannot call `np.sin`"),
+        ("return np.sinc(x)  #!", r"cannot call `np.sinc`(?!.*digamma).* erfc, exp,"),
         ("return np.sqrt(x, x)  #!", "takes 1 argument"),
         ("return np.sqrt(x, out=x)  #!", "keyword"),
-        ("return math.log(n)  #!", "argument of log is float32"),
         ("print(x)  #!", "no effect"),
         ("return 'text'  #!", "not a number"),
         ("return [x][0]  #!", "table outside"),
@@ -84,17 +95,21 @@ def test_refusal_names_file_and_line(body, message, load):
 
 
 def test_refused_definitions():
-    def wide(x: float):
+    def wide(x: np.float64):
         return x
 
-    def optional(x=1):
+    def optional(x=None):
         return x
+
+    def many(*xs):
+        return xs
 
     unseen = {}
     exec("def f(x): return x", unseen)
     for function, message in [
-        (wide, "float is not supported"),
-        (optional, "no defaults"),
+        (wide, "float64 is not supported"),
+        (optional, "default of x must be a number"),
+        (many, "parameters are not supported"),
         (lambda x: x, "lambda"),
         (unseen["f"], "cannot read the source"),
         (abs, "must be a Python function"),

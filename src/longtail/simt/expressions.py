@@ -2,7 +2,6 @@
 
 import ast
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from types import ModuleType
@@ -10,11 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from longtail.simt import library, rules
+from longtail.simt import functions, rules
 from longtail.simt.rules import Refusal, Value
-from longtail.simt.scalar import fma
 from longtail.simt.source import Source
-from longtail.simt.tree import BOOL, Const, Expr, Table
+from longtail.simt.tree import BOOL, Expr, Table
 
 _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Add: ("+", operator.add),
@@ -38,21 +36,14 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
     ast.Eq: ("==", operator.eq),
     ast.NotEq: ("!=", operator.ne),
 }
-_SHARED = ("sqrt", "floor", "ceil", "trunc", "copysign", "isnan", "isinf", "isfinite")
-_FUNCTIONS: dict[Any, str] = {
-    **{getattr(np, name): name for name in (*_SHARED, "rint", "abs")},
-    # Python's floor, ceil and trunc return integers, unlike NumPy's.
-    **{getattr(math, name): name for name in _SHARED if name not in ("floor", "ceil", "trunc")},
-    **{abs: "abs", np.fabs: "abs", math.fabs: "abs", min: "min", max: "max", fma: "fma"},
-    **library.NAMES,
-}
-_ARITY = {"copysign": 2, "pow": 2, "atan2": 2, "fma": 3}
+_BY_FUNCTION = {"**": functions.power, "%": functions.remainder}
+_NO_COMPLEX = "complex numbers are not supported: keep the two parts in two variables"
 
 
 class Callee:
     """Something that compiled code can call."""
 
-    def _call(self, args: Sequence[Value | Table]) -> Expr:
+    def _call(self, args: Sequence[Value | Table], /, **keywords: Value | Table) -> Expr:
         raise NotImplementedError
 
 
@@ -64,6 +55,8 @@ class ExpressionReader:
 
     def value(self, node: ast.expr) -> Value:
         found = self.anything(node)
+        if isinstance(found, complex):
+            raise self.source.error(node.lineno, _NO_COMPLEX)
         if not isinstance(found, Value):
             raise self.source.error(node.lineno, f"`{ast.unparse(node)}` is not a number")
         return found
@@ -76,13 +69,7 @@ class ExpressionReader:
     def anything(self, node: ast.expr) -> Any:
         """A value, a table, or an outer Python object such as a module or a function."""
         try:
-            found = getattr(self, f"_read_{type(node).__name__.lower()}")(node)
-            if isinstance(found, bool):
-                return Const(BOOL, found)
-            if isinstance(found, float | int):
-                return float(found) if isinstance(found, float) else int(found)
-            if isinstance(found, np.generic):
-                return Const(rules.as_type(found.dtype), found.item())
+            found = rules.number(getattr(self, f"_read_{type(node).__name__.lower()}")(node))
             if isinstance(found, np.ndarray | tuple | list):
                 return rules.table(ast.unparse(node).rpartition(".")[2], found)
         except (Refusal, ArithmeticError) as error:
@@ -95,16 +82,17 @@ class ExpressionReader:
         name, fold = _OPERATORS[type(op)]
         numbers = [arg for arg in args if not isinstance(arg, Expr)]
         if len(numbers) < len(args):
-            return rules.power(*args) if name == "**" else rules.operate(name, *args)
-        if name in ("**", "<<") and abs(numbers[1]) > 1024:
-            raise Refusal(f"the constant {numbers[0]} {name} {numbers[1]} is out of range")
+            return _BY_FUNCTION.get(name, functools.partial(rules.operate, name))(*args)
         return _fold(fold, numbers)
 
     def _read_constant(self, node: ast.Constant) -> Any:
         return node.value
 
     def _read_tuple(self, node: ast.Tuple) -> Any:
-        raise Refusal("a tuple is not supported here: use one value, or a table defined outside")
+        raise Refusal(
+            "a tuple is not supported here: a function returns one value, and a table is "
+            "defined outside it"
+        )
 
     def _read_name(self, node: ast.Name) -> Any:
         if node.id in self.source.locals:
@@ -154,39 +142,41 @@ class ExpressionReader:
         while isinstance(base, ast.Subscript):  # T[i][j] is T[i, j]
             indices[:0] = base.slice.elts if isinstance(base.slice, ast.Tuple) else [base.slice]
             base = base.value
-        return rules.lookup(self._table(base), [self.value(index) for index in indices])
+        return rules.lookup(self.table(base), [self.value(index) for index in indices])
 
-    def _table(self, node: ast.expr) -> Table:
+    def table(self, node: ast.expr) -> Table:
         table = self.anything(node)
         if not isinstance(table, Table):
             raise Refusal(f"`{ast.unparse(node)}` is not a table")
         return table
 
     def _read_call(self, node: ast.Call) -> Any:
+        is_view = isinstance(node.func, ast.Attribute) and node.func.attr == "view"
+        callee = None if is_view else self.anything(node.func)
+        if isinstance(callee, Callee):
+            keywords = {word.arg or "**": self._argument(word.value) for word in node.keywords}
+            return callee._call([self._argument(arg) for arg in node.args], **keywords)
         if node.keywords:
-            raise Refusal("keyword arguments are not supported: pass them by position")
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "view":
+            raise Refusal(f"`{ast.unparse(node.func)}` takes no keyword here: pass it by position")
+        if isinstance(node.func, ast.Attribute) and is_view:
             self._check_arity(node, 1)
             target = rules.as_type(self.anything(node.args[0]))
             return rules.view(rules.typed(self.value(node.func.value)), target)
-        callee = self.anything(node.func)
-        if isinstance(callee, Callee):
-            return callee._call([self._argument(arg) for arg in node.args])
         if callee is len:
             self._check_arity(node, 1)
-            return len(self._table(node.args[0]).values)
+            return len(self.table(node.args[0]).values)
+        if callee is complex:
+            raise Refusal(_NO_COMPLEX)
+        if builtin := functions.find(callee):
+            return self._builtin(node, callee, builtin)
         if isinstance(callee, type):
             target = rules.as_type(callee)
             self._check_arity(node, 1)
             return rules.convert(self.value(node.args[0]), target)
-        name = next((name for known, name in _FUNCTIONS.items() if known is callee), None)
-        if name is None:
-            known = ", ".join(sorted(set(_FUNCTIONS.values())))
-            raise Refusal(
-                f"cannot call `{ast.unparse(node.func)}`: decorate it with @simt.function, "
-                f"or use one of {known} (from NumPy, but for min, max and simt.fma)"
-            )
-        return self._builtin(node, callee, name)
+        raise Refusal(
+            f"cannot call `{ast.unparse(node.func)}`: if it is yours, decorate it with "
+            f"@simt.function. Built in, from Python, math or NumPy: {functions.listed()}"
+        )
 
     def _argument(self, node: ast.expr) -> Value | Table:
         found = self.anything(node)
@@ -194,27 +184,29 @@ class ExpressionReader:
             raise Refusal(f"`{ast.unparse(node)}` is neither a number nor a table")
         return found
 
-    def _builtin(self, node: ast.Call, callee: Callable[..., Any], name: str) -> Any:
-        args = [self.value(arg) for arg in node.args]
-        chained = name in ("min", "max")
-        self._check_arity(node, max(2, len(args)) if chained else _ARITY.get(name, 1))
-        if not any(isinstance(arg, Expr) for arg in args):
-            return _fold(callee, args)
-        if chained:
-            return functools.reduce(functools.partial(rules.operate, name), rules.unify(args))
-        return (library.call if name in library.MODULES else rules.operate)(name, *args)
+    def _builtin(self, node: ast.Call, callee: Any, builtin: functions.Builtin) -> Any:
+        self._check_arity(node, *builtin.arity)
+        args: list[Any] = [
+            None if callee is np.clip and at and ast.unparse(arg) == "None" else self.value(arg)
+            for at, arg in enumerate(node.args)
+        ]
+        if any(isinstance(arg, Expr) for arg in args):
+            return builtin.build(*args)
+        return _fold(callee, args)
 
-    def _check_arity(self, node: ast.Call, count: int) -> None:
-        if len(node.args) != count:
-            name = ast.unparse(node.func)
+    def _check_arity(self, node: ast.Call, least: int, most: int | None = None) -> None:
+        if not least <= len(node.args) <= (most or least):
+            name, count = ast.unparse(node.func), least if len(node.args) < least else most or least
             raise Refusal(f"`{name}` takes {count} argument(s) here, not {len(node.args)}")
 
 
 def _fold(function: Callable[..., Any], numbers: Sequence[Any]) -> Any:
     """An operation on Python numbers alone is Python's own, and its result is weak again."""
+    if function in (operator.pow, operator.lshift, pow) and abs(numbers[1]) > 1024:
+        raise Refusal(f"this constant is out of range, with {numbers[1]} for an exponent")
     try:
         with np.errstate(all="raise"):
             result = function(*numbers)
     except (ArithmeticError, TypeError, ValueError) as error:
         raise Refusal(f"cannot evaluate this constant: {error}") from None
-    return result.item() if isinstance(result, np.generic) else result
+    return result.item() if isinstance(result, np.generic | np.ndarray) else result

@@ -1,6 +1,7 @@
 """The typing rules: NumPy's for scalars, less everything that would produce a float64.
 
-As in NumPy, a Python number is weak: it takes the type of the value that it meets.
+As in NumPy, a Python number is weak: it takes the type of the value that it meets. Where NumPy
+would go to float64 for an integer that meets a float, the integer takes the float's type.
 """
 
 import math
@@ -30,11 +31,23 @@ class Refusal(Exception):
 
 
 def as_type(candidate: Any) -> Type:
-    is_type = isinstance(candidate, type | np.dtype) and candidate is not int
-    if is_type and np.dtype(candidate) in TYPES:
+    if candidate is float or candidate is int:
+        return F32 if candidate is float else I32
+    if isinstance(candidate, type | np.dtype) and np.dtype(candidate) in TYPES:
         return np.dtype(candidate)
     name = getattr(candidate, "__name__", candidate)
     raise Refusal(f"the type {name} is not supported: use {TYPE_NAMES}")
+
+
+def number(found: Any) -> Any:
+    """A Python or NumPy number as a value. Anything else is left as it is."""
+    if isinstance(found, bool):
+        return Const(BOOL, found)
+    if isinstance(found, float | int):
+        return float(found) if isinstance(found, float) else int(found)
+    if isinstance(found, np.generic):
+        return Const(as_type(found.dtype), found.item())
+    return found
 
 
 def constant(number: int | float, type: Type) -> Const:
@@ -47,7 +60,8 @@ def constant(number: int | float, type: Type) -> Const:
         limits = np.iinfo(type)
         if limits.min <= number <= limits.max:
             return Const(type, number)
-    raise Refusal(f"{type} cannot hold {number!r}: convert the other value, as in np.float32(n)")
+    advice = "np.float32(x)" if isinstance(number, float) else "np.int64(n)"
+    raise Refusal(f"{type} cannot hold {number!r}: convert the other value, as in {advice}")
 
 
 def default_type(numbers: Sequence[int | float]) -> Type:
@@ -63,22 +77,52 @@ def typed(value: Value) -> Expr:
     return value if isinstance(value, Expr) else constant(value, default_type([value]))
 
 
+def is_float(value: Value) -> bool:
+    return value.type.kind == "f" if isinstance(value, Expr) else isinstance(value, float)
+
+
+def as_float(value: Value) -> Value:
+    if is_float(value):
+        return value
+    return convert(value, F32) if isinstance(value, Expr) else float(value)
+
+
+def holds(type: Type, value: Value) -> bool:
+    """Whether the value may become that type unasked: by widening, or from integer to float."""
+    if type.kind == "f" and not (isinstance(value, Expr) and is_float(value)):
+        return True
+    if isinstance(value, Expr):
+        return np.can_cast(value.type, type)
+    is_integer = type != BOOL and isinstance(value, int)
+    return is_integer and np.iinfo(type).min <= value <= np.iinfo(type).max
+
+
 def expect(value: Value, type: Type, what: str) -> Expr:
     if not isinstance(value, Expr):
         return constant(value, type)
-    if value.type != type:
+    if not holds(type, value):
         raise Refusal(f"{what} is {type}, but this value is {value.type}: use np.{type}(...)")
-    return value
+    return convert(value, type)
+
+
+def common_type(values: Sequence[Value]) -> Type:
+    types = [value.type for value in values if isinstance(value, Expr)]
+    numbers = [value for value in values if not isinstance(value, Expr)]
+    if numbers and all(type == BOOL for type in types):
+        return default_type(numbers)
+    type, floats = np.result_type(*types), [type for type in types if type.kind == "f"]
+    if floats:
+        return type if type in TYPES else np.result_type(*floats)
+    if any(map(is_float, numbers)):
+        return F32
+    if type not in TYPES:
+        names = " and ".join(sorted({str(type) for type in types}))
+        raise Refusal(f"cannot mix {names}: convert one of them, as in np.int64(n)")
+    return type
 
 
 def unify(values: Sequence[Value]) -> list[Expr]:
-    types = [value.type for value in values if isinstance(value, Expr)]
-    if not types:
-        types = [default_type([value for value in values if not isinstance(value, Expr)])]
-    type = np.result_type(*types)
-    if type not in TYPES or (BOOL in types and type != BOOL):
-        names = " and ".join(sorted({str(type) for type in types}))
-        raise Refusal(f"cannot mix {names}: convert one of them, as in np.float32(n)")
+    type = common_type(values)
     return [convert(v, type) if isinstance(v, Expr) else constant(v, type) for v in values]
 
 
@@ -116,28 +160,19 @@ def select(condition: Expr, then: Value, otherwise: Value) -> Expr:
 
 def operate(name: str, *values: Value) -> Expr:
     kinds = _KINDS.get(name, "f")
-    if kinds == "f" and not any(isinstance(value, Expr) for value in values):
+    if kinds == "f" and not any(map(is_float, values)):
         values = tuple(convert(value, F32) for value in values)
     args = unify(values)
     type = args[0].type
     if type.kind not in kinds or (type == U16 and name not in tree.COMPARISONS):
-        other = "np.float32" if kinds == "f" else "np.int32"
-        raise Refusal(f"`{name}` is not defined for {type}: convert first, as in {other}(...)")
+        advice = "use np.floor(x / y)" if name == "//" else "convert first, as in np.int32(...)"
+        raise Refusal(f"`{name}` is not defined for {type}: {advice}")
     if type == F16:
         wide = operate(name, *(convert(arg, F32) for arg in args))
         return wide if wide.type == BOOL else convert(wide, F16)
     if name == "abs" and type.kind == "u":
         return args[0]
     return Op(BOOL if name in _PREDICATES else type, name, tuple(args))
-
-
-def power(base: Value, exponent: Value) -> Expr:
-    if not isinstance(exponent, int) or not 1 <= exponent <= 8:
-        raise Refusal("the exponent of `**` must be a constant integer from 1 to 8")
-    result = typed(base)
-    for _ in range(exponent - 1):
-        result = operate("*", result, base)
-    return result
 
 
 def table(name: str, values: Any) -> tree.Table:

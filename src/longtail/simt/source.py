@@ -5,7 +5,7 @@ import builtins
 import contextlib
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ _SYNTAX = (
 _ADVICE: dict[type, str] = {
     ast.List: "define a table outside the function, as a tuple or a NumPy array",
     ast.FunctionDef: "define it outside, with @simt.function",
+    ast.Import: "import it above the function",
+    ast.ImportFrom: "import it above the function",
     ast.Raise: "a lane cannot raise: return NaN or another marker",
     ast.Assert: "a lane cannot raise: return NaN or another marker",
 }
@@ -33,6 +35,12 @@ class CompileError(TypeError):
     def __str__(self) -> str:
         message, file, line, text = self.args
         return f"{file}:{line}: {message}" + (f"\n    {text}" if text else "")
+
+
+def names_in(nodes: Iterable[ast.AST], use: type[ast.Load | ast.Store]) -> list[str]:
+    """Each name that this code reads, or assigns, once for each place."""
+    names = (name for node in nodes for name in ast.walk(node) if isinstance(name, ast.Name))
+    return [name.id for name in names if isinstance(name.ctx, use)]
 
 
 class Source:
@@ -54,6 +62,7 @@ class Source:
         self.body = self.definition.body[self.docstring is not None :]
         self._check_syntax()
         self._capture_names(function)
+        self._capture_defaults(function)
 
     def text(self, line: int) -> str:
         return self.lines[line - self.first_line]
@@ -76,11 +85,9 @@ class Source:
 
     def _check_syntax(self) -> None:
         args = self.definition.args
-        if args.vararg or args.kwarg or args.kwonlyargs or args.defaults:
-            raise self.error(
-                self.definition.lineno, "parameters must be positional, with no defaults"
-            )
-        self.parameters = [*args.posonlyargs, *args.args]
+        if args.vararg or args.kwarg:
+            raise self.error(self.definition.lineno, "* and ** parameters are not supported")
+        self.parameters = [*args.posonlyargs, *args.args, *args.kwonlyargs]
         for node in self._nodes():
             if isinstance(node, ast.stmt | ast.expr) and not isinstance(node, _SYNTAX):
                 advice = _ADVICE.get(type(node), "docs/simt.md lists what is")
@@ -89,6 +96,17 @@ class Source:
 
     def _nodes(self) -> list[ast.AST]:
         return [node for statement in self.body for node in ast.walk(statement)]
+
+    def _capture_defaults(self, function: Any) -> None:
+        last = reversed(function.__code__.co_varnames[: function.__code__.co_argcount])
+        self.defaults = dict(zip(last, reversed(function.__defaults__ or ()), strict=False))
+        self.defaults |= function.__kwdefaults__ or {}
+        for name, value in self.defaults.items():
+            if not isinstance(value, int | float | np.number | np.bool_):
+                message = f"the default of {name} must be a number, not {value!r}"
+                raise self.error(self.definition.lineno, message)
+            if isinstance(value, float):  # np.float64 too, as for an outer name
+                self.defaults[name] = float(value)
 
     def _capture_names(self, function: Any) -> None:
         visible = {**vars(builtins), **function.__globals__}
@@ -101,7 +119,7 @@ class Source:
         names = [node for node in self._nodes() if isinstance(node, ast.Name)]
         # How many places assign each local name.
         self.locals = Counter(parameter.arg for parameter in self.parameters)
-        self.locals.update(node.id for node in names if isinstance(node.ctx, ast.Store))
+        self.locals.update(names_in(self.body, ast.Store))
         self.outer: dict[str, Any] = {}
         for node in names:
             if node.id in self.locals:

@@ -1,6 +1,7 @@
 """The front end for statements, and a function's specialisations."""
 
 import ast
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,14 @@ import numpy as np
 
 from longtail.simt import rules, tree
 from longtail.simt.expressions import Callee, ExpressionReader
+from longtail.simt.loops import LoopReader
 from longtail.simt.rules import Refusal, Value
-from longtail.simt.source import Source
-from longtail.simt.tree import Block, Counter, Expr, Routine, Table, Type, Var
+from longtail.simt.scope import Hindsight, ReadAgain, Scope
+from longtail.simt.source import Source, names_in
+from longtail.simt.tree import Block, Const, Expr, Routine, Statement, Table, Type, Var
 
 MAX_ITERATIONS = 100_000
+_ONE_FOR_EACH = "an assignment must give one value to each plain name, as in `a, b = b, a + b`"
 
 
 class Template(Callee):
@@ -34,19 +38,43 @@ class Template(Callee):
         if all(name in self._declared for name in self._names):
             self._specialise([self._declared[name] for name in self._names])
 
+    def _in_order(self, args: Sequence[Any], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        """One argument for each parameter, from a call's own and the defaults."""
+        names = self._names
+        if len(args) == len(names) and not keywords:
+            return tuple(args)
+        given = {**self._source.defaults, **dict(zip(names, args, strict=False)), **keywords}
+        if unknown := [name for name in keywords if name not in names]:
+            problem = f"has no parameter {unknown[0]}"
+        elif twice := [name for name in names[: len(args)] if name in keywords]:
+            problem = f"was given {twice[0]} twice"
+        elif len(args) > len(names) or len(given) < len(names):
+            missing = ", ".join(name for name in names if name not in given)
+            problem = f"was given {len(args) + len(keywords)} argument(s)"
+            problem += f", and none for {missing}" if missing else ""
+        else:
+            return tuple(given[name] for name in names)
+        raise TypeError(f"{self._source.name}({', '.join(names)}) {problem}")
+
     def _specialise(self, arguments: Sequence[Type | Table]) -> Routine:
         key = tuple(arg.key if isinstance(arg, Table) else arg.str for arg in arguments)
         if key not in self._routines:
-            reader = _RoutineReader(
-                self._source, self._declared.get("return"), self._max_iterations
-            )
-            self._routines[key] = reader.read(dict(zip(self._names, arguments, strict=True)))
+            self._routines[key] = self._read(dict(zip(self._names, arguments, strict=True)))
         return self._routines[key]
 
-    def _call(self, args: Sequence[Value | Table]) -> Expr:
+    def _read(self, arguments: Mapping[str, Type | Table]) -> Routine:
+        hindsight, result = Hindsight(), self._declared.get("return")
+        while True:
+            reader = _RoutineReader(Scope(self._source, hindsight), result, self._max_iterations)
+            with contextlib.suppress(ReadAgain):
+                return reader.read(arguments)
+
+    def _call(self, args: Sequence[Value | Table], /, **keywords: Value | Table) -> Expr:
         callee = self._source.name
-        if len(args) != len(self._names):
-            raise Refusal(f"{callee} takes {len(self._names)} argument(s), not {len(args)}")
+        try:
+            args = [rules.number(arg) for arg in self._in_order(args, keywords)]
+        except TypeError as error:
+            raise Refusal(str(error)) from None
         bound: list[Expr | Table] = []
         for name, arg in zip(self._names, args, strict=True):
             if name not in self._declared:
@@ -61,48 +89,42 @@ class Template(Callee):
 
 
 class _RoutineReader:
-    def __init__(self, source: Source, result: Type | None, max_iterations: int) -> None:
-        self.source, self.result, self.max_iterations = source, result, max_iterations
-        self.expressions = ExpressionReader(source, self._read_local)
-        self.variables: dict[str, Var] = {}
-        self.fixed: dict[str, Counter | Table] = {}  # names that cannot be assigned
-        self.assigned: set[str] = set()  # on every path to here
+    def __init__(self, scope: Scope, result: Type | None, max_iterations: int) -> None:
+        self.scope, self.source, self.result = scope, scope.source, result
+        self.expressions = ExpressionReader(scope.source, scope.read)
+        self.loops = LoopReader(scope, self.expressions, self._block, max_iterations)
         self.returns: list[tuple[tree.Return, Value]] = []
 
     def read(self, arguments: Mapping[str, Type | Table]) -> Routine:
-        source, name = self.source, self.source.name
+        scope, source, name = self.scope, self.source, self.source.name
         for parameter, argument in arguments.items():
             if isinstance(argument, Table):
-                self.fixed[parameter] = argument
+                scope.fixed[parameter] = argument
                 name += f"_{argument.name.lower()}"
             else:
-                self.variables[parameter] = Var(argument, parameter)
-        parameters = list(self.variables.values())
-        self.assigned = set(self.variables)
+                scope.variables[parameter] = Var(argument, parameter)
+        parameters = list(scope.variables.values())
+        scope.assigned = set(scope.variables)
         body = self._block(source.body)
+        last_line = (source.body or [source.definition])[-1].lineno
         if tree.falls_through(body):
-            line = (source.body or [source.definition])[-1].lineno
-            raise source.error(line, f"{source.name} can reach its end: finish with a `return`")
+            problem = "can reach its end: finish with a `return`"
+            raise source.error(last_line, f"{source.name} {problem}")
+        if not self.returns:
+            raise source.error(last_line, f"{source.name} never ends: it needs a `return`")
+        result = self._settle_returns()  # first, as what they read decides where variables live
         tree.place_variables(body, parameters)
-        return Routine(name, source, parameters, self._settle_returns(), body)
+        return Routine(name, source, parameters, result, body)
 
     def _settle_returns(self) -> Type:
-        values = [value for _, value in self.returns]
-        types = [value.type for value in values if isinstance(value, Expr)]
-        result = self.result or (types[0] if types else rules.unify(values)[0].type)
-        for statement, value in self.returns:
-            try:
+        statement = self.returns[-1][0]
+        try:
+            result = self.result or rules.common_type([value for _, value in self.returns])
+            for statement, value in self.returns:
                 statement.value = rules.expect(value, result, "the result")
-            except Refusal as refusal:
-                raise self.source.error(statement.line, str(refusal)) from None
+        except Refusal as refusal:
+            raise self.source.error(statement.line, str(refusal)) from None
         return result
-
-    def _read_local(self, name: str) -> Expr | Table:
-        if name in self.fixed:
-            return self.fixed[name]
-        if name not in self.assigned:
-            raise Refusal(f"{name} may have no value here: assign it on every path before")
-        return self.variables[name]
 
     def _block(self, nodes: Sequence[ast.stmt]) -> Block:
         block = Block()
@@ -110,91 +132,86 @@ class _RoutineReader:
             try:
                 if not tree.falls_through(block):
                     raise Refusal("no lane can reach this line")
-                if not isinstance(node, ast.Pass):
-                    block.statements.append(self._statement(node))
+                block.statements += self._statement(node)
             except Refusal as refusal:
                 raise self.source.error(node.lineno, str(refusal)) from None
         return block
 
-    def _statement(self, node: ast.stmt) -> tree.Statement:
-        read = self.expressions
+    def _statement(self, node: ast.stmt) -> Sequence[Statement]:
+        read, assign, line = self.expressions, self.scope.assign, node.lineno
         match node:
-            case ast.Assign(targets=[ast.Name(id=name)]):
-                return self._assign(node, name, read.value(node.value))
+            case ast.Pass():
+                return []
+            case ast.Assign():
+                return self._assignments(node)
             case ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as initial):
                 type = rules.as_type(read.anything(node.annotation))
-                return self._assign(node, name, rules.expect(read.value(initial), type, name))
+                return [assign(line, name, rules.expect(read.value(initial), type, name))]
             case ast.AugAssign(target=ast.Name(id=name)):
                 value = read.operate(node.op, read.value(node.target), read.value(node.value))
-                return self._assign(node, name, value)
+                return [assign(line, name, value)]
             case ast.If():
-                return self._branch(node)
-            case ast.For(target=ast.Name(id=name), orelse=[]):
-                return self._loop(node, name)
-            case ast.While(orelse=[]):
-                return self._while(node)
+                return [self._branch(node)]
+            case ast.For() | ast.While():
+                return self.loops.loop(node)
+            case ast.Break() | ast.Continue():
+                return self.loops.jump(node)
             case ast.Return(value=ast.expr() as returned):
                 value = read.value(returned)
-                statement = tree.Return(node.lineno, tree.Const(tree.BOOL, False))
+                statement = tree.Return(line, Const(tree.BOOL, False))
                 self.returns.append((statement, value))  # typed once all of them are known
-                return statement
-            case ast.Break() | ast.Continue():
-                return tree.Jump(node.lineno, ast.unparse(node))
-            case ast.For() | ast.While():
-                raise Refusal("a loop takes one variable and no `else`")
+                return [statement]
             case ast.Return():
                 raise Refusal("`return` needs a value")
             case ast.Expr():
                 raise Refusal("this line has no effect in compiled code: assign or return it")
-        raise Refusal("an assignment must give one value to one plain name")
+        raise Refusal(_ONE_FOR_EACH)
 
-    def _assign(self, node: ast.stmt, name: str, value: Value) -> tree.Assign:
-        if name in self.fixed:
-            raise Refusal(f"{name} is a loop's variable or a table, and cannot be assigned")
-        if name not in self.variables:
-            first = rules.typed(value)
-            bound = tree.largest(first) if self.source.locals[name] == 1 else None
-            self.variables[name] = Var(first.type, name, bound)
-        target = self.variables[name]
-        self.assigned.add(name)
-        return tree.Assign(node.lineno, target, rules.expect(value, target.type, name))
+    def _assignments(self, node: ast.Assign) -> list[Statement]:
+        """As in Python, every value is worked out before any name changes."""
+        scope, line = self.scope, node.lineno
+        nodes = _items(node.value)
+        rows = [_target_names(target, node.value) for target in node.targets]
+        values = [self.expressions.value(item) for item in nodes]
+        statements: list[Statement] = []
+        pending: list[tuple[str, Value]] = []
+        for at, value in enumerate(values):
+            names = [row[at] for row in rows]
+            needed = {*names_in(nodes[at + 1 :], ast.Load), *(name for name, _ in pending)}
+            if len(names) == 1 and names[0] not in needed:
+                statements.append(scope.assign(line, names[0], value))
+                continue
+            if isinstance(value, Expr) and not isinstance(value, Const):
+                statements.append(held := scope.hold(line, f"new_{names[0]}", value))
+                values[at] = value = held.target
+            pending.append((names[0], value))
+        pending += [pair for row in rows[1:] for pair in zip(row, values, strict=True)]
+        return statements + [scope.assign(line, name, value) for name, value in pending]
 
     def _branch(self, node: ast.If) -> tree.If:
-        condition = self.expressions.condition(node.test)
-        before, arms, reaching = self.assigned, [], []
+        scope, condition = self.scope, self.expressions.condition(node.test)
+        before, arms, reaching = scope.assigned, [], []
         for nodes in (node.body, node.orelse):
-            self.assigned = set(before)
+            scope.assigned = set(before)
             arms.append(self._block(nodes))
             if tree.falls_through(arms[-1]):
-                reaching.append(self.assigned)
-        self.assigned = set.intersection(*reaching) if reaching else before
+                reaching.append(scope.assigned)
+        scope.assigned = set.intersection(*reaching) if reaching else before
         return tree.If(node.lineno, condition, *arms)
 
-    def _while(self, node: ast.While) -> tree.While:
-        condition, assigned = self.expressions.condition(node.test), set(self.assigned)
-        body = self._block(node.body)
-        self.assigned = assigned
-        cap = tree.Cap(self.source.file, node.lineno, self.max_iterations)
-        return tree.While(node.lineno, condition, body, cap)
 
-    def _loop(self, node: ast.For, name: str) -> tree.Loop:
-        if name in self.variables or (name in self.fixed and name != "_"):
-            raise Refusal(f"{name} is already in use: give the loop's variable a name of its own")
-        counter = Counter(tree.I32, name, self._range(node.iter))
-        fixed, assigned = self.fixed, self.assigned
-        self.fixed, self.assigned = {**fixed, name: counter}, set(assigned)
-        body = self._block(node.body)
-        self.fixed, self.assigned = fixed, assigned
-        return tree.Loop(node.lineno, counter, body)
+def _items(node: ast.expr) -> list[ast.expr]:
+    return node.elts if isinstance(node, ast.Tuple) else [node]
 
-    def _range(self, node: ast.expr) -> range:
-        read = self.expressions
-        if not isinstance(node, ast.Call) or read.anything(node.func) is not range or node.keywords:
-            raise Refusal("a loop must run over range(...); index a table with its variable")
-        limits = [read.value(arg) for arg in node.args]
-        bounds = [limit for limit in limits if isinstance(limit, int) and abs(limit) < 2**30]
-        if len(bounds) < len(limits) or not 1 <= len(bounds) <= 3 or bounds[2:] == [0]:
-            raise Refusal(
-                "range needs constant integers below 2**30: give the largest count, and `break`"
-            )
-        return range(*bounds)
+
+def _target_names(target: ast.expr, value: ast.expr) -> list[str]:
+    if isinstance(value, ast.Tuple) and isinstance(target, ast.Name):
+        raise Refusal("a variable cannot hold a tuple: define a table outside the function")
+    names = [item.id if isinstance(item, ast.Name) else "" for item in _items(target)]
+    is_unpacked = isinstance(target, ast.Tuple)
+    if not all(names) or (len(names), is_unpacked) != (
+        len(_items(value)),
+        type(value) is ast.Tuple,
+    ):
+        raise Refusal(_ONE_FOR_EACH)
+    return names

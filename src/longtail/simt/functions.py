@@ -1,0 +1,147 @@
+"""The functions of Python, math, NumPy and SciPy that compiled code can call."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from longtail.simt import library, rules
+from longtail.simt.rules import Refusal, Value, operate, select
+from longtail.simt.scalar import fma
+from longtail.simt.tree import BOOL, F32, I32, Const, Expr
+
+_LONGEST_PRODUCT = 8  # for floats: beyond it, the roundings add up to more than pow's error
+_IN_SCIPY = {"erf": "erf", "erfc": "erfc", "gammaln": "lgamma"}
+
+
+class Builtin(NamedTuple):
+    build: Callable[..., Expr]  # At least one of its arguments is not a Python number.
+    arity: tuple[int, ...] = (1,)  # the count of arguments, or the least and the most
+
+
+def power(base: Value, exponent: Value) -> Expr:
+    is_whole = not rules.is_float(base) and not rules.is_float(exponent)
+    if isinstance(exponent, int) and 0 <= exponent <= (64 if is_whole else _LONGEST_PRODUCT):
+        factor = rules.unify([base, 1])[0]
+        factors = [factor] * exponent or [rules.constant(1, factor.type)]
+        return functools.reduce(partial(operate, "*"), factors)
+    if is_whole and base == -1:
+        return select(rules.convert(operate("&", exponent, 1), BOOL), -1, 1)
+    if is_whole and (isinstance(exponent, Expr) or exponent > 0):
+        raise Refusal(
+            "an integer's exponent must be a constant up to 64: make the base a float, as in "
+            "2.0 ** k or float(n) ** k, or use 1 << k"
+        )
+    if exponent == 2:
+        return power(rules.as_float(base), 2)
+    return library.call("pow", base, exponent)
+
+
+def remainder(dividend: Value, divisor: Value) -> Expr:
+    args = rules.unify([dividend, divisor])
+    if not rules.is_float(args[0]):
+        return operate("%", *args)
+    exact = import_module("longtail.simt.maths.remainder").remainder  # It needs this front end.
+    return rules.convert(exact._call(args), args[0].type)
+
+
+def _rounded(name: str, value: Expr) -> Expr:
+    return operate(name, value) if rules.is_float(value) else value
+
+
+def _integer(name: str | None, value: Expr) -> Expr:
+    """Python's roundings give integers, unlike NumPy's."""
+    if value.type.kind in "iu":
+        return value
+    return rules.convert(_rounded(name, value) if name else value, I32)
+
+
+def _first_extreme(name: str, *values: Value) -> Expr:
+    return functools.reduce(partial(operate, name), rules.unify(values))
+
+
+def _extreme(name: str, *values: Value) -> Expr:
+    """NumPy's, which is NaN if either is. Python's is NaN only if the first is."""
+    first, second = sorted(rules.unify(values), key=lambda value: isinstance(value, Const))
+    result = operate(name, first, second)
+    if not rules.is_float(second) or (isinstance(second, Const) and not math.isnan(second.value)):
+        return result
+    return select(operate("isnan", second), second, result)
+
+
+def _clip(value: Value, low: Value | None, high: Value | None) -> Expr:
+    value = rules.unify([given for given in (value, low, high) if given is not None])[0]
+    value = value if low is None else _extreme("max", value, low)
+    return value if high is None else _extreme("min", value, high)
+
+
+def _where(condition: Value, then: Value, otherwise: Value) -> Expr:
+    return select(rules.convert(condition, BOOL), then, otherwise)
+
+
+def _sign(value: Expr) -> Expr:
+    rest: Expr = rules.constant(0, value.type)
+    if rules.is_float(value):
+        rest = select(operate("isnan", value), math.nan, rest)
+    if value.type.kind != "u":
+        rest = select(operate("<", value, 0), -1, rest)
+    return select(operate(">", value, 0), 1, rest)
+
+
+def _log(value: Value, base: Value | None = None) -> Expr:
+    if base is None or base in (2, 10):
+        return library.call("log" if base is None else "log2" if base == 2 else "log10", value)
+    if not isinstance(base, Expr) and (base <= 0 or base == 1):
+        raise Refusal(f"a logarithm's base must be positive and not 1, but it is {base}")
+    logs = (library.call("log", rules.convert(v, F32)) for v in (value, base))
+    return rules.convert(operate("/", *logs), rules.unify([value, base, 1.0])[0].type)
+
+
+def _from_library(name: str) -> Builtin:
+    return Builtin(partial(library.call, name), (2,) if name in ("pow", "atan2") else (1,))
+
+
+_BUILTINS: dict[Any, Builtin] = {
+    **{function: _from_library(name) for function, name in library.NAMES.items()},
+    **{
+        getattr(module, name): Builtin(partial(operate, name), (2 if name == "copysign" else 1,))
+        for name in ("sqrt", "copysign", "isnan", "isinf", "isfinite")
+        for module in (math, np)
+    },
+    **dict.fromkeys((abs, np.abs, np.fabs, math.fabs), Builtin(partial(operate, "abs"))),
+    **{f: Builtin(partial(_rounded, f.__name__)) for f in (np.floor, np.ceil, np.trunc, np.rint)},
+    **{f: Builtin(partial(_integer, f.__name__)) for f in (math.floor, math.ceil, math.trunc)},
+    **{f: Builtin(partial(_first_extreme, f.__name__), (2, sys.maxsize)) for f in (min, max)},
+    **dict.fromkeys((pow, np.power), Builtin(power, (2,))),
+    math.pow: Builtin(lambda base, exponent: power(rules.as_float(base), exponent), (2,)),
+    math.log: Builtin(_log, (1, 2)),
+    round: Builtin(partial(_integer, "rint")),
+    int: Builtin(partial(_integer, None)),
+    float: Builtin(lambda value: rules.convert(value, F32)),
+    fma: Builtin(partial(operate, "fma"), (3,)),
+    np.minimum: Builtin(partial(_extreme, "min"), (2,)),
+    np.maximum: Builtin(partial(_extreme, "max"), (2,)),
+    np.clip: Builtin(_clip, (3,)),
+    np.where: Builtin(_where, (3,)),
+    np.sign: Builtin(_sign),
+    np.square: Builtin(lambda value: power(value, 2)),
+    np.remainder: Builtin(remainder, (2,)),
+}
+
+
+def find(function: Any) -> Builtin | None:
+    special = sys.modules.get("scipy.special")  # Whoever calls it has imported it.
+    for theirs, ours in _IN_SCIPY.items():
+        if special and function is getattr(special, theirs):
+            return _from_library(ours)
+    return next((builtin for known, builtin in _BUILTINS.items() if known is function), None)
+
+
+def listed() -> str:
+    names = {"simt.fma" if function is fma else function.__name__ for function in _BUILTINS}
+    return ", ".join(sorted(names - {"absolute", "fabs", "arctan", "arctan2", "power"}))
