@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from longtail.runtime import arguments, entry, host, tiling
 from longtail.simt import caps, lanes, queues, tree, warps
 from longtail.simt.tree import WARP, Routine, Statement, Type
-from longtail.simt.vectors import POINTER, WORD
+from longtail.simt.vectors import POINTER, WORD, Module
 
 CYCLE_COUNTER = (
     "CNTVCT_EL0, Arm's virtual counter" if host.IS_ARM else "RDTSC, the x86 time-stamp counter"
@@ -19,6 +18,7 @@ CYCLE_COUNTER = (
 
 _OPERATION_NS = 0.01  # a rough cost for one lane, to decide whether threads are worth waking
 _USUAL_ITERATIONS = 16
+_WIDEST = 2 * WARP
 _LEAST_GROUPED = 8192  # inputs in a tile, since each ends with part warps
 
 
@@ -47,8 +47,8 @@ class Kernel:
         if self._has_caps:  # Nothing says how long its loops run: so threads early, small tiles.
             self._item_ns *= _USUAL_ITERATIONS
             self._item_bytes *= _USUAL_ITERATIONS
-        self._align = _LEAST_GROUPED if is_grouped else WARP
-        module = ir.Module()
+        module = Module(WARP if rows else _width(routine))
+        self._align = _LEAST_GROUPED if is_grouped else module.width
         functions = lanes.define(module, routine, rows)
         body = warps.Warps(module, routine, in_memory)
         if is_grouped:
@@ -93,19 +93,25 @@ class Kernel:
         return int(ticks[0]) / launches, seconds / launches
 
 
+def _width(routine: Routine) -> int:
+    """A loop's turn waits for the last one's results, so it needs four vectors to fill a core."""
+    every = (each for called in tree.routines(routine) for each in tree.statements(called.body))
+    return _WIDEST if host.VECTOR_BYTES == 64 and any(map(tree.is_uneven, every)) else WARP
+
+
 def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, *notes: Any) -> tuple[Any, ...]:
     """The counts and the cap's note, then an address and a stride in bytes for each array."""
     words: tuple[Any, ...] = *notes, out, out.itemsize
     for values in inputs:
         repeated = values.size != out.size
-        words += (values.ravel().repeat(WARP), 0) if repeated else (values, values.itemsize)
+        words += (values.ravel().repeat(_WIDEST), 0) if repeated else (values, values.itemsize)
     return words
 
 
 @functools.cache
 def _stopwatch() -> int:
     """Takes (entry, its words, size, room for the ticks) and launches it `stop` times."""
-    module = ir.Module()
+    module = Module(WARP)
     b, (block, _, launches, _) = warps.start_function(module, warps.ENTRY, "entry")
     types = [warps.ENTRY.as_pointer(), POINTER, WORD, POINTER]
     code, words, size, room = warps.read_words(b, block, types)

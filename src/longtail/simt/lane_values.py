@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from longtail.simt import caps, tree, vectors
-from longtail.simt.tree import BOOL, I32, WARP, Expr, Routine
-from longtail.simt.vectors import POINTER, WORD, Builder, vector
+from longtail.simt import caps, tree
+from longtail.simt.tree import BOOL, I32, Expr, Routine
+from longtail.simt.vectors import POINTER, WORD, Builder, Module
 
 # For each later operand, the value of the first with which a lane needs it.
 _NEEDS = {"select": (True, False), "&": (True,), "|": (False,)}
@@ -30,12 +30,15 @@ class Context(NamedTuple):
     def note(self, b: Builder, lanes: Any, number: int) -> None:
         lanes = b.and_(lanes, self.sound(b))
         with b.if_then(b.any(lanes)):
-            positions = b.select(lanes, self.positions, vectors.constant(I32, -1))
-            least = b.intrinsic(f"llvm.vector.reduce.umin.v{WARP}i32", ir.IntType(32), positions)
+            positions = b.select(lanes, self.positions, b.constant(I32, -1))
+            least = b.intrinsic(f"llvm.vector.reduce.umin.v{b.width}i32", ir.IntType(32), positions)
             b.store(b.or_(b.shl(b.zext(least, WORD), WORD(caps.BITS)), WORD(number)), self.capped)
 
 
-CONTEXT_TYPES = vector(I32), POINTER, POINTER
+def parameter_types(module: Module, routine: Routine) -> list[Any]:
+    """Its mask, its context and its arguments."""
+    arguments = [module.vector(parameter.type) for parameter in routine.parameters]
+    return [module.vector(BOOL), module.vector(I32), POINTER, POINTER, *arguments]
 
 
 class Frame:
@@ -43,19 +46,24 @@ class Frame:
 
     def __init__(self, routine: Routine, functions: Mapping[Routine, Any]) -> None:
         self.function, self.functions = functions[routine], functions
-        self.builder = b = Builder(self.function.append_basic_block())
+        self.builder = b = Builder(self.function)
         self.entered, *rest = self.function.args
-        self.context = Context(*rest[: len(CONTEXT_TYPES)])
+        self.context = Context(*rest[: len(Context._fields)])
         self.counters: dict[str, Any] = {}
         self._variables: dict[tree.Var, Any] = {}
-        self.active = b.slot(vector(BOOL))
+        self.active = self.slot(BOOL)
         b.store(self.entered, self.active)
-        for parameter, argument in zip(routine.parameters, rest[len(CONTEXT_TYPES) :], strict=True):
+        for parameter, argument in zip(
+            routine.parameters, rest[len(Context._fields) :], strict=True
+        ):
             b.store(argument, self.variable(parameter))
+
+    def slot(self, type: tree.Type) -> Any:
+        return self.builder.slot(self.builder.vector(type))
 
     def variable(self, variable: tree.Var) -> Any:
         if variable not in self._variables:
-            self._variables[variable] = self.builder.slot(vector(variable.type))
+            self._variables[variable] = self.slot(variable.type)
         return self._variables[variable]
 
     def write(self, slot: Any, value: Any, *, masked: bool) -> None:
@@ -67,7 +75,7 @@ class Frame:
         b = self.builder
         match expr:
             case tree.Const():
-                return vectors.constant(expr.type, expr.value)
+                return b.constant(expr.type, expr.value)
             case tree.Var():
                 return b.load(self.variable(expr))
             case tree.Counter():

@@ -6,20 +6,21 @@ from typing import Any
 
 from llvmlite import ir
 
-from longtail.simt import caps, liveness, tree, vectors
-from longtail.simt.lane_values import CONTEXT_TYPES, Frame
+from longtail.simt import caps, liveness, tree
+from longtail.simt.lane_values import Frame, parameter_types
 from longtail.simt.tree import BOOL, Block, Routine, Statement
-from longtail.simt.vectors import WORD, vector
+from longtail.simt.vectors import WORD, Module
 
-# What a counting build adds up for each statement; and for a loop, over the runs of its body.
-COLUMNS = WARPS, LANES, DIVERGENT, ITERATIONS, WORKING, WAITING = range(6)
+# What a counting build adds up for each statement; and for a loop, over its entries and turns.
+COLUMNS = WARPS, LANES, DIVERGENT, ENTRIES, ENTERED, ITERATIONS, WORKING, WAITING = range(8)
 
-_NONE = vectors.constant(BOOL, False)
 _LONGEST_UNROLLED = 16
 _RARELY = [1, 1000]
 
 
-def define(module: Any, root: Routine, rows: Mapping[Statement, int] | None) -> dict[Routine, Any]:
+def define(
+    module: Module, root: Routine, rows: Mapping[Statement, int] | None
+) -> dict[Routine, Any]:
     """Add a function of (mask, `Context`..., arguments...) for `root` and all that it leads to.
 
     One that hands lanes over returns a structure: its result, then for each successor a mask and
@@ -28,11 +29,10 @@ def define(module: Any, root: Routine, rows: Mapping[Statement, int] | None) -> 
     functions: dict[Routine, Any] = {}
     numbers = caps.numbers(root)
     for routine in tree.routines(root):
-        types = [vector(BOOL), *CONTEXT_TYPES, *(vector(p.type) for p in routine.parameters)]
-        result = vector(routine.type)
+        result = module.vector(routine.type)
         if handed := [type for stage in tree.successors(routine) for type in _handed(stage)]:
-            result = ir.LiteralStructType([result, *handed])
-        signature = ir.FunctionType(result, types)
+            result = ir.LiteralStructType([result, *map(module.vector, handed)])
+        signature = ir.FunctionType(result, parameter_types(module, routine))
         function = functions[routine] = ir.Function(module, signature, f"routine{len(functions)}")
         function.linkage = "internal"
         function.attributes.add("alwaysinline")
@@ -40,8 +40,8 @@ def define(module: Any, root: Routine, rows: Mapping[Statement, int] | None) -> 
     return functions
 
 
-def _handed(stage: Routine) -> list[Any]:
-    return [vector(BOOL), *(vector(parameter.type) for parameter in stage.parameters)]
+def _handed(stage: Routine) -> list[tree.Type]:
+    return [BOOL, *(parameter.type for parameter in stage.parameters)]
 
 
 @dataclass
@@ -59,8 +59,8 @@ class _Lowering(Frame):
     ) -> None:  # fmt: skip
         super().__init__(routine, functions)
         self.numbers, self.rows, self.masked = numbers, rows, liveness.masked(routine.body)
-        self.result, slot = self.builder.slot(vector(routine.type)), self.builder.slot
-        self.handed = {stage: [*map(slot, _handed(stage))] for stage in tree.successors(routine)}
+        self.result, self.nobody = self.slot(routine.type), self.builder.constant(BOOL, False)
+        self.handed = {to: [*map(self.slot, _handed(to))] for to in tree.successors(routine)}
         self.written: set[Any] = set()  # the slots of lanes that have ended
         self.loops: list[_Waiting] = []
 
@@ -98,6 +98,9 @@ class _Lowering(Frame):
         active = b.load(self.active)
         if not isinstance(statement, tree.If | tree.While):  # These count each test.
             self._count_run(statement)
+        if self.rows and isinstance(statement, tree.Loop | tree.While):
+            self._count(statement, ENTRIES, WORD(1))
+            self._count(statement, ENTERED, b.population(active))
         match statement:
             case tree.Assign(target=target, value=value):
                 self.write(
@@ -124,7 +127,7 @@ class _Lowering(Frame):
             case tree.Loop() if statement.counter.values:
                 self._loop(statement, active)
         if isinstance(statement, tree.Ending | tree.Jump):
-            b.store(_NONE, self.active)
+            b.store(self.nobody, self.active)
 
     def _leave_behind(self, slot: Any, value: Any) -> None:
         self.write(slot, value, masked=slot in self.written or bool(self.loops))
@@ -176,7 +179,7 @@ class _Lowering(Frame):
                 with b.if_then(b.any(mask)):
                     self._keep_branch()
                     self._block(arm)
-            survivors.append(b.load(self.active) if tree.falls_through(arm) else _NONE)
+            survivors.append(b.load(self.active) if tree.falls_through(arm) else self.nobody)
         b.store(b.or_(*survivors) if tree.leaves(statement) else active, self.active)
 
     def _loop(self, loop: tree.Loop, entered: Any) -> None:
@@ -235,8 +238,8 @@ class _Lowering(Frame):
         self._rejoin(loop, entered, waiting)
 
     def _start_waiting(self) -> _Waiting:
-        waiting = _Waiting(self.builder.slot(vector(BOOL)), self.builder.slot(vector(BOOL)))
-        self.builder.store(_NONE, waiting.broke)
+        waiting = _Waiting(self.slot(BOOL), self.slot(BOOL))
+        self.builder.store(self.nobody, waiting.broke)
         return waiting
 
     def _rejoin(self, loop: tree.Loop | tree.While, entered: Any, waiting: _Waiting) -> None:
@@ -252,7 +255,7 @@ class _Lowering(Frame):
             self._count(loop, ITERATIONS, WORD(1))
             self._count(loop, WORKING, working)
             self._count(loop, WAITING, b.sub(b.population(entered), working))
-        b.store(_NONE, waiting.continued)
+        b.store(self.nobody, waiting.continued)
         self.loops.append(waiting)
         self._block(loop.body)
         self.loops.pop()

@@ -15,11 +15,11 @@ from llvmlite import ir
 from longtail.runtime import host
 from longtail.simt import tree, vectors
 from longtail.simt.lane_values import Context
-from longtail.simt.tree import BOOL, I32, WARP, Routine
-from longtail.simt.vectors import WORD, Builder, vector
+from longtail.simt.tree import BOOL, I32, Routine
+from longtail.simt.vectors import WORD, Builder
 from longtail.simt.warps import Warps, is_noted
 
-_ROUND = 16 * WARP  # lanes, beside those that wait for a whole warp
+_ROUND = 512  # lanes, beside those that wait for a whole warp
 _CELL = ir.IntType(32)
 _LANES = 16 if host.has("avx512f") else 8 if host.has("avx2") else 1  # packed at a time
 # For each mask of 8 lanes, the lanes that are in it, then the others.
@@ -27,12 +27,12 @@ _ORDERS = np.argsort(~np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable"
 
 
 class _Queue:
-    """A column of 32-bit cells for the lanes' positions, and one or two for each of their values."""
+    """A column of 32-bit cells for the lanes' positions, and one or two for each value."""
 
     def __init__(self, b: Builder, types: Sequence[Any], room: int) -> None:
-        self.builder, self.types = b, [vector(I32), *types]
+        self.builder, self.types = b, [b.vector(I32), *types]
         # A push stores whole vectors. The odd line keeps columns out of each other's cache sets.
-        column = ir.ArrayType(_CELL, room + WARP + host.LINE_BYTES // 4)
+        column = ir.ArrayType(_CELL, room + b.width + host.LINE_BYTES // 4)
         self.columns = [[b.memory(column) for _ in range(1 + _is_long(t))] for t in self.types]
         self.length = b.slot(WORD)
 
@@ -41,7 +41,7 @@ class _Queue:
         columns = [column for group in self.columns for column in group]
         cells = [part for value in values for part in _as_cells(b, value)]
         length = b.load(self.length)
-        for first in range(0, WARP, _LANES):
+        for first in range(0, b.width, _LANES):
             chosen = b.lanes(mask, mask, first, _LANES)
             for column, part in zip(columns, cells, strict=True):
                 packed = _packed(b, b.lanes(part, part, first, _LANES), chosen)
@@ -52,7 +52,7 @@ class _Queue:
     def read(self, index: Any, mask: Any = None) -> list[Any]:
         """A warp's positions and values, zero outside the mask; or without a mask, one lane's."""
         b, values = self.builder, []
-        cells = _CELL if mask is None else vector(I32)
+        cells = _CELL if mask is None else b.vector(I32)
         for type, group in zip(self.types, self.columns, strict=True):
             parts = [
                 b.load(b.gep(c, [index], source_etype=_CELL), typ=cells, align=4) for c in group
@@ -69,9 +69,9 @@ def _is_long(type: Any) -> bool:
 
 def _as_cells(b: Builder, value: Any) -> list[Any]:
     if _is_long(value.type):
-        high = b.lshr(value, vectors.constant(tree.I64, 32))
-        return [b.trunc(half, vector(I32)) for half in (value, high)]
-    return [(b.bitcast if value.type == vector(tree.F32) else b.zext)(value, vector(I32))]
+        high = b.lshr(value, b.constant(tree.I64, 32))
+        return [b.trunc(half, b.vector(I32)) for half in (value, high)]
+    return [(b.bitcast if value.type == b.vector(tree.F32) else b.zext)(value, b.vector(I32))]
 
 
 def _from_cells(b: Builder, parts: Sequence[Any], type: Any) -> Any:
@@ -100,13 +100,13 @@ class Rounds:
         self.warps, self.functions, self.builder = warps, functions, warps.builder
         self.root, *stages = tree.stages(warps.routine)
         # A lane is in one queue at a time, so none can hold more than this.
-        self.room = room = _ROUND + WARP * len(stages)
+        b = self.builder
+        self.room = room = _ROUND + b.width * len(stages)
         self.queues = {
-            stage: _Queue(self.builder, [vector(p.type) for p in stage.parameters], room)
-            for stage in stages
+            stage: _Queue(b, [b.vector(p.type) for p in stage.parameters], room) for stage in stages
         }
-        stored = warps.as_stored(vector(self.root.type)(None)).type
-        self.results = _Queue(self.builder, [stored], room)
+        stored = warps.as_stored(b.vector(self.root.type)(None)).type
+        self.results = _Queue(b, [stored], room)
 
     def write(self) -> None:
         b, warps = self.builder, self.warps
@@ -116,10 +116,10 @@ class Rounds:
         b.position_at_end(again)
         # No later input can have a lesser note.
         first = b.select(is_noted(b, warps.note()), warps.size, b.load(taken))
-        free = b.and_(b.sub(WORD(self.room), self._waiting()), WORD(-WARP))
+        free = b.and_(b.sub(WORD(self.room), self._waiting()), WORD(-b.width))
         stop = b.intrinsic("llvm.smin.i64", WORD, b.add(first, free), warps.size)
         b.store(stop, taken)
-        with b.counting(stop, WARP, first) as item:
+        with b.counting(stop, b.width, first) as item:
             self._take_in(item)
         is_last = b.icmp_signed("==", stop, warps.size)
         for stage in self.queues:
@@ -135,8 +135,8 @@ class Rounds:
 
     def _take_in(self, item: Any) -> None:
         b, warps = self.builder, self.warps
-        positions = b.add(b.spread(b.trunc(item, _CELL)), vector(I32)([*range(WARP)]))
-        result, _ = self._run(self.root, vectors.constant(BOOL, True), positions, warps.load(item))
+        positions = b.add(b.spread(b.trunc(item, _CELL)), b.lane_numbers())
+        result, _ = self._run(self.root, b.constant(BOOL, True), positions, warps.load(item))
         if _returns(self.root):  # The other lanes' results overwrite theirs later.
             b.store(result, warps.target(item), align=1)
 
@@ -144,9 +144,9 @@ class Rounds:
         """What is short of a warp stays in front. Lanes that come back land on those just read."""
         b, queue = self.builder, self.queues[stage]
         length = b.load(queue.length)
-        staying = b.select(is_last, WORD(0), b.urem(length, WORD(WARP)))
+        staying = b.select(is_last, WORD(0), b.urem(length, WORD(b.width)))
         b.store(staying, queue.length)
-        with b.counting(length, WARP, staying) as index:
+        with b.counting(length, b.width, staying) as index:
             mask = b.leading(b.sub(length, index))
             positions, *values = queue.read(index, mask)
             result, ended = self._run(stage, mask, positions, values)

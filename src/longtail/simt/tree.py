@@ -292,6 +292,11 @@ def ends_early(loop: Loop | While) -> bool:
     return leaves(loop) or "break" in jumps(loop.body)
 
 
+def is_uneven(statement: Statement) -> bool:
+    """Whether it is a loop of which lanes may take different numbers of turns."""
+    return isinstance(statement, While) or (isinstance(statement, Loop) and ends_early(statement))
+
+
 def variables_of(statement: Statement) -> list[Var]:
     """Those that the statement itself reads or assigns."""
     targets = [statement.target] if isinstance(statement, Assign) else []

@@ -8,7 +8,7 @@ import numpy as np
 from llvmlite import ir
 
 from longtail.runtime import halves, host
-from longtail.simt.tree import BOOL, COMPARISONS, F16, F32, I32, WARP, Type
+from longtail.simt.tree import BOOL, COMPARISONS, F16, F32, I32, Type
 
 WORD, BYTE, POINTER = ir.IntType(64), ir.IntType(8), ir.PointerType()
 
@@ -28,27 +28,37 @@ def element(type: Type) -> Any:
     return ir.FloatType() if type == F32 else ir.IntType(1 if type == BOOL else 8 * type.itemsize)
 
 
-def vector(type: Type, lanes: int = WARP) -> Any:
-    return ir.VectorType(element(type), lanes)
+class Module(ir.Module):
+    """Code in which every variable has `width` lanes: a warp, or several in step."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+
+    def vector(self, type: Type, lanes: int | None = None) -> Any:
+        return ir.VectorType(element(type), lanes or self.width)
 
 
 class _Splat(ir.Constant):
-    """llvmlite would spell out 32 lanes, and every process builds the text to find its cache."""
+    """llvmlite would spell out every lane, and every process builds the text to find its cache."""
 
-    def __init__(self, scalar: Any) -> None:
-        self.type, self.constant = ir.VectorType(scalar.type, WARP), scalar
+    def __init__(self, scalar: Any, lanes: int) -> None:
+        self.type, self.constant = ir.VectorType(scalar.type, lanes), scalar
 
     def _get_reference(self) -> str:
         return f"splat ({self.constant})"
 
 
-def constant(type: Type, value: Any) -> Any:
-    if type == F16:
-        value = np.float16(value).view(np.uint16)
-    return _Splat(element(type)(float(value) if type == F32 else int(value)))
-
-
 class Builder(ir.IRBuilder):
+    def __init__(self, function: Any) -> None:
+        super().__init__(function.append_basic_block())
+        self.width, self.vector = function.module.width, function.module.vector
+
+    def constant(self, type: Type, value: Any) -> Any:
+        if type == F16:
+            value = np.float16(value).view(np.uint16)
+        return _Splat(element(type)(float(value) if type == F32 else int(value)), self.width)
+
     def intrinsic(self, name: str, result: Any, *args: Any) -> Any:
         signature = ir.FunctionType(result, [arg.type for arg in args])
         function = self.module.globals.get(name) or ir.Function(self.module, signature, name)
@@ -101,27 +111,32 @@ class Builder(ir.IRBuilder):
 
     def spread(self, scalar: Any) -> Any:
         one = self.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, ir.IntType(32)(0))
-        return self.shuffle_vector(one, one, vector(I32)(None))
+        return self.shuffle_vector(one, one, self.vector(I32)(None))
 
     def any(self, mask: Any) -> Any:
-        bits = self.bitcast(mask, ir.IntType(WARP))
+        bits = self.bitcast(mask, ir.IntType(self.width))
         return self.icmp_unsigned("!=", bits, bits.type(0))
 
     def leading(self, count: Any) -> Any:
         """The mask of the first `count` lanes, or of all."""
-        count = self.trunc(self.intrinsic("llvm.smin.i64", WORD, count, WORD(WARP)), ir.IntType(32))
-        return self.icmp_signed("<", vector(I32)([*range(WARP)]), self.spread(count))
+        count = self.trunc(
+            self.intrinsic("llvm.smin.i64", WORD, count, WORD(self.width)), ir.IntType(32)
+        )
+        return self.icmp_signed("<", self.lane_numbers(), self.spread(count))
+
+    def lane_numbers(self) -> Any:
+        return self.vector(I32)([*range(self.width)])
 
     def population(self, mask: Any) -> Any:
         bits = self.zext(self.bitcast(mask, ir.IntType(mask.type.count)), WORD)
-        return self.intrinsic("llvm.ctpop.i64", bits.type, bits)
+        return self.intrinsic("llvm.ctpop.i64", WORD, bits)
 
     def operate(self, name: str, type: Type, result: Type, args: list[Any]) -> Any:
         """`type` is that of the first argument."""
         if name == "select":
             return self.select(*args)
         if name == "view":
-            return self.bitcast(args[0], vector(result))
+            return self.bitcast(args[0], self.vector(result))
         if name == "convert":
             return self._convert(args[0], type, result)
         if name in COMPARISONS:
@@ -136,7 +151,7 @@ class Builder(ir.IRBuilder):
         if type == F32:
             if name == "<" and isinstance(b, _Splat) and b.constant.constant == np.inf:
                 # LLVM would merge `0 < x < inf` into a class test, which takes thrice the time.
-                name, b = "<=", constant(F32, np.finfo(F32).max)
+                name, b = "<=", self.constant(F32, np.finfo(F32).max)
             return (self.fcmp_unordered if name == "!=" else self.fcmp_ordered)(name, a, b)
         return (self.icmp_signed if type.kind == "i" else self.icmp_unsigned)(name, a, b)
 
@@ -144,36 +159,38 @@ class Builder(ir.IRBuilder):
         if name in _FLOAT_INSTRUCTIONS:
             return getattr(self, _FLOAT_INSTRUCTIONS[name])(*args)
         if name in _FLOAT_INTRINSICS:
-            return self.intrinsic(f"llvm.{_FLOAT_INTRINSICS[name]}.v{WARP}f32", vector(F32), *args)
+            return self.intrinsic(
+                f"llvm.{_FLOAT_INTRINSICS[name]}.v{self.width}f32", self.vector(F32), *args
+            )
         if name == "isnan":
             return self.fcmp_unordered("uno", args[0], args[0])
         relation = {"isinf": "==", "isfinite": "<"}[name]
-        return self._compare(relation, F32, self._float("abs", args), constant(F32, np.inf))
+        return self._compare(relation, F32, self._float("abs", args), self.constant(F32, np.inf))
 
     def _integer(self, name: str, type: Type, args: list[Any]) -> Any:
         if name in _INTEGER_INSTRUCTIONS:
             return getattr(self, _INTEGER_INSTRUCTIONS[name])(*args)
         if name == "abs":
-            negative = self.icmp_signed("<", args[0], constant(type, 0))
+            negative = self.icmp_signed("<", args[0], self.constant(type, 0))
             return self.select(negative, self.neg(args[0]), args[0])
         return (self._shift if name in ("<<", ">>") else self._divide)(name, type, *args)
 
     def _shift(self, name: str, type: Type, value: Any, count: Any) -> Any:
-        last = constant(type, 8 * type.itemsize - 1)
+        last = self.constant(type, 8 * type.itemsize - 1)
         fits = self.icmp_unsigned("<=", count, last)
         if name == ">>" and type.kind == "i":
             return self.ashr(value, self.select(fits, count, last))
         shifted = (self.shl if name == "<<" else self.lshr)(value, count)
-        return self.select(fits, shifted, constant(type, 0))
+        return self.select(fits, shifted, self.constant(type, 0))
 
     def _divide(self, name: str, type: Type, a: Any, b: Any) -> Any:
         """Floored, and 0 for a zero divisor. The divisors that could trap are replaced by 1."""
-        zero, one = constant(type, 0), constant(type, 1)
+        zero, one = self.constant(type, 0), self.constant(type, 1)
         by_zero = self.icmp_unsigned("==", b, zero)
         if type.kind == "u":
             result = (self.udiv if name == "//" else self.urem)(a, self.select(by_zero, one, b))
             return self.select(by_zero, zero, result)
-        negates = self.icmp_signed("==", b, constant(type, -1))
+        negates = self.icmp_signed("==", b, self.constant(type, -1))
         divisor = self.select(self.or_(by_zero, negates), one, b)
         rest = self.srem(a, divisor)
         overshot = self.and_(
@@ -181,11 +198,11 @@ class Builder(ir.IRBuilder):
         )
         if name == "%":
             return self.select(overshot, self.add(rest, b), rest)
-        quotient = self.sub(self.sdiv(a, divisor), self.zext(overshot, vector(type)))
+        quotient = self.sub(self.sdiv(a, divisor), self.zext(overshot, self.vector(type)))
         return self.select(by_zero, zero, self.select(negates, self.neg(a), quotient))
 
     def _convert(self, value: Any, source: Type, target: Type) -> Any:
-        to = vector(target)
+        to = self.vector(target)
         if source == F16:
             return halves.widen(self, value, F16)
         if target == F16:
@@ -201,13 +218,13 @@ class Builder(ir.IRBuilder):
     def _saturate(self, value: Any, target: Type) -> Any:
         # By hand, because LLVM's saturating conversion goes lane by lane on x86.
         limits = np.iinfo(target)
-        above = self.fcmp_ordered(">=", value, constant(F32, limits.max + 1))
-        below = self.fcmp_ordered("<=", value, constant(F32, limits.min))
+        above = self.fcmp_ordered(">=", value, self.constant(F32, limits.max + 1))
+        below = self.fcmp_ordered("<=", value, self.constant(F32, limits.min))
         unusable = self.or_(self.or_(above, below), self._float("isnan", [value]))
-        safe = self.select(unusable, constant(F32, 0), value)
-        result = (self.fptosi if target.kind == "i" else self.fptoui)(safe, vector(target))
-        result = self.select(below, constant(target, limits.min), result)
-        return self.select(above, constant(target, limits.max), result)
+        safe = self.select(unusable, self.constant(F32, 0), value)
+        result = (self.fptosi if target.kind == "i" else self.fptoui)(safe, self.vector(target))
+        result = self.select(below, self.constant(target, limits.min), result)
+        return self.select(above, self.constant(target, limits.max), result)
 
     def lookup(self, values: np.ndarray, indices: list[Any]) -> Any:
         """Read a table. An index is a vector, or a scalar if it is the same in every lane."""
@@ -221,12 +238,12 @@ class Builder(ir.IRBuilder):
             rows = np.moveaxis(values, varying[0], -1)
             rows = np.pad(rows, [(0, 0)] * (rows.ndim - 1) + [(0, lanes - size)])
             fixed = [i for axis, i in enumerate(indices) if axis not in varying]
-            row = self.load(self.address(rows, fixed), typ=vector(F32, lanes), align=4)
-            return self.bitcast(self._permute(row, indices[varying[0]]), vector(type))
+            row = self.load(self.address(rows, fixed), typ=self.vector(F32, lanes), align=4)
+            return self.bitcast(self._permute(row, indices[varying[0]]), self.vector(type))
         spread = [i if axis in varying else self.spread(i) for axis, i in enumerate(indices)]
         flat = spread[-1]
         if values.ndim == 2:
-            flat = self.add(self.mul(spread[0], constant(I32, values.shape[1])), flat)
+            flat = self.add(self.mul(spread[0], self.constant(I32, values.shape[1])), flat)
         return self._gather(values.ravel(), flat)
 
     def address(self, values: np.ndarray, indices: list[Any]) -> Any:
@@ -246,7 +263,7 @@ class Builder(ir.IRBuilder):
         name = {8: "llvm.x86.avx2.permps", 16: "llvm.x86.avx512.permvar.sf.512"}[lanes]
         parts = [
             self.intrinsic(name, row.type, row, self.lanes(index, index, first, lanes))
-            for first in range(0, WARP, lanes)
+            for first in range(0, self.width, lanes)
         ]
         while len(parts) > 1:
             lanes *= 2
@@ -255,13 +272,17 @@ class Builder(ir.IRBuilder):
         return parts[0]
 
     def lanes(self, low: Any, high: Any, first: int, count: int) -> Any:
-        return self.shuffle_vector(low, high, vector(I32, count)([*range(first, first + count)]))
+        return self.shuffle_vector(
+            low, high, self.vector(I32, count)([*range(first, first + count)])
+        )
 
     def _gather(self, values: np.ndarray, index: Any) -> Any:
         type = values.dtype
         base = self.address(values, [])
         addresses = self.gep(base, [index], source_etype=element(type))
-        addresses.type = ir.VectorType(ir.PointerType(), WARP)  # llvmlite assumes one pointer
-        name = f"llvm.masked.gather.v{WARP}{element(type).intrinsic_name}.v{WARP}p0"
-        alignment, every = ir.IntType(32)(type.itemsize), constant(BOOL, True)
-        return self.intrinsic(name, vector(type), addresses, alignment, every, vector(type)(None))
+        addresses.type = ir.VectorType(ir.PointerType(), self.width)  # llvmlite assumes one pointer
+        name = f"llvm.masked.gather.v{self.width}{element(type).intrinsic_name}.v{self.width}p0"
+        alignment, every = ir.IntType(32)(type.itemsize), self.constant(BOOL, True)
+        return self.intrinsic(
+            name, self.vector(type), addresses, alignment, every, self.vector(type)(None)
+        )

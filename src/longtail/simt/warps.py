@@ -6,9 +6,9 @@ from typing import Any
 from llvmlite import ir
 
 from longtail.runtime import arrays, halves, host
-from longtail.simt import caps, vectors
+from longtail.simt import caps
 from longtail.simt.lane_values import Context
-from longtail.simt.tree import BOOL, F32, I32, U16, WARP, Routine, Type
+from longtail.simt.tree import BOOL, F32, U16, Routine, Type
 from longtail.simt.vectors import BYTE, POINTER, WORD, Builder
 
 ENTRY = ir.FunctionType(ir.VoidType(), [POINTER, WORD, WORD, WORD])
@@ -23,7 +23,7 @@ def types_in_memory(routine: Routine, stored: Type | None) -> list[Type]:
 
 def start_function(module: Any, signature: Any, name: str) -> tuple[Builder, Any]:
     function = ir.Function(module, signature, name)
-    return Builder(function.append_basic_block()), function.args
+    return Builder(function), function.args
 
 
 def read_words(b: Builder, words: Any, types: Sequence[Any]) -> list[Any]:
@@ -61,28 +61,24 @@ class Warps:
                 _prefetch_warp(b, pointer, stored)
         sources = zip(pointers[1:], self.routine.parameters, self.in_memory[1:], strict=True)
         for source, parameter, stored in sources:
-            value = b.load(source, typ=_memory_type(stored), align=1)
+            value = b.load(source, typ=_memory_type(b, stored), align=1)
             if stored == BOOL:
                 value = b.icmp_unsigned("!=", value, value.type(None))
             loaded.append(value if parameter.type == stored else halves.widen(b, value, stored))
         return loaded
 
     def as_stored(self, result: Any) -> Any:
-        stored = self.in_memory[0]
+        b, stored = self.builder, self.in_memory[0]
         if stored == BOOL:
-            return self.builder.zext(result, _memory_type(BOOL))
-        return (
-            result if stored == self.routine.type else halves.narrow(self.builder, result, stored)
-        )
+            return b.zext(result, _memory_type(b, BOOL))
+        return result if stored == self.routine.type else halves.narrow(b, result, stored)
 
     def run_in_order(self, functions: Mapping[Routine, Any], is_counting: bool) -> None:
         b = self.builder
-        with b.counting(self.size, WARP) as first:
+        with b.counting(self.size, b.width) as first:
             # The spare lanes of a last warp copy its first lane, so only counting masks them.
-            mask = (
-                b.leading(b.sub(self.size, first)) if is_counting else vectors.constant(BOOL, True)
-            )
-            context = Context(vectors.vector(I32)([*range(WARP)]), self.capped, self.counts)
+            mask = b.leading(b.sub(self.size, first)) if is_counting else b.constant(BOOL, True)
+            context = Context(b.lane_numbers(), self.capped, self.counts)
             result = b.call(functions[self.routine], [mask, *context, *self.load(first)])
             with b.if_then(is_noted(b, note := self.note()), likely=False):
                 b.ret(_shifted(b, note, first))
@@ -103,22 +99,22 @@ def _advance(b: Builder, pointer: Any, items: Any, stride: Any) -> Any:
     return b.gep(pointer, [b.mul(items, stride)], source_etype=BYTE)
 
 
-def _memory_type(stored: Type) -> Any:
+def _memory_type(b: Builder, stored: Type) -> Any:
     if stored == BOOL:
-        return ir.VectorType(BYTE, WARP)
-    return vectors.vector(U16 if stored in arrays.HALF_TYPES else stored)
+        return ir.VectorType(BYTE, b.width)
+    return b.vector(U16 if stored in arrays.HALF_TYPES else stored)
 
 
 def _prefetch_warp(b: Builder, pointer: Any, stored: Type) -> None:
     read_into_l1 = [ir.IntType(32)(value) for value in (0, 3, 1)]
-    for offset in range(0, WARP * stored.itemsize, host.LINE_BYTES):
+    for offset in range(0, b.width * stored.itemsize, host.LINE_BYTES):
         line = _advance(b, pointer, WORD(_BYTES_AHEAD + offset), WORD(1))
         b.intrinsic("llvm.prefetch.p0", ir.VoidType(), line, *read_into_l1)
 
 
 def define_entry(module: Any, warps: Any, in_memory: list[Type], has_caps: bool) -> None:
     b, (words, start, stop, _) = start_function(module, ENTRY, "entry")
-    buffers = [b.memory(_memory_type(stored)) for stored in in_memory]
+    buffers = [b.memory(_memory_type(b, stored)) for stored in in_memory]
     types = [POINTER, POINTER, *[POINTER, WORD] * len(in_memory)]
     counts, capped, *operands = read_words(b, words, types)
     pointers, strides = operands[::2], operands[1::2]
@@ -141,13 +137,13 @@ def define_entry(module: Any, warps: Any, in_memory: list[Type], has_caps: bool)
         size, volatile = b.mul(tail, WORD(stored.itemsize)), ir.IntType(1)(0)
         b.intrinsic("llvm.memcpy.p0.p0.i64", ir.VoidType(), target, source, size, volatile)
 
-    tail = b.urem(b.sub(stop, start), WORD(WARP))
+    tail = b.urem(b.sub(stop, start), WORD(b.width))
     boundary = b.sub(stop, tail)
     launch(start, b.sub(boundary, start), at(start))
     with b.if_then(b.icmp_unsigned("!=", tail, WORD(0))):
         target, *sources = at(boundary)
         for buffer, source, stored in zip(buffers[1:], sources, in_memory[1:], strict=True):
-            b.store(b.spread(b.load(source, typ=_memory_type(stored).element)), buffer)
+            b.store(b.spread(b.load(source, typ=_memory_type(b, stored).element)), buffer)
             copy(buffer, source, stored)
         launch(boundary, tail, buffers)
         copy(target, buffers[0], in_memory[0])
