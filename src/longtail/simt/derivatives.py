@@ -59,7 +59,10 @@ _callees = weakref.WeakKeyDictionary()
 
 
 def derivative(routine: Routine, k: int) -> Routine:
-    """The routine's partial derivative by parameter k, with the same parameters and type."""
+    """The routine's partial derivative by parameter k, with the same parameters.
+
+    It is float32 even for float16: a slope may overflow that where the gradient would not.
+    """
     known = _derivatives.setdefault(routine, {})
     return known.get(k) or known.setdefault(k, _derive(routine, routine.parameters[k]))
 
@@ -80,11 +83,11 @@ def _derive(routine: Routine, by: Var) -> Routine:
             "gradient",
         )
     for statement, tangent in walk.returns.items():
-        statement.value = rules.convert(tangent.value, routine.type)
+        statement.value = tangent.value
     if result.moves == NEVER:
-        walk.body = Block([Return(source.definition.lineno, Const(routine.type, 0.0))])
+        walk.body = Block([Return(source.definition.lineno, ZERO)])
     summary = f"The derivative of {routine.name} by {by.name}."
-    return walk.finish(f"{routine.name}_d{by.name}", summary, routine.parameters, routine.type)
+    return walk.finish(f"{routine.name}_d{by.name}", summary, routine.parameters)
 
 
 def _callee(routine: Routine, kinds: tuple[_Kind, ...]) -> tuple[Routine, _Kind]:
@@ -106,7 +109,7 @@ def _callee(routine: Routine, kinds: tuple[_Kind, ...]) -> tuple[Routine, _Kind]
     parameters = routine.parameters + [v for v in _passed(seeds.values()) if isinstance(v, Var)]
     summary = f"The derivative of {routine.name}, given those of its arguments."
     summary += " It is -0 where the result does not depend on them." * (result.moves is None)
-    built = walk.finish(f"{routine.name}_tangent", summary, parameters, F32)
+    built = walk.finish(f"{routine.name}_tangent", summary, parameters)
     return known.setdefault(kinds, (built, result))
 
 
@@ -147,12 +150,12 @@ class _Walk:
         self.returns = {s: self.returns[s] for s in final if isinstance(s, Return)}
         return _kind(*self.returns.values())
 
-    def finish(self, name: str, summary: str, parameters: list[Var], type: tree.Type) -> Routine:
+    def finish(self, name: str, summary: str, parameters: list[Var]) -> Routine:
         body = simplify.tidied(self.body, self.companions.fresh)
         tree.place_variables(body, parameters)
         source = copy.copy(self.routine.source)
         source.docstring = summary
-        return Routine(name, source, list(parameters), type, body)
+        return Routine(name, source, list(parameters), F32, body)
 
     def _block(self, block: Block, state: State) -> tuple[Block, list[State]]:
         """The new block, and the state at its end if a lane can get there."""
