@@ -66,9 +66,9 @@ class Frame:
             self._variables[variable] = self.slot(variable.type)
         return self._variables[variable]
 
-    def write(self, slot: Any, value: Any, *, masked: bool) -> None:
+    def write(self, slot: Any, value: Any, mask: Any) -> None:
         b = self.builder
-        b.store(b.select(b.load(self.active), value, b.load(slot)) if masked else value, slot)
+        b.store(value if mask is None else b.select(mask, value, b.load(slot)), slot)
 
     def value(self, expr: Expr, guards: Sequence[Any] = ()) -> Any:
         """Only the active lanes that are in all of `guards` will use it."""

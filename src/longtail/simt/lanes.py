@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from longtail.simt import caps, liveness, tree
+from longtail.simt import caps, liveness, rewriting, tree
 from longtail.simt.lane_values import Frame, parameter_types
 from longtail.simt.tree import BOOL, Block, Routine, Statement
 from longtail.simt.vectors import WORD, Module
@@ -62,6 +62,8 @@ class _Lowering(Frame):
         self.result, self.nobody = self.slot(routine.type), self.builder.constant(BOOL, False)
         self.handed = {to: [*map(self.slot, _handed(to))] for to in tree.successors(routine)}
         self.written: set[Any] = set()  # the slots of lanes that have ended
+        # Lanes that have not ended may write those too, which saves working out a mask.
+        self.writers: Any = None
         self.loops: list[_Waiting] = []
 
     def finish(self, routine: Routine) -> None:
@@ -85,13 +87,9 @@ class _Lowering(Frame):
                 rest = self.function.append_basic_block()
                 b.cbranch(b.any(b.load(self.active)), rest, end)
                 b.position_at_end(rest)
-                self._keep_branch()
+                b.keep_apart()
         b.branch(end)
         b.position_at_end(end)
-
-    def _keep_branch(self) -> None:
-        # Costs no instruction, but stops LLVM from turning the author's branch into a select.
-        self.builder.intrinsic("llvm.sideeffect", ir.VoidType())
 
     def _statement(self, statement: Statement) -> None:
         b = self.builder
@@ -103,9 +101,8 @@ class _Lowering(Frame):
             self._count(statement, ENTERED, b.population(active))
         match statement:
             case tree.Assign(target=target, value=value):
-                self.write(
-                    self.variable(target), self.value(value), masked=statement in self.masked
-                )
+                mask = active if statement in self.masked else None
+                self.write(self.variable(target), self.value(value), mask)
             case tree.Return():
                 self._leave_behind(self.result, self.value(statement.value))
             case tree.Handover(value=call):
@@ -119,7 +116,9 @@ class _Lowering(Frame):
                 waiting = self.loops[-1]
                 self._add(waiting.broke if kind == "break" else waiting.continued, active)
             case tree.If(value=tree.Op(name="all", args=[wish])):
-                self._vote(statement, b.and_(active, b.not_(self.value(wish))))
+                self._one_way(statement, b.not_(b.any(b.and_(active, b.not_(self.value(wish))))))
+            case tree.If(value=tree.Op() as test) if _is_uniform(test) and not self.rows:
+                self._one_way(statement, b.extract_element(self.value(test), WORD(0)))
             case tree.If():
                 self._branch(statement, active)
             case tree.While():
@@ -130,7 +129,8 @@ class _Lowering(Frame):
             b.store(self.nobody, self.active)
 
     def _leave_behind(self, slot: Any, value: Any) -> None:
-        self.write(slot, value, masked=slot in self.written or bool(self.loops))
+        lanes = self.writers or self.builder.load(self.active)
+        self.write(slot, value, lanes if slot in self.written or self.loops else None)
         self.written.add(slot)
 
     def _add(self, slot: Any, lanes: Any) -> None:
@@ -157,14 +157,14 @@ class _Lowering(Frame):
             self._count(statement, DIVERGENT, b.zext(b.and_(*map(b.any, masks)), WORD))
         return masks
 
-    def _vote(self, statement: tree.If, against: Any) -> None:
+    def _one_way(self, statement: tree.If, holds: Any) -> None:
         b, before = self.builder, self.written
         after = set(before)
-        with b.if_else(b.not_(b.any(against))) as sides:
+        with b.if_else(holds) as sides:
             for side, arm in zip(sides, tree.inner_blocks(statement), strict=True):
                 with side:
                     self.written = set(before)
-                    self._keep_branch()
+                    b.keep_apart()
                     self._block(arm)
                     after |= self.written
         self.written = after
@@ -174,10 +174,13 @@ class _Lowering(Frame):
         for mask, arm in zip(masks, (statement.then, statement.otherwise), strict=True):
             b.store(mask, self.active)
             if (self.loops or self.handed) and not self.rows and _only_leaves(arm):
-                self._block(arm)  # A test of when lanes leave would cost more, and be mispredicted.
+                # A test of when lanes leave would cost more than the arm, and be mispredicted.
+                self.writers = active if arm is statement.then else None
+                self._block(arm)
+                self.writers = None
             elif arm.statements:
                 with b.if_then(b.any(mask)):
-                    self._keep_branch()
+                    b.keep_apart()
                     self._block(arm)
             survivors.append(b.load(self.active) if tree.falls_through(arm) else self.nobody)
         b.store(b.or_(*survivors) if tree.leaves(statement) else active, self.active)
@@ -202,7 +205,7 @@ class _Lowering(Frame):
         back = b.cbranch(again, turn, done)
         straight = not any(map(tree.inner_blocks, loop.body.statements))
         if straight and len(values) <= _LONGEST_UNROLLED:
-            b.unroll(back)  # LLVM prices 32 lanes too high to do it unasked
+            b.hint(back, {"unroll.full": None})  # LLVM prices 32 lanes too high to do it unasked
         b.position_at_end(done)
         self._rejoin(loop, entered, waiting)
 
@@ -263,13 +266,11 @@ class _Lowering(Frame):
 
 
 def _only_leaves(arm: Block) -> bool:
-    """Whether the arm ends in a jump, a return or a handover, and computes nothing."""
-    return not tree.falls_through(arm) and all(
-        not isinstance(statement, tree.Fail | tree.If | tree.Loop | tree.While)
-        and not any(
-            isinstance(expr, tree.Op | tree.Lookup | tree.Call)
-            for expr in tree.expressions(statement)
-            if expr is not statement.value or not isinstance(statement, tree.Handover)
-        )
-        for statement in arm.statements
-    )
+    """Whether the arm ends in a jump, a return or a handover, and does next to nothing else."""
+    plain = tree.Assign | tree.Jump | tree.Return | tree.Handover
+    is_plain = all(isinstance(statement, plain) for statement in arm.statements)
+    return is_plain and not tree.falls_through(arm) and rewriting.cost(arm.statements) <= 2
+
+
+def _is_uniform(condition: tree.Op) -> bool:
+    return all(isinstance(arg, tree.Counter | tree.Const) for arg in condition.args)

@@ -20,6 +20,7 @@ from longtail.simt.vectors import WORD, Builder
 from longtail.simt.warps import Warps, is_noted
 
 _ROUND = 512  # lanes, beside those that wait for a whole warp
+_PLAIN_STORES = {"vectorize.width": 1, "unroll.count": 8}  # Scatter instructions are slower.
 _CELL = ir.IntType(32)
 _LANES = 16 if host.has("avx512f") else 8 if host.has("avx2") else 1  # packed at a time
 # For each mask of 8 lanes, the lanes that are in it, then the others.
@@ -169,7 +170,7 @@ class Rounds:
 
     def _write_results(self) -> None:
         b = self.builder
-        with b.counting(b.load(self.results.length), 1) as index:
+        with b.counting(b.load(self.results.length), 1, hints=_PLAIN_STORES) as index:
             position, value = self.results.read(index)
             b.store(value, self.warps.target(b.zext(position, WORD)), align=1)
         b.store(WORD(0), self.results.length)

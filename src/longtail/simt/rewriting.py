@@ -121,11 +121,13 @@ def has_branches(routine: Routine) -> bool:
     )
 
 
-def cost(statements: Iterable[Statement]) -> int:
+def cost(statements: Iterable[Statement], arms: Callable[[list[int]], int] = sum) -> int:
     """Roughly the operations of a warp that takes every branch, up to its handovers."""
     total = 0
     for statement in statements:
-        inner = sum(cost(block.statements) for block in tree.inner_blocks(statement))
+        inner = arms(
+            [cost(block.statements, arms) for block in tree.inner_blocks(statement)] or [0]
+        )
         if isinstance(statement, tree.Loop):
             inner *= len(statement.counter.values)
         own = sum(
@@ -141,4 +143,5 @@ def cost(statements: Iterable[Statement]) -> int:
 
 @remembered
 def _cost_of(routine: Routine) -> int:
-    return cost(routine.body.statements)
+    """A built-in function branches only for rare inputs."""
+    return cost(routine.body.statements, min if routine.library_name else sum)

@@ -155,29 +155,29 @@ class _Cutter:
     def _loop(self, loop: tree.Loop | tree.While, rest: _Place) -> list[Statement]:
         """Each lane counts its own turns, since those of one warp have taken different numbers."""
         line, body = loop.line, loop.body.statements
-        is_while = isinstance(loop, tree.While)
-        most = loop.cap.iterations if is_while else len(loop.counter.values)
-        taken = self.names.variable("turns", tree.U32 if most < 2**32 else tree.U64)
-        is_last, leave = rules.operate("==", taken, most), [tree.Jump(line, "break")]
-        head: list[Statement]
-        if isinstance(loop, tree.While):
-            head = [branch(line, negated(loop.value), leave)] * (loop.value != TRUE)
-            head.append(branch(line, is_last, [tree.Fail(line, loop.cap)]))
-        else:
+        most = loop.cap.iterations if isinstance(loop, tree.While) else len(loop.counter.values)
+        leave: list[Statement] = [tree.Jump(line, "break")]
+        test: list[Statement] = []
+        if isinstance(loop, tree.While) and loop.value != TRUE:
+            test.append(branch(line, negated(loop.value), leave))
+        count = min(max(_BETWEEN_HANDOVERS // (cost([*test, *body]) + 1), 1), _MOST_TURNS)
+        turn = tree.Counter(I32, self.names.name("turn"), range(count))
+        taken = self.names.variable("turns", I32 if most < 2**30 else tree.I64)
+        # `taken` is a multiple of `count`, so only one of the stage's turns can be one too many.
+        end = [tree.Fail(line, loop.cap)] if isinstance(loop, tree.While) else leave
+        is_spent = branch(line, rules.operate("==", taken, most - most % count), end)
+        test.append(branch(line, rules.operate("==", turn, most % count), [is_spent]))
+        if isinstance(loop, tree.Loop):
             counter, values = loop.counter, loop.counter.values
             index = self.names.variable(counter.name, I32, tree.largest(counter))
             # Clamped even in idle lanes, since it may index a table.
-            turn = rules.convert(rules.operate("min", taken, most - 1), I32)
-            value = rules.operate("+", rules.operate("*", turn, values.step), values.start)
-            head = [branch(line, is_last, leave), Assign(line, index, value)]
-            body = _with_counter(body, counter, index)
-        head.append(Assign(line, taken, rules.operate("+", taken, 1)))
-        code = self._leaving([*head, *body], rest)
-        count = min(max(_BETWEEN_HANDOVERS // cost(code), 1), _MOST_TURNS)
-        turns = tree.Loop(
-            line, tree.Counter(I32, self.names.name("turn"), range(count)), Block(code)
-        )
-        stage = self._stage([turns])
+            steps = rules.convert(
+                rules.operate("min", rules.operate("+", taken, turn), most - 1), I32
+            )
+            value = rules.operate("+", rules.operate("*", steps, values.step), values.start)
+            body = [Assign(line, index, value), *_with_counter(body, counter, index)]
+        turns = tree.Loop(line, turn, Block(self._leaving([*test, *body], rest)))
+        stage = self._stage([turns, Assign(line, taken, rules.operate("+", taken, count))])
         stage.body.statements.append(again := _handover(line, stage))
         return [Assign(line, taken, rules.constant(0, taken.type)), again]
 

@@ -1,6 +1,6 @@
 """Each operation of the language as LLVM IR on a whole warp. None can trap or give poison."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -87,7 +87,7 @@ class Builder(ir.IRBuilder):
         return slot
 
     @contextmanager
-    def counting(self, stop: Any, step: int, start: Any = None) -> Iterator[Any]:
+    def counting(self, stop: Any, step: int, start: Any = None, hints: Any = None) -> Iterator[Any]:
         """A loop over range(start, stop, step)."""
         before = self.block
         test, body, done = (self.append_basic_block() for _ in range(3))
@@ -99,14 +99,21 @@ class Builder(ir.IRBuilder):
         self.position_at_end(body)
         yield index
         index.add_incoming(self.add(index, stop.type(step)), self.block)
-        self.branch(test)
+        self.hint(self.branch(test), hints or {})
         self.position_at_end(done)
 
-    def unroll(self, back_edge: Any) -> None:
+    def keep_apart(self) -> None:
+        """Costs no instruction, but stops LLVM from turning this block's branch into selects."""
+        self.intrinsic("llvm.sideeffect", ir.VoidType())
+
+    def hint(self, back_edge: Any, hints: Mapping[str, int | None]) -> None:
         module = self.module
-        hint = module.add_metadata(["llvm.loop.unroll.full"])
+        nodes = [
+            module.add_metadata([f"llvm.loop.{name}", *([ir.IntType(32)(value)] if value else [])])
+            for name, value in hints.items()
+        ]
         loop = ir.MDValue(module, [], name=str(len(module.metadata)))
-        loop.operands = (loop, hint)  # a loop's node must refer to itself
+        loop.operands = (loop, *nodes)  # a loop's node must refer to itself
         back_edge.set_metadata("llvm.loop", loop)
 
     def spread(self, scalar: Any) -> Any:
