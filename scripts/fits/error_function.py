@@ -21,17 +21,23 @@ def exact_centre(function, start, stop):
     return min(near, key=lambda x: abs(single(value := function(mpf(x))) - value))
 
 
-def piece(function, start, stop, centre, terms, size):
-    """A polynomial in x - centre, then the centre. Its error is least relative to `size(x)`."""
-    value = function(mpf(centre))
+def piece(function, start, stop, terms, centre=None, size=None):
+    """A polynomial in x - centre, then the centre.
+
+    Its error is least relative to `size(x)`, which by default is the function.
+    """
+    centre = exact_centre(function, start, stop) if centre is None else centre
+    value, size = function(mpf(centre)), size or function
 
     def slope(t):
         return (function(centre + t) - value) / t
 
-    series = minimax(
-        slope, start - centre, stop - centre, terms - 1, lambda t: t / size(centre + t)
-    )
-    return [*series, single(value), centre]
+    limits = start - centre, stop - centre
+    return [
+        *minimax(slope, *limits, terms - 1, lambda t: t / size(centre + t)),
+        single(value),
+        centre,
+    ]
 
 
 def table(name, pieces):
@@ -42,27 +48,20 @@ def table(name, pieces):
 def erf():
     """The first piece is erf(x) - x."""
     edges = [min(ERF_LIMIT, (k + mpf(0.5)) / ERF_PIECES_PER_UNIT) for k in range(8)]
-    pieces = [piece(lambda x: mp.erf(x) - x, 0, edges[0], 0.0, 7, mp.erf)]
-    for start, stop in pairwise(edges):
-        pieces.append(piece(mp.erf, start, stop, exact_centre(mp.erf, start, stop), 7, mp.erf))
+    pieces = [piece(lambda x: mp.erf(x) - x, 0, edges[0], 7, centre=0.0, size=mp.erf)]
+    pieces += [piece(mp.erf, start, stop, 7) for start, stop in pairwise(edges)]
     constants = {"ERF_LIMIT": ERF_LIMIT, "ERF_PIECES_PER_UNIT": ERF_PIECES_PER_UNIT}
     return constants | table("ERF", pieces)
 
 
 def erfc():
-    """erfc(x) is exp(level + polynomial - x²), and a level has no more bits than LN2_HIGH."""
-
-    def exponent(x):
-        return mp.log(mp.erfc(x)) + mpf(x) ** 2
+    def factor(x):
+        return mp.erfc(x) * mp.exp(x**2)
 
     edges = [min(ERFC_LIMIT, (mpf(edge) - 2) / ERFC_STRETCH) for edge in HALF_OCTAVES]
-    levels, pieces = [], []
-    for start, stop in pairwise(edges):
-        centre = single((start + stop) / 2, 8) if start else 0.0
-        levels.append(level := float(mp.nint(exponent(centre) * 2**15)) / 2**15)
-        pieces.append(piece(lambda x, at=level: exponent(x) - at, start, stop, centre, 7, mp.sign))
-    constants = {"ERFC_LIMIT": ERFC_LIMIT, "ERFC_STRETCH": ERFC_STRETCH, "ERFC_LEVELS": levels}
-    return constants | table("ERFC", pieces)
+    pieces = [piece(factor, 0, edges[1], 8, centre=0.0)]  # so that erfc(0) is exactly 1
+    pieces += [piece(factor, start, stop, 8) for start, stop in pairwise(edges[1:])]
+    return {"ERFC_LIMIT": ERFC_LIMIT, "ERFC_STRETCH": ERFC_STRETCH} | table("ERFC", pieces)
 
 
 FITS = {"erf": erf, "erfc": erfc}

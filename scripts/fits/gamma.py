@@ -5,7 +5,7 @@ from itertools import pairwise
 from mpmath import mp, mpf
 
 from fits import minimax, split
-from fits.error_function import HALF_OCTAVES, exact_centre, piece, table
+from fits.error_function import HALF_OCTAVES, piece, table
 
 FILE = "simt/maths/gamma_coefficients.py"
 
@@ -19,10 +19,8 @@ def lgamma():
         x = 1 / mp.sqrt(z)
         return x * (mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2)
 
-    pieces = [
-        piece(quotient, start, stop, exact_centre(quotient, start, stop), 8, quotient)
-        for start, stop in pairwise(mpf(edge) / 4 - 1 for edge in HALF_OCTAVES)
-    ]
+    edges = [mpf(edge) / 4 - 1 for edge in HALF_OCTAVES]
+    pieces = [piece(quotient, start, stop, 8) for start, stop in pairwise(edges)]
     return table("LGAMMA", pieces) | {"STIRLING_SERIES": minimax(stirling, 0, mpf(1) / 64, 2)}
 
 

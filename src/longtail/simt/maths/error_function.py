@@ -3,10 +3,11 @@
 import numpy as np
 
 from longtail.simt.maths import erf_coefficients as fitted
-from longtail.simt.maths.exp_coefficients import EXP_SERIES, LOG2_E
+from longtail.simt.maths.exp_coefficients import LOG2_E
+from longtail.simt.maths.exponential import small_expm1
 from longtail.simt.maths.log_coefficients import LN2_HIGH, LN2_LOW
 from longtail.simt.maths.pieces import half_octave, piecewise
-from longtail.simt.maths.polynomial import ROUNDER, horner
+from longtail.simt.maths.polynomial import ROUNDER
 from longtail.simt.scalar import fma
 from longtail.simt.statements import Template
 
@@ -25,13 +26,13 @@ def erf(x: np.float32) -> np.float32:
 
 @Template
 def erfc(x: np.float32) -> np.float32:
-    """exp(level + bend - x²). Whole octaves are taken from that sum before x² is rounded."""
+    """exp(-x²) times a smooth factor. Whole octaves are taken from x² before it is rounded."""
     size = min(abs(x), fitted.ERFC_LIMIT)
-    piece = half_octave(fma(size, fitted.ERFC_STRETCH, 2))
-    level = fitted.ERFC_LEVELS[piece & 7]
-    bend = piecewise(fitted.ERFC_CENTRES, fitted.ERFC_PIECES, piece, size)
-    rounded = fma(fma(-size, size, level) + bend, LOG2_E, _LIFTED_ROUNDER)
+    rounded = fma(size * size, -LOG2_E, _LIFTED_ROUNDER)
     n = rounded - _LIFTED_ROUNDER
-    r = fma(-size, size, fma(n, -LN2_HIGH, level)) + fma(n, -LN2_LOW, bend)
-    lifted = horner(EXP_SERIES, r) * (rounded.view(np.uint32) << 23).view(np.float32)
+    r = fma(n, -LN2_LOW, fma(-size, size, n * -LN2_HIGH))
+    piece = half_octave(fma(size, fitted.ERFC_STRETCH, 2))
+    factor = piecewise(fitted.ERFC_CENTRES, fitted.ERFC_PIECES, piece, size)
+    factor *= (rounded.view(np.uint32) << 23).view(np.float32)
+    lifted = fma(factor, small_expm1(r), factor)
     return fma(lifted, -(2.0**-_LIFT), 2) if x < 0 else lifted * 2.0**-_LIFT

@@ -36,16 +36,15 @@ def _stirling(x: np.float32, log_x: np.float32, constant: np.float32) -> np.floa
 @Template
 def _raised(x: np.float32) -> np.float32:
     """Γ(x) = Γ(1 + u) / (x (x + 1) ... u). Near a zero this cancels far less than reflection."""
-    u = x
     product = x
     lost = 0.0
-    for _ in range(LONGEST_PRODUCT):
-        u += 1
-        lost = fma(lost, u, fma(product, u, -(product * u)))
-        product *= u
-        if u > 0:
+    for k in range(1, LONGEST_PRODUCT + 1):
+        factor = x + np.float32(k)
+        lost = fma(lost, factor, fma(product, factor, -(product * factor)))
+        product *= factor
+        if factor > 0:
             break
-    return _log_factorial(u, -lost / product) - np.log(abs(product))
+    return _log_factorial(x - np.floor(x), -lost / product) - np.log(abs(product))
 
 
 @Template
