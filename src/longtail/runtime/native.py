@@ -5,12 +5,15 @@ import logging
 from collections.abc import Callable
 
 import llvmlite.binding as llvm
+from llvmlite import ir
 
 from longtail.runtime import cache, host
 from longtail.runtime.exclusion import new_lock
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()
+# llvmlite fills its table of escapes on first use, and a second thread would read it half full.
+str(ir.Constant(ir.ArrayType(ir.IntType(8), 1), bytearray(1)))
 
 # A fork waits for a compile in another thread: the child would inherit LLVM's locks held.
 _lock = new_lock()
