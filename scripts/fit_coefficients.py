@@ -1,145 +1,25 @@
-"""Fit the constants of `longtail.special` and of the SIMT compiler's log, and rewrite their files.
+"""Fit the constants of `longtail.special` and the SIMT maths functions, and rewrite their files.
 
-    python scripts/fit_coefficients.py
+    python scripts/fit_coefficients.py [NAME ...]
 
-All but one of the polynomials interpolate their function at Chebyshev nodes, in mpmath, which is
-close to the best possible. After a change, run the tests and scripts/check_special.py.
+With names, such as `exp`, the other functions' constants stay as they are. The fits themselves are
+in scripts/fits. After a change, run the tests and scripts/check_maths.py.
 """
 
+import argparse
+import pkgutil
+import runpy
+from importlib import import_module
 from pathlib import Path
 
+import fits
 import numpy as np
-from mpmath import mp, mpf
-from scipy.optimize import linprog
+from mpmath import mp
 
 PACKAGE = Path(__file__).resolve().parent.parent / "src" / "longtail"
 HEADER = '"""Written by scripts/fit_coefficients.py. Polynomials list their highest power first."""'
-
-PIECES = 8
-PIECES_PER_UNIT = 0.93  # rounds 8 into the last piece
-LOW_LIMIT = 8
-
-
-def single(value, bits=24):
-    """The nearest number with so many significant bits."""
-    with mp.workprec(bits):
-        return float(+mpf(value))
-
-
-def fit(function, start, stop, terms):
-    return [single(c) for c in mp.chebyfit(function, [start, stop], terms)]
-
-
-def low_range(order):
-    """A centre and a polynomial in x - centre for each piece.
-
-    A piece at or near a zero is centred on it, so that the result keeps its relative accuracy.
-    """
-    zeros = [mp.besseljzero(order, k) for k in (1, 2, 3)]
-    centres, rows = [], []
-    for piece in range(PIECES):
-        start = max(0, (piece - mpf(0.5)) / PIECES_PER_UNIT)
-        stop = min(LOW_LIMIT, (piece + mpf(0.5)) / PIECES_PER_UNIT)
-        near = [zero for zero in zeros if start - 0.3 < zero < stop + 0.3]
-        centre = 0.0 if piece == 0 else single(near[0] if near else (start + stop) / 2)
-        value = mp.besselj(order, centre)
-
-        def slope(t, centre=centre, value=value):
-            return (mp.besselj(order, centre + t) - value) / t
-
-        centres.append(centre)
-        rows.append([*fit(slope, start - centre, stop - centre, 7), single(value)])
-    return centres, rows
-
-
-def middle_range(order):
-    """J(x) = sqrt(square(1/x²) / x) sin(x + pi (1/4 - order/2 + lag(1/x²) / x))."""
-
-    def hankel(z):
-        x = 1 / mp.sqrt(z)
-        turned = mp.expj(-(x - mp.pi * (2 * order + 1) / 4))
-        return x, mp.mpc(mp.besselj(order, x), mp.bessely(order, x)) * turned
-
-    def square(z):
-        x, h = hankel(z)
-        return x * abs(h) ** 2
-
-    def lag(z):
-        x, h = hankel(z)
-        return x * mp.arg(h) / mp.pi
-
-    return [fit(function, 0, mpf(1) / LOW_LIMIT**2, 4) for function in (square, lag)]
-
-
-def split(value, *widths):
-    """Numbers of so many bits each that add up to `value`."""
-    parts = []
-    for bits in widths:
-        parts.append(single(value - mp.fsum(parts), bits))
-    return parts
-
-
-def fraction_range():
-    """The logarithms write x as 2^exponent (1 + f), with f in this range."""
-    return mp.sqrt(0.5) - 1, mp.sqrt(2) - 1
-
-
-def log_series(terms, scale=1):
-    return fit(lambda f: scale * (mp.log1p(f) - f) / f**2, *fraction_range(), terms)
-
-
-def short_log10(terms=7):
-    """log10(1 + f) / f, fitted so that the 16-bit floats round correctly rather than to be close.
-
-    Each input allows its result an interval, and a linear program finds the series that keeps
-    farthest inside them all. None suits every input: `longtail.special.logarithm` corrects two.
-    """
-    halves = np.arange(1, 0x7C00, dtype=np.uint16).view(np.float16)
-    halves = np.setdiff1d(halves, [0.2362060546875, 126.0625])
-    bfloats = (np.arange(0x80, 0x7F80, dtype=np.uint32) << 16).view(np.float32)
-    x = np.append(halves, bfloats).astype(np.float64)
-    bits = np.repeat([11, 8], [len(halves), len(bfloats)])
-    octaves, exact = np.floor(np.log2(x) + 0.5), np.log10(x)
-    f = x / 2**octaves - 1
-    significand, exponent = np.frexp(exact)
-    steps = np.rint(np.ldexp(significand, bits))
-    # The sum is first rounded to float32, and a tie then goes to the even step.
-    reach = np.ldexp(0.5, exponent - bits) + np.ldexp(np.where(steps % 2, -1, 1.0), exponent - 25)
-    start = np.array(fit(lambda f: mp.log10(1 + f) / f, *fraction_range(), terms))
-    powers = f[:, None] ** np.arange(terms, 0, -1)
-    offset = np.float32(octaves) * np.float32(single(mp.log10(2))) + powers @ start
-    offset -= np.ldexp(steps, exponent - bits)
-    tight = (reach - abs(offset) < 1e-5) & (f != 0)
-    powers, margin, unit = powers[tight], abs(f[tight, None]), 1e-7
-    solution = linprog(
-        [0] * terms + [-1],
-        A_ub=np.block([[powers, margin], [-powers, margin]]),
-        b_ub=np.append((reach - offset)[tight], (reach + offset)[tight]) / unit,
-        bounds=(None, None),
-    )
-    return [single(c) for c in start + unit * solution.x[:terms]]
-
-
-def special_constants():
-    constants = {"PIECES_PER_UNIT": PIECES_PER_UNIT}
-    for order in (0, 1):
-        constants[f"J{order}_CENTRES"], constants[f"J{order}_PIECES"] = low_range(order)
-        constants[f"J{order}_SQUARE"], constants[f"J{order}_LAG"] = middle_range(order)
-    # sin(pi y) / y in powers of y², with room for the lag that is added after the reduction.
-    constants["SINE"] = fit(lambda z: mp.sinpi(mp.sqrt(z)) / mp.sqrt(z), 0, 0.53**2, 6)
-    for name, part in zip(("HIGH", "MIDDLE", "LOW"), split(1 / mp.pi, 24, 24, 24), strict=True):
-        constants[f"INVERSE_PI_{name}"] = part
-    bits = int(mp.floor(mp.ldexp(1 / (2 * mp.pi), 192)))
-    constants["TURN_BITS"] = [bits >> shift & 0xFFFFFFFF for shift in range(160, -1, -32)]
-    constants["LOG10_SERIES"] = [*log_series(9, 1 / mp.ln10), single(1 / mp.ln10)]
-    constants["LOG10_2_HIGH"], constants["LOG10_2_LOW"] = split(mp.log10(2), 24, 24)
-    constants["SHORT_LOG10_SERIES"] = short_log10()
-    return constants
-
-
-def log_constants():
-    high, low = split(mp.ln2, 15, 24)  # an exponent times the high part is exact
-    return {"LN2_HIGH": high, "LN2_LOW": low, "LOG_SERIES": log_series(10)}
+MODULES = [import_module(f"fits.{found.name}") for found in pkgutil.iter_modules(fits.__path__)]
+NAMES = [name for module in MODULES for name in module.FITS]
 
 
 def literal(value, indent=""):
@@ -148,7 +28,7 @@ def literal(value, indent=""):
     if isinstance(value, float):
         return str(np.float32(value))
     inner = indent + "    "
-    if isinstance(value[0], list):
+    if isinstance(value[0], list | tuple):
         lines = [f"{inner}{literal(row, inner)}," for row in value]
     else:
         items = [f"{literal(item)}," for item in value]
@@ -156,18 +36,32 @@ def literal(value, indent=""):
     return "\n".join(["(", *lines, indent + ")"])
 
 
-def files():
-    """Each generated file's path and text."""
-    with mp.workdps(70):
-        packages = {"special": special_constants(), "simt": log_constants()}
-    return {
-        PACKAGE / package / "coefficients.py": f"{HEADER}\n\n# fmt: off\n"
-        + "".join(f"{name} = {literal(value)}\n" for name, value in constants.items())
-        for package, constants in packages.items()
-    }
+def files(names):
+    """The path and text of each file that holds constants of these functions."""
+    for module in MODULES:
+        path, chosen = PACKAGE / module.FILE, [n for n in module.FITS if n in names]
+        if not chosen:
+            continue
+        constants = {}
+        if len(chosen) < len(module.FITS) and path.exists():
+            constants = {k: v for k, v in runpy.run_path(str(path)).items() if k.isupper()}
+        with mp.workdps(70):
+            for name in chosen:
+                constants |= module.FITS[name]()
+        lines = (f"{name} = {literal(value)}\n" for name, value in constants.items())
+        yield path, f"{HEADER}\n\n# fmt: off\n" + "".join(lines)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(NAMES)}; default: all")
+    names = parser.parse_args().names or NAMES
+    if unknown := set(names) - set(NAMES):
+        parser.error(f"no fit is called {', '.join(sorted(unknown))}; use {', '.join(NAMES)}")
+    for path, text in files(names):
+        path.write_text(text)
+        print(f"wrote {path}")
 
 
 if __name__ == "__main__":
-    for path, text in files().items():
-        path.write_text(text)
-        print(f"wrote {path}")
+    main()

@@ -86,14 +86,16 @@ def test_short_bessels_are_the_float32_result_rounded_once(function, dtype):
     torch.testing.assert_close(function(x), expected, rtol=0, atol=0, equal_nan=True)
 
 
-def test_the_committed_coefficients_come_from_the_script():
-    for path, text in runpy.run_path(str(ROOT / "scripts/fit_coefficients.py"))["files"]().items():
+def test_the_committed_coefficients_come_from_the_script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    script = runpy.run_path(str(ROOT / "scripts/fit_coefficients.py"))
+    for path, text in script["files"](script["NAMES"]):
         assert path.read_text() == text
 
 
-def test_the_exhaustive_check_on_one_part(capsys):
-    script = runpy.run_path(str(ROOT / "scripts/check_special.py"))
-    assert script["main"](["--part", "7/512"]) == 0
+def test_the_exhaustive_check_with_a_stride(capsys):
+    script = runpy.run_path(str(ROOT / "scripts/check_maths.py"))
+    assert script["main"](["j0", "j1", "log10", "--stride", "4099"]) == 0
     assert capsys.readouterr().out.count(" ok") == 5
-    x = floats(0x7E000000 + np.arange(script["RUN"])).astype(np.float64)
+    x = floats(0x7E000000 + np.arange(script["Host"].run)).astype(np.float64)
     assert np.abs(script["circle_of_run"](x) - reference.unit_circle(x)).max() < 1e-15

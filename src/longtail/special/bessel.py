@@ -8,8 +8,8 @@ import numpy as np
 
 from longtail import simt
 from longtail.simt import fma
+from longtail.simt.maths.polynomial import ROUNDER, horner
 from longtail.special import coefficients as fitted
-from longtail.special.polynomial import horner
 
 LOW_LIMIT = 8.0
 MIDDLE_LIMIT = 1e13
@@ -17,14 +17,13 @@ J0_PHASE, J1_PHASE = 0.25, -0.25
 
 _TERMS = len(fitted.J0_PIECES[0])
 TURN_BITS = np.array(fitted.TURN_BITS, np.uint32)  # of 1 / (2 pi), after the binary point
-_ROUNDER = 1.5 * 2.0**23  # adding it leaves the nearest integer in a float's lowest bits
 _SQRT_2_OVER_PI = float(np.sqrt(2 / np.pi))
 
 
 @simt.function
 def _low(centres: np.ndarray, pieces: np.ndarray, x: np.float32) -> np.float32:
     """0 <= x <= 8: one of eight polynomials, centred on a zero of J where there is one."""
-    piece = fma(x, fitted.PIECES_PER_UNIT, _ROUNDER).view(np.uint32) & 7
+    piece = fma(x, fitted.PIECES_PER_UNIT, ROUNDER).view(np.uint32) & 7
     offset = x - centres[piece]
     total = pieces[piece, 0]
     for k in range(1, _TERMS):
@@ -43,8 +42,8 @@ def _sine(half_turns: np.uint32, rest: np.float32) -> np.float32:
 def _middle(square: np.ndarray, lag: np.ndarray, phase: np.float32, x: np.float32) -> np.float32:
     """8 < x <= 1e13: x times three pieces of 1/pi, with whole turns removed after each product."""
     high = fma(x, fitted.INVERSE_PI_HIGH, -2 * np.rint(x * (fitted.INVERSE_PI_HIGH / 2)))
-    rounded = fma(x, fitted.INVERSE_PI_MIDDLE, high) + phase + _ROUNDER
-    rest = fma(x, fitted.INVERSE_PI_MIDDLE, high + (phase - (rounded - _ROUNDER)))
+    rounded = fma(x, fitted.INVERSE_PI_MIDDLE, high) + phase + ROUNDER
+    rest = fma(x, fitted.INVERSE_PI_MIDDLE, high + (phase - (rounded - ROUNDER)))
     inverse = 1 / x
     z = inverse * inverse
     rest += fma(inverse, horner(lag, z), x * fitted.INVERSE_PI_LOW)

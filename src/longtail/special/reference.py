@@ -5,10 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import scipy.special
 
+from longtail.simt.maths.bounds import BOUNDS
+from longtail.simt.maths.reference import distance, ulps
+
 LOW_LIMIT = 8.0
 BESSEL_ULPS = 4.0  # up to LOW_LIMIT
 BESSEL_OF_ENVELOPE = 5e-7  # beyond it
-LOG10_ULPS = 2.0
+LOG10_ULPS = BOUNDS["log10"][0].ulps
 
 _SERIES_FROM = 32.0
 
@@ -47,18 +50,11 @@ def log10(x: np.ndarray) -> np.ndarray:
         return np.log10(np.asarray(x).astype(np.float64))
 
 
-def ulps(result: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """The error in steps of `result`'s type, at the size of the exact value."""
-    info = np.finfo(result.dtype)
-    binade = (exact.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64)
-    return _error(result, exact, np.maximum(binade, info.smallest_normal) * float(info.eps))
-
-
 def of_envelope(result: np.ndarray, exact: np.ndarray, x: np.ndarray) -> np.ndarray:
     """The error as a share of min(1, sqrt(2 / (pi |x|))), which a Bessel function swings within."""
     with np.errstate(invalid="ignore"):
         size = np.maximum(np.abs(x.astype(np.float64)), 2 / np.pi)
-    return _error(result, exact, np.sqrt(2 / np.pi / size))
+    return distance(result, exact, np.sqrt(2 / np.pi / size))
 
 
 def bessel_within_bounds(order: int, x: np.ndarray, result: np.ndarray) -> np.ndarray:
@@ -68,14 +64,3 @@ def bessel_within_bounds(order: int, x: np.ndarray, result: np.ndarray) -> np.nd
         ulps(result, exact) <= BESSEL_ULPS,
         of_envelope(result, exact, x) <= BESSEL_OF_ENVELOPE,
     )
-
-
-def _error(result: np.ndarray, exact: np.ndarray, unit: np.ndarray) -> np.ndarray:
-    """0 where the two agree, NaN included, and infinite where only one of them is finite."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        error = np.abs(result - exact) / unit
-        odd = np.isnan(error)
-        if odd.any():
-            agree = (result == exact) | (np.isnan(result) & np.isnan(exact))
-            error[odd] = np.where(agree[odd], 0, np.inf)
-    return error

@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from longtail import simt
+from longtail.simt.scalar import fma
+from longtail.simt.statements import Template
+
+ROUNDER = 1.5 * 2.0**23  # adding it leaves the nearest integer in a float's lowest bits
 
 
-@simt.function
+@Template
 def horner(coefficients: np.ndarray, x: np.float32) -> np.float32:
     """A polynomial, from its highest power down."""
     total = coefficients[0]
     for k in range(1, len(coefficients)):
-        total = simt.fma(total, x, coefficients[k])
+        total = fma(total, x, coefficients[k])
     return total
