@@ -44,10 +44,10 @@ extern "C" bool launch(unsigned blocks, unsigned count, void** parameters) {{
 _STRICT = ["-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error", "-ffp-contract=off"]
 
 
-def build(text, folder, *flags):
+def build(text, folder, *flags, language="c++"):
     library = folder / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
     if not library.exists():
-        command = [require_tool("g++"), "-x", "c++", "-std=c++17", "-shared", "-fPIC", *flags]
+        command = [require_tool("g++"), "-x", language, "-shared", "-fPIC", *flags]
         subprocess.run([*command, "-o", library, "-"], input=text.encode(), check=True)
     return ctypes.CDLL(str(library))
 
@@ -59,7 +59,13 @@ class HostKernel:
             source = source.replace(f"#include {header}", text)
         launcher = _LAUNCHER.format(name=name, can_wait=can_wait)
         text = f'#include "host_threads.h"\n{_PRELUDES[target]}{source}{launcher}'
-        flags = [*_STRICT, "-w", "-fno-gnu-unique", *(f"-I{path}" for path in _INCLUDES)]
+        flags = [
+            *_STRICT,
+            "-std=c++17",
+            "-w",
+            "-fno-gnu-unique",
+            *(f"-I{path}" for path in _INCLUDES),
+        ]
         self._launch = build(text, folder, *flags).launch
         self._launch.restype = ctypes.c_bool
 

@@ -12,6 +12,7 @@ from ascendc.modelled import modelled_npu
 from longtail.backends.triton import schedule
 from longtail.runtime import dispatch
 from longtail.runtime.chips import CHIPS
+from mock_driver import mock_driver
 from simulation import Interpreted, NoHostCopies, OnHost, has_huaweis_triton
 from support import unavailable
 
@@ -87,3 +88,14 @@ def device(request, pytestconfig):
             on = stack.enter_context(modelled_npu(kind, has_triton=True))
         stack.enter_context(NoHostCopies())
         yield Device(on)
+
+
+@pytest.fixture
+def gpu(device, tmp_path_factory):
+    if device.on.is_ascend:
+        pytest.skip("this is CUDA C")
+    if device.is_real:
+        yield device
+    else:
+        with mock_driver(device.on, tmp_path_factory.getbasetemp()):
+            yield device

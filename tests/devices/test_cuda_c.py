@@ -19,21 +19,9 @@ from longtail.simt.cuda import source_of, timed_source_of
 from longtail.special import functions
 from longtail.workflows.branches.batches import standard_batches
 from longtail.workflows.branches.study import run_study
-from mock_driver import mock_driver
 from simulation import Interpreted
 
 X = np.float32([0, -0.0, 1e-40, 1, -3, 7.9, 8.1, 1e5, 3e38, np.inf, np.nan, *np.arange(300) / 7])
-
-
-@pytest.fixture
-def gpu(device, tmp_path_factory):
-    if device.on.is_ascend:
-        pytest.skip("this is CUDA C")
-    if device.is_real:
-        yield device
-    else:
-        with mock_driver(device.on, tmp_path_factory.getbasetemp()):
-            yield device
 
 
 @lt.simt.function

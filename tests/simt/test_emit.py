@@ -5,8 +5,12 @@ import subprocess
 import numpy as np
 import pytest
 
+from host_threads import HostKernel
 from longtail import simt
+from longtail.simt import structures
 from longtail.special import bessel, logarithm
+from simt import harness
+from simt.specimens import failing_inputs, halvings, line_with, wander, wander_inputs
 from support import ROOT, require_tool
 
 ODD = np.array([1.5, np.inf, np.nan], np.float32)
@@ -67,14 +71,76 @@ def test_awkward_names_and_tables(run_host_c, assert_same_bits):
     assert_same_bits(run_host_c(awkward, inputs, np.float16), awkward(*inputs))
 
 
-@pytest.mark.parametrize("function", [bessel.j0, logarithm.log10_float16])
+def test_a_loop_reads_like_the_source():
+    assert (
+        "static inline int32_t lt_halvings(float x, int32_t* capped) {\n"
+        "    int32_t count = 0;\n"
+        "    int32_t turns_left = *capped ? 0 : 300;\n"
+        "    while (x > 1.0f) {\n"
+        "        if (turns_left-- == 0) {\n"
+        f"            if (!*capped) *capped = 1;  // specimens.py:{line_with('Infinity never')}\n"
+        "            return 0;\n"
+        "        }\n"
+        "        x = x * 0.5f;\n"
+    ) in halvings.emit("c")
+
+
+@pytest.mark.parametrize("structure", structures.NAMES)
+def test_host_c_reports_the_first_input_at_a_cap(structure, run_host_c):
+    for inputs, words in failing_inputs(200):
+        with pytest.raises(ValueError, match=words):
+            run_host_c(wander(structure), inputs, np.float32)
+
+
+def run_ascend(function, inputs, result_type, folder):
+    text = function.emit("ascend")
+    out, note = harness.poisoned(len(inputs[0]), result_type), np.int64([harness.NO_NOTE])
+    words = np.int64([*(a.ctypes.data for a in (*inputs, out)), len(out), note.ctypes.data])
+    addresses = words.ctypes.data + 8 * np.arange(len(words))
+    HostKernel("ascend", text, harness.kernel_name(text), folder).launch(
+        2, 96, addresses.ctypes.data
+    )
+    harness.check_note(text, note[0])
+    return out
+
+
+@pytest.mark.parametrize(
+    ("structure", "call"), [("warp test", "asc_all("), ("grouping", "asc_syncthreads(")]
+)
+def test_ascend_c_runs_on_stand_in_threads(structure, call, tmp_path):
+    function, inputs = wander(structure), wander_inputs(2100)
+    assert call in function.emit("ascend")
+    found = run_ascend(function, inputs, np.float32, tmp_path)
+    harness.assert_same_bits(found, wander(structures.NAMES[0])(*inputs))
+    for inputs, words in failing_inputs(2100):
+        with pytest.raises(ValueError, match=words):
+            run_ascend(function, inputs, np.float32, tmp_path)
+
+
+def test_names_that_a_loop_or_a_kernel_needs(run_host_c, tmp_path):
+    @simt.function(structure="grouping", max_iterations=2**40)
+    def queues(capped: np.int32, TILE: np.int32, asc_atomic_add: np.int32):
+        next = turns_left = result = np.int32(0)
+        while True:
+            next += capped
+            turns_left += 1
+            if turns_left >= TILE:
+                return next + asc_atomic_add + result
+
+    inputs = list(np.int32([range(99), range(1, 100), range(99)]))
+    expected = inputs[0] * inputs[1] + inputs[2]
+    harness.assert_same_bits(run_host_c(queues, inputs, np.int32), expected)
+    harness.assert_same_bits(run_ascend(queues, inputs, np.int32, tmp_path), expected)
+
+
+@pytest.mark.parametrize("function", [bessel.j0, logarithm.log10_float16, wander("grouping")])
 def test_cuda_compiles_for_sm_90_without_float64(function, tmp_path):
     source = tmp_path / "kernel.cu"
     source.write_text(function.emit("cuda"))
     command = [require_tool("nvcc"), "-arch=sm_90", "-cubin", "--keep", "-Werror=all-warnings"]
     subprocess.run([*command, source], check=True, cwd=tmp_path)
     assembly = (tmp_path / "kernel.ptx").read_text()
-    assert f".entry {function.__name__}_kernel" in assembly
+    assert f".entry {function.__name__.lstrip('_')}_kernel" in assembly
     assert ".f64" not in assembly
 
 

@@ -20,6 +20,7 @@ _RESERVED = re.compile(
     r"long|mutable|namespace|new|noexcept|nullptr|operator|private|protected|public|register|"
     r"requires|restrict|short|signed|sizeof|static|struct|switch|template|this|throw|true|typedef|"
     r"typeid|typename|typeof|union|unsigned|using|virtual|void|volatile|xor|linux|unix|errno|"
+    r"asc_\w+|atomic(Add|Min)|(thread|block)Idx|(block|grid)Dim|"
     r"NAN|INFINITY|NULL|EOF|HUGE_\w+|(M|FP|FLT|U?INT\d*)_[A-Z0-9_]+|\w+_(t|eq|cast)|(_[_A-Z]|lt_)\w*|"
     + "|".join(MATH.values())
 )

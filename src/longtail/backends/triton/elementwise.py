@@ -7,7 +7,7 @@ from torch import Tensor
 
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.cuda import Program
-from longtail.runtime import arrays, profiling
+from longtail.runtime import arrays, buffers, profiling
 from longtail.runtime.backend import lacks
 from longtail.simt import caps, tree
 from longtail.simt.cuda import THREADS, source_of, values_per_block
@@ -30,17 +30,10 @@ class _Kernel(Program):
                 "a loop reached its cap; call it outside the graph, or write each loop as "
                 "`for _ in range(N)` with a constant N and `break`"
             )
-        self._queue(inputs, out, note := self._blank_note())
+        note = buffers.filled(self._on, (1,), arrays.INT64, caps.NONE)
+        self._queue(inputs, out, note)
         noted = int(self._on.download(note)[0])
         return None if noted == caps.NONE else noted
-
-    def seconds(self, inputs: Sequence[Tensor], out: Tensor, repeats: int) -> float:
-        """The GPU's time for `repeats` launches. It reads no note, so `run` must have left none."""
-        notes = [self._blank_note()] if self._has_caps else []
-        return self._on.seconds(lambda: self._queue(inputs, out, *notes), repeats)
-
-    def _blank_note(self) -> Tensor:
-        return self._on.empty((1,), arrays.INT64).fill_(caps.NONE)
 
     def _queue(self, inputs: Sequence[Tensor], out: Tensor, *note: Tensor) -> None:
         if size := out.numel():

@@ -189,19 +189,21 @@ def _special(at: Place) -> None:
 
 
 @lt.simt.function
-def _halvings(x: np.float32) -> np.int32:
-    count = np.int32(0)
-    for _ in range(16):
-        if x <= 1:
-            break
-        x *= 0.5
-        count += 1
-    return count
+def _lambert(x: np.float32) -> np.float32:
+    """Newton's method for w * exp(w) = x."""
+    w = np.log1p(x)
+    step = w
+    while abs(step) > 1e-4:
+        step = (w - x * np.exp(-w)) / (w + 1)
+        w -= step
+    return w
 
 
 def _simt(at: Place) -> None:
     x = np.linspace(0.5, 999.5, 77, dtype=np.float32)
-    assert_array_equal(fetched(_halvings(at.put(x))), np.ceil(np.log2(x)).clip(0))
+    w = fetched(_lambert(at.put(x)))
+    assert_allclose(w * np.exp(w), x, rtol=1e-5)
+    assert_array_equal(w, _lambert(x))
 
 
 class Check(NamedTuple):
