@@ -9,8 +9,8 @@ import numpy as np
 
 from longtail.runtime import arguments, entry, host, tiling
 from longtail.simt import caps, lanes, queues, tree, warps
+from longtail.simt.builder import POINTER, WORD, Module
 from longtail.simt.tree import WARP, Routine, Statement, Type
-from longtail.simt.vectors import POINTER, WORD, Module
 
 CYCLE_COUNTER = (
     "CNTVCT_EL0, Arm's virtual counter" if host.IS_ARM else "RDTSC, the x86 time-stamp counter"

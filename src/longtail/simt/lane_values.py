@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from longtail.simt import caps, tree
+from longtail.simt.builder import POINTER, WORD, Module
 from longtail.simt.tree import BOOL, I32, Expr, Routine
-from longtail.simt.vectors import POINTER, WORD, Builder, Module
+from longtail.simt.vectors import Builder
 
 # For each later operand, the value of the first with which a lane needs it.
 _NEEDS = {"select": (True, False), "&": (True,), "|": (False,)}
@@ -35,10 +36,22 @@ class Context(NamedTuple):
             b.store(b.or_(b.shl(b.zext(least, WORD), WORD(caps.BITS)), WORD(number)), self.capped)
 
 
-def parameter_types(module: Module, routine: Routine) -> list[Any]:
-    """Its mask, its context and its arguments."""
+def signature(module: Module, routine: Routine) -> Any:
+    """It takes a mask, a `Context` and its arguments.
+
+    One that hands lanes over returns a structure: its result, then for each successor a mask and
+    the arguments.
+    """
+    result = module.vector(routine.type)
+    if handed := [type for stage in tree.successors(routine) for type in _handed(stage)]:
+        result = ir.LiteralStructType([result, *map(module.vector, handed)])
+    context = module.vector(I32), POINTER, POINTER
     arguments = [module.vector(parameter.type) for parameter in routine.parameters]
-    return [module.vector(BOOL), module.vector(I32), POINTER, POINTER, *arguments]
+    return ir.FunctionType(result, [module.vector(BOOL), *context, *arguments])
+
+
+def _handed(stage: Routine) -> list[tree.Type]:
+    return [BOOL, *(parameter.type for parameter in stage.parameters)]
 
 
 class Frame:
@@ -47,16 +60,27 @@ class Frame:
     def __init__(self, routine: Routine, functions: Mapping[Routine, Any]) -> None:
         self.function, self.functions = functions[routine], functions
         self.builder = b = Builder(self.function)
-        self.entered, *rest = self.function.args
+        entered, *rest = self.function.args
         self.context = Context(*rest[: len(Context._fields)])
         self.counters: dict[str, Any] = {}
         self._variables: dict[tree.Var, Any] = {}
-        self.active = self.slot(BOOL)
-        b.store(self.entered, self.active)
+        self.active, self.result = self.slot(BOOL), self.slot(routine.type)
+        self.handed = {to: [*map(self.slot, _handed(to))] for to in tree.successors(routine)}
+        b.store(entered, self.active)
         for parameter, argument in zip(
             routine.parameters, rest[len(Context._fields) :], strict=True
         ):
             b.store(argument, self.variable(parameter))
+
+    def finish(self) -> None:
+        b = self.builder
+        result = b.load(self.result)
+        if self.handed:
+            slots = [self.result, *(slot for slots in self.handed.values() for slot in slots)]
+            result = self.function.ftype.return_type(ir.Undefined)
+            for index, slot in enumerate(slots):
+                result = b.insert_value(result, b.load(slot), index)
+        b.ret(result)
 
     def slot(self, type: tree.Type) -> Any:
         return self.builder.slot(self.builder.vector(type))

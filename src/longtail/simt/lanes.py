@@ -7,9 +7,9 @@ from typing import Any
 from llvmlite import ir
 
 from longtail.simt import caps, liveness, rewriting, tree
-from longtail.simt.lane_values import Frame, parameter_types
+from longtail.simt.builder import WORD, Module
+from longtail.simt.lane_values import Frame, signature
 from longtail.simt.tree import BOOL, Block, Routine, Statement
-from longtail.simt.vectors import WORD, Module
 
 # What a counting build adds up for each statement; and for a loop, over its entries and turns.
 COLUMNS = WARPS, LANES, DIVERGENT, ENTRIES, ENTERED, ITERATIONS, WORKING, WAITING = range(8)
@@ -21,27 +21,21 @@ _RARELY = [1, 1000]
 def define(
     module: Module, root: Routine, rows: Mapping[Statement, int] | None
 ) -> dict[Routine, Any]:
-    """Add a function of (mask, `Context`..., arguments...) for `root` and all that it leads to.
+    """Add a function for `root` and for all that it leads to: see `signature`.
 
-    One that hands lanes over returns a structure: its result, then for each successor a mask and
-    the arguments. With `rows`, the code adds to each statement's row of the int64 matrix `counts`.
+    With `rows`, the code adds to each statement's row of the int64 matrix `counts`.
     """
     functions: dict[Routine, Any] = {}
     numbers = caps.numbers(root)
     for routine in tree.routines(root):
-        result = module.vector(routine.type)
-        if handed := [type for stage in tree.successors(routine) for type in _handed(stage)]:
-            result = ir.LiteralStructType([result, *map(module.vector, handed)])
-        signature = ir.FunctionType(result, parameter_types(module, routine))
-        function = functions[routine] = ir.Function(module, signature, f"routine{len(functions)}")
+        name = f"routine{len(functions)}"
+        function = functions[routine] = ir.Function(module, signature(module, routine), name)
         function.linkage = "internal"
         function.attributes.add("alwaysinline")
-        _Lowering(routine, functions, numbers, rows).finish(routine)
+        lowering = _Lowering(routine, functions, numbers, rows)
+        lowering.block(routine.body)
+        lowering.finish()
     return functions
-
-
-def _handed(stage: Routine) -> list[tree.Type]:
-    return [BOOL, *(parameter.type for parameter in stage.parameters)]
 
 
 @dataclass
@@ -59,25 +53,13 @@ class _Lowering(Frame):
     ) -> None:  # fmt: skip
         super().__init__(routine, functions)
         self.numbers, self.rows, self.masked = numbers, rows, liveness.masked(routine.body)
-        self.result, self.nobody = self.slot(routine.type), self.builder.constant(BOOL, False)
-        self.handed = {to: [*map(self.slot, _handed(to))] for to in tree.successors(routine)}
+        self.nobody = self.builder.constant(BOOL, False)
         self.written: set[Any] = set()  # the slots of lanes that have ended
         # Lanes that have not ended may write those too, which saves working out a mask.
         self.writers: Any = None
         self.loops: list[_Waiting] = []
 
-    def finish(self, routine: Routine) -> None:
-        b = self.builder
-        self._block(routine.body)
-        result = b.load(self.result)
-        if self.handed:
-            slots = [self.result, *(slot for slots in self.handed.values() for slot in slots)]
-            result = self.function.ftype.return_type(ir.Undefined)
-            for index, slot in enumerate(slots):
-                result = b.insert_value(result, b.load(slot), index)
-        b.ret(result)
-
-    def _block(self, block: Block) -> None:
+    def block(self, block: Block) -> None:
         """Abandoned as soon as no lane is active."""
         b = self.builder
         end = self.function.append_basic_block()
@@ -165,7 +147,7 @@ class _Lowering(Frame):
                 with side:
                     self.written = set(before)
                     b.keep_apart()
-                    self._block(arm)
+                    self.block(arm)
                     after |= self.written
         self.written = after
 
@@ -176,12 +158,12 @@ class _Lowering(Frame):
             if (self.loops or self.handed) and not self.rows and _only_leaves(arm):
                 # A test of when lanes leave would cost more than the arm, and be mispredicted.
                 self.writers = active if arm is statement.then else None
-                self._block(arm)
+                self.block(arm)
                 self.writers = None
             elif arm.statements:
                 with b.if_then(b.any(mask)):
                     b.keep_apart()
-                    self._block(arm)
+                    self.block(arm)
             survivors.append(b.load(self.active) if tree.falls_through(arm) else self.nobody)
         b.store(b.or_(*survivors) if tree.leaves(statement) else active, self.active)
 
@@ -260,7 +242,7 @@ class _Lowering(Frame):
             self._count(loop, WAITING, b.sub(b.population(entered), working))
         b.store(self.nobody, waiting.continued)
         self.loops.append(waiting)
-        self._block(loop.body)
+        self.block(loop.body)
         self.loops.pop()
         self._add(self.active, b.load(waiting.continued))
 

@@ -38,9 +38,8 @@ def masked(body: Block) -> set[Assign]:
                 kinds = tree.jumps(statement.body)
                 if isinstance(statement, tree.While):
                     kinds.add("break")
-                visit(
-                    statement.body, before | after, ends, idle.union(*map(ends.__getitem__, kinds))
-                )
+                waiting = idle.union(*(ends[kind] for kind in kinds))
+                visit(statement.body, before | after, ends, waiting)
             after = before
 
     visit(body, _NOTHING, {}, _NOTHING)
@@ -58,13 +57,17 @@ def _before(statements: Sequence[Statement], live: Live, jumps: Mapping[str, Liv
             case tree.If(then=then, otherwise=otherwise):
                 first, second = (_before(arm.statements, live, jumps) for arm in (then, otherwise))
                 live = first | second
-            case tree.Loop() | tree.While():
-                # A second turn can read only what the first one could.
-                is_endless = getattr(statement, "value", None) == tree.Const(BOOL, True)
-                ended = _NOTHING if is_endless else live
-                ends = {"break": live, "continue": ended}
-                live = ended | _before(statement.body.statements, ended, ends)
+            case tree.Loop(counter=counter, body=body):
+                if counter.values:  # A second turn can read only what the first one could.
+                    live = _before(body.statements, live, {"break": live, "continue": live})
+            case tree.While(value=condition, body=body):
+                ended = _NOTHING if condition == tree.Const(BOOL, True) else live | _read(statement)
+                live = ended | _before(body.statements, ended, {"break": live, "continue": ended})
             case _:
                 live = _NOTHING
-        live |= {expr for expr in tree.expressions(statement) if isinstance(expr, Var)}
+        live |= _read(statement)
     return live
+
+
+def _read(statement: Statement) -> Live:
+    return frozenset(expr for expr in tree.expressions(statement) if isinstance(expr, Var))

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from longtail.simt import liveness, rewriting, rules, tree
+from longtail.simt import liveness, rewriting, tree
 from longtail.simt.rewriting import FALSE, TRUE, both, branch, negated
 from longtail.simt.tree import Assign, Block, Expr, Op, Routine, Statement, Var
 
@@ -42,10 +42,7 @@ class Predicator:
         body = Block(rewriting.copied(code))
         while self._prune(body):
             pass
-        # A select may pass on the old value of a variable that has none yet.
-        unset = [v for v in liveness.inputs(body.statements) if v not in self.routine.parameters]
-        zeros = [Assign(code[0].line, v, rules.convert(0, v.type)) for v in unset]
-        return rewriting.rebuilt(self.routine, [*zeros, *body.statements])
+        return rewriting.rebuilt(self.routine, body.statements)
 
     def _prune(self, body: Block) -> bool:
         every = list(tree.statements(body))

@@ -13,10 +13,11 @@ import numpy as np
 from llvmlite import ir
 
 from longtail.runtime import host
-from longtail.simt import tree, vectors
+from longtail.simt import tree
+from longtail.simt.builder import BYTE, WORD
 from longtail.simt.lane_values import Context
 from longtail.simt.tree import BOOL, I32, Routine
-from longtail.simt.vectors import WORD, Builder
+from longtail.simt.vectors import Builder
 from longtail.simt.warps import Warps, is_noted
 
 _ROUND = 512  # lanes, beside those that wait for a whole warp
@@ -89,7 +90,7 @@ def _packed(b: Builder, cells: Any, mask: Any) -> Any:
         return b.intrinsic("llvm.x86.avx512.mask.compress.v16i32", cells.type, cells, cells, mask)
     if _LANES == 8:
         row = b.address(_ORDERS, [b.zext(b.bitcast(mask, ir.IntType(8)), _CELL)])
-        order = b.zext(b.load(row, typ=ir.VectorType(vectors.BYTE, 8)), cells.type)
+        order = b.zext(b.load(row, typ=ir.VectorType(BYTE, 8)), cells.type)
         return b.intrinsic("llvm.x86.avx2.permd", cells.type, cells, order)
     return cells  # The next store overwrites a lone cell that was not wanted.
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from longtail.simt import tree
+from longtail.simt import liveness, rules, tree
 from longtail.simt.tree import BOOL, Block, Const, Expr, Op, Routine, Statement, Type, Var
 
 TRUE, FALSE = Const(BOOL, True), Const(BOOL, False)
@@ -91,6 +91,12 @@ def copied(
     return [type(s)(**{name: part(value) for name, value in vars(s).items()}) for s in statements]
 
 
+def emptied(statement: Statement) -> Statement:
+    """A copy whose inner blocks are new and empty."""
+    blocks: Any = {k: Block() for k, part in vars(statement).items() if isinstance(part, Block)}
+    return dataclasses.replace(statement, **blocks)
+
+
 def calling(restructure: Callable[[Routine], Routine]) -> Callable[[Expr], Expr]:
     """The change that makes calls go to restructured routines."""
 
@@ -103,7 +109,11 @@ def calling(restructure: Callable[[Routine], Routine]) -> Callable[[Expr], Expr]
 
 
 def rebuilt(routine: Routine, statements: Sequence[Statement], **changes: Any) -> Routine:
+    """A variable that a select or a handover may pass on before it has a value starts at zero."""
     new = dataclasses.replace(routine, body=Block(copied(statements)), **changes)
+    unset = [v for v in liveness.inputs(statements) if v not in new.parameters]
+    line = statements[0].line
+    new.body.statements[:0] = [tree.Assign(line, v, rules.convert(0, v.type)) for v in unset]
     tree.place_variables(new.body, new.parameters)
     return new
 
@@ -145,3 +155,26 @@ def cost(statements: Iterable[Statement], arms: Callable[[list[int]], int] = sum
 def _cost_of(routine: Routine) -> int:
     """A built-in function branches only for rare inputs."""
     return cost(routine.body.statements, min if routine.library_name else sum)
+
+
+def as_choice(op: Op) -> tuple[Expr, ...]:
+    """The condition and the two arms of an operator that guards its later operands."""
+    if op.type == BOOL and op.name in ("&", "|"):
+        first, second = op.args
+        return (first, second, FALSE) if op.name == "&" else (first, TRUE, second)
+    return op.args if op.name == "select" else ()
+
+
+def with_counter(body: Sequence[Statement], counter: tree.Counter, index: Var) -> list[Statement]:
+    """With a variable for a loop's counter, but in an inner loop that has the same one, `_`."""
+    code: list[Statement] = []
+    for statement in body:
+        if isinstance(statement, tree.Loop) and statement.counter.name == counter.name:
+            code.append(statement)
+            continue
+        bare = emptied(statement)
+        [new] = copied([bare], lambda expr: index if expr == counter else expr)
+        for old, inner in zip(tree.inner_blocks(statement), tree.inner_blocks(new), strict=True):
+            inner.statements = with_counter(old.statements, counter, index)
+        code.append(new)
+    return code

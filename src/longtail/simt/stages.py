@@ -23,12 +23,17 @@ _BETWEEN_HANDOVERS = 192
 _MOST_TURNS = 32
 # What the queues have room for, in a core's stack or a block's shared memory.
 _MOST_STAGES, _MOST_VARIABLES = 16, 96
+_MOST_BRANCHES = 64  # Each can nest the rest of the routine one level deeper.
 
 
 @rewriting.remembered
 def grouped(routine: Routine) -> Routine:
     """The routine itself if it has nothing to cut at, or too much."""
-    for costly in () if routine.library_name else (_COSTLY, 4 * _COSTLY, 16 * _COSTLY):
+    own = (called for called in tree.routines(routine) if not called.library_name)
+    branches = sum(isinstance(s, tree.If) for called in own for s in tree.statements(called.body))
+    if routine.library_name or branches > _MOST_BRANCHES:
+        return routine
+    for costly in (_COSTLY, 4 * _COSTLY, 16 * _COSTLY):
         code = _Cutter(routine, costly).code(_Place(routine.body.statements, None, None))
         root = rewriting.rebuilt(routine, code)
         queued = tree.stages(root)[1:]
@@ -122,7 +127,11 @@ class _Cutter:
         """Move the calls that are to be cut into assignments of their own, added to `code`."""
         if not isinstance(expr, tree.Op | tree.Lookup | Call) or not _any_cut([expr]):
             return expr
-        if isinstance(expr, tree.Op) and (choice := _as_choice(expr)) and _any_cut(choice[1:]):
+        if (
+            isinstance(expr, tree.Op)
+            and (choice := rewriting.as_choice(expr))
+            and _any_cut(choice[1:])
+        ):
             chosen = self.names.variable("chosen", expr.type)
             code.append(branch(line, choice[0], *([Assign(line, chosen, a)] for a in choice[1:])))
             return chosen
@@ -136,8 +145,9 @@ class _Cutter:
         names = {name: self.names.name(name) for name in rewriting.names_in(call.routine)}
 
         def rename(expr: Expr) -> Expr:
-            is_named = isinstance(expr, Var | tree.Counter)
-            return dataclasses.replace(expr, name=names[expr.name]) if is_named else expr
+            if isinstance(expr, Var | tree.Counter):
+                return dataclasses.replace(expr, name=names[expr.name])
+            return expr
 
         pairs = zip(call.routine.parameters, call.args, strict=True)
         code: list[Statement] = [
@@ -175,7 +185,7 @@ class _Cutter:
                 rules.operate("min", rules.operate("+", taken, turn), most - 1), I32
             )
             value = rules.operate("+", rules.operate("*", steps, values.step), values.start)
-            body = [Assign(line, index, value), *_with_counter(body, counter, index)]
+            body = [Assign(line, index, value), *rewriting.with_counter(body, counter, index)]
         turns = tree.Loop(line, turn, Block(self._leaving([*test, *body], rest)))
         stage = self._stage([turns, Assign(line, taken, rules.operate("+", taken, count))])
         stage.body.statements.append(again := _handover(line, stage))
@@ -196,7 +206,9 @@ class _Cutter:
 
     def _arm(self, arm: Block, rest: _Place) -> list[Statement]:
         """One that ends the loop is run after it, and not on every turn for a lane or two."""
-        *first, last = arm.statements or [None]
+        if not arm.statements:
+            return []
+        *first, last = arm.statements
         breaks = isinstance(last, tree.Jump) and last.kind == "break"
         if (breaks or isinstance(last, tree.Return)) and not tree.jumps(Block(first)):
             place = rest.before(first if breaks else arm.statements)
@@ -217,27 +229,3 @@ def _any_cut(exprs: Sequence[Expr]) -> bool:
         (isinstance(expr, Call) and _is_cut(expr)) or _any_cut(getattr(expr, "args", ()))
         for expr in exprs
     )
-
-
-def _as_choice(op: tree.Op) -> tuple[Expr, ...]:
-    """The condition and the two arms of an operator that guards its later operands."""
-    if op.type == tree.BOOL and op.name in ("&", "|"):
-        first, second = op.args
-        return (first, second, rewriting.FALSE) if op.name == "&" else (first, TRUE, second)
-    return op.args if op.name == "select" else ()
-
-
-def _with_counter(body: Sequence[Statement], counter: tree.Counter, index: Var) -> list[Statement]:
-    """An inner loop may have the same counter, `_`, which is then its own."""
-    code: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, tree.Loop) and statement.counter.name == counter.name:
-            code.append(statement)
-            continue
-        empty = {name: Block() for name, part in vars(statement).items() if isinstance(part, Block)}
-        bare = dataclasses.replace(statement, **empty)
-        [new] = rewriting.copied([bare], lambda expr: index if expr == counter else expr)
-        for old, inner in zip(tree.inner_blocks(statement), tree.inner_blocks(new), strict=True):
-            inner.statements = _with_counter(old.statements, counter, index)
-        code.append(new)
-    return code

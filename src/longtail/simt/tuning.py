@@ -18,8 +18,9 @@ _SECONDS = 1.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
 _SHORTEST_TIMING = 1e-3
 # Fewer inputs would time Python or the launch, and a processor would learn their branches.
-_FEWEST_INPUTS = 1 << 18
+_FEWEST_INPUTS = 1 << 20
 _FEWEST_ON_A_DEVICE = 1 << 22
+_PIECE = 4 * WARP  # of a sample, kept together
 _LONGEST_RUN = 0.02  # seconds, beyond which a sample is not worth lengthening
 
 
@@ -79,7 +80,7 @@ def measure(
     given, out, size = inputs, on.empty(shape, routine.type), sample
     fewest = _FEWEST_INPUTS if on.name == "cpu" else _FEWEST_ON_A_DEVICE
     while (seconds := min(timer(routine, 1), timer(routine, 1))) < _LONGEST_RUN and size < fewest:
-        size = min(fewest, 8 * max(size, WARP))
+        size = min(fewest, 8 * max(size, _PIECE))
         inputs, out = _lengthened(on, given, sample, size), on.empty((size,), routine.type)
     times = _rounds(timer, list(kernels), math.ceil(_SHORTEST_TIMING / max(seconds, 1e-6)), clock)
     per_input = {name: times[form] / size for name, form in forms.items()}
@@ -92,14 +93,15 @@ def _compare(
     inputs: Sequence[Buffer], shape: tuple[int, ...],
 ) -> None:  # fmt: skip
     expected = None
-    for name, form in forms.items():
+    for form, kernel in kernels.items():
         out = on.empty(shape, form.type)
-        caps.check(kernels[form].run(inputs, out), on, form, inputs, shape)
+        caps.check(kernel.run(inputs, out), on, form, inputs, shape)
         values = on.download(out).reshape(-1)
         if form.type.kind == "f":
             values = np.where(np.isnan(values), np.nan, values).view(f"u{values.itemsize}")
         expected = values if expected is None else expected
         if (wrong := np.flatnonzero(values != expected)).size:
+            name = next(name for name in forms if forms[name] is form)
             raise RuntimeError(
                 f'"{name}" changes the result of {form.source.name} for input {wrong[0]}. That is '
                 "a fault in longtail: please report it, and keep the code as written"
@@ -107,9 +109,9 @@ def _compare(
 
 
 def _lengthened(on: Backend, inputs: Sequence[Buffer], sample: int, size: int) -> list[Buffer]:
-    """The sample's warps in random order: they diverge as before, in no order to be learnt."""
-    starts = WARP * np.random.default_rng(0).integers(-(-sample // WARP), size=-(-size // WARP))
-    order = (starts[:, None] + np.arange(WARP)).ravel()[:size] % sample
+    """Pieces drawn at random: their warps diverge as before, but in no order to be learnt."""
+    pieces = np.random.default_rng(0).integers(-(-sample // _PIECE), size=-(-size // _PIECE))
+    order = (_PIECE * pieces[:, None] + np.arange(_PIECE)).ravel()[:size] % sample
     return [
         values if values.nbytes == values.itemsize else on.upload(on.download(values).take(order))
         for values in inputs

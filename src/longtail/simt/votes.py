@@ -4,7 +4,6 @@ A chain of `elif`s, or of early returns, counts as one branch with many arms, so
 predicated copy. The code therefore grows only with the depth at which branches nest.
 """
 
-import dataclasses
 from collections import deque
 from collections.abc import Sequence
 
@@ -12,6 +11,8 @@ from longtail.simt import rewriting, tree
 from longtail.simt.predication import Predicator
 from longtail.simt.rewriting import TRUE, both, branch, negated
 from longtail.simt.tree import BOOL, Assign, Block, Expr, If, Routine, Statement
+
+_LONGEST_CHAIN = 16  # of early returns, since each arm nests the rest one level deeper
 
 
 @rewriting.remembered
@@ -30,7 +31,7 @@ def _block(statements: Sequence[Statement], predicator: Predicator) -> list[Stat
         if isinstance(statement, If) and not _only_jumps(statement):
             code += _ballot(*_chain(statement, pending), predicator)
         elif isinstance(statement, tree.Loop | tree.While):
-            [loop] = _with_voting_calls(dataclasses.replace(statement, body=Block()))
+            [loop] = _with_voting_calls(rewriting.emptied(statement))
             tree.inner_blocks(loop)[0].statements += _block(statement.body.statements, predicator)
             code.append(loop)
         else:
@@ -52,7 +53,8 @@ def _chain(first: If, pending: deque[Statement]) -> tuple[list[If], list[Stateme
     tests = [first]
     while True:
         last = tests[-1].otherwise.statements
-        if not last and pending and not any(tree.falls_through(test.then) for test in tests):
+        all_leave = not any(tree.falls_through(test.then) for test in tests)
+        if all_leave and pending and not last and len(tests) < _LONGEST_CHAIN:
             if isinstance(pending[0], If):
                 last = [pending.popleft()]
             elif not any(isinstance(each, If) for each in tree.statements(Block(list(pending)))):
