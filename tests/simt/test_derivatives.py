@@ -401,3 +401,18 @@ def test_signed_zeros_and_names_are_kept_apart(run_host_c):
 
     x = np.float32([1, 2])
     np.testing.assert_array_equal(run_host_c(awkward, [x], np.float32, derivative="x"), [8, 8])
+
+
+def test_bisection_has_derivative_zero_until_a_newton_step_follows():
+    @simt.function
+    def root(x, polish):
+        low, high = 0.0, 4.0
+        for _ in range(24):
+            middle = (low + high) / 2
+            if middle * middle < x:
+                low = middle
+            else:
+                high = middle
+        return low - (low * low - x) / (2 * low) if polish else low
+
+    np.testing.assert_allclose(slope(root, [0], 4.0, np.array([False, True])), [0, 0.25], 1e-6)

@@ -119,9 +119,9 @@ class _Flattener:
                 condition = self._operand(statement.value, line, out, known)
                 arms = (self.block(arm, known) for arm in tree.inner_blocks(statement))
                 out.append(If(line, condition, *arms))
-                _forget(known, _assigned(statement))
+                _forget(known, set(_assigned(statement)))
             case Loop() | While():
-                _forget(known, _assigned(statement))
+                _forget(known, set(_assigned(statement)))
                 out.append(dataclasses.replace(statement, body=self.block(statement.body, known)))
             case Jump():
                 out.append(Jump(line, statement.kind))
@@ -147,7 +147,7 @@ class _Flattener:
 def _assign(statement: Assign, out: list[Statement], known: _Known) -> None:
     target, value = statement.target, statement.value
     out.append(statement)
-    _forget(known, [target])
+    _forget(known, {target})
     if target.type.kind in "iu" or target in _reads(value):
         return
     if isinstance(value, Op | Lookup | Call):
@@ -156,7 +156,7 @@ def _assign(statement: Assign, out: list[Statement], known: _Known) -> None:
         known[target] = value, {target, *_reads(value)}
 
 
-def _forget(known: _Known, changed: list[Var]) -> None:
+def _forget(known: _Known, changed: set[Var]) -> None:
     for key in [key for key, (_, needs) in known.items() if not needs.isdisjoint(changed)]:
         del known[key]
 

@@ -60,7 +60,8 @@ class Companions:
             return []
         pairs = list(zip(self.of(target), (tangent.value, tangent.moves), strict=True))
         value, moves = (new if simplify.can_stand_for(new, target) else own for own, new in pairs)
-        self.forget(set(self.of(target)), state)
+        if target in state:
+            self.forget(set(self.of(target)), state)
         state[target] = Tangent(value, moves, tangent.lost)
         return [Assign(line, own, new) for own, new in pairs]
 
