@@ -1,6 +1,7 @@
 """A model around each kind of layer, and its twin in plain torch, with the same parameters."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -189,6 +190,30 @@ def plain_special(layer, x):
     return j0 + (angles - h[..., None] * angles.sin()).cos().mean(-1) + (1 + h * h).log10()
 
 
+@lt.simt.function
+def bent(x, scale: np.float32):
+    if x < 0:
+        return scale * math.expm1(x)
+    while x > 1:
+        x = x / 2
+    return math.sqrt(x + scale * scale)
+
+
+def scalar(layer, x):
+    h = layer(x)
+    return bent(4 * h, layer.bias) + bent(h, 0.5)
+
+
+def plain_bent(x, scale):
+    halved = x.clamp(min=0) / 2 ** x.detach().clamp(min=1).log2().ceil()
+    return torch.where(x < 0, scale * x.expm1(), (halved + scale * scale).sqrt())
+
+
+def plain_scalar(layer, x):
+    h = layer(x)
+    return plain_bent(4 * h, layer.bias) + plain_bent(h, 0.5)
+
+
 # Inputs, of a size.
 
 
@@ -297,6 +322,10 @@ CASES = {
     ),
     "special": Case(
         "Special functions", lambda: nn.Linear(DIM, DIM), special, plain_special,
+        lambda n: (torch.randn(n, DIM),), (0,),
+    ),
+    "simt": Case(
+        "Your functions", lambda: nn.Linear(DIM, DIM), scalar, plain_scalar,
         lambda n: (torch.randn(n, DIM),), (0,),
     ),
 }  # fmt: skip

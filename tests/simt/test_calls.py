@@ -1,11 +1,15 @@
 """Arrays into and out of a compiled function."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 import torch
 
 import longtail as lt
 from longtail import simt
+from longtail.simt import structures, tuning
 from support import run_python
 
 
@@ -80,7 +84,87 @@ def test_bad_arguments():
             call()
 
 
+def test_a_repeated_call_checks_its_values_again():
+    x = normal(6, 6)
+    for other in (x, x, x.T, x[0], x[:1], x[0, 0][...], x.astype(np.float16), 0.5, 2, -0.0, 1e-44):
+        wanted = expected(x, np.float32(other))
+        assert leaky(x, other).tobytes() == wanted.tobytes()
+    for other, message in [
+        (x[:5], "do not broadcast"),
+        (1e39, "slope is 1e"),
+        (10**39, "slope is 1000"),
+        (np.ma.masked_less(x, 0), "masked"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            leaky(x, other)
+    assert [twice(n).dtype for n in (1, 1, 2**40, 0.5)] == ["i4", "i4", "i8", "f4"]
+
+
+def test_options():
+    @simt.function(max_iterations=3, structure="predication")
+    def halved(x, limit=1.0):
+        while x > limit:
+            x = x / 2
+        return x
+
+    assert (halved.structure, leaky.structure) == ("predication", "early return")
+    assert halved(np.float32([8, 3])).tolist() == [1, 0.75]
+    assert halved(limit=4.0, x=np.float32([8, 3])).tolist() == [4, 3]
+    with pytest.raises(ValueError, match=r"after 3 iterations for halved\(x=9.0.*at \[1\]"):
+        halved(np.float32([8, 9]))
+    for options, kind, message in [
+        ({"structure": "fast"}, ValueError, "one of 'early return', .* not 'fast'"),
+        ({"max_iterations": 0}, ValueError, "max_iterations must be from 1"),
+        ({"max_iterations": 1e6}, TypeError, "max_iterations must be an integer"),
+    ]:
+        with pytest.raises(kind, match=message):
+            simt.function(**options)
+
+
+def test_a_tuned_function_is_a_copy_that_pickles_and_can_be_called(monkeypatch, capsys):
+    monkeypatch.setattr(tuning, "_SECONDS", 0)
+    monkeypatch.setattr(tuning.Tuning, "best", "predication")
+    x = normal(100)
+    tuned = leaky.tune(torch.tensor(x, requires_grad=True), 0.5)
+    assert 'structure="predication"' in capsys.readouterr().out
+    assert (leaky.structure, tuned.__name__) == ("early return", "leaky")
+    assert pickle.loads(pickle.dumps(leaky)) is leaky
+    others = [tuned, copy.deepcopy(tuned), pickle.loads(pickle.dumps(tuned))]
+    monkeypatch.setitem(globals(), "leaky", tuned)  # As after `leaky = leaky.tune(...)`.
+    for other in (*others, pickle.loads(pickle.dumps(tuned))):
+        assert other.structure == "predication"
+        np.testing.assert_array_equal(other(x, 0.5), expected(x, 0.5))
+    monkeypatch.setitem(globals(), "leaky", twice)
+    with pytest.raises(pickle.PicklingError, match="not the same object"):
+        pickle.dumps(tuned)
+
+    @simt.function
+    def outer(x):
+        return tuned(x, 0.5) + 1
+
+    np.testing.assert_array_equal(outer(x), expected(x, 0.5) + 1)
+
+
+def test_calls_gradients_and_emitted_code_follow_the_structure(monkeypatch, run_host_c):
+    asked, restructured = [], structures.restructured
+
+    def noting(routine, name):
+        asked.append((routine.name, name))
+        return restructured(routine, name)
+
+    monkeypatch.setattr(structures, "restructured", noting)
+    function, x = simt.function(leaky.__wrapped__, structure="warp test"), normal(40)
+    function(x, torch.ones((), requires_grad=True)).sum().backward()
+    found = run_host_c(function, [x, x], np.float32, derivative="slope")
+    np.testing.assert_array_equal(found, np.minimum(x, 0))
+    wanted = [(name, "warp test") for name in ("leaky", "leaky_dslope", "leaky_dslope")]
+    assert [pair for pair in asked if pair[1] == "warp test"] == wanted
+    with pytest.raises(ValueError, match=r"a parameter of leaky \(x, slope\), not 'y'"):
+        function.emit("c", derivative="y")
+
+
 def test_calls_are_profiled():
+    twice(normal(100))
     with lt.profile() as profile:
         twice(normal(100))
     assert [(call.name, call.bytes) for call in profile.calls] == [("twice", 800)]

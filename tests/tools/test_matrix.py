@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from support import ROOT, run_python
-from twins import CASES, HASHER, assert_same, loss_of, step, train_both, trained
+from twins import CASES, HASHER, assert_same, bent, loss_of, step, train_both, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
 
@@ -26,6 +26,7 @@ TABLE, PENDING = CASES["table"].column, CASES["pending"].column
 # (row, column) -> what the error must name. All else must be right.
 REFUSED = {
     ("`GradScaler`", PENDING): "GradScaler.*store_grad=False",
+    ("ONNX", CASES["simt"].column): "bent has no form in ONNX",
     ("FSDP", TABLE): "FSDP",
     ("FSDP", PENDING): "FSDP",
     **{("`torch.jit.script`", case.column): "jit.script" for case in CASES.values()},
@@ -178,7 +179,7 @@ def refresh_before_calls(*models):
             hook(model.layer, inputs)
 
     for model in models:
-        if model.run.__name__ not in ("special", "plain_special"):
+        if model.run.__name__ not in ("special", "plain_special", "scalar", "plain_scalar"):
             model.register_forward_pre_hook(refresh)
 
 
@@ -295,9 +296,8 @@ def traced(case):
 def scripted(case):
     layer = case.models()[0].layer
     if "longtail" not in type(layer).__module__:
-        layer = {"Hasher": HASHER, "Lookups": lt.embedding_bag, "Graph layers": lt.sage}.get(
-            case.column, lt.special.j0
-        )
+        functions = {"Hasher": HASHER, "Lookups": lt.embedding_bag, "Graph layers": lt.sage}
+        layer = {**functions, "Your functions": bent}.get(case.column, lt.special.j0)
     torch.jit.script(layer)
 
 

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 import longtail as lt
 from longtail.frontends.torch import embedding_operators
 from support import require_tool
-from twins import CASES, DIM, GRAPH, HASHER, assert_same, loss_of
+from twins import CASES, DIM, GRAPH, HASHER, assert_same, bent, loss_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
 
@@ -34,6 +34,7 @@ DIFFERENTIABLE = {
     "j0",
     "j1",
     "log10",
+    "simt",
 }
 
 
@@ -64,6 +65,7 @@ def calls():
         lt.nn.GATConv(DIM, 7, 3, dropout=0.5)(x, edges).sum().backward()
         seen_items = lt.Graph.from_edges(*edges.numpy(), num_nodes=5)
         lt.top_k(x, x.sin(), 2, metric="cosine", exclude=seen_items)[1].exp().sum().backward()
+        bent(x, 0.5)  # The last call of it, and so not a derivative.
     seen.arguments["add_gradients"] = [x, x], False
     seen.arguments["sort_edges_by_tensors"] = edges, torch.tensor(5), torch.tensor(5)
     return seen
@@ -72,7 +74,7 @@ def calls():
 @pytest.mark.parametrize("name", OPERATORS)
 def test_opcheck(calls, name, monkeypatch):
     def fresh(x):
-        is_tracked = name in DIFFERENTIABLE and x.is_floating_point()
+        is_tracked = name in DIFFERENTIABLE and x.is_floating_point() and x.ndim
         return x.detach().clone().requires_grad_() if is_tracked else x.detach()
 
     arguments = list(tree_map_only(torch.Tensor, fresh, calls.arguments[name]))
@@ -139,8 +141,9 @@ class Towers(torch.nn.Module):
     def forward(self, ids, edges):
         x = self.shared(ids) * self.shared(ids + 1) + self.tied(ids) + self.tied(HASHER(ids))
         x = x + checkpoint(self.keyed, ids, use_reentrant=False) * self.keyed(-ids).sin()
+        x = lt.special.j0(self.conv(x, edges))
         # The cast gives the table a dense gradient with transposed strides.
-        return lt.special.j0(self.conv(x, edges)).double() @ self.tied.weight.T.double()
+        return bent(x, 0.5).double() @ self.tied.weight.T.double()
 
 
 def test_inductor_trains_with_sparse_gradients_and_no_break():

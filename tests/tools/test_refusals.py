@@ -31,7 +31,7 @@ BARE_CALLS = {
     "hash into out": (lambda ids: HASHER(ids, out=torch.empty(4, dtype=torch.int32)), IDS),
     "aggregate into out": (lambda x: lt.aggregate(GRAPH, x, out=torch.empty(NODES, DIM)), X),
     "j0 into out": (lambda x: lt.special.j0(x, out=torch.empty(NODES, DIM)), X),
-    "simt": (lambda x: twice(x), X),
+    "simt into out": (lambda x: twice(x, out=torch.empty(NODES, DIM)), X),
     "a Graph's weights": (
         lambda x: lt.aggregate(lt.Graph.from_edges([0], [1], weights=x[0, :1]), X[:2]),
         X,

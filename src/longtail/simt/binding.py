@@ -60,7 +60,7 @@ def bind(
     shape, is_uneven = (), False
     for parameter, value in zip(routine.parameters, values, strict=True):
         if isinstance(value, WEAK):
-            inputs.append(on.upload(_rounded(parameter.name, value, parameter.type)))
+            inputs.append(on.upload(rounded(parameter.name, value, parameter.type)))
             continue
         if (dtype := on.dtype(value)) is not parameter.type:
             value = on.convert(value, parameter_type(parameter.name, parameter.type, dtype))
@@ -70,7 +70,7 @@ def bind(
     return _spread(on, routine, inputs) if is_uneven else (inputs, tuple(shape))
 
 
-def _rounded(name: str, number: int | float, type: Type) -> np.ndarray:
+def rounded(name: str, number: int | float, type: Type) -> np.ndarray:
     if type is F32 and 1e-37 < abs(number) < 1e38:  # The full check is as slow as a small call.
         return np.array(number, F32)
     try:

@@ -6,6 +6,8 @@ import pkgutil
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
+import numpy as np
+
 from longtail.hashing.ids import whole_number
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Backend, Buffer
@@ -15,7 +17,7 @@ from longtail.simt.analysis import Analysis, Analyzer
 from longtail.simt.binding import WEAK
 from longtail.simt.plans import Kernels, Plan
 from longtail.simt.statements import MAX_ITERATIONS, Template
-from longtail.simt.tree import Routine, Type
+from longtail.simt.tree import Routine, Type, Var
 
 Scalar = Callable[..., Any]
 _AS_WRITTEN = structures.NAMES[0]
@@ -31,6 +33,7 @@ class Function(Template):
         functools.update_wrapper(self, scalar, updated=())
         self._structure, self._is_copy = structure, False
         self._plans: dict[tuple[Type, ...], Plan] = {}
+        self._repeated: dict[tuple[Any, ...], Plan] = {}  # by each argument's dtype or class
         self._kernel = Kernels()
         self._analyzers: dict[Routine, Analyzer] = {}
 
@@ -56,27 +59,28 @@ class Function(Template):
         return self  # Nothing in it can change.
 
     __copy__ = __deepcopy__
+    __prepare_scriptable__ = dispatch.refuse_script
 
-    def __call__(self, *args: Any, out: Any = None) -> Any:
+    def __call__(self, /, *args: Any, out: Any = None, **keywords: Any) -> Any:
         """Apply the function to each element. The arguments broadcast, as in NumPy."""
-        self._check_count(args)
+        args = self._in_order(args, keywords)
         if front := dispatch.front_end("simt", *args, out):
             return front.apply(self, args, out)
         result = self._evaluate(dispatch.host(), args, out)
         return out if out is not None else result if result.ndim else result[()]
 
-    def analyze(self, *args: Any) -> Analysis:
+    def analyze(self, /, *args: Any, **keywords: Any) -> Analysis:
         """Run on these arguments, and count each line's warps, active lanes and divergence."""
-        self._check_count(args)
+        args = self._in_order(args, keywords)
         routine, inputs, shape = self._bind(dispatch.host(), args)
         if routine not in self._analyzers:
             self._analyzers[routine] = Analyzer(routine)
         return self._analyzers[routine].run(inputs, shape)
 
     @dispatch.uncompiled
-    def tune(self, *sample: Any) -> "Function":
+    def tune(self, /, *sample: Any, **keywords: Any) -> "Function":
         """Time each structure on these arguments, print the times, and return the fastest."""
-        self._check_count(sample)
+        sample = self._in_order(sample, keywords)
         on = binding.holding(self._names, sample)
         timings = tuning.measure(on, *self._bind(on, sample), functools.partial(self._kernel, on))
         print(timings)
@@ -99,8 +103,20 @@ class Function(Template):
 
     @dispatch.uncompiled
     def _evaluate(self, on: Backend, args: Sequence[Any], out: Any = None) -> Buffer:
+        kinds = tuple([arg.dtype if type(arg) is np.ndarray else type(arg) for arg in args])
+        plan = self._repeated.get(kinds) if out is None else None
+        if plan and (result := plan.repeat(args)) is not None:
+            return result
         values = binding.read(on, self._names, args)
-        return self._plan_for(on, values).run(on, values, out, args)
+        result = (plan := self._plan_for(on, values)).run(on, values, out, args)
+        if on is dispatch.host() and all(map(self._is_settled, plan.routine.parameters, kinds)):
+            self._repeated[kinds] = plan
+        return result
+
+    def _is_settled(self, parameter: Var, kind: Any) -> bool:
+        """Whether any argument of that kind gives the parameter this type, without widening."""
+        is_declared = parameter.name in self._declared
+        return kind is parameter.type or kind is float or (kind is int and is_declared)
 
     def _bind(
         self, on: Backend, args: Sequence[Any]
@@ -131,7 +147,7 @@ class Function(Template):
     def _copy(self, structure: str) -> "Function":
         """It shares the typed routines and the kernels."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _structure=structure, _is_copy=True, _plans={})
+        vars(other).update(vars(self), _structure=structure, _is_copy=True, _plans={}, _repeated={})
         return other
 
     @cached_property
@@ -151,11 +167,6 @@ class Function(Template):
             if self._declared.get(name, type) != type:
                 raise TypeError(f"{name} is declared {self._declared[name]}, not {type}")
         return self._specialise(chosen)
-
-    def _check_count(self, args: Sequence[Any]) -> None:
-        if len(args) != len(self._names):
-            names = ", ".join(self._names)
-            raise TypeError(f"{self._source.name}({names}) was given {len(args)} argument(s)")
 
 
 def _find(path: str, structure: str) -> Function:

@@ -4,7 +4,9 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from longtail.runtime import buffers
+import numpy as np
+
+from longtail.runtime import arrays, buffers, dispatch, profiling
 from longtail.runtime.backend import Backend, Buffer, Elementwise
 from longtail.runtime.exclusion import cached_property
 from longtail.simt import binding, caps, structures, text
@@ -70,6 +72,27 @@ class Plan:
         with on.record(routine.source.name, sum([a.nbytes for a in inputs], target.nbytes)):
             caps.check(kernel.run(inputs, target), on, routine, inputs, shape)
         return target
+
+    def repeat(self, args: Sequence[Any]) -> np.ndarray | None:
+        """`run` on the host, for Python numbers and arrays that have their parameters' types.
+
+        It returns None unless the arrays also have one shape, and need no copy.
+        """
+        inputs, shape = [*args], None
+        for index, arg in enumerate(args):
+            if type(arg) is not np.ndarray:
+                parameter = self.routine.parameters[index]
+                inputs[index] = binding.rounded(parameter.name, arg, parameter.type)
+            elif arg.flags.carray and (shape is None or arg.shape == shape):
+                shape = arg.shape
+            else:
+                return None
+        if shape is None or profiling.active():
+            return None
+        routine, kernel = self._ready[on := dispatch.host()]
+        if (note := kernel.run(inputs, out := arrays.empty(shape, routine.type))) is not None:
+            caps.check(note, on, routine, inputs, shape)
+        return out
 
     def _compile(self, on: Backend) -> tuple[Routine, Elementwise]:
         routine = self.restructured()

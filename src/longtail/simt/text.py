@@ -35,7 +35,7 @@ class _Absent(Source):
 
 
 _MAKERS: dict[str, Callable[..., Any]] = {
-    **{name: kind for name, kind in vars(tree).items() if dataclasses.is_dataclass(kind)},
+    **{name: kind for name, kind in vars(tree).items() if hasattr(kind, "__dataclass_fields__")},
     "type": np.dtype, "range": range, "source": _Absent, "builtin": library.routine_of,
     "tuple": lambda *members: members, "list": lambda *members: list(members),
     "array": lambda type, shape, data: np.frombuffer(base64.b64decode(data), type).reshape(shape),
@@ -70,7 +70,7 @@ def write(routine: Routine, structure: str) -> str:
         if part is None or isinstance(part, str | int | float):
             return part
         if id(part) not in seen:
-            row = json.dumps([add(field) for field in _fields(part)], separators=(",", ":"))
+            row = json.dumps([*map(add, _fields(part))], separators=(",", ":"))
             is_shared = not isinstance(part, list | tree.Block | tree.Statement)
             if (place := places.setdefault(row if is_shared else id(part), len(rows))) == len(rows):
                 rows.append(row)

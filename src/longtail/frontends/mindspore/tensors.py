@@ -12,7 +12,8 @@ from longtail.runtime.dispatch import HOST
 
 _CPU = "CPU"
 _WITH_GRADIENTS = (
-    "aggregate, sage, attention, top_k, embedding_bag, the special functions and longtail.mindspore"
+    "aggregate, sage, attention, top_k, embedding_bag, special and simt functions, and "
+    "longtail.mindspore"
 )
 
 

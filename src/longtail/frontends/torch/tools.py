@@ -55,8 +55,11 @@ def is_inside_compiled() -> bool:
 
 def is_differentiating(*values: Any) -> bool:
     """Whether forward mode or torch.func takes derivatives, which no registered operator gives."""
-    if is_compiling():
-        return False
+    return not is_compiling() and takes_derivatives(*values)
+
+
+def takes_derivatives(*values: Any) -> bool:
+    """The same, also behind the compiler's or an exporter's tracing, which cannot read this."""
     kinds = [level.key() for level in get_interpreter_stack() or ()]
     if TransformType.Grad in kinds or TransformType.Jvp in kinds:
         return True
@@ -79,7 +82,11 @@ def has_tangent(value: Any) -> bool:
 
 
 def _tangent(value: Tensor) -> Tensor | None:
-    return None if value.layout != torch.strided else forward_ad.unpack_dual(value).tangent
+    # A dispatch mode runs an operator below forward mode, where torch fails on the question.
+    is_below = torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.ADInplaceOrView)
+    if is_below or value.layout != torch.strided:
+        return None
+    return forward_ad.unpack_dual(value).tangent
 
 
 def exporter() -> str | None:
@@ -103,8 +110,8 @@ def check_readable(value: Tensor, name: str) -> None:
 def cannot_follow(tool: str, name: str) -> ValueError:
     return ValueError(
         f"{tool} cannot follow {name} through this call. It follows dense tensors through hashers, "
-        "lookups, graph layers, top_k and special functions, without out=; make any other call "
-        "beforehand"
+        "lookups, graph layers, top_k, special and simt functions, without out=; make any other "
+        "call beforehand"
     )
 
 

@@ -1,0 +1,94 @@
+"""A simt function's arguments as operands: the tensors that autograd and the operator take.
+
+A Python number becomes a 64-bit tensor on the host with no dimensions, so that a compiler need not
+know its value. It is rounded, or refused, when the call runs.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longtail.frontends.torch import tensors, tools
+from longtail.runtime import arrays
+from longtail.runtime.dispatch import HOST
+from longtail.simt import binding
+from longtail.simt.compiled import Function
+from longtail.simt.plans import Plan
+
+_WIDE = (torch.float64, torch.int64, torch.uint64)
+_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+
+
+def as_operands(function: Function, args: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
+    """Each argument as a tensor, and its kind: a type's name, or a number of the same type."""
+    device = device_of([arg for arg in args if isinstance(arg, Tensor)])
+    operands, kinds = [], []
+    kind: str | int | float
+    for name, arg in zip(function._names, args, strict=True):
+        if type(arg) in _NUMBERS:
+            operand, kind = _number(arg)
+        else:
+            operand = arg if isinstance(arg, Tensor) else _from_array(function, name, arg, device)
+            kind = str(operand.dtype).removeprefix("torch.")
+        operands.append(operand)
+        kinds.append(kind)
+    return operands, tuple(kinds)
+
+
+def as_arguments(operands: Sequence[Tensor]) -> list[Any]:
+    return [t.item() if t.dtype in _WIDE and not t.ndim and t.is_cpu else t for t in operands]
+
+
+def _number(number: Any) -> tuple[Tensor, int | float]:
+    """Its kind stands for all the numbers to which `binding.number_type` gives one type."""
+    if type(number) in (float, torch.SymFloat):
+        return torch.scalar_tensor(number, dtype=torch.float64, device=HOST), 0.0
+    if type(number) is not int or -(2**31) <= number < 2**31:
+        return torch.scalar_tensor(number, dtype=torch.int64, device=HOST), 0
+    if -(2**63) <= number < 2**63:
+        return torch.scalar_tensor(number, dtype=torch.int64, device=HOST), 2**31
+    dtype = torch.uint64 if 0 < number < 2**64 else torch.float64
+    return torch.tensor(number, dtype=dtype, device=HOST), 2**63
+
+
+def _from_array(function: Function, name: str, given: Any, device: torch.device) -> Tensor:
+    """A copy, since autograd would not see the array change."""
+    if tools.is_dynamo_compiling():
+        operand = torch.as_tensor(np.array(given), device=HOST)
+    else:
+        values = arrays.view(given, name)
+        binding.parameter_type(name, function._declared.get(name), values.dtype.newbyteorder("="))
+        operand = tensors.as_tensor(values)
+    return operand if operand.ndim else operand.to(device)
+
+
+def device_of(operands: Sequence[Tensor]) -> torch.device:
+    for operand in operands:
+        if not operand.is_cpu:
+            return operand.device
+    return operands[0].device
+
+
+def plan_for(function: Function, kinds: tuple[Any, ...]) -> Plan:
+    types = []
+    for index, (name, kind) in enumerate(zip(function._names, kinds, strict=True)):
+        if not isinstance(kind, str):
+            types.append(function._number_type(index, kind))
+        elif kind == "bfloat16" or kind in np.sctypeDict:
+            types.append(arrays.BFLOAT16 if kind == "bfloat16" else np.dtype(kind))
+        else:
+            raise binding.wrong_type(name, function._declared.get(name), kind)
+    return function._plan(tuple(types))
+
+
+def batch_first(operands: Sequence[Tensor], dims: Sequence[int | None]) -> list[Tensor]:
+    """Under vmap: operands that broadcast to the whole batch's results."""
+    pairs = list(zip(operands, dims, strict=True))
+    rank = max(operand.ndim - (dim is not None) for operand, dim in pairs)
+    return [
+        t if dim is None else t.movedim(dim, 0)[(slice(None), *[None] * (rank + 1 - t.ndim))]
+        for t, dim in pairs
+    ]
