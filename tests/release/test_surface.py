@@ -27,7 +27,8 @@ def breaks(before, now):
 
 
 def broken_calls(before, now):
-    found = [f"{each} has changed" for each in before if each not in now]
+    kept = [*now, *(each[:2] for each in now)]  # A required argument may gain a default.
+    found = [f"{each} has changed" for each in before if each not in kept]
     old, new = ([each[0] for each in side if each[1] in POSITIONAL] for side in (before, now))
     takes_more = any(each[1] == "VAR_POSITIONAL" for each in before)
     if old != (new if takes_more else new[: len(old)]):
@@ -48,7 +49,9 @@ def test_the_surface_has_only_grown():
     ("changed", "is_broken"),
     [
         (lambda a, b=1, d=0, *, e=0, c=2: 0, False),
+        (lambda a=0, b=1, *, c=2: 0, False),
         (lambda a, b=1: 0, True),
+        (lambda a, b, *, c=2: 0, True),
         (lambda a, b=2, *, c=2: 0, True),
         (lambda a, *, b=1, c=2: 0, True),
         (lambda a, d=0, b=1, *, c=2: 0, True),

@@ -169,7 +169,7 @@ class Program:
             options.append(lambda: f"(np.{type}(twos({n})) if {n} else {sub()})")
             options.append(lambda: f"({sub()} if {n} == 0 else np.{type}(twos({n})))")
         if type == "float32":
-            options.append(lambda: f"{sub(self.pick('int32', 'uint32'))}.view(np.float32)")
+            options.append(lambda: f"({sub(self.pick('int32', 'uint32'))}).view(np.float32)")
         if type == self.helper:
             options += [lambda: f"helper({', '.join(self.value(t, 0) for t in TYPES)})"] * 2
         return self.pick(*options)()

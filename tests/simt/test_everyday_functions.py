@@ -49,7 +49,7 @@ def activations(x):
 def kepler(mean_anomaly, e):
     m = mean_anomaly % (2 * math.pi)
     anomaly = m if e < 0.8 else math.pi
-    error = 1
+    error = float("inf")
     while abs(error) > 1e-5:
         error = anomaly - e * math.sin(anomaly) - m
         anomaly -= error / (1 - e * math.cos(anomaly))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from longtail.runtime import dispatch
 from longtail.simt import caps, cpu, lanes, tree
 from longtail.simt.source import Source
 from longtail.simt.tree import WARP, Routine
+
+_BUILT_IN = Path(__file__).with_name("maths")
+_LOOP_COLUMNS = [lanes.ENTRIES, lanes.ENTERED, lanes.ITERATIONS, lanes.WORKING, lanes.WAITING]
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,40 @@ class Line:
 
 
 @dataclass(frozen=True)
+class Loop:
+    """A warp repeats a loop until its last lane is done, and the lanes that are done wait."""
+
+    file: str
+    number: int
+    text: str
+    warps: int  # how many times a warp entered the loop
+    lanes: int  # and a lane
+    iterations: int  # runs of the body by whole warps
+    working: int  # the lanes that began those runs
+    waiting: int  # and those that had already left the loop
+
+    @property
+    def iterations_per_input(self) -> float:
+        return self.working / max(self.lanes, 1)
+
+    @property
+    def iterations_per_warp(self) -> float:
+        return self.iterations / max(self.warps, 1)
+
+    @property
+    def waste(self) -> float:
+        return self.waiting / max(self.working + self.waiting, 1)
+
+    def __str__(self) -> str:
+        if not self.warps:
+            return f"loop on line {self.number}: no input reached it"
+        return (
+            f"loop on line {self.number}: {self.iterations_per_input:,.1f} iterations per input, "
+            f"{self.iterations_per_warp:,.1f} per warp; {self.waste:.0%} of lanes sat waiting"
+        )
+
+
+@dataclass(frozen=True)
 class Analysis:
     """The counts of one run. Print it to see them beside the source."""
 
@@ -39,6 +77,7 @@ class Analysis:
     divergent: int
     lines: tuple[Line, ...]
     _sources: tuple[Source, ...] = field(repr=False, compare=False)
+    loops: tuple[Loop, ...] = ()  # The default also serves pickles from before there were any.
 
     def __str__(self) -> str:
         counted = {(line.file, line.number): line for line in self.lines}
@@ -53,6 +92,9 @@ class Analysis:
                 counts = _columns(counted.get((source.file, number)))
                 text = text[:margin].lstrip() + text[margin:]
                 rows.append(f"{counts} {number:>5}  {text}".rstrip())
+            numbers = range(source.first_line, source.first_line + len(source.lines))
+            own = [str(x) for x in self.loops if x.file == source.file and x.number in numbers]
+            rows += ["", *own] if own else []
         return "\n".join(rows)
 
     __repr__ = __str__
@@ -85,22 +127,25 @@ class Analyzer:
         caps.check(note, dispatch.host(), self._root, inputs, shape)
         weights = np.array([tree.operations(statement) for _, statement in self._statements])
         issued, useful = (int(weights @ counts[:, k]) for k in (lanes.WARPS, lanes.LANES))
+        sources = dict.fromkeys(routine.source for routine, _ in self._statements)
         return Analysis(
             inputs=size, warps=-(-size // WARP), operations=issued,
             lane_use=useful / (WARP * issued) if issued else 0.0,
             divergent=int(counts[:, lanes.DIVERGENT].sum()), lines=self._lines(counts),
-            _sources=tuple(dict.fromkeys(routine.source for routine, _ in self._statements)),
+            _sources=tuple(filter(_is_authors, sources)), loops=self._loops(counts),
         )  # fmt: skip
 
     def _lines(self, counts: np.ndarray) -> tuple[Line, ...]:
-        """A line shows its first statement, summed over the function's specialisations."""
-        seen: set[tuple[Routine, int]] = set()
-        rows: dict[tuple[Source, int, bool], list[int]] = {}
+        """A line shows its loop, or else its first statement, summed over the specialisations."""
+        shown: dict[tuple[Routine, int], int] = {}
         for row, (routine, statement) in enumerate(self._statements):
-            if (routine, statement.line) not in seen:
-                seen.add((routine, statement.line))
-                key = routine.source, statement.line, isinstance(statement, tree.If | tree.While)
-                rows.setdefault(key, []).append(row)
+            if (routine, statement.line) not in shown or _is_loop(statement):
+                shown[routine, statement.line] = row
+        rows: dict[tuple[Source, int, bool], list[int]] = {}
+        for row in shown.values():
+            routine, statement = self._statements[row]
+            key = routine.source, statement.line, isinstance(statement, tree.If | tree.While)
+            rows.setdefault(key, []).append(row)
         lines = []
         for (source, number, branches), members in rows.items():
             warps, active, divergent = counts[members, :3].sum(axis=0).tolist()
@@ -109,3 +154,22 @@ class Analyzer:
                 Line(source.file, number, text, warps, active, divergent if branches else None)
             )
         return tuple(lines)
+
+    def _loops(self, counts: np.ndarray) -> tuple[Loop, ...]:
+        totals: dict[tuple[Source, int], np.ndarray] = {}
+        for row, (routine, statement) in enumerate(self._statements):
+            if _is_loop(statement) and _is_authors(routine.source):
+                key = routine.source, statement.line
+                totals[key] = totals.get(key, 0) + counts[row, _LOOP_COLUMNS]
+        return tuple(
+            Loop(source.file, number, source.text(number).strip(), *total.tolist())
+            for (source, number), total in totals.items()
+        )
+
+
+def _is_loop(statement: tree.Statement) -> bool:
+    return isinstance(statement, tree.Loop | tree.While)
+
+
+def _is_authors(source: Source) -> bool:
+    return Path(source.file).parent != _BUILT_IN

@@ -165,6 +165,8 @@ class ExpressionReader:
         if callee is len:
             self._check_arity(node, 1)
             return len(self.table(node.args[0]).values)
+        if callee is float and len(node.args) == 1 and isinstance(node.args[0], ast.Constant):
+            return _fold(float, [node.args[0].value])  # as in float("inf")
         if callee is complex:
             raise Refusal(_NO_COMPLEX)
         if builtin := functions.find(callee):

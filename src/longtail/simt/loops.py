@@ -87,6 +87,10 @@ class LoopReader:
         read, over, name = self.expressions, node.iter, node.target.id
         self.scope.loop_variables.add(name)
         if not isinstance(over, ast.Call) and isinstance(table := read.anything(over), Table):
+            if table.values.ndim != 1:
+                raise Refusal(
+                    f"{table.name} has two dimensions: loop over range(...), and index it"
+                )
             index = tree.Counter(I32, self._hidden(name, "index"), range(len(table.values)))
             item = self.scope.assign(node.lineno, name, rules.lookup(table, [index]))
             return [], tree.Loop(node.lineno, index, Block([item]))

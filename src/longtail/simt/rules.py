@@ -60,6 +60,8 @@ def constant(number: int | float, type: Type) -> Const:
         limits = np.iinfo(type)
         if limits.min <= number <= limits.max:
             return Const(type, number)
+    if type == BOOL:
+        raise Refusal(f"bool cannot hold {number!r}: use True or False, or convert with int(...)")
     advice = "np.float32(x)" if isinstance(number, float) else "np.int64(n)"
     raise Refusal(f"{type} cannot hold {number!r}: convert the other value, as in {advice}")
 
