@@ -95,8 +95,7 @@ class Kernel:
 
 def _width(routine: Routine) -> int:
     """A loop's turn waits for the last one's results, so it needs four vectors to fill a core."""
-    every = (each for called in tree.routines(routine) for each in tree.statements(called.body))
-    return _WIDEST if host.VECTOR_BYTES == 64 and any(map(tree.is_uneven, every)) else WARP
+    return _WIDEST if host.VECTOR_BYTES == 64 and tree.has_uneven_loop(routine) else WARP
 
 
 def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, *notes: Any) -> tuple[Any, ...]:

@@ -108,7 +108,7 @@ class Frame:
                 return b.lookup(expr.table.values, [self._index(arg, guards) for arg in expr.args])
             case tree.Call():
                 args, mask = [self.value(arg, guards) for arg in expr.args], b.load(self.active)
-                if tree.caps(expr.routine):
+                if tree.has_uneven_loop(expr.routine):
                     mask = functools.reduce(b.and_, guards, mask)
                 return b.call(self.functions[expr.routine], [mask, *self.context, *args])
         args = [first := self.value(expr.args[0], guards)]

@@ -49,7 +49,7 @@ class Predicator:
         unread = self.names.made - {
             e for s in every for e in tree.expressions(s) if isinstance(e, Var)
         }
-        dead = {s for s in every if isinstance(s, Assign) and s.target in unread and not _caps(s)}
+        dead = {s for s in every if isinstance(s, Assign) and s.target in unread and not _loops(s)}
         for block in (body, *(inner for each in every for inner in tree.inner_blocks(each))):
             block.statements = [each for each in block.statements if each not in dead]
         return bool(dead)
@@ -118,10 +118,10 @@ class Predicator:
 
 def _write(statement: Assign | tree.Return, target: Var, mask: Expr, spares: bool) -> Assign:
     value = statement.value
-    if mask != TRUE and (spares or _caps(statement)):
+    if mask != TRUE and (spares or _loops(statement)):
         value = Op(target.type, "select", (mask, value, target))
     return Assign(statement.line, target, value)
 
 
-def _caps(statement: Statement) -> bool:
-    return bool(tree.caps(*rewriting.callees(statement)))
+def _loops(statement: Statement) -> bool:
+    return tree.has_uneven_loop(*rewriting.callees(statement))

@@ -1,8 +1,8 @@
 """The typed program: what the front end builds and every back end reads.
 
 Expressions have no effects and are defined for every input, so a back end may compute them in idle
-lanes. The exception is a call that can reach a loop's cap: in an arm of a select, or to the right
-of a boolean `&` or `|`, it runs only in the lanes that need it.
+lanes. The exception is a call that can reach an uneven loop, and so perhaps a cap: in an arm of a
+select, or to the right of a boolean `&` or `|`, it runs only in the lanes that need it.
 
 The operator "all" is a vote: whether its operand holds in every active lane of the warp. It is
 only ever an `if`'s whole condition, and chooses between two ways to the same results.
@@ -292,9 +292,10 @@ def ends_early(loop: Loop | While) -> bool:
     return leaves(loop) or "break" in jumps(loop.body)
 
 
-def is_uneven(statement: Statement) -> bool:
-    """Whether it is a loop of which lanes may take different numbers of turns."""
-    return isinstance(statement, While) or (isinstance(statement, Loop) and ends_early(statement))
+def has_uneven_loop(*roots: Routine) -> bool:
+    """Whether they can reach a loop of which lanes may take different numbers of turns."""
+    every = (statement for routine in routines(*roots) for statement in statements(routine.body))
+    return any(isinstance(s, While) or (isinstance(s, Loop) and ends_early(s)) for s in every)
 
 
 def variables_of(statement: Statement) -> list[Var]:
