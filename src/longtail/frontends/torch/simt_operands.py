@@ -17,8 +17,11 @@ from longtail.runtime.dispatch import HOST
 from longtail.simt import binding
 from longtail.simt.compiled import Function
 from longtail.simt.plans import Plan
+from longtail.simt.tree import TYPES
 
 _WIDE = (torch.float64, torch.int64, torch.uint64)
+_NARROW = (*map(np.dtype, (np.int8, np.uint8, np.int16)), arrays.BFLOAT16)
+_TYPES = {arrays.type_name(t): t for t in (*TYPES, *_NARROW)}
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
@@ -77,8 +80,8 @@ def plan_for(function: Function, kinds: tuple[Any, ...]) -> Plan:
     for index, (name, kind) in enumerate(zip(function._names, kinds, strict=True)):
         if not isinstance(kind, str):
             types.append(function._number_type(index, kind))
-        elif kind == "bfloat16" or kind in np.sctypeDict:
-            types.append(arrays.BFLOAT16 if kind == "bfloat16" else np.dtype(kind))
+        elif kind in _TYPES:
+            types.append(_TYPES[kind])
         else:
             raise binding.wrong_type(name, function._declared.get(name), kind)
     return function._plan(tuple(types))
