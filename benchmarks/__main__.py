@@ -23,6 +23,7 @@ SUITES = (
     "loading",
     "files",
     "special",
+    "simt",
     "spectral",
     "startup",
     "scaling",

@@ -10,6 +10,7 @@ from torch.profiler import ProfilerActivity, profile
 import longtail as lt
 from benchmarks import device_layers
 from benchmarks import device_work as work
+from benchmarks.device_functions import scalar_functions
 from benchmarks.device_work import Bench
 from benchmarks.embedding import LR, TORCH, in_turn, stepper, torch_layer
 from benchmarks.harness import Result
@@ -140,6 +141,7 @@ BARS = {
     "step": partial(training_step, kind="Zipf", bar=3),
     "j0": partial(j0, reach=100, bar=1),
     "j0 near 0": partial(j0, reach=8, bar=1),
+    "scalar functions": scalar_functions,
     "GAT against PyG": partial(device_layers.step, kind="GAT"),
     "GCN against PyG": partial(device_layers.step, kind="GCN"),
     "top_k": top_k,
@@ -148,4 +150,4 @@ BARS = {
     "layer on twice the edges": partial(layer, name="products both ways"),
     "kernels of a step": kernels_of_a_step,
 }
-NVIDIAS_ALONE = ("j0", "j0 near 0", "layer in TF32", "kernels of a step")
+NVIDIAS_ALONE = ("j0", "j0 near 0", "scalar functions", "layer in TF32", "kernels of a step")

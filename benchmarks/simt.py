@@ -1,0 +1,69 @@
+"""Users' own scalar functions against eager torch, `torch.compile` and `numba.vectorize`."""
+
+import contextlib
+import io
+from collections.abc import Callable, Iterator
+from functools import partial
+from statistics import geometric_mean
+
+import numba
+import torch
+
+import longtail as lt
+from benchmarks import scalar_functions as functions
+from benchmarks.harness import Result, race
+from longtail.simt.structures import NAMES
+
+SIZE = 1 << 20
+EAGER = "eager torch"
+
+
+def _in_numba(scalar: Callable, arguments: int, **options: object) -> Callable:
+    signature = numba.float32(*[numba.float32] * arguments)
+    ufunc = numba.vectorize([signature], target="parallel", **options)(scalar)
+    out = torch.empty(SIZE)
+
+    def call(*inputs: torch.Tensor) -> torch.Tensor:
+        ufunc(*(values.numpy() for values in inputs), out=out.numpy())
+        return out
+
+    return call
+
+
+def _peers(problem: functions.Problem, expected: torch.Tensor) -> dict[str, Callable]:
+    in_numba = partial(_in_numba, problem.scalar, len(problem.inputs))
+    return {
+        "torch.compile": functions.in_torch(problem, expected, torch.compile),
+        "numba.vectorize": in_numba(),
+        "numba.vectorize, fastmath": in_numba(fastmath=True),
+    }
+
+
+def run() -> Iterator[Result]:
+    numba.set_num_threads(lt.get_num_threads())
+    rows = []
+    for problem in functions.problems(SIZE):
+        forms = {name: lt.simt.function(problem.scalar, structure=name) for name in NAMES}
+        written = forms[NAMES[0]]
+        peers = _peers(problem, expected := written(*problem.inputs))
+        eager = functions.in_torch(problem, expected)
+        orders = {"sorted": problem.inputs, "mixed": functions.shuffled(problem.inputs)}
+        for order, inputs in orders.items():
+            with contextlib.redirect_stdout(io.StringIO()):
+                chosen = written.tune(*inputs).structure
+            calls, expected = {**forms, **peers, EAGER: eager}, written(*inputs)
+            for name, call in calls.items():
+                assert functions.agrees(problem, call(*inputs), expected), f"{name} disagrees"
+            seconds = race({name: partial(call, *inputs) for name, call in calls.items()})
+            peer, best = (min(names, key=seconds.__getitem__) for names in (peers, forms))
+            work, ours = f"{problem.title}, {order}: {chosen}", seconds[chosen]
+            yield Result(work, ours, EAGER, seconds[EAGER], 2)
+            yield Result(work, ours, peer, seconds[peer])
+            yield Result(
+                work, ours, f"the best structure, {best}", seconds[best], 0.91, is_peer=False
+            )
+            rows.append((ours, seconds[NAMES[0]], seconds[peer]))
+    tuned, untuned, theirs = map(geometric_mean, zip(*rows, strict=True))
+    against = "the faster of torch.compile and numba.vectorize"
+    yield Result("Geometric mean, tuned", tuned, against, theirs, 1.5)
+    yield Result("Geometric mean, as written", untuned, against, theirs)
