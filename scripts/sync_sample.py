@@ -5,7 +5,7 @@ python scripts/sync_sample.py
 
 from pathlib import Path
 
-from longtail.simt.c_source import Writer
+from longtail.simt.emitting.c_source import Writer
 from longtail.workflows.branches.cases import CASES
 
 ROOT = Path(__file__).resolve().parent.parent

@@ -15,7 +15,7 @@ import longtail as lt
 from longtail.backends.triton import cuda
 from longtail.runtime import arrays
 from longtail.runtime.chips import CHIPS
-from longtail.simt.cuda import source_of, timed_source_of
+from longtail.simt.emitting.cuda import source_of, timed_source_of
 from longtail.special import functions
 from longtail.workflows.branches.batches import standard_batches
 from longtail.workflows.branches.study import run_study

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from longtail.simt import c_source, text
+from longtail.simt import text
+from longtail.simt.emitting import c_source
 from simt import harness
 from simt.programs import TYPES, Program
 

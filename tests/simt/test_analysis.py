@@ -5,7 +5,7 @@ import pytest
 
 from longtail import simt
 from longtail.runtime import native
-from longtail.simt.cpu import Kernel
+from longtail.simt.simd.cpu import Kernel
 
 
 @simt.function

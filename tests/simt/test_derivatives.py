@@ -11,9 +11,11 @@ import scipy.special
 import torch
 
 from longtail import simt
-from longtail.simt import caps, cpu, library, simplify, tree
-from longtail.simt.derivatives import derivative
-from longtail.simt.tangents import Companions
+from longtail.simt import caps, library, tree
+from longtail.simt.differentiation import simplify
+from longtail.simt.differentiation.derivatives import derivative
+from longtail.simt.differentiation.tangents import Companions
+from longtail.simt.simd import cpu
 from simt.programs import Program, draw_inputs
 from simt.smooth_programs import SmoothProgram, by_autograd
 

@@ -5,8 +5,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from longtail.simt.c_source import Writer
-from longtail.simt.c_targets import TARGETS
+from longtail.simt.emitting.c_source import Writer
+from longtail.simt.emitting.c_targets import TARGETS
 from simt.programs import TYPES, Program, draw_inputs, evaluate_scalars
 from support import require_tool
 

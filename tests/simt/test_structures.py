@@ -7,7 +7,8 @@ import pytest
 
 from longtail import simt
 from longtail.runtime import arrays, dispatch, host
-from longtail.simt import cpu, structures, tree
+from longtail.simt import structures, tree
+from longtail.simt.simd import cpu
 from longtail.simt.tree import F16
 from longtail.special import bessel
 from simt.harness import assert_same_bits, poisoned

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from longtail.runtime import dispatch
-from longtail.simt import caps, cpu, lanes, tree
+from longtail.simt import caps, tree
+from longtail.simt.simd import cpu, lanes
 from longtail.simt.source import Source
 from longtail.simt.tree import WARP, Routine
 

@@ -12,11 +12,12 @@ from longtail.hashing.ids import whole_number
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.exclusion import cached_property
-from longtail.simt import binding, c_source, rules, structures, tuning
+from longtail.simt import binding, rules, structures, tuning
 from longtail.simt.analysis import Analysis, Analyzer
 from longtail.simt.binding import WEAK
+from longtail.simt.emitting import c_source
 from longtail.simt.plans import Kernels, Plan
-from longtail.simt.statements import MAX_ITERATIONS, Template
+from longtail.simt.reading.statements import MAX_ITERATIONS, Template
 from longtail.simt.tree import Routine, Type, Var
 
 Scalar = Callable[..., Any]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from longtail.simt import predication, stages, votes
+from longtail.simt.restructuring import predication, stages, votes
 from longtail.simt.tree import Routine
 
 _PASSES: dict[str, Callable[[Routine], Routine]] = {

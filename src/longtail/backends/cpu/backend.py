@@ -105,7 +105,7 @@ class Cpu(ArrayMemory):
         return None
 
     def compile(self, routine: Any, stored: np.dtype | None) -> Elementwise:
-        from longtail.simt.cpu import Kernel  # Most programs never need that compiler.
+        from longtail.simt.simd.cpu import Kernel  # Most programs never need that compiler.
 
         return Kernel(routine, stored)
 

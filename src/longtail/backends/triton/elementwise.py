@@ -10,7 +10,7 @@ from longtail.backends.triton.cuda import Program
 from longtail.runtime import arrays, buffers, profiling
 from longtail.runtime.backend import lacks
 from longtail.simt import caps, tree
-from longtail.simt.cuda import THREADS, source_of, values_per_block
+from longtail.simt.emitting.cuda import THREADS, source_of, values_per_block
 from longtail.simt.tree import Routine
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from longtail.simt.maths.polynomial import horner
 from longtail.simt.maths.trig_coefficients import ATAN_SERIES, HALF_PI_FACTORS
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 # A fused product of these adds pi/2 with twice a float's bits.
 FIRST, SECOND = HALF_PI_FACTORS

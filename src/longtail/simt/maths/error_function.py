@@ -8,8 +8,8 @@ from longtail.simt.maths.exponential import small_expm1
 from longtail.simt.maths.log_coefficients import LN2_HIGH, LN2_LOW
 from longtail.simt.maths.pieces import half_octave, piecewise
 from longtail.simt.maths.polynomial import ROUNDER
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 _LIFT = 64  # octaves, which keep a power of two normal until the last product
 _LIFTED_ROUNDER = ROUNDER + 127 + _LIFT

@@ -7,8 +7,8 @@ import numpy as np
 from longtail.simt.maths.exp_coefficients import EXP2_SERIES, EXP_SERIES, EXPM1_SERIES, LOG2_E
 from longtail.simt.maths.log_coefficients import LN2_HIGH, LN2_LOW
 from longtail.simt.maths.polynomial import ROUNDER, horner
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 LN2 = math.log(2)
 _BIAS = 127  # of a float's exponent

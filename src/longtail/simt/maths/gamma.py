@@ -7,8 +7,8 @@ import numpy as np
 from longtail.simt.maths import gamma_coefficients as fitted
 from longtail.simt.maths.pieces import half_octave, piecewise
 from longtail.simt.maths.polynomial import horner
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 STIRLING_FROM = 8
 LONGEST_PRODUCT = 32  # its factorial is still a float

@@ -15,8 +15,8 @@ from longtail.simt.maths.log_coefficients import (
     LOG_SERIES,
 )
 from longtail.simt.maths.polynomial import horner
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 SMALLEST_NORMAL = 2.0**-126
 SQRT_HALF_BITS = 0x3F3504F3

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 
 @Template

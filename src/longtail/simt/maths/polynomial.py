@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 ROUNDER = 1.5 * 2.0**23  # adding it leaves the nearest integer in a float's lowest bits
 

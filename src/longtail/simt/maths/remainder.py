@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 # One division settles this much of a quotient, and 14 span the ratio of any two float32s.
 DIGIT = 2.0**22

@@ -8,8 +8,8 @@ import numpy as np
 from longtail.simt.maths import trig_coefficients as fitted
 from longtail.simt.maths.polynomial import ROUNDER, horner
 from longtail.simt.maths.trig_coefficients import HALF_PI_HIGH, HALF_PI_LOW, HALF_PI_MIDDLE
+from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
 
 HUGE = 2.0**20  # up to here, three floats hold enough of pi
 TURN_BITS = np.array(fitted.TURN_BITS, np.uint32)  # of 1 / (2 pi), from 32 before the binary point

@@ -7,13 +7,13 @@ import torch
 
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.cuda import Program
-from longtail.simt.cuda import timed_source_of
+from longtail.simt.emitting.cuda import timed_source_of
 from longtail.simt.tree import Routine
 from longtail.workflows.branches.batches import BLOCKS, THREADS
 
 
 class TimedKernel:
-    """What the study asks of `simt.cpu.Kernel`, for one input."""
+    """What the study asks of `simt.simd.cpu.Kernel`, for one input."""
 
     def __init__(self, on: Accelerator, routine: Routine, x: np.ndarray, out: np.ndarray) -> None:
         self._on, self._program = on, Program(on, timed_source_of(routine), "run")

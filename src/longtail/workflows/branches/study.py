@@ -10,8 +10,8 @@ import numpy as np
 from longtail.io.progress import Report, silent
 from longtail.runtime import arrays, dispatch, host
 from longtail.runtime.backend import lacks
-from longtail.simt import cuda
-from longtail.simt.cpu import CYCLE_COUNTER
+from longtail.simt.emitting import cuda
+from longtail.simt.simd.cpu import CYCLE_COUNTER
 from longtail.special import reference
 from longtail.workflows.branches.batches import BLOCKS, THREADS, Batch
 from longtail.workflows.branches.cases import CASES, Case

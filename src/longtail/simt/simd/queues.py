@@ -14,11 +14,11 @@ from llvmlite import ir
 
 from longtail.runtime import host
 from longtail.simt import tree
-from longtail.simt.builder import BYTE, WORD
-from longtail.simt.lane_values import Context
+from longtail.simt.simd.builder import BYTE, WORD
+from longtail.simt.simd.lane_values import Context
+from longtail.simt.simd.vectors import Builder
+from longtail.simt.simd.warps import Warps, is_noted
 from longtail.simt.tree import BOOL, I32, Routine
-from longtail.simt.vectors import Builder
-from longtail.simt.warps import Warps, is_noted
 
 _ROUND = 512  # lanes, beside those that wait for a whole warp
 _PLAIN_STORES = {"vectorize.width": 1, "unroll.count": 8}  # Scatter instructions are slower.

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from longtail.runtime import arguments, entry, host, tiling
-from longtail.simt import caps, lanes, queues, tree, warps
-from longtail.simt.builder import POINTER, WORD, Module
+from longtail.simt import caps, tree
+from longtail.simt.simd import lanes, queues, warps
+from longtail.simt.simd.builder import POINTER, WORD, Module
 from longtail.simt.tree import WARP, Routine, Statement, Type
 
 CYCLE_COUNTER = (

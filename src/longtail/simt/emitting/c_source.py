@@ -4,10 +4,11 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from longtail.simt import c_kernels, caps, tree
-from longtail.simt.c_expressions import ExpressionWriter
-from longtail.simt.c_stages import Stages
-from longtail.simt.c_text import WIDTH, Names, definition, indented
+from longtail.simt import caps, tree
+from longtail.simt.emitting import c_kernels
+from longtail.simt.emitting.c_expressions import ExpressionWriter
+from longtail.simt.emitting.c_stages import Stages
+from longtail.simt.emitting.c_text import WIDTH, Names, definition, indented
 from longtail.simt.tree import I32, I64, Block, Routine
 
 

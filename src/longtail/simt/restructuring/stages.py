@@ -12,8 +12,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longtail.simt import liveness, rewriting, rules, tree
-from longtail.simt.rewriting import TRUE, branch, cost, negated
+from longtail.simt import rules, tree
+from longtail.simt.restructuring import liveness, rewriting
+from longtail.simt.restructuring.rewriting import TRUE, branch, cost, negated
 from longtail.simt.tree import I32, Assign, Block, Call, Expr, Routine, Statement, Var
 
 # In operations. A lane's way through a queue costs about as much as the first.

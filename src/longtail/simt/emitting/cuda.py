@@ -3,11 +3,12 @@
 import dataclasses
 
 from longtail.runtime import arrays
-from longtail.simt import c_kernels, c_notes, tree
-from longtail.simt.c_grouping import Grouping
-from longtail.simt.c_source import Writer
-from longtail.simt.c_targets import type_name
-from longtail.simt.c_text import definition
+from longtail.simt import tree
+from longtail.simt.emitting import c_kernels, c_notes
+from longtail.simt.emitting.c_grouping import Grouping
+from longtail.simt.emitting.c_source import Writer
+from longtail.simt.emitting.c_targets import type_name
+from longtail.simt.emitting.c_text import definition
 from longtail.simt.tree import F32, Routine, Type
 
 THREADS = 256

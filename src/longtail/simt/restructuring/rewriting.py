@@ -6,7 +6,8 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from longtail.simt import liveness, rules, tree
+from longtail.simt import rules, tree
+from longtail.simt.restructuring import liveness
 from longtail.simt.tree import BOOL, Block, Const, Expr, Op, Routine, Statement, Type, Var
 
 TRUE, FALSE = Const(BOOL, True), Const(BOOL, False)

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from longtail.simt import rules, tree
-from longtail.simt.expressions import Callee, ExpressionReader
-from longtail.simt.loops import LoopReader
+from longtail.simt.reading.expressions import Callee, ExpressionReader
+from longtail.simt.reading.loops import LoopReader
+from longtail.simt.reading.scope import Hindsight, ReadAgain, Scope
 from longtail.simt.rules import Refusal, Value
-from longtail.simt.scope import Hindsight, ReadAgain, Scope
 from longtail.simt.source import Source, names_in
 from longtail.simt.tree import Block, Const, Expr, Routine, Statement, Table, Type, Var
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from longtail.simt import caps, liveness, rewriting, tree
-from longtail.simt.builder import WORD, Module
-from longtail.simt.lane_values import Frame, signature
+from longtail.simt import caps, tree
+from longtail.simt.restructuring import liveness, rewriting
+from longtail.simt.simd.builder import WORD, Module
+from longtail.simt.simd.lane_values import Frame, signature
 from longtail.simt.tree import BOOL, Block, Routine, Statement
 
 # What a counting build adds up for each statement; and for a loop, over its entries and turns.

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from longtail.simt import tree
-from longtail.simt.c_expressions import ExpressionWriter
-from longtail.simt.c_text import INDENT, indented
+from longtail.simt.emitting.c_expressions import ExpressionWriter
+from longtail.simt.emitting.c_text import INDENT, indented
 from longtail.simt.tree import Routine, Type
 
 

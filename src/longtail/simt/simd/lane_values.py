@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 
 from longtail.simt import caps, tree
-from longtail.simt.builder import POINTER, WORD, Module
+from longtail.simt.simd.builder import POINTER, WORD, Module
+from longtail.simt.simd.vectors import Builder
 from longtail.simt.tree import BOOL, I32, Expr, Routine
-from longtail.simt.vectors import Builder
 
 # For each later operand, the value of the first with which a lane needs it.
 _NEEDS = {"select": (True, False), "&": (True,), "|": (False,)}

@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from longtail.simt import liveness, rewriting, tree
-from longtail.simt.rewriting import FALSE, TRUE, both, branch, negated
+from longtail.simt import tree
+from longtail.simt.restructuring import liveness, rewriting
+from longtail.simt.restructuring.rewriting import FALSE, TRUE, both, branch, negated
 from longtail.simt.tree import Assign, Block, Expr, Op, Routine, Statement, Var
 
 # For "return", "break" and "continue", the flags that a lane loses by it.

@@ -7,10 +7,10 @@ from llvmlite import ir
 
 from longtail.runtime import arrays, halves, host
 from longtail.simt import caps
-from longtail.simt.builder import BYTE, POINTER, WORD
-from longtail.simt.lane_values import Context
+from longtail.simt.simd.builder import BYTE, POINTER, WORD
+from longtail.simt.simd.lane_values import Context
+from longtail.simt.simd.vectors import Builder
 from longtail.simt.tree import BOOL, F32, U16, Routine, Type
-from longtail.simt.vectors import Builder
 
 ENTRY = ir.FunctionType(ir.VoidType(), [POINTER, WORD, WORD, WORD])
 _BYTES_AHEAD = 2048

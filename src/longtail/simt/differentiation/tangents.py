@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from longtail.simt import simplify
+from longtail.simt.differentiation import simplify
 from longtail.simt.source import Source
 from longtail.simt.tree import BOOL, F32, Assign, Const, Expr, Var
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from longtail.simt import library, rules
+from longtail.simt.differentiation.tangents import ALWAYS, NEVER, ONE, ZERO, Tangent
+from longtail.simt.reading.statements import Template
 from longtail.simt.rules import Refusal, Value, operate, select
 from longtail.simt.scalar import fma
-from longtail.simt.statements import Template
-from longtail.simt.tangents import ALWAYS, NEVER, ONE, ZERO, Tangent
 from longtail.simt.tree import F32, Call, Const, Expr, Op
 
 SMALLEST_NORMAL = 2.0**-126

@@ -10,8 +10,18 @@ import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from longtail.simt import rules, simplify, slopes, tree
-from longtail.simt.tangents import ALWAYS, NEVER, ONE, ZERO, Companions, Place, State, Tangent
+from longtail.simt import rules, tree
+from longtail.simt.differentiation import simplify, slopes
+from longtail.simt.differentiation.tangents import (
+    ALWAYS,
+    NEVER,
+    ONE,
+    ZERO,
+    Companions,
+    Place,
+    State,
+    Tangent,
+)
 from longtail.simt.tree import (
     BOOL,
     F32,

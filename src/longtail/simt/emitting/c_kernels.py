@@ -1,9 +1,10 @@
 """`NAME_kernel`, which applies an emitted function to arrays."""
 
-from longtail.simt import c_notes, tree
-from longtail.simt.c_expressions import ExpressionWriter
-from longtail.simt.c_grouping import Grouping
-from longtail.simt.c_text import Names, definition, indented
+from longtail.simt import tree
+from longtail.simt.emitting import c_notes
+from longtail.simt.emitting.c_expressions import ExpressionWriter
+from longtail.simt.emitting.c_grouping import Grouping
+from longtail.simt.emitting.c_text import Names, definition, indented
 from longtail.simt.tree import Routine
 
 

@@ -7,10 +7,11 @@ of one queue, so a warp runs one stage. A queue's order depends on timing; the r
 
 from collections.abc import Sequence
 
-from longtail.simt import c_notes, tree
-from longtail.simt.c_expressions import ExpressionWriter
-from longtail.simt.c_stages import Stages, fields
-from longtail.simt.c_text import indented
+from longtail.simt import tree
+from longtail.simt.emitting import c_notes
+from longtail.simt.emitting.c_expressions import ExpressionWriter
+from longtail.simt.emitting.c_stages import Stages, fields
+from longtail.simt.emitting.c_text import indented
 from longtail.simt.tree import WARP, Routine
 
 _LARGEST_TILE = 1024

@@ -7,9 +7,10 @@ predicated copy. The code therefore grows only with the depth at which branches 
 from collections import deque
 from collections.abc import Sequence
 
-from longtail.simt import rewriting, tree
-from longtail.simt.predication import Predicator
-from longtail.simt.rewriting import TRUE, both, branch, negated
+from longtail.simt import tree
+from longtail.simt.restructuring import rewriting
+from longtail.simt.restructuring.predication import Predicator
+from longtail.simt.restructuring.rewriting import TRUE, both, branch, negated
 from longtail.simt.tree import BOOL, Assign, Block, Expr, If, Routine, Statement
 
 _LONGEST_CHAIN = 16  # of early returns, since each arm nests the rest one level deeper

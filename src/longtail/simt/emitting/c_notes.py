@@ -1,7 +1,7 @@
 """How a kernel in C keeps the note of `caps`, at `capped`, while it works on the input at `i`."""
 
 from longtail.simt import caps, tree
-from longtail.simt.c_expressions import ExpressionWriter
+from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.tree import Routine
 
 USAGE = f"""\

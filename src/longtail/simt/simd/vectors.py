@@ -6,7 +6,7 @@ import numpy as np
 from llvmlite import ir
 
 from longtail.runtime import halves, host
-from longtail.simt.builder import Splat, WarpBuilder, element
+from longtail.simt.simd.builder import Splat, WarpBuilder, element
 from longtail.simt.tree import BOOL, COMPARISONS, F16, F32, I32, Type
 
 _FLOAT_INSTRUCTIONS = {"+": "fadd", "-": "fsub", "*": "fmul", "/": "fdiv", "neg": "fneg"}

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from longtail.simt import rules, tree
-from longtail.simt.expressions import ExpressionReader
+from longtail.simt.reading.expressions import ExpressionReader
+from longtail.simt.reading.scope import Scope
 from longtail.simt.rules import Refusal, Value, operate, select
-from longtail.simt.scope import Scope
 from longtail.simt.source import names_in
 from longtail.simt.tree import BOOL, I32, I64, U64, Assign, Block, Const, Expr, Statement, Table
 

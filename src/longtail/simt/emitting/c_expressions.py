@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from longtail.simt import c_targets, tree
-from longtail.simt.c_targets import DEVICE_CASTS, TARGETS, type_name
-from longtail.simt.c_text import INDENT, MATH, Code, Names, atom, call, definition, operand
+from longtail.simt import tree
+from longtail.simt.emitting import c_targets
+from longtail.simt.emitting.c_targets import DEVICE_CASTS, TARGETS, type_name
+from longtail.simt.emitting.c_text import INDENT, MATH, Code, Names, atom, call, definition, operand
 from longtail.simt.tree import BOOL, F16, F32, U32, Expr, Routine, Type
 
 _LOGICAL = {"&": "&&", "|": "||", "^": "!=", "~": "!"}

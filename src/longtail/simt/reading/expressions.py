@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from longtail.simt import functions, rules
+from longtail.simt import rules
+from longtail.simt.reading import functions
 from longtail.simt.rules import Refusal, Value
 from longtail.simt.source import Source
 from longtail.simt.tree import BOOL, Expr, Table

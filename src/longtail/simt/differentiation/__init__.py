@@ -1,0 +1,1 @@
+"""From a routine to the routine of its derivative."""

@@ -1,0 +1,1 @@
+"""Routines as CUDA C, Ascend C and host C."""

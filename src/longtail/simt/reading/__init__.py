@@ -1,0 +1,1 @@
+"""From a function's Python syntax to its typed tree."""

@@ -1,0 +1,1 @@
+"""Routines as masked vector code for the CPU."""
