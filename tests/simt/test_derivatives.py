@@ -11,7 +11,7 @@ import scipy.special
 import torch
 
 from longtail import simt
-from longtail.simt import caps, library, tree
+from longtail.simt import caps, library, tree, walks
 from longtail.simt.differentiation import simplify
 from longtail.simt.differentiation.derivatives import derivative
 from longtail.simt.differentiation.tangents import Companions
@@ -72,7 +72,7 @@ def test_simplifying_keeps_the_bits_of_any_program(seed, load, assert_same_bits)
     inputs = draw_inputs(seed)
     routine = load(Program(seed).text).main._routine(*(a.dtype for a in inputs))
     body = simplify.tidied(simplify.flattened(routine.body), Companions("", set()).fresh)
-    tree.place_variables(body, routine.parameters)
+    walks.place_variables(body, routine.parameters)
     assert_same_bits(run(dataclasses.replace(routine, body=body), *inputs), run(routine, *inputs))
 
 
@@ -217,7 +217,7 @@ def test_newtons_method_gives_the_closed_forms():
 def test_a_derivative_repeats_no_call():
     routine = derivative(kepler._routine(np.float32, np.float32), 0)
     loop = next(s for s in routine.body.statements if isinstance(s, tree.Loop))
-    parts = [part for s in tree.statements(loop.body) for part in tree.expressions(s)]
+    parts = [part for s in walks.statements(loop.body) for part in walks.expressions(s)]
     assert [p.routine.name for p in parts if isinstance(p, tree.Call)] == ["sin", "cos"]
     assert routine is derivative(kepler._routine(np.float32, np.float32), 0)
 
@@ -314,7 +314,7 @@ def test_nested_calls_grow_slowly(load):
 
     @functools.cache
     def inlined(routine):
-        parts = [part for s in tree.statements(routine.body) for part in tree.expressions(s)]
+        parts = [part for s in walks.statements(routine.body) for part in walks.expressions(s)]
         return 1 + sum(inlined(part.routine) for part in parts if isinstance(part, tree.Call))
 
     assert inlined(derivative(top._routine(np.float32), 0)) <= 13 * 14 / 2

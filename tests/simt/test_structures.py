@@ -7,7 +7,7 @@ import pytest
 
 from longtail import simt
 from longtail.runtime import arrays, dispatch, host
-from longtail.simt import structures, tree
+from longtail.simt import structures, tree, walks
 from longtail.simt.simd import cpu
 from longtail.simt.tree import F16
 from longtail.special import bessel
@@ -31,7 +31,7 @@ def applied(function, inputs, type=np.float32):
 
 
 def kinds(routine):
-    return [type(s) for r in tree.routines(routine) for s in tree.statements(r.body)]
+    return [type(s) for r in walks.routines(routine) for s in walks.statements(r.body)]
 
 
 @pytest.mark.parametrize(("seed", "cap"), [(0, 100), (10, 100), (9, 2)])
@@ -132,15 +132,15 @@ def test_grouping_with_16_bit_storage(stored):
 def test_each_structure_is_what_its_name_says():
     written = wander(AS_WRITTEN)._signature
     predicated, voted, grouped = (structures.restructured(written, name) for name in OTHERS)
-    own = [r for r in tree.routines(predicated) if r.source.file == written.source.file]
-    assert [type(s) for r in own for s in tree.statements(r.body)].count(tree.Return) == len(own)
-    assert not any(isinstance(s, tree.If) for r in own for s in tree.statements(r.body))
+    own = [r for r in walks.routines(predicated) if r.source.file == written.source.file]
+    assert [type(s) for r in own for s in walks.statements(r.body)].count(tree.Return) == len(own)
+    assert not any(isinstance(s, tree.If) for r in own for s in walks.statements(r.body))
     assert any(isinstance(s, tree.If) and tree.is_vote(s.value) for s in voted.body.statements)
-    loops = [stage for stage in tree.stages(grouped) if stage in tree.successors(stage)]
+    loops = [stage for stage in walks.stages(grouped) if stage in walks.successors(stage)]
     assert len(loops) == 2  # One is the callee's.
     assert tree.While not in kinds(grouped)
     assert structures.restructured(written, "grouping") is grouped
-    assert len(tree.stages(structures.restructured(bessel.j0._signature, "grouping"))) == 4
+    assert len(walks.stages(structures.restructured(bessel.j0._signature, "grouping"))) == 4
 
 
 def test_what_has_no_branch_of_its_own_stays_as_written():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from longtail.runtime import dispatch
-from longtail.simt import caps, tree
+from longtail.simt import caps, tree, walks
 from longtail.simt.simd import cpu, lanes
 from longtail.simt.source import Source
 from longtail.simt.tree import WARP, Routine
@@ -115,8 +115,8 @@ class Analyzer:
     def __init__(self, root: Routine) -> None:
         self._statements = [
             (routine, statement)
-            for routine in (root, *tree.routines(root)[:-1])
-            for statement in tree.statements(routine.body)
+            for routine in (root, *walks.routines(root)[:-1])
+            for statement in walks.statements(routine.body)
         ]
         rows = {statement: row for row, (_, statement) in enumerate(self._statements)}
         self._root, self._kernel = root, cpu.Kernel(root, rows=rows)
@@ -126,7 +126,7 @@ class Analyzer:
         size = math.prod(shape)
         note = self._kernel.count(inputs, np.empty(size, self._kernel.result_type), counts)
         caps.check(note, dispatch.host(), self._root, inputs, shape)
-        weights = np.array([tree.operations(statement) for _, statement in self._statements])
+        weights = np.array([walks.operations(statement) for _, statement in self._statements])
         issued, useful = (int(weights @ counts[:, k]) for k in (lanes.WARPS, lanes.LANES))
         sources = dict.fromkeys(routine.source for routine, _ in self._statements)
         return Analysis(

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from longtail.runtime.backend import Backend, Buffer
-from longtail.simt import tree
+from longtail.simt import walks
 from longtail.simt.tree import Cap, Routine
 
 BITS = 16
@@ -16,7 +16,7 @@ NONE = 2**63 - 1  # Above every note, so that threads can keep the least.
 
 
 def numbers(*roots: Routine) -> dict[Cap, int]:
-    return {cap: number for number, cap in enumerate(tree.caps(*roots), 1)}
+    return {cap: number for number, cap in enumerate(walks.caps(*roots), 1)}
 
 
 def check(
@@ -26,7 +26,7 @@ def check(
     if note is None:
         return
     position, number = divmod(note, 1 << BITS)
-    cap, values = tree.caps(routine)[number - 1], []
+    cap, values = walks.caps(routine)[number - 1], []
     for parameter, array in zip(routine.parameters, inputs, strict=True):
         flat = array.reshape(-1)
         at = min(position, len(flat) - 1)  # One value may stand for all.

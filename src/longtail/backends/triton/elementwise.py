@@ -9,7 +9,7 @@ from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.cuda import Program
 from longtail.runtime import arrays, buffers, profiling
 from longtail.runtime.backend import lacks
-from longtail.simt import caps, tree
+from longtail.simt import caps, walks
 from longtail.simt.emitting.cuda import THREADS, source_of, values_per_block
 from longtail.simt.tree import Routine
 
@@ -18,7 +18,7 @@ class _Kernel(Program):
     def __init__(self, on: Accelerator, routine: Routine, stored: np.dtype | None) -> None:
         super().__init__(on, source_of(routine, stored), "run")
         self._block_values = values_per_block(routine, stored)
-        self._name, self._has_caps = routine.source.name, bool(tree.caps(routine))
+        self._name, self._has_caps = routine.source.name, bool(walks.caps(routine))
 
     def run(self, inputs: Sequence[Tensor], out: Tensor) -> int | None:
         if not (self._has_caps and out.numel()):

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from longtail.simt import rules, tree
+from longtail.simt import rules, walks
 from longtail.simt.differentiation import simplify, slopes
 from longtail.simt.differentiation.tangents import (
     ALWAYS,
@@ -140,8 +140,8 @@ class _Walk:
         itself = Call(routine.type, routine, tuple(routine.parameters))
         if slopes.has_rule(itself):
             self.body = Block([Return(self.line, itself)])
-        every = list(tree.statements(self.body))
-        taken = {v.name for s in every for v in tree.variables_of(s)}
+        every = list(walks.statements(self.body))
+        taken = {v.name for s in every for v in walks.variables_of(s)}
         taken |= {s.counter.name for s in every if isinstance(s, Loop)}
         taken |= {parameter.name for parameter in routine.parameters}
         self.companions = Companions(suffix, taken)
@@ -156,13 +156,13 @@ class _Walk:
             out += self.companions.assign(self.line, parameter, seed, state)
         body, _ = self._block(simplify.flattened(self.body), state)
         self.body = Block(out + body.statements)
-        final = tree.statements(self.body)  # A loop is walked until what is known of it settles.
+        final = walks.statements(self.body)  # A loop is walked until what is known of it settles.
         self.returns = {s: self.returns[s] for s in final if isinstance(s, Return)}
         return _kind(*self.returns.values())
 
     def finish(self, name: str, summary: str, parameters: list[Var]) -> Routine:
         body = simplify.tidied(self.body, self.companions.fresh)
-        tree.place_variables(body, parameters)
+        walks.place_variables(body, parameters)
         source = copy.copy(self.routine.source)
         source.docstring = summary
         return Routine(name, source, list(parameters), F32, body)

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 
-from longtail.simt import rules, tree
+from longtail.simt import rules, tree, walks
 from longtail.simt.tree import (
     BOOL,
     Assign,
@@ -34,7 +34,7 @@ _Known = dict[Hashable, tuple[Expr, set[Var]]]
 
 
 def _parts(expr: Expr) -> Iterator[Expr]:
-    return tree.expressions(Return(0, expr))
+    return walks.expressions(Return(0, expr))
 
 
 def _reads(expr: Expr) -> set[Var]:
@@ -42,7 +42,7 @@ def _reads(expr: Expr) -> set[Var]:
 
 
 def _assigned(*statements: Statement) -> list[Var]:
-    every = tree.statements(Block(list(statements)))
+    every = walks.statements(Block(list(statements)))
     return [statement.target for statement in every if isinstance(statement, Assign)]
 
 
@@ -82,7 +82,7 @@ def _as_guarded_select(expr: Expr) -> tuple[Expr, ...] | None:
     true, false = Const(BOOL, True), Const(BOOL, False)
     arms = {"select": rest, "&": [*rest, false], "|": [true, *rest]}.get(expr.name, [])
     callees = [part.routine for arm in arms for part in _parts(arm) if isinstance(part, Call)]
-    return (first, *arms) if tree.caps(*callees) else None
+    return (first, *arms) if walks.caps(*callees) else None
 
 
 def flattened(body: Block) -> Block:
@@ -184,7 +184,7 @@ def _pruned(block: Block, live: set[Var], targets: dict[str, set[Var]]) -> tuple
                     continue
                 statement = If(line, condition, then, otherwise)
                 live = first | second | _reads(condition)
-            case Loop() | While() if tree.leaves(statement) or live & {*_assigned(statement)}:
+            case Loop() | While() if walks.leaves(statement) or live & {*_assigned(statement)}:
                 statement, live = _pruned_loop(statement, live)
             case _:
                 continue
@@ -226,8 +226,10 @@ def _inline(block: Block, single: set[Var]) -> None:
 def tidied(body: Block, fresh: Callable[[str], str]) -> Block:
     """Without dead or repeated work, and with a name only for what is used twice."""
     body = _pruned(flattened(body), set(), {})[0]
-    every = list(tree.statements(body))
-    mentions = Counter(variable for statement in every for variable in tree.variables_of(statement))
+    every = list(walks.statements(body))
+    mentions = Counter(
+        variable for statement in every for variable in walks.variables_of(statement)
+    )
     _inline(body, {v for v, count in mentions.items() if count == 2 and _is_temporary(v)})
 
     stems: dict[str, str] = {}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.simt import tree
+from longtail.simt import tree, walks
 from longtail.simt.emitting import c_targets
 from longtail.simt.emitting.c_targets import DEVICE_CASTS, TARGETS, type_name
 from longtail.simt.emitting.c_text import INDENT, MATH, Code, Names, atom, call, definition, operand
@@ -65,7 +65,7 @@ class ExpressionWriter:
                 return self._locals(expr.name, expr.name), None
         args = [self._code(arg) for arg in expr.args]
         if isinstance(expr, tree.Call):
-            note = [(self._note(), None)] if tree.caps(expr.routine) else []
+            note = [(self._note(), None)] if walks.caps(expr.routine) else []
             return call(self.name(expr.routine), [*args, *note])
         if isinstance(expr, tree.Op):
             return self._operation(expr, args)

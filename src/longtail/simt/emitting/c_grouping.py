@@ -7,7 +7,7 @@ of one queue, so a warp runs one stage. A queue's order depends on timing; the r
 
 from collections.abc import Sequence
 
-from longtail.simt import tree
+from longtail.simt import walks
 from longtail.simt.emitting import c_notes
 from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.emitting.c_stages import Stages, fields
@@ -45,7 +45,7 @@ class Grouping:
             *indented(self._run(root, arguments, narrow)),
             "}",
         ]
-        filling = set(tree.successors(root))  # The queues added to since the last barrier.
+        filling = set(walks.successors(root))  # The queues added to since the last barrier.
         for stage, queue in self._queues.items():
             if _repeats(stage):
                 turn = [
@@ -62,7 +62,7 @@ class Grouping:
                 tile.append(barrier)
                 filling.clear()
             tile += self._empty(stage, str(queue), narrow)
-            filling.update(tree.successors(stage))
+            filling.update(walks.successors(stage))
         held = self._stages.fields.items()
         return [
             f"constexpr int32_t TILE = {self.tile};",
@@ -89,14 +89,14 @@ class Grouping:
         lines, outcomes = ["const int64_t i = first + place;"], []
         if stage is stages.root or _repeats(stage):
             lines.append(f"if (!({c_notes.is_wanted(stages.root)})) continue;")
-        if tree.caps(stage):
+        if walks.caps(stage):
             lines.append("int32_t loop = 0;")
             outcomes.append(("loop", [c_notes.noting(writer)]))
-        if tree.successors(stage):
+        if walks.successors(stage):
             lines.append(f"{stages.struct} next = {{0}};")
         call = stages.call(stage, arguments, "next", "&loop")
         lines.append(f"const {writer.type(stage.type)} result = {call};")
-        for successor in tree.successors(stage):
+        for successor in walks.successors(stage):
             number = self._queues[successor]
             queue = f"{number + 1} - side" if successor is stage else str(number)
             entry = _entry(queue, writer.intrinsic("add", f"&lengths[{queue}]", "1"))
@@ -110,7 +110,7 @@ class Grouping:
 
 
 def _repeats(stage: Routine) -> bool:
-    return stage in tree.successors(stage)
+    return stage in walks.successors(stage)
 
 
 def _entry(queue: str, index: str) -> str:

@@ -1,6 +1,6 @@
 """`NAME_kernel`, which applies an emitted function to arrays."""
 
-from longtail.simt import tree
+from longtail.simt import walks
 from longtail.simt.emitting import c_notes
 from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.emitting.c_grouping import Grouping
@@ -9,8 +9,8 @@ from longtail.simt.tree import Routine
 
 
 def kernel(writer: ExpressionWriter, routine: Routine) -> str:
-    has_caps = bool(tree.caps(routine))
-    is_grouped = writer.target.kernel and tree.successors(routine)
+    has_caps = bool(walks.caps(routine))
+    is_grouped = writer.target.kernel and walks.successors(routine)
     grouping = Grouping(writer, routine) if is_grouped else None
     taken = ["out", "size", "i", "first", "step", *["capped", "loop"] * has_caps]
     names = Names(taken=[*taken, *(grouping.names if grouping else ())])
@@ -28,7 +28,7 @@ def application(
     writer: ExpressionWriter, routine: Routine, arguments: list[str], narrow: str = ""
 ) -> list[str]:
     """Sets `out[i]`, through the function `narrow` if there is one."""
-    has_caps = bool(tree.caps(routine))
+    has_caps = bool(walks.caps(routine))
     result = f"{writer.name(routine)}({', '.join([*arguments, *['&loop'] * has_caps])})"
     line = f"out[i] = {narrow}({result});" if narrow else f"out[i] = {result};"
     if not has_caps:

@@ -1,6 +1,6 @@
 """How a kernel in C keeps the note of `caps`, at `capped`, while it works on the input at `i`."""
 
-from longtail.simt import caps, tree
+from longtail.simt import caps, walks
 from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.tree import Routine
 
@@ -13,7 +13,7 @@ USAGE = f"""\
 
 def is_wanted(routine: Routine) -> str:
     """No work starts after a noted position. The read is a plain one: if stale, it costs time."""
-    return "i < size" + f" && i <= (*capped >> {caps.BITS})" * bool(tree.caps(routine))
+    return "i < size" + f" && i <= (*capped >> {caps.BITS})" * bool(walks.caps(routine))
 
 
 def noting(writer: ExpressionWriter) -> str:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from longtail.simt import caps, tree
+from longtail.simt import caps, tree, walks
 from longtail.simt.emitting import c_kernels
 from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.emitting.c_stages import Stages
@@ -34,10 +34,10 @@ class Writer(ExpressionWriter):
         for root in roots:  # first, so that a root keeps its own name
             self.name(root)
         self._numbers = caps.numbers(*roots)
-        staged = [Stages(self, root) for root in roots if tree.successors(root)]
+        staged = [Stages(self, root) for root in roots if walks.successors(root)]
         self._stages = {stage: each for each in staged for stage in (each.root, *each.later)}
         structs = [each.declaration() for each in staged]
-        bodies = [self._routine(routine) for routine in tree.routines(*roots)]
+        bodies = [self._routine(routine) for routine in walks.routines(*roots)]
         return "\n".join([*self._helpers.values(), *structs, *bodies])
 
     def kernel(self, routine: Routine) -> str:
@@ -47,7 +47,7 @@ class Writer(ExpressionWriter):
     def _routine(self, routine: Routine) -> str:
         stages = self._stages.get(routine)
         parameters, body = self._begin(routine), []
-        if stages and tree.successors(routine):
+        if stages and walks.successors(routine):
             parameters.insert(len(routine.parameters), f"{stages.struct}* {self._next()}")
             body.append(f"{self._next()}->stage = 0;")
         body += self._block(routine.body)
@@ -67,7 +67,7 @@ class Writer(ExpressionWriter):
         """Start on a function, and give its parameters."""
         self._current, self._locals, self._tables, self._declared = routine, Names(), {}, set()
         parameters = [self._declaration(parameter) for parameter in routine.parameters]
-        return [*parameters, f"int32_t* {self._note()}"] if tree.caps(routine) else parameters
+        return [*parameters, f"int32_t* {self._note()}"] if walks.caps(routine) else parameters
 
     def _define(self, name: str, parameters: list[str], body: list[str]) -> str:
         head = f"{self.target.function} {self.type(self._current.type)} {name}"
@@ -85,7 +85,7 @@ class Writer(ExpressionWriter):
         for statement in block.statements:
             # A variable that is first set inside a branch is declared just before the branch.
             for inner in tree.inner_blocks(statement):
-                for nested in tree.statements(inner):
+                for nested in walks.statements(inner):
                     target = nested.target if isinstance(nested, tree.Assign) else None
                     if target and target in block.variables and target not in self._declared:
                         lines.append(f"{self._declaration(target)};")

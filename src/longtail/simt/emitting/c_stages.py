@@ -7,7 +7,7 @@ leaves that stage's arguments beside it. Whoever called it then runs that stage,
 from collections import Counter
 from collections.abc import Sequence
 
-from longtail.simt import tree
+from longtail.simt import walks
 from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.emitting.c_text import INDENT, indented
 from longtail.simt.tree import Routine, Type
@@ -26,7 +26,7 @@ def fields(stage: Routine) -> dict[str, Type]:
 class Stages:
     def __init__(self, writer: ExpressionWriter, root: Routine) -> None:
         self._writer, self.root = writer, root
-        self.later = tree.stages(root)[1:]
+        self.later = walks.stages(root)[1:]
         self.numbers = {stage: number for number, stage in enumerate(self.later, 1)}
         self.fields = {name: type for stage in self.later for name, type in fields(stage).items()}
         self.struct = writer.name(root, "_next")
@@ -48,7 +48,7 @@ class Stages:
         ]
 
     def call(self, stage: Routine, arguments: Sequence[str], next: str, note: str) -> str:
-        extra = [f"&{next}"] * bool(tree.successors(stage)) + [note] * bool(tree.caps(stage))
+        extra = [f"&{next}"] * bool(walks.successors(stage)) + [note] * bool(walks.caps(stage))
         return f"{self.name(stage)}({', '.join([*arguments, *extra])})"
 
     def in_turn(self, arguments: Sequence[str], next: str, result: str, note: str) -> list[str]:
@@ -58,10 +58,10 @@ class Stages:
             f"{self.struct} {next} = {{0}};",
             f"{self._writer.type(self.root.type)} {result} = {first};",
         ]
-        is_sound = f" && !*{note}" * bool(tree.caps(self.root))
+        is_sound = f" && !*{note}" * bool(walks.caps(self.root))
         for stage, number in self.numbers.items():
             call = self.call(stage, [f"{next}.{field}" for field in fields(stage)], next, note)
-            keyword = "while" if stage in tree.successors(stage) else "if"
+            keyword = "while" if stage in walks.successors(stage) else "if"
             test = f"{keyword} ({next}.stage == {number}{is_sound}) {{"
             lines += [test, f"{INDENT}{result} = {call};", "}"]
         return [*lines, f"return {result};"]

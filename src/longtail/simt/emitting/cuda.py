@@ -3,7 +3,7 @@
 import dataclasses
 
 from longtail.runtime import arrays
-from longtail.simt import tree
+from longtail.simt import tree, walks
 from longtail.simt.emitting import c_kernels, c_notes
 from longtail.simt.emitting.c_grouping import Grouping
 from longtail.simt.emitting.c_source import Writer
@@ -89,7 +89,7 @@ void run({type}* out, int64_t size, const {input}* in, int64_t* clocks) {{
 
 
 def values_per_block(routine: Routine, stored: Type | None) -> int:
-    if tree.successors(routine):
+    if walks.successors(routine):
         return Grouping(Writer("cuda"), routine).tile
     return THREADS * _values_per_thread(routine, stored)
 
@@ -119,9 +119,9 @@ def source_of(routine: Routine, stored: Type | None = None) -> str:
     parameters = [f"{result_type}* out", "int64_t size"]
     for k, (type, _) in enumerate(inputs):
         parameters += [f"const {type}* in{k}", f"int64_t is_array{k}"]
-    parameters += ["int64_t* capped"] * bool(tree.caps(routine))
+    parameters += ["int64_t* capped"] * bool(walks.caps(routine))
     reads = [f"{widen}(in{k}[is_array{k} ? i : 0])" for k, (_, widen) in enumerate(inputs)]
-    if tree.successors(routine):
+    if walks.successors(routine):
         body = Grouping(writer, routine).body(reads, narrow)
         return "\n".join([definitions, _BFLOAT16, definition(_HEAD, parameters, body)])
     if (count := _values_per_thread(routine, stored)) == 1:
@@ -159,10 +159,10 @@ def timed_source_of(routine: Routine) -> str:
 
 def _has_long_loops(routine: Routine) -> bool:
     """Memory then hardly counts, and neighbours, which tend to agree, should share a warp."""
-    return bool(tree.caps(routine)) or any(
+    return bool(walks.caps(routine)) or any(
         isinstance(loop, tree.Loop) and len(loop.counter.values) > _LONGEST_SHORT_LOOP
-        for called in tree.routines(routine)
-        for loop in tree.statements(called.body)
+        for called in walks.routines(routine)
+        for loop in walks.statements(called.body)
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from longtail.simt import rules, tree
+from longtail.simt import rules, tree, walks
 from longtail.simt.reading.expressions import ExpressionReader
 from longtail.simt.reading.scope import Scope
 from longtail.simt.rules import Refusal, Value, operate, select
@@ -55,16 +55,16 @@ class LoopReader:
 
         # The ways to end without a `break`.
         if isinstance(loop, tree.Loop) and loop.counter.values:
-            ends = exits.continues + [scope.assigned] * tree.falls_through(loop.body)
+            ends = exits.continues + [scope.assigned] * walks.falls_through(loop.body)
         else:
             ends = [] if isinstance(loop, tree.While) and loop.value == _TRUE else [before]
         scope.assigned = set.intersection(*ends) if ends else before
         statements.append(loop)
         if flag:
-            if not tree.falls_through(Block([loop])):
+            if not walks.falls_through(Block([loop])):
                 raise scope.source.error(node.orelse[0].lineno, "no lane can reach this line")
             otherwise = self.read_block(node.orelse)
-            ends = [scope.assigned] * (bool(ends) and tree.falls_through(otherwise))
+            ends = [scope.assigned] * (bool(ends) and walks.falls_through(otherwise))
             if exits.breaks:
                 statements[-1:] = flag, loop, tree.If(node.lineno, flag.target, otherwise, Block())
             else:

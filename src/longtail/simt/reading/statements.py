@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.simt import rules, tree
+from longtail.simt import rules, tree, walks
 from longtail.simt.reading.expressions import Callee, ExpressionReader
 from longtail.simt.reading.loops import LoopReader
 from longtail.simt.reading.scope import Hindsight, ReadAgain, Scope
@@ -107,13 +107,13 @@ class _RoutineReader:
         scope.assigned = set(scope.variables)
         body = self._block(source.body)
         last_line = (source.body or [source.definition])[-1].lineno
-        if tree.falls_through(body):
+        if walks.falls_through(body):
             problem = "can reach its end: finish with a `return`"
             raise source.error(last_line, f"{source.name} {problem}")
         if not self.returns:
             raise source.error(last_line, f"{source.name} never ends: it needs a `return`")
         result = self._settle_returns()  # first, as what they read decides where variables live
-        tree.place_variables(body, parameters)
+        walks.place_variables(body, parameters)
         return Routine(name, source, parameters, result, body)
 
     def _settle_returns(self) -> Type:
@@ -130,7 +130,7 @@ class _RoutineReader:
         block = Block()
         for node in nodes:
             try:
-                if not tree.falls_through(block):
+                if not walks.falls_through(block):
                     raise Refusal("no lane can reach this line")
                 block.statements += self._statement(node)
             except Refusal as refusal:
@@ -194,7 +194,7 @@ class _RoutineReader:
         for nodes in (node.body, node.orelse):
             scope.assigned = set(before)
             arms.append(self._block(nodes))
-            if tree.falls_through(arms[-1]):
+            if walks.falls_through(arms[-1]):
                 reaching.append(scope.assigned)
         scope.assigned = set.intersection(*reaching) if reaching else before
         return tree.If(node.lineno, condition, *arms)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from longtail.simt import tree
+from longtail.simt import tree, walks
 from longtail.simt.tree import BOOL, Assign, Block, Statement, Var
 
 Live = frozenset[Var]
@@ -12,8 +12,8 @@ _NOTHING: Live = frozenset()
 def inputs(statements: Sequence[Statement]) -> list[Var]:
     """The variables that a routine with this body could read before it assigns them."""
     live = _before(statements, _NOTHING, {})
-    every = tree.statements(Block(list(statements)))
-    return list(dict.fromkeys(v for each in every for v in tree.variables_of(each) if v in live))
+    every = walks.statements(Block(list(statements)))
+    return list(dict.fromkeys(v for each in every for v in walks.variables_of(each) if v in live))
 
 
 def masked(body: Block) -> set[Assign]:
@@ -28,14 +28,14 @@ def masked(body: Block) -> set[Assign]:
             elif isinstance(statement, tree.If):
                 then, otherwise = statement.then, statement.otherwise
                 waiting = _before(otherwise.statements, after, jumps)
-                joined = after if tree.falls_through(then) else _NOTHING
+                joined = after if walks.falls_through(then) else _NOTHING
                 if tree.is_vote(statement.value):
                     waiting = joined = _NOTHING
                 visit(then, after, jumps, idle | waiting)
                 visit(otherwise, after, jumps, idle | joined)
             elif isinstance(statement, tree.Loop | tree.While):
                 ends = {"break": after, "continue": before | after}
-                kinds = tree.jumps(statement.body)
+                kinds = walks.jumps(statement.body)
                 if isinstance(statement, tree.While):
                     kinds.add("break")
                 waiting = idle.union(*(ends[kind] for kind in kinds))
@@ -70,4 +70,4 @@ def _before(statements: Sequence[Statement], live: Live, jumps: Mapping[str, Liv
 
 
 def _read(statement: Statement) -> Live:
-    return frozenset(expr for expr in tree.expressions(statement) if isinstance(expr, Var))
+    return frozenset(expr for expr in walks.expressions(statement) if isinstance(expr, Var))

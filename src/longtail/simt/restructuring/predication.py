@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from longtail.simt import tree
+from longtail.simt import tree, walks
 from longtail.simt.restructuring import liveness, rewriting
 from longtail.simt.restructuring.rewriting import FALSE, TRUE, both, branch, negated
 from longtail.simt.tree import Assign, Block, Expr, Op, Routine, Statement, Var
@@ -46,9 +46,9 @@ class Predicator:
         return rewriting.rebuilt(self.routine, body.statements)
 
     def _prune(self, body: Block) -> bool:
-        every = list(tree.statements(body))
+        every = list(walks.statements(body))
         unread = self.names.made - {
-            e for s in every for e in tree.expressions(s) if isinstance(e, Var)
+            e for s in every for e in walks.expressions(s) if isinstance(e, Var)
         }
         dead = {s for s in every if isinstance(s, Assign) and s.target in unread and not _loops(s)}
         for block in (body, *(inner for each in every for inner in tree.inner_blocks(each))):
@@ -87,7 +87,7 @@ class Predicator:
         skipped = self._mask("skipped", line, both(mask, negated(taken)), code)
         arms = (statement.then, taken), (statement.otherwise, skipped)
         ends = [self._block(arm.statements, lanes, flags, code) for arm, lanes in arms]
-        if not tree.leaves(statement):
+        if not walks.leaves(statement):
             return mask
         if FALSE in ends:
             return ends[ends[0] == FALSE]
@@ -98,15 +98,15 @@ class Predicator:
     ) -> Expr:
         line = loop.line
         body: list[Statement] = []
-        self._has_result |= tree.leaves(loop)
+        self._has_result |= walks.leaves(loop)
         is_short = isinstance(loop, tree.Loop) and len(loop.counter.values) <= _LONGEST_UNGUARDED
-        if not tree.ends_early(loop) and (is_short or mask == TRUE):
+        if not walks.ends_early(loop) and (is_short or mask == TRUE):
             self._block(loop.body.statements, mask, {}, body)
             code.append(dataclasses.replace(loop, body=Block(body)))
             return mask
         looping = self._mask("looping", line, mask, code)
         returning = [*flags.get("return", ()), looping]
-        if tree.leaves(loop):
+        if walks.leaves(loop):
             returning.append(mask := self._mask("staying", line, mask, code))
         self._block(loop.body.statements, TRUE, {"break": [looping], "return": returning}, body)
         if isinstance(loop, tree.While):
@@ -125,4 +125,4 @@ def _write(statement: Assign | tree.Return, target: Var, mask: Expr, spares: boo
 
 
 def _loops(statement: Statement) -> bool:
-    return tree.has_uneven_loop(*rewriting.callees(statement))
+    return walks.has_uneven_loop(*rewriting.callees(statement))

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from longtail.simt import rules, tree
+from longtail.simt import rules, tree, walks
 from longtail.simt.restructuring import liveness
 from longtail.simt.tree import BOOL, Block, Const, Expr, Op, Routine, Statement, Type, Var
 
@@ -47,8 +47,8 @@ class Names:
 
 def names_in(routine: Routine) -> list[str]:
     found = [parameter.name for parameter in routine.parameters]
-    for statement in tree.statements(routine.body):
-        found += [variable.name for variable in tree.variables_of(statement)]
+    for statement in walks.statements(routine.body):
+        found += [variable.name for variable in walks.variables_of(statement)]
         found += [statement.counter.name] if isinstance(statement, tree.Loop) else []
     return list(dict.fromkeys(found))
 
@@ -115,12 +115,12 @@ def rebuilt(routine: Routine, statements: Sequence[Statement], **changes: Any) -
     unset = [v for v in liveness.inputs(statements) if v not in new.parameters]
     line = statements[0].line
     new.body.statements[:0] = [tree.Assign(line, v, rules.convert(0, v.type)) for v in unset]
-    tree.place_variables(new.body, new.parameters)
+    walks.place_variables(new.body, new.parameters)
     return new
 
 
 def callees(statement: Statement) -> list[Routine]:
-    return [expr.routine for expr in tree.expressions(statement) if isinstance(expr, tree.Call)]
+    return [expr.routine for expr in walks.expressions(statement) if isinstance(expr, tree.Call)]
 
 
 @remembered
@@ -128,7 +128,7 @@ def has_branches(routine: Routine) -> bool:
     """Whether it or a callee has an `if`, leaving out the built-in functions."""
     return not routine.library_name and any(
         isinstance(statement, tree.If) or any(map(has_branches, callees(statement)))
-        for statement in tree.statements(routine.body)
+        for statement in walks.statements(routine.body)
     )
 
 
@@ -143,7 +143,7 @@ def cost(statements: Iterable[Statement], arms: Callable[[list[int]], int] = sum
             inner *= len(statement.counter.values)
         own = sum(
             _SLOW.get(expr.name, 1) if isinstance(expr, Op) else isinstance(expr, tree.Lookup)
-            for expr in tree.expressions(statement)
+            for expr in walks.expressions(statement)
         )
         if not isinstance(statement, tree.Handover):
             own += sum(map(_cost_of, callees(statement)))

@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longtail.simt import rules, tree
+from longtail.simt import rules, tree, walks
 from longtail.simt.restructuring import liveness, rewriting
 from longtail.simt.restructuring.rewriting import TRUE, branch, cost, negated
 from longtail.simt.tree import I32, Assign, Block, Call, Expr, Routine, Statement, Var
@@ -30,14 +30,14 @@ _MOST_BRANCHES = 64  # Each can nest the rest of the routine one level deeper.
 @rewriting.remembered
 def grouped(routine: Routine) -> Routine:
     """The routine itself if it has nothing to cut at, or too much."""
-    own = (called for called in tree.routines(routine) if not called.library_name)
-    branches = sum(isinstance(s, tree.If) for called in own for s in tree.statements(called.body))
+    own = (called for called in walks.routines(routine) if not called.library_name)
+    branches = sum(isinstance(s, tree.If) for called in own for s in walks.statements(called.body))
     if routine.library_name or branches > _MOST_BRANCHES:
         return routine
     for costly in (_COSTLY, 4 * _COSTLY, 16 * _COSTLY):
         code = _Cutter(routine, costly).code(_Place(routine.body.statements, None, None))
         root = rewriting.rebuilt(routine, code)
-        queued = tree.stages(root)[1:]
+        queued = walks.stages(root)[1:]
         variables = sum(len(stage.parameters) for stage in queued)
         if len(queued) <= _MOST_STAGES and variables <= _MOST_VARIABLES:
             return root if queued else routine
@@ -75,13 +75,13 @@ class _Cutter:
                     first: list[Statement] = []
                     value = self._lift(statement.value, statement.line, first)
                     pending.extendleft([dataclasses.replace(statement, value=value), *first[::-1]])
-                case tree.If() if tree.leaves(statement) or cost([statement]) >= self.costly:
+                case tree.If() if walks.leaves(statement) or cost([statement]) >= self.costly:
                     return [*code, self._fork(statement, rest)]
                 case tree.Loop() | tree.While() if self._is_uneven(statement):
                     return code + self._loop(statement, rest)
                 case _:
                     code += self._returning([statement], place)
-        if place.after and tree.falls_through(Block(code)):
+        if place.after and walks.falls_through(Block(code)):
             code += self._arrive(place.after, self.costly)
         return code
 
@@ -102,7 +102,7 @@ class _Cutter:
         arms = tree.inner_blocks(statement)
         places = [rest.before(arm.statements) for arm in arms]
         for index, arm in enumerate(arms):
-            if tree.falls_through(arm) and not tree.falls_through(arms[1 - index]):
+            if walks.falls_through(arm) and not walks.falls_through(arms[1 - index]):
                 joined = [*arm.statements, *rest.statements]  # No other lanes come that way.
                 places[index] = dataclasses.replace(rest, statements=joined)
         sides = [self._arrive(place, self.costly) for place in places]
@@ -161,7 +161,7 @@ class _Cutter:
     def _is_uneven(self, loop: tree.Loop | tree.While) -> bool:
         if isinstance(loop, tree.While):
             return True
-        return tree.ends_early(loop) and cost([loop]) >= max(self.costly, _BETWEEN_HANDOVERS)
+        return walks.ends_early(loop) and cost([loop]) >= max(self.costly, _BETWEEN_HANDOVERS)
 
     def _loop(self, loop: tree.Loop | tree.While, rest: _Place) -> list[Statement]:
         """Each lane counts its own turns, since those of one warp have taken different numbers."""
@@ -211,7 +211,7 @@ class _Cutter:
             return []
         *first, last = arm.statements
         breaks = isinstance(last, tree.Jump) and last.kind == "break"
-        if (breaks or isinstance(last, tree.Return)) and not tree.jumps(Block(first)):
+        if (breaks or isinstance(last, tree.Return)) and not walks.jumps(Block(first)):
             place = rest.before(first if breaks else arm.statements)
             return self._arrive(place if place.statements else rest, _COSTLY_IN_A_LOOP)
         return self._leaving(arm.statements, rest)

@@ -7,7 +7,7 @@ predicated copy. The code therefore grows only with the depth at which branches 
 from collections import deque
 from collections.abc import Sequence
 
-from longtail.simt import tree
+from longtail.simt import tree, walks
 from longtail.simt.restructuring import rewriting
 from longtail.simt.restructuring.predication import Predicator
 from longtail.simt.restructuring.rewriting import TRUE, both, branch, negated
@@ -54,11 +54,11 @@ def _chain(first: If, pending: deque[Statement]) -> tuple[list[If], list[Stateme
     tests = [first]
     while True:
         last = tests[-1].otherwise.statements
-        all_leave = not any(tree.falls_through(test.then) for test in tests)
+        all_leave = not any(walks.falls_through(test.then) for test in tests)
         if all_leave and pending and not last and len(tests) < _LONGEST_CHAIN:
             if isinstance(pending[0], If):
                 last = [pending.popleft()]
-            elif not any(isinstance(each, If) for each in tree.statements(Block(list(pending)))):
+            elif not any(isinstance(each, If) for each in walks.statements(Block(list(pending)))):
                 last = [pending.popleft() for _ in range(len(pending))]
         if len(last) != 1 or not isinstance(last[0], If):
             return tests, last
@@ -90,11 +90,11 @@ def _predicated(statement: Statement, predicator: Predicator) -> list[Statement]
     """Its lanes that return or jump do so at the end."""
     line, block = statement.line, Block([statement])
     exits: dict[str, Statement] = {
-        kind: tree.Jump(line, kind) for kind in sorted(tree.jumps(block))
+        kind: tree.Jump(line, kind) for kind in sorted(walks.jumps(block))
     }
-    if any(isinstance(each, tree.Return) for each in tree.statements(block)):
+    if any(isinstance(each, tree.Return) for each in walks.statements(block)):
         exits["return"] = tree.Return(line, predicator.result)
-    remaining = [exits.popitem()[1]] if exits and not tree.falls_through(block) else []
+    remaining = [exits.popitem()[1]] if exits and not walks.falls_through(block) else []
     flags = {kind: predicator.names.variable(f"no_{kind}") for kind in exits}
     return [
         *(Assign(line, flag, TRUE) for flag in flags.values()),

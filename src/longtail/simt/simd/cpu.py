@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from longtail.runtime import arguments, entry, host, tiling
-from longtail.simt import caps, tree
+from longtail.simt import caps, walks
 from longtail.simt.simd import lanes, queues, warps
 from longtail.simt.simd.builder import POINTER, WORD, Module
 from longtail.simt.tree import WARP, Routine, Statement, Type
@@ -40,11 +40,11 @@ class Kernel:
         self.result_type = in_memory[0]
         self._item_bytes = sum(type.itemsize for type in in_memory)
         self._item_ns = 0.1 + _OPERATION_NS * sum(
-            tree.operations(statement)
-            for called in tree.routines(routine)
-            for statement in tree.statements(called.body)
+            walks.operations(statement)
+            for called in walks.routines(routine)
+            for statement in walks.statements(called.body)
         )
-        self._has_caps, is_grouped = bool(tree.caps(routine)), bool(tree.successors(routine))
+        self._has_caps, is_grouped = bool(walks.caps(routine)), bool(walks.successors(routine))
         if self._has_caps:  # Nothing says how long its loops run: so threads early, small tiles.
             self._item_ns *= _USUAL_ITERATIONS
             self._item_bytes *= _USUAL_ITERATIONS
@@ -96,7 +96,7 @@ class Kernel:
 
 def _width(routine: Routine) -> int:
     """A loop's turn waits for the last one's results, so it needs four vectors to fill a core."""
-    return _WIDEST if host.VECTOR_BYTES == 64 and tree.has_uneven_loop(routine) else WARP
+    return _WIDEST if host.VECTOR_BYTES == 64 and walks.has_uneven_loop(routine) else WARP
 
 
 def _arguments(inputs: Sequence[np.ndarray], out: np.ndarray, *notes: Any) -> tuple[Any, ...]:

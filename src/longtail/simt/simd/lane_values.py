@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from longtail.simt import caps, tree
+from longtail.simt import caps, tree, walks
 from longtail.simt.simd.builder import POINTER, WORD, Module
 from longtail.simt.simd.vectors import Builder
 from longtail.simt.tree import BOOL, I32, Expr, Routine
@@ -43,7 +43,7 @@ def signature(module: Module, routine: Routine) -> Any:
     the arguments.
     """
     result = module.vector(routine.type)
-    if handed := [type for stage in tree.successors(routine) for type in _handed(stage)]:
+    if handed := [type for stage in walks.successors(routine) for type in _handed(stage)]:
         result = ir.LiteralStructType([result, *map(module.vector, handed)])
     context = module.vector(I32), POINTER, POINTER
     arguments = [module.vector(parameter.type) for parameter in routine.parameters]
@@ -65,7 +65,7 @@ class Frame:
         self.counters: dict[str, Any] = {}
         self._variables: dict[tree.Var, Any] = {}
         self.active, self.result = self.slot(BOOL), self.slot(routine.type)
-        self.handed = {to: [*map(self.slot, _handed(to))] for to in tree.successors(routine)}
+        self.handed = {to: [*map(self.slot, _handed(to))] for to in walks.successors(routine)}
         b.store(entered, self.active)
         for parameter, argument in zip(
             routine.parameters, rest[len(Context._fields) :], strict=True
@@ -108,7 +108,7 @@ class Frame:
                 return b.lookup(expr.table.values, [self._index(arg, guards) for arg in expr.args])
             case tree.Call():
                 args, mask = [self.value(arg, guards) for arg in expr.args], b.load(self.active)
-                if tree.has_uneven_loop(expr.routine):
+                if walks.has_uneven_loop(expr.routine):
                     mask = functools.reduce(b.and_, guards, mask)
                 return b.call(self.functions[expr.routine], [mask, *self.context, *args])
         args = [first := self.value(expr.args[0], guards)]

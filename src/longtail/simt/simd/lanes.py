@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from longtail.simt import caps, tree
+from longtail.simt import caps, tree, walks
 from longtail.simt.restructuring import liveness, rewriting
 from longtail.simt.simd.builder import WORD, Module
 from longtail.simt.simd.lane_values import Frame, signature
@@ -28,7 +28,7 @@ def define(
     """
     functions: dict[Routine, Any] = {}
     numbers = caps.numbers(root)
-    for routine in tree.routines(root):
+    for routine in walks.routines(root):
         name = f"routine{len(functions)}"
         function = functions[routine] = ir.Function(module, signature(module, routine), name)
         function.linkage = "internal"
@@ -66,7 +66,7 @@ class _Lowering(Frame):
         end = self.function.append_basic_block()
         for statement in block.statements:
             self._statement(statement)
-            if tree.leaves(statement) and statement is not block.statements[-1]:
+            if walks.leaves(statement) and statement is not block.statements[-1]:
                 rest = self.function.append_basic_block()
                 b.cbranch(b.any(b.load(self.active)), rest, end)
                 b.position_at_end(rest)
@@ -165,8 +165,8 @@ class _Lowering(Frame):
                 with b.if_then(b.any(mask)):
                     b.keep_apart()
                     self.block(arm)
-            survivors.append(b.load(self.active) if tree.falls_through(arm) else self.nobody)
-        b.store(b.or_(*survivors) if tree.leaves(statement) else active, self.active)
+            survivors.append(b.load(self.active) if walks.falls_through(arm) else self.nobody)
+        b.store(b.or_(*survivors) if walks.leaves(statement) else active, self.active)
 
     def _loop(self, loop: tree.Loop, entered: Any) -> None:
         b, values, waiting = self.builder, loop.counter.values, self._start_waiting()
@@ -182,7 +182,7 @@ class _Lowering(Frame):
         self.counters = outer
 
         again = b.icmp_signed("!=", counter, counter.type(values[-1]))
-        if any(map(tree.leaves, loop.body.statements)):
+        if any(map(walks.leaves, loop.body.statements)):
             again = b.and_(again, b.any(b.load(self.active)))
         counter.add_incoming(b.add(counter, counter.type(values.step)), b.block)
         back = b.cbranch(again, turn, done)
@@ -212,7 +212,7 @@ class _Lowering(Frame):
         b.position_at_end(turn)
         self._iterate(loop, entered, waiting)
         left.add_incoming(b.sub(left, WORD(1)), b.block)
-        if any(map(tree.leaves, loop.body.statements)):
+        if any(map(walks.leaves, loop.body.statements)):
             b.cbranch(b.any(b.load(self.active)), test, done)
         else:
             b.branch(test)
@@ -230,7 +230,7 @@ class _Lowering(Frame):
 
     def _rejoin(self, loop: tree.Loop | tree.While, entered: Any, waiting: _Waiting) -> None:
         self._add(self.active, self.builder.load(waiting.broke))
-        if not tree.leaves(loop):
+        if not walks.leaves(loop):
             self.builder.store(entered, self.active)
 
     def _iterate(self, loop: tree.Loop | tree.While, entered: Any, waiting: _Waiting) -> None:
@@ -252,7 +252,7 @@ def _only_leaves(arm: Block) -> bool:
     """Whether the arm ends in a jump, a return or a handover, and does next to nothing else."""
     plain = tree.Assign | tree.Jump | tree.Return | tree.Handover
     is_plain = all(isinstance(statement, plain) for statement in arm.statements)
-    return is_plain and not tree.falls_through(arm) and rewriting.cost(arm.statements) <= 2
+    return is_plain and not walks.falls_through(arm) and rewriting.cost(arm.statements) <= 2
 
 
 def _is_uniform(condition: tree.Op) -> bool:

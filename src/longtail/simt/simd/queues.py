@@ -13,7 +13,7 @@ import numpy as np
 from llvmlite import ir
 
 from longtail.runtime import host
-from longtail.simt import tree
+from longtail.simt import tree, walks
 from longtail.simt.simd.builder import BYTE, WORD
 from longtail.simt.simd.lane_values import Context
 from longtail.simt.simd.vectors import Builder
@@ -100,7 +100,7 @@ class Rounds:
 
     def __init__(self, warps: Warps, functions: Mapping[Routine, Any]) -> None:
         self.warps, self.functions, self.builder = warps, functions, warps.builder
-        self.root, *stages = tree.stages(warps.routine)
+        self.root, *stages = walks.stages(warps.routine)
         # A lane is in one queue at a time, so none can hold more than this.
         b = self.builder
         self.room = room = _ROUND + b.width * len(stages)
@@ -160,7 +160,7 @@ class Rounds:
         b, warps = self.builder, self.warps
         context = Context(positions, warps.capped, warps.counts)
         result = b.call(self.functions[stage], [mask, *context, *values])
-        if not (successors := tree.successors(stage)):
+        if not (successors := walks.successors(stage)):
             return warps.as_stored(result), mask
         result, *parts = (b.extract_value(result, k) for k in range(len(result.type.elements)))
         for successor in successors:
@@ -178,4 +178,4 @@ class Rounds:
 
 
 def _returns(stage: Routine) -> bool:
-    return any(isinstance(statement, tree.Return) for statement in tree.statements(stage.body))
+    return any(isinstance(statement, tree.Return) for statement in walks.statements(stage.body))
