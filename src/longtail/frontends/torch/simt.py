@@ -174,7 +174,13 @@ class _Transformable(torch.autograd.Function):
 
 
 def _run(operands: list[Tensor], text: str, by: list[int], after: Tensor | None) -> Tensor:
-    return _evaluate(functools.reduce(Plan.derivative, by, plan_of(text)), *operands)
+    plan = plan_of(text)
+    if len(operands) != len(plan.names) or not all(0 <= index < len(operands) for index in by):
+        raise ValueError(
+            f"this program's call of {plan.routine.source.name}({', '.join(plan.names)}) is "
+            f"damaged: it has {len(operands)} argument(s) and derivatives by {by}; export it again"
+        )
+    return _evaluate(functools.reduce(Plan.derivative, by, plan), *operands)
 
 
 def _fake(operands: list[Tensor], text: str, by: list[int], after: Tensor | None) -> Tensor:

@@ -1,0 +1,1 @@
+"""A routine as the text that a saved program carries, and back."""
