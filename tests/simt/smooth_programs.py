@@ -12,6 +12,8 @@ SHAPES = (
     *("{} + {}", "{} - {}", "{} * {} / 4", "{} / (2 + abs({}))", "-{}", "0.5 * {}"),
     *("min({}, {})", "max({}, 0.25)", "np.copysign({}, {} - 0.37)", "simt.fma({}, 0.5, {})"),
     *("np.sqrt(1 + {} ** 2)", "np.log(1.5 + abs({}))", "np.floor({} + 0.37) * {} / 4"),
+    *("({} + 0.37) % (1.3 + abs({}))", "np.minimum({}, {})", "np.clip({}, -0.6, abs({}))"),
+    *("np.where({} > 0.43, {}, 0.5)", "(1.5 + abs({})) ** min({} / 4, 1)"),
     "TABLE[np.int32({} + 0.37) & 3] * {}",
     "np.sqrt(max({} - 0.37, 0))",  # An infinite slope, which a constant often meets.
 )
@@ -38,9 +40,12 @@ class SmoothProgram:
     def block(self, depth, length, loops, may_leave=True):
         margin = "    " * depth
         for _ in range(length):
-            kind = self.pick("assign", "assign", *["if", "if", "for", "while"] * (depth < 3))
+            kind = self.pick("assign", "assign", "tuple", *["if", "if", "for", "while"] * (depth < 3))
             if kind == "assign":
                 self.lines.append(f"{margin}{self.pick(*NAMES)} = {self.value(self.pick(0, 2, 2))}")
+            elif kind == "tuple":
+                first, second = self.chance.sample(NAMES, 2)
+                self.lines.append(f"{margin}{first}, {second} = {self.value(1)}, {first}")
             elif kind == "if":
                 self.lines.append(f"{margin}if {self.condition()}:")
                 self.block(depth + 1, self.pick(1, 2), loops)
@@ -49,7 +54,8 @@ class SmoothProgram:
                     self.block(depth + 1, 1, loops, may_leave=False)
             else:
                 n = f"n{len(self.lines)}"
-                head = [f"for {n} in range({self.pick(0, 1, 2, 3, 3)}):"]
+                few = f"np.int32({self.value(0)} + 0.37) & 3"
+                head = [f"for {n} in range({self.pick(0, 1, 2, 3, 3, few, few)}):"]
                 if kind == "while":
                     head = [f"{n} = 0", f"while {n} < 3 and {self.condition()}:", f"    {n} += 1"]
                 self.lines += [margin + line for line in head]
@@ -82,11 +88,14 @@ def by_autograd(text, x, y):
     """
     functions = {
         "float32": _tensor,
-        "int32": lambda value: int(value.detach()),
+        "int32": lambda value: int(_tensor(value).detach()),
         "array": lambda values, _: _tensor(values),
         "floor": lambda value: value.detach().floor(),
         "sqrt": lambda value: _tensor(value).sqrt(),
         "log": lambda value: _tensor(value).log(),
+        "minimum": min,
+        "clip": lambda value, low, high: _tensor(min(max(value, low), high)),
+        "where": lambda condition, a, b: _tensor(a if condition else b),
         "copysign": lambda a, b: torch.copysign(_tensor(a), _tensor(b).detach()),
     }
     names = {

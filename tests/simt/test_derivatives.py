@@ -11,10 +11,9 @@ import scipy.special
 import torch
 
 from longtail import simt
-from longtail.simt import caps, library, tree, walks
+from longtail.simt import caps, library, rewriting, tree, walks
 from longtail.simt.differentiation import simplify
 from longtail.simt.differentiation.derivatives import derivative
-from longtail.simt.differentiation.tangents import Companions
 from longtail.simt.simd import cpu
 from simt.programs import Program, draw_inputs
 from simt.smooth_programs import SmoothProgram, by_autograd
@@ -71,7 +70,7 @@ def test_random_programs_agree_with_autograd(seed, load, run_host_c, assert_same
 def test_simplifying_keeps_the_bits_of_any_program(seed, load, assert_same_bits):
     inputs = draw_inputs(seed)
     routine = load(Program(seed).text).main._routine(*(a.dtype for a in inputs))
-    body = simplify.tidied(simplify.flattened(routine.body), Companions("", set()).fresh)
+    body = simplify.tidied(simplify.flattened(routine.body), rewriting.Names(routine))
     walks.place_variables(body, routine.parameters)
     assert_same_bits(run(dataclasses.replace(routine, body=body), *inputs), run(routine, *inputs))
 

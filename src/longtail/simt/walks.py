@@ -35,14 +35,33 @@ def statements(block: Block) -> Iterator[Statement]:
             yield from statements(inner)
 
 
-def expressions(statement: Statement) -> Iterator[Expr]:
-    """Every expression of the statement itself, not of its inner blocks."""
-    pending = [] if isinstance(statement, Loop | Jump | Fail) else [statement.value]
+def parts(expr: Expr) -> Iterator[Expr]:
+    """The expression and all that it holds, from the left."""
+    pending = [expr]
     while pending:
-        expr = pending.pop()
-        yield expr
+        yield (expr := pending.pop())
         if isinstance(expr, Op | Lookup | Call):
             pending.extend(reversed(expr.args))
+
+
+def expressions(statement: Statement) -> Iterator[Expr]:
+    """Every expression of the statement itself, not of its inner blocks."""
+    return iter(()) if isinstance(statement, Loop | Jump | Fail) else parts(statement.value)
+
+
+def reads(where: Statement | Expr) -> set[Var]:
+    every = parts(where) if isinstance(where, Expr) else expressions(where)
+    return {expr for expr in every if isinstance(expr, Var)}
+
+
+def callees(where: Statement | Expr) -> list[Routine]:
+    every = parts(where) if isinstance(where, Expr) else expressions(where)
+    return [expr.routine for expr in every if isinstance(expr, Call)]
+
+
+def assigned(*outer: Statement) -> list[Var]:
+    """What these statements assign, at any depth."""
+    return [each.target for each in statements(Block(list(outer))) if isinstance(each, Assign)]
 
 
 def operations(statement: Statement) -> int:
@@ -58,9 +77,9 @@ def routines(*roots: Routine) -> list[Routine]:
         if routine in found:
             return
         for statement in statements(routine.body):
-            for expr in expressions(statement):
-                if isinstance(expr, Call) and expr.routine is not routine:
-                    visit(expr.routine)
+            for callee in callees(statement):
+                if callee is not routine:
+                    visit(callee)
         found[routine] = None
 
     for root in roots:

@@ -6,11 +6,10 @@ rule from `slopes`, and `simplify` then drops whatever the result does not need.
 
 import copy
 import dataclasses
-import weakref
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from longtail.simt import rules, walks
+from longtail.simt import rewriting, rules, walks
 from longtail.simt.differentiation import simplify, slopes
 from longtail.simt.differentiation.tangents import (
     ALWAYS,
@@ -63,22 +62,13 @@ def _lost(tangents: Iterable[Tangent]) -> Place | None:
     return next((tangent.lost for tangent in tangents if tangent.lost), None)
 
 
-_derivatives: weakref.WeakKeyDictionary[Routine, dict[int, Routine]] = weakref.WeakKeyDictionary()
-_callees: weakref.WeakKeyDictionary[Routine, dict[tuple[_Kind, ...], tuple[Routine, _Kind]]]
-_callees = weakref.WeakKeyDictionary()
-
-
+@rewriting.remembered
 def derivative(routine: Routine, k: int) -> Routine:
     """The routine's partial derivative by parameter k, with the same parameters.
 
     It is float32 even for float16: a slope may overflow that where the gradient would not.
     """
-    known = _derivatives.setdefault(routine, {})
-    return known.get(k) or known.setdefault(k, _derive(routine, routine.parameters[k]))
-
-
-def _derive(routine: Routine, by: Var) -> Routine:
-    source = routine.source
+    source, by = routine.source, routine.parameters[k]
     for what, type in (by.name, by.type), ("its result", routine.type):
         if type.kind != "f":
             message = f"{source.name} has no derivative by {by.name}: {what} is {type}, not a float"
@@ -100,11 +90,9 @@ def _derive(routine: Routine, by: Var) -> Routine:
     return walk.finish(f"{routine.name}_d{by.name}", summary, routine.parameters)
 
 
+@rewriting.remembered
 def _callee(routine: Routine, kinds: tuple[_Kind, ...]) -> tuple[Routine, _Kind]:
     """The routine for the result's tangent. It also takes what `_passed` lists."""
-    known = _callees.setdefault(routine, {})
-    if kinds in known:
-        return known[kinds]
     walk = _Walk(routine, "dot")
     seeds: State = {}
     for parameter, (moves, lost) in zip(routine.parameters, kinds, strict=True):
@@ -119,8 +107,7 @@ def _callee(routine: Routine, kinds: tuple[_Kind, ...]) -> tuple[Routine, _Kind]
     parameters = routine.parameters + [v for v in _passed(seeds.values()) if isinstance(v, Var)]
     summary = f"The derivative of {routine.name}, given those of its arguments."
     summary += " It is -0 where the result does not depend on them." * (result.moves is None)
-    built = walk.finish(f"{routine.name}_tangent", summary, parameters)
-    return known.setdefault(kinds, (built, result))
+    return walk.finish(f"{routine.name}_tangent", summary, parameters), result
 
 
 def _passed(tangents: Iterable[Tangent]) -> list[Expr]:
@@ -140,11 +127,8 @@ class _Walk:
         itself = Call(routine.type, routine, tuple(routine.parameters))
         if slopes.has_rule(itself):
             self.body = Block([Return(self.line, itself)])
-        every = list(walks.statements(self.body))
-        taken = {v.name for s in every for v in walks.variables_of(s)}
-        taken |= {s.counter.name for s in every if isinstance(s, Loop)}
-        taken |= {parameter.name for parameter in routine.parameters}
-        self.companions = Companions(suffix, taken)
+        self.names = rewriting.Names(routine)
+        self.companions = Companions(suffix, self.names)
         self.returns: dict[Return, Tangent] = {}  # whose values the caller fills in
         self.jumped: dict[str, list[State]] = {}
 
@@ -161,7 +145,7 @@ class _Walk:
         return _kind(*self.returns.values())
 
     def finish(self, name: str, summary: str, parameters: list[Var]) -> Routine:
-        body = simplify.tidied(self.body, self.companions.fresh)
+        body = simplify.tidied(self.body, self.names)
         walks.place_variables(body, parameters)
         source = copy.copy(self.routine.source)
         source.docstring = summary

@@ -6,16 +6,16 @@ a value that does not move is 0 and stays 0, whatever slope it meets. One that m
 to be 0 follows IEEE arithmetic, so that a singularity shows as NaN.
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from longtail.simt.differentiation import simplify
+from longtail.simt.rewriting import FALSE, TRUE, Names
 from longtail.simt.source import Source
 from longtail.simt.tree import BOOL, F32, Assign, Const, Expr, Var
 
 ZERO, ONE = Const(F32, 0.0), Const(F32, 1.0)
-NEVER, ALWAYS = Const(BOOL, False), Const(BOOL, True)
+NEVER, ALWAYS = FALSE, TRUE
 
 Place = tuple[Source, int]
 
@@ -38,20 +38,14 @@ class Companions:
     in its place, which leaves most of those assignments dead.
     """
 
-    def __init__(self, suffix: str, taken: set[str]) -> None:
-        self._suffix, self._taken = suffix, taken
+    def __init__(self, suffix: str, names: Names) -> None:
+        self._suffix, self._names = suffix, names
         self._pairs: dict[Var, tuple[Var, Var]] = {}
-
-    def fresh(self, wanted: str) -> str:
-        names = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(2)))
-        name = next(name for name in names if name not in self._taken)
-        self._taken.add(name)
-        return name
 
     def of(self, variable: Var) -> tuple[Var, Var]:
         if variable not in self._pairs:
-            value, moves = (self.fresh(f"{variable.name}_{s}") for s in (self._suffix, "moves"))
-            self._pairs[variable] = Var(F32, value), Var(BOOL, moves)
+            value = self._names.variable(f"{variable.name}_{self._suffix}", F32)
+            self._pairs[variable] = value, self._names.variable(f"{variable.name}_moves", BOOL)
         return self._pairs[variable]
 
     def assign(self, line: int, target: Var, tangent: Tangent, state: State) -> list[Assign]:

@@ -3,9 +3,8 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 
-from longtail.simt import tree, walks
-from longtail.simt.restructuring import liveness, rewriting
-from longtail.simt.restructuring.rewriting import FALSE, TRUE, both, branch, negated
+from longtail.simt import liveness, rewriting, tree, walks
+from longtail.simt.rewriting import FALSE, TRUE, both, branch, negated
 from longtail.simt.tree import Assign, Block, Expr, Op, Routine, Statement, Var
 
 # For "return", "break" and "continue", the flags that a lane loses by it.
@@ -40,20 +39,14 @@ class Predicator:
 
     def finish(self, code: Sequence[Statement]) -> Routine:
         """The new routine, less the masks that nothing reads."""
-        body = Block(rewriting.copied(code))
-        while self._prune(body):
-            pass
-        return rewriting.rebuilt(self.routine, body.statements)
 
-    def _prune(self, body: Block) -> bool:
-        every = list(walks.statements(body))
-        unread = self.names.made - {
-            e for s in every for e in walks.expressions(s) if isinstance(e, Var)
-        }
-        dead = {s for s in every if isinstance(s, Assign) and s.target in unread and not _loops(s)}
-        for block in (body, *(inner for each in every for inner in tree.inner_blocks(each))):
-            block.statements = [each for each in block.statements if each not in dead]
-        return bool(dead)
+        def is_kept(each: Statement) -> bool:
+            return (
+                not isinstance(each, Assign) or each.target not in self.names.made or _loops(each)
+            )
+
+        body = liveness.pruned(Block(list(code)), is_kept)
+        return rewriting.rebuilt(self.routine, body.statements)
 
     def _block(
         self, statements: Sequence[Statement], mask: Expr, flags: Flags, code: list[Statement]
@@ -125,4 +118,4 @@ def _write(statement: Assign | tree.Return, target: Var, mask: Expr, spares: boo
 
 
 def _loops(statement: Statement) -> bool:
-    return walks.has_uneven_loop(*rewriting.callees(statement))
+    return walks.has_uneven_loop(*walks.callees(statement))

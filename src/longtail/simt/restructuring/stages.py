@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longtail.simt import rules, tree, walks
-from longtail.simt.restructuring import liveness, rewriting
-from longtail.simt.restructuring.rewriting import TRUE, branch, cost, negated
+from longtail.simt import liveness, rewriting, rules, tree, walks
+from longtail.simt.costs import cost
+from longtail.simt.rewriting import TRUE, branch, negated
 from longtail.simt.tree import I32, Assign, Block, Call, Expr, Routine, Statement, Var
 
 # In operations. A lane's way through a queue costs about as much as the first.
@@ -31,7 +31,7 @@ _MOST_BRANCHES = 64  # Each can nest the rest of the routine one level deeper.
 def grouped(routine: Routine) -> Routine:
     """The routine itself if it has nothing to cut at, or too much."""
     own = (called for called in walks.routines(routine) if not called.library_name)
-    branches = sum(isinstance(s, tree.If) for called in own for s in walks.statements(called.body))
+    branches = sum(_branches(called.body) for called in own)
     if routine.library_name or branches > _MOST_BRANCHES:
         return routine
     for costly in (_COSTLY, 4 * _COSTLY, 16 * _COSTLY):
@@ -69,7 +69,9 @@ class _Cutter:
             statement = pending.popleft()
             rest = dataclasses.replace(place, statements=list(pending))
             match statement:
-                case Assign(value=Call() as call) if _is_cut(call) and not _any_cut(call.args):
+                case Assign(value=Call() as call) if _is_cut(call.routine) and not _any_cut(
+                    call.args
+                ):
                     return code + self._inline(statement, call, rest)
                 case Assign() | tree.Return() | tree.If() if _any_cut([statement.value]):
                     first: list[Statement] = []
@@ -90,7 +92,8 @@ class _Cutter:
         if place not in self.arrivals:
             self.arrivals[place] = self.code(place)
         code = self.arrivals[place]
-        if cost(code) >= costly:
+        # Cheap code is copied for each way in, so branches on flags, which are free, count too.
+        if max(cost(code), _branches(Block(code))) >= costly:
             self.arrivals[place] = [_handover(code[0].line, self._stage(code))]
         return self.arrivals[place]
 
@@ -126,18 +129,14 @@ class _Cutter:
 
     def _lift(self, expr: Expr, line: int, code: list[Statement]) -> Expr:
         """Move the calls that are to be cut into assignments of their own, added to `code`."""
-        if not isinstance(expr, tree.Op | tree.Lookup | Call) or not _any_cut([expr]):
+        if not _any_cut([expr]):
             return expr
-        if (
-            isinstance(expr, tree.Op)
-            and (choice := rewriting.as_choice(expr))
-            and _any_cut(choice[1:])
-        ):
+        if _any_cut((choice := rewriting.as_choice(expr))[1:]):
             chosen = self.names.variable("chosen", expr.type)
             code.append(branch(line, choice[0], *([Assign(line, chosen, a)] for a in choice[1:])))
             return chosen
-        expr = dataclasses.replace(expr, args=tuple(self._lift(a, line, code) for a in expr.args))
-        if not isinstance(expr, Call) or not _is_cut(expr):
+        expr = rewriting.with_args(expr, lambda arg: self._lift(arg, line, code))
+        if not isinstance(expr, Call) or not _is_cut(expr.routine):
             return expr
         code.append(Assign(line, value := self.names.variable(expr.routine.name, expr.type), expr))
         return value
@@ -186,7 +185,8 @@ class _Cutter:
                 rules.operate("min", rules.operate("+", taken, turn), most - 1), I32
             )
             value = rules.operate("+", rules.operate("*", steps, values.step), values.start)
-            body = [Assign(line, index, value), *rewriting.with_counter(body, counter, index)]
+            body = rewriting.copied(body, lambda expr: index if expr == counter else expr)
+            body.insert(0, Assign(line, index, value))
         turns = tree.Loop(line, turn, Block(self._leaving([*test, *body], rest)))
         stage = self._stage([turns, Assign(line, taken, rules.operate("+", taken, count))])
         stage.body.statements.append(again := _handover(line, stage))
@@ -221,12 +221,13 @@ def _handover(line: int, stage: Routine) -> tree.Handover:
     return tree.Handover(line, Call(stage.type, stage, tuple(stage.parameters)))
 
 
-def _is_cut(call: Call) -> bool:
-    return grouped(call.routine) is not call.routine
+def _is_cut(callee: Routine) -> bool:
+    return grouped(callee) is not callee
 
 
 def _any_cut(exprs: Sequence[Expr]) -> bool:
-    return any(
-        (isinstance(expr, Call) and _is_cut(expr)) or _any_cut(getattr(expr, "args", ()))
-        for expr in exprs
-    )
+    return any(_is_cut(callee) for expr in exprs for callee in walks.callees(expr))
+
+
+def _branches(block: Block) -> int:
+    return sum(isinstance(statement, tree.If) for statement in walks.statements(block))

@@ -4,13 +4,13 @@ A chain of `elif`s, or of early returns, counts as one branch with many arms, so
 predicated copy. The code therefore grows only with the depth at which branches nest.
 """
 
+import dataclasses
 from collections import deque
 from collections.abc import Sequence
 
-from longtail.simt import tree, walks
-from longtail.simt.restructuring import rewriting
+from longtail.simt import rewriting, tree, walks
 from longtail.simt.restructuring.predication import Predicator
-from longtail.simt.restructuring.rewriting import TRUE, both, branch, negated
+from longtail.simt.rewriting import TRUE, both, branch, negated
 from longtail.simt.tree import BOOL, Assign, Block, Expr, If, Routine, Statement
 
 _LONGEST_CHAIN = 16  # of early returns, since each arm nests the rest one level deeper
@@ -32,7 +32,7 @@ def _block(statements: Sequence[Statement], predicator: Predicator) -> list[Stat
         if isinstance(statement, If) and not _only_jumps(statement):
             code += _ballot(*_chain(statement, pending), predicator)
         elif isinstance(statement, tree.Loop | tree.While):
-            [loop] = _with_voting_calls(rewriting.emptied(statement))
+            [loop] = _with_voting_calls(dataclasses.replace(statement, body=Block()))
             tree.inner_blocks(loop)[0].statements += _block(statement.body.statements, predicator)
             code.append(loop)
         else:

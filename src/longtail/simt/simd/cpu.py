@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from longtail.runtime import arguments, entry, host, tiling
-from longtail.simt import caps, walks
+from longtail.simt import caps, costs, walks
 from longtail.simt.simd import lanes, queues, warps
 from longtail.simt.simd.builder import POINTER, WORD, Module
 from longtail.simt.tree import WARP, Routine, Statement, Type
@@ -18,7 +18,8 @@ CYCLE_COUNTER = (
 ) + ", which ticks at a fixed rate"
 
 _OPERATION_NS = 0.01  # a rough cost for one lane, to decide whether threads are worth waking
-_USUAL_ITERATIONS = 16
+_LONGEST_TILE_NS = 1e6  # by that estimate, so that threads share long loops, and Ctrl-C gets in
+_LONGEST_UNTILED_NS = 5e8  # were every input to run a loop to its cap
 _WIDEST = 2 * WARP
 _LEAST_GROUPED = 8192  # inputs in a tile, since each ends with part warps
 
@@ -38,18 +39,13 @@ class Kernel:
     ) -> None:
         in_memory = warps.types_in_memory(routine, stored)
         self.result_type = in_memory[0]
-        self._item_bytes = sum(type.itemsize for type in in_memory)
-        self._item_ns = 0.1 + _OPERATION_NS * sum(
-            walks.operations(statement)
-            for called in walks.routines(routine)
-            for statement in walks.statements(called.body)
-        )
         self._has_caps, is_grouped = bool(walks.caps(routine)), bool(walks.successors(routine))
-        if self._has_caps:  # Nothing says how long its loops run: so threads early, small tiles.
-            self._item_ns *= _USUAL_ITERATIONS
-            self._item_bytes *= _USUAL_ITERATIONS
         module = Module(WARP if rows else _width(routine))
-        self._align = _LEAST_GROUPED if is_grouped else module.width
+        self._item_ns, self._tile, self._most_untiled = _tiling(
+            routine,
+            sum(type.itemsize for type in in_memory),
+            _LEAST_GROUPED if is_grouped else module.width,
+        )
         functions = lanes.define(module, routine, rows)
         body = warps.Warps(module, routine, in_memory)
         if is_grouped:
@@ -63,15 +59,14 @@ class Kernel:
     def run(self, inputs: Sequence[np.ndarray], out: np.ndarray) -> int | None:
         """Each input is contiguous, and has `out`'s size or one element."""
         work: Any = out.size
-        if work * self._item_ns > tiling.MIN_WORKER_NS:  # Branches make tiles uneven: so a queue.
-            costs: Any = {"item_ns": self._item_ns, "item_bytes": self._item_bytes}
-            work = tiling.plan(out.size, **costs, queued=True, align=self._align)
+        if work > self._most_untiled:  # Branches make tiles uneven: so a queue.
+            work = tiling.plan(work, item_ns=self._item_ns, queued=True, align=self._tile)
         return self._launch(work, inputs, out, None)
 
     def count(
         self, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray
     ) -> int | None:
-        return self._launch(out.size, inputs, out, counts)
+        return self._launch(tiling.Plan(out.size, self._tile, 1, True), inputs, out, counts)
 
     def _launch(
         self, work: Any, inputs: Sequence[np.ndarray], out: np.ndarray, counts: np.ndarray | None
@@ -92,6 +87,17 @@ class Kernel:
         arguments.call(stopwatch, block, launches)
         seconds = time.perf_counter() - began
         return int(ticks[0]) / launches, seconds / launches
+
+
+def _tiling(routine: Routine, item_bytes: int, align: int) -> tuple[float, int, float]:
+    """An input's rough time, the inputs in a tile, and the most that are run without tiles."""
+    operations = sum(costs.cost(stage.body.statements) for stage in walks.stages(routine))
+    cap = max((cap.iterations for cap in walks.caps(routine)), default=0)
+    doubt = costs.USUAL_ITERATIONS if cap else 1  # Unknown loops: threads early, and small tiles.
+    item_ns = 0.1 * doubt + _OPERATION_NS * operations
+    tile = min(host.L2_BYTES // (8 * item_bytes * doubt), int(_LONGEST_TILE_NS / item_ns))
+    untiled_ns = min(tiling.MIN_WORKER_NS, _LONGEST_UNTILED_NS * doubt / max(cap, 1))
+    return item_ns, align * max(1, tile // align), untiled_ns / item_ns
 
 
 def _width(routine: Routine) -> int:

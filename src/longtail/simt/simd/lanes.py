@@ -6,8 +6,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from longtail.simt import caps, tree, walks
-from longtail.simt.restructuring import liveness, rewriting
+from longtail.simt import caps, liveness, tree, walks
+from longtail.simt.costs import cost
 from longtail.simt.simd.builder import WORD, Module
 from longtail.simt.simd.lane_values import Frame, signature
 from longtail.simt.tree import BOOL, Block, Routine, Statement
@@ -202,6 +202,8 @@ class _Lowering(Frame):
         b.position_at_end(test)
         left = b.phi(WORD)
         left.add_incoming(WORD(loop.cap.iterations), before)
+        if _holds_a_cap(loop):  # A lane that has reached that one must not go on to this one.
+            b.store(b.and_(b.load(self.active), self.context.sound(b)), self.active)
         staying, finished = self._test(loop)
         self._add(waiting.broke, finished)
         b.store(staying, self.active)
@@ -252,7 +254,15 @@ def _only_leaves(arm: Block) -> bool:
     """Whether the arm ends in a jump, a return or a handover, and does next to nothing else."""
     plain = tree.Assign | tree.Jump | tree.Return | tree.Handover
     is_plain = all(isinstance(statement, plain) for statement in arm.statements)
-    return is_plain and not walks.falls_through(arm) and rewriting.cost(arm.statements) <= 2
+    return is_plain and not walks.falls_through(arm) and cost(arm.statements) <= 2
+
+
+def _holds_a_cap(loop: tree.While) -> bool:
+    inner = list(walks.statements(loop.body))
+    callees = [callee for statement in (loop, *inner) for callee in walks.callees(statement)]
+    return any(isinstance(statement, tree.While) for statement in inner) or bool(
+        walks.caps(*callees)
+    )
 
 
 def _is_uniform(condition: tree.Op) -> bool:

@@ -159,6 +159,8 @@ class Rounds:
         """Gives the result as it is stored, and the lanes that were not handed over."""
         b, warps = self.builder, self.warps
         context = Context(positions, warps.capped, warps.counts)
+        if stage is not self.root and len(walks.caps(self.root)) > 1:
+            mask = b.and_(mask, context.sound(b))  # After one cap, a lane could run on to another.
         result = b.call(self.functions[stage], [mask, *context, *values])
         if not (successors := walks.successors(stage)):
             return warps.as_stored(result), mask

@@ -1,6 +1,7 @@
 """Which variables are live: those whose present value some lane may still read."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 
 from longtail.simt import tree, walks
 from longtail.simt.tree import BOOL, Assign, Block, Statement, Var
@@ -61,13 +62,56 @@ def _before(statements: Sequence[Statement], live: Live, jumps: Mapping[str, Liv
                 if counter.values:  # A second turn can read only what the first one could.
                     live = _before(body.statements, live, {"break": live, "continue": live})
             case tree.While(value=condition, body=body):
-                ended = _NOTHING if condition == tree.Const(BOOL, True) else live | _read(statement)
+                is_endless = condition == tree.Const(BOOL, True)
+                ended = _NOTHING if is_endless else live | walks.reads(statement)
                 live = ended | _before(body.statements, ended, {"break": live, "continue": ended})
             case _:
                 live = _NOTHING
-        live |= _read(statement)
+        live |= walks.reads(statement)
     return live
 
 
-def _read(statement: Statement) -> Live:
-    return frozenset(expr for expr in walks.expressions(statement) if isinstance(expr, Var))
+def pruned(body: Block, is_kept: Callable[[Statement], bool] = lambda _: False) -> Block:
+    """Without what the result does not need, unless `is_kept`. A loop takes its cap with it."""
+
+    def prune(block: Block, live: Live, jumps: Mapping[str, Live]) -> tuple[Block, Live]:
+        kept: list[Statement] = []
+        for statement in reversed(block.statements):
+            match statement:
+                case Assign(target=target):
+                    if target not in live and not is_kept(statement):
+                        continue
+                    live -= {target}
+                case tree.If(line=line, value=condition):
+                    then, first = prune(statement.then, live, jumps)
+                    otherwise, second = prune(statement.otherwise, live, jumps)
+                    if not then.statements and not is_kept(statement):
+                        if not otherwise.statements:
+                            continue
+                        condition = tree.Op(BOOL, "~", (condition,))
+                        then, otherwise = otherwise, then
+                    statement, live = tree.If(line, condition, then, otherwise), first | second
+                case tree.Loop() | tree.While():
+                    ends = walks.falls_through(Block([statement])) and not walks.leaves(statement)
+                    if (
+                        ends
+                        and live.isdisjoint(walks.assigned(statement))
+                        and not is_kept(statement)
+                    ):
+                        continue
+                    statement, live = prune_loop(statement, live)
+                case _:
+                    live = _before([statement], live, jumps)
+            live |= walks.reads(statement)
+            kept.append(statement)
+        return Block(kept[::-1]), live
+
+    def prune_loop(loop: tree.Loop | tree.While, after: Live) -> tuple[Statement, Live]:
+        head = after | walks.reads(loop)
+        while True:
+            body, live = prune(loop.body, head, {"break": after, "continue": head})
+            if live <= head:
+                return dataclasses.replace(loop, body=body), head
+            head |= live
+
+    return prune(body, _NOTHING, {})[0]

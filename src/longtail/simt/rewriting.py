@@ -1,30 +1,39 @@
-"""What the passes that restructure a routine share: new names, copies, costs."""
+"""What the passes from a routine to a routine share: new names, new nodes and copies."""
 
 import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from longtail.simt import rules, tree, walks
-from longtail.simt.restructuring import liveness
+from longtail.simt import liveness, rules, tree, walks
 from longtail.simt.tree import BOOL, Block, Const, Expr, Op, Routine, Statement, Type, Var
 
 TRUE, FALSE = Const(BOOL, True), Const(BOOL, False)
-_SLOW = {"/": 4, "sqrt": 4, "//": 4, "%": 4}  # in additions, roughly
-_USUAL_ITERATIONS = 16
 _Fact = TypeVar("_Fact")
+_More = ParamSpec("_More")
 
 
-def remembered(compute: Callable[[Routine], _Fact]) -> Callable[[Routine], _Fact]:
+def remembered(
+    compute: Callable[Concatenate[Routine, _More], _Fact],
+) -> Callable[Concatenate[Routine, _More], _Fact]:
     """Keeps each result on its routine: a weak dictionary could not hold the routine itself."""
 
     @functools.wraps(compute)
-    def look_up(routine: Routine) -> _Fact:
-        known, key = vars(routine), f"_{compute.__name__}"
-        return known[key] if key in known else known.setdefault(key, compute(routine))
+    def look_up(routine: Routine, /, *args: _More.args, **keywords: _More.kwargs) -> _Fact:
+        known = vars(routine).setdefault("_remembered", {})
+        if (key := (look_up, *args, *keywords.items())) not in known:
+            known.setdefault(key, compute(routine, *args, **keywords))
+        return known[key]
 
     return look_up
+
+
+def fresh(wanted: str, taken: set[str]) -> str:
+    """A name that was not among those taken, and now is."""
+    names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(2)))
+    taken.add(name := next(name for name in names if name not in taken))
+    return name
 
 
 class Names:
@@ -35,10 +44,7 @@ class Names:
         self.made: set[Var] = set()
 
     def name(self, wanted: str) -> str:
-        numbered = (f"{wanted}_{number}" for number in itertools.count(2))
-        name = next(n for n in itertools.chain([wanted], numbered) if n not in self._taken)
-        self._taken.add(name)
-        return name
+        return fresh(wanted, self._taken)
 
     def variable(self, wanted: str, type: Type = BOOL, largest: int | None = None) -> Var:
         self.made.add(variable := Var(type, self.name(wanted), largest))
@@ -72,11 +78,15 @@ def branch(
     return tree.If(line, condition, Block(list(then)), Block(list(otherwise)))
 
 
+def with_args(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    if not isinstance(expr, Op | tree.Lookup | tree.Call):
+        return expr
+    return dataclasses.replace(expr, args=tuple(map(change, expr.args)))
+
+
 def substituted(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
     """With `change` applied to every node, from the leaves up."""
-    if isinstance(expr, Op | tree.Lookup | tree.Call):
-        expr = dataclasses.replace(expr, args=tuple(substituted(arg, change) for arg in expr.args))
-    return change(expr)
+    return change(with_args(expr, functools.partial(substituted, change=change)))
 
 
 def copied(
@@ -90,12 +100,6 @@ def copied(
         return substituted(value, change) if isinstance(value, Expr) else value
 
     return [type(s)(**{name: part(value) for name, value in vars(s).items()}) for s in statements]
-
-
-def emptied(statement: Statement) -> Statement:
-    """A copy whose inner blocks are new and empty."""
-    blocks: Any = {k: Block() for k, part in vars(statement).items() if isinstance(part, Block)}
-    return dataclasses.replace(statement, **blocks)
 
 
 def calling(restructure: Callable[[Routine], Routine]) -> Callable[[Expr], Expr]:
@@ -119,63 +123,20 @@ def rebuilt(routine: Routine, statements: Sequence[Statement], **changes: Any) -
     return new
 
 
-def callees(statement: Statement) -> list[Routine]:
-    return [expr.routine for expr in walks.expressions(statement) if isinstance(expr, tree.Call)]
-
-
 @remembered
 def has_branches(routine: Routine) -> bool:
     """Whether it or a callee has an `if`, leaving out the built-in functions."""
     return not routine.library_name and any(
-        isinstance(statement, tree.If) or any(map(has_branches, callees(statement)))
+        isinstance(statement, tree.If) or any(map(has_branches, walks.callees(statement)))
         for statement in walks.statements(routine.body)
     )
 
 
-def cost(statements: Iterable[Statement], arms: Callable[[list[int]], int] = sum) -> int:
-    """Roughly the operations of a warp that takes every branch, up to its handovers."""
-    total = 0
-    for statement in statements:
-        inner = arms(
-            [cost(block.statements, arms) for block in tree.inner_blocks(statement)] or [0]
-        )
-        if isinstance(statement, tree.Loop):
-            inner *= len(statement.counter.values)
-        own = sum(
-            _SLOW.get(expr.name, 1) if isinstance(expr, Op) else isinstance(expr, tree.Lookup)
-            for expr in walks.expressions(statement)
-        )
-        if not isinstance(statement, tree.Handover):
-            own += sum(map(_cost_of, callees(statement)))
-        is_while = isinstance(statement, tree.While)
-        total += _USUAL_ITERATIONS * (own + inner + 1) if is_while else own + inner
-    return total
-
-
-@remembered
-def _cost_of(routine: Routine) -> int:
-    """A built-in function branches only for rare inputs."""
-    return cost(routine.body.statements, min if routine.library_name else sum)
-
-
-def as_choice(op: Op) -> tuple[Expr, ...]:
-    """The condition and the two arms of an operator that guards its later operands."""
-    if op.type == BOOL and op.name in ("&", "|"):
-        first, second = op.args
-        return (first, second, FALSE) if op.name == "&" else (first, TRUE, second)
-    return op.args if op.name == "select" else ()
-
-
-def with_counter(body: Sequence[Statement], counter: tree.Counter, index: Var) -> list[Statement]:
-    """With a variable for a loop's counter, but in an inner loop that has the same one, `_`."""
-    code: list[Statement] = []
-    for statement in body:
-        if isinstance(statement, tree.Loop) and statement.counter.name == counter.name:
-            code.append(statement)
-            continue
-        bare = emptied(statement)
-        [new] = copied([bare], lambda expr: index if expr == counter else expr)
-        for old, inner in zip(tree.inner_blocks(statement), tree.inner_blocks(new), strict=True):
-            inner.statements = with_counter(old.statements, counter, index)
-        code.append(new)
-    return code
+def as_choice(expr: Expr) -> tuple[Expr, ...]:
+    """The condition and the two arms of an operator that guards its later operands, or nothing."""
+    match expr:
+        case Op(name="select"):
+            return expr.args
+        case Op(name="&" | "|", args=(first, second)) if expr.type == BOOL:
+            return (first, second, FALSE) if expr.name == "&" else (first, TRUE, second)
+    return ()
