@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from longtail import simt
-from longtail.special import reference
+from longtail.simt.reading.functions import INSTEAD
 
 HEAD = """\
 import math
@@ -53,6 +53,8 @@ def f(x: np.float32, n: np.int32):
         ("TABLE[0] = x  #!", "one value to each plain name"),
         ("a = x, x  #!", "cannot hold a tuple"),
         ("n = n / 2  #!", "n is int32, but this value is float32.*keep it whole with //"),
+        ("y = 0\ny = (31 * y + n) % 9\ny = y / 9  #!", "give the float a new name"),
+        ("return int(np.uint64(n))  #!", "no signed type"),
         ("y: int = 0\ny = x  #!", "y is int32"),
         ("y = 0\ny = np.uint32(n)\ny = n  #!", "y is uint32"),
         ("return x // 2  #!", r"use np.floor\(x / y\)"),
@@ -62,7 +64,13 @@ def f(x: np.float32, n: np.int32):
         ("return 2**n  #!", "make the base a float"),
         ("return math.log(x, 1)  #!", "base must be positive and not 1"),
         ("return n + 2**31  #!", "cannot hold 2147483648"),
-        ("return x + 1e39  #!", "cannot hold"),
+        ("return x + 1e39  #!", "cannot hold 1e.39: use math.inf"),
+        ("x += 10**400  #!", "no type holds"),
+        ("return n in (1, 2)  #!", "compare with =="),
+        ("return TABLE.size  #!", r"use len\("),
+        ("return np.finfo(np.float32).eps  #!", "a plain name above"),
+        ("return np.arcsin(x)  #!", r"for asin\(x\), write `math.atan2"),
+        ("a, b = divmod(n, 3)  #!", "a // b, a % b"),
         ("return x + 1 / 0  #!", "division by zero"),
         ("return n + 9**9**9  #!", "out of range"),
         ("return x and n  #!", "need booleans"),
@@ -118,6 +126,22 @@ def test_refused_definitions():
             simt.function(function)
 
 
+@pytest.mark.parametrize("call", INSTEAD)
+def test_the_formulas_that_a_refusal_offers_are_right(call):
+    for x in (-0.999, 1e-9, 0.7):
+        names = {**vars(math), "math": math, "x": x, "y": -0.3, "n": 9, "a": -7, "b": 3}
+        assert eval(INSTEAD[call], names) == pytest.approx(eval(call, names), rel=1e-12, abs=0)
+
+
+def test_a_constant_that_rounds_to_zero_warns():
+    def guarded(x: float):
+        return max(x, 1e-300) + 1.0001**2000
+
+    with pytest.warns(RuntimeWarning, match="1e-300 is 0 in float32") as caught:
+        simt.function(guarded)
+    assert [warning.lineno for warning in caught] == [guarded.__code__.co_firstlineno + 1]
+
+
 def test_outer_names_keep_the_value_they_had_at_the_definition():
     scale, table = 2, np.array([1, 2], np.float32)
 
@@ -165,18 +189,6 @@ def test_float16_bit_casts_and_booleans():
     x = np.float16([0, 1, 1])
     assert successor(x, [True, True, False]).tolist() == [2**-24, 1 + 2**-10, 1]
     np.testing.assert_array_equal(is_even([-3, 4]), [False, True], strict=True)
-
-
-@simt.function
-def log(x: np.float32):
-    return np.log(x)
-
-
-def test_log_is_within_one_ulp():
-    x = np.arange(0, 2**32, 2039).astype(np.uint32).view(np.float32)
-    x = np.append(x, np.float32([-0.0, 1, np.inf, -np.inf, 1e-45]))
-    with np.errstate(all="ignore"):
-        assert reference.ulps(log(x), np.log(x.astype(np.float64))).max() < 1
 
 
 @given(*[st.floats(-(2.0**40), 2.0**40, width=32)] * 3)

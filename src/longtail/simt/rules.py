@@ -30,6 +30,14 @@ class Refusal(Exception):
     """A broken rule; the front end adds the file and line."""
 
 
+class Promotion(Op):
+    """A conversion from integer to float that the author did not spell as `np.float32(n)`."""
+
+
+class Truncation(Op):
+    """A conversion from float to Python's `int`, which has no limit."""
+
+
 def as_type(candidate: Any) -> Type:
     if candidate is float or candidate is int:
         return F32 if candidate is float else I32
@@ -51,6 +59,8 @@ def number(found: Any) -> Any:
 
 
 def constant(number: int | float, type: Type) -> Const:
+    if isinstance(number, int) and number.bit_length() > 128:
+        raise Refusal(f"no type holds this integer of {number.bit_length():,} bits")
     if type.kind == "f":
         with np.errstate(over="ignore", under="ignore"):
             value = type.type(number)
@@ -62,7 +72,9 @@ def constant(number: int | float, type: Type) -> Const:
             return Const(type, number)
     if type == BOOL:
         raise Refusal(f"bool cannot hold {number!r}: use True or False, or convert with int(...)")
-    advice = "np.float32(x)" if isinstance(number, float) else "np.int64(n)"
+    if type == F32:
+        raise Refusal(f"float32 cannot hold {number!r}: use math.inf, or at most 3.4e38")
+    advice = "np.int64(n)" if type.kind != "f" and isinstance(number, int) else "np.float32(x)"
     raise Refusal(f"{type} cannot hold {number!r}: convert the other value, as in {advice}")
 
 
@@ -86,7 +98,7 @@ def is_float(value: Value) -> bool:
 def as_float(value: Value) -> Value:
     if is_float(value):
         return value
-    return convert(value, F32) if isinstance(value, Expr) else float(value)
+    return promote(value, F32) if isinstance(value, Expr) else float(value)
 
 
 def holds(type: Type, value: Value) -> bool:
@@ -104,7 +116,7 @@ def expect(value: Value, type: Type, what: str) -> Expr:
         return constant(value, type)
     if not holds(type, value):
         raise Refusal(f"{what} is {type}, but this value is {value.type}: use np.{type}(...)")
-    return convert(value, type)
+    return promote(value, type)
 
 
 def common_type(values: Sequence[Value]) -> Type:
@@ -125,7 +137,14 @@ def common_type(values: Sequence[Value]) -> Type:
 
 def unify(values: Sequence[Value]) -> list[Expr]:
     type = common_type(values)
-    return [convert(v, type) if isinstance(v, Expr) else constant(v, type) for v in values]
+    return [promote(v, type) if isinstance(v, Expr) else constant(v, type) for v in values]
+
+
+def promote(value: Value, type: Type) -> Expr:
+    """Convert unasked. `reading.overflow` then keeps a wrapped integer out of a float."""
+    if isinstance(value, Expr) and (value.type.kind, type.kind) == ("i", "f"):
+        value = Promotion(F32, "convert", (value,))
+    return convert(value, type)
 
 
 def convert(value: Value, type: Type) -> Expr:
@@ -163,11 +182,12 @@ def select(condition: Expr, then: Value, otherwise: Value) -> Expr:
 def operate(name: str, *values: Value) -> Expr:
     kinds = _KINDS.get(name, "f")
     if kinds == "f" and not any(map(is_float, values)):
-        values = tuple(convert(value, F32) for value in values)
+        values = tuple(promote(value, F32) for value in values)
     args = unify(values)
     type = args[0].type
     if type.kind not in kinds or (type == U16 and name not in tree.COMPARISONS):
-        advice = "use np.floor(x / y)" if name == "//" else "convert first, as in np.int32(...)"
+        is_quotient = name == "//" and type.kind == "f"
+        advice = "use np.floor(x / y)" if is_quotient else "convert first, as in int(...)"
         raise Refusal(f"`{name}` is not defined for {type}: {advice}")
     if type == F16:
         wide = operate(name, *(convert(arg, F32) for arg in args))

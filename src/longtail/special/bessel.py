@@ -8,6 +8,7 @@ import numpy as np
 
 from longtail import simt
 from longtail.simt import fma
+from longtail.simt.maths import trig_coefficients
 from longtail.simt.maths.polynomial import ROUNDER, horner
 from longtail.special import coefficients as fitted
 
@@ -16,7 +17,7 @@ MIDDLE_LIMIT = 1e13
 J0_PHASE, J1_PHASE = 0.25, -0.25
 
 _TERMS = len(fitted.J0_PIECES[0])
-TURN_BITS = np.array(fitted.TURN_BITS, np.uint32)  # of 1 / (2 pi), after the binary point
+TURN_BITS = np.array(trig_coefficients.TURN_BITS[1:7], np.uint32)  # of 1 / (2 pi), after the point
 _SQRT_2_OVER_PI = float(np.sqrt(2 / np.pi))
 
 

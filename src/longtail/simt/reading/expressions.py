@@ -3,6 +3,7 @@
 import ast
 import functools
 import operator
+import warnings
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -39,6 +40,8 @@ _OPERATORS: dict[type, tuple[str, Callable[..., Any]]] = {
 }
 _BY_FUNCTION = {"**": functions.power, "%": functions.remainder}
 _NO_COMPLEX = "complex numbers are not supported: keep the two parts in two variables"
+_NAME_IT = "give the value a plain name above the function"
+_UNDERFLOW = 2.0**-150
 
 
 class Callee:
@@ -60,6 +63,10 @@ class ExpressionReader:
             raise self.source.error(node.lineno, _NO_COMPLEX)
         if not isinstance(found, Value):
             raise self.source.error(node.lineno, f"`{ast.unparse(node)}` is not a number")
+        if isinstance(found, float) and 0 < abs(found) <= _UNDERFLOW:
+            # Not refused, as release 1 compiled it.
+            message = f"{found!r} is 0 in float32: for a tiny number, use 1e-37 or more"
+            warnings.warn_explicit(message, RuntimeWarning, self.source.file, node.lineno)
         return found
 
     def condition(self, node: ast.expr) -> Expr:
@@ -103,7 +110,11 @@ class ExpressionReader:
     def _read_attribute(self, node: ast.Attribute) -> Any:
         owner = self.anything(node.value)
         if not isinstance(owner, ModuleType) or not hasattr(owner, node.attr):
-            raise Refusal(f"`{ast.unparse(node)}` is not a member of a module")
+            advice = "use len(...)" if isinstance(owner, Table) else _NAME_IT
+            advice = (
+                "docs/simt.md lists what a number can do" if isinstance(owner, Expr) else advice
+            )
+            raise Refusal(f"`{ast.unparse(node)}` is not a member of a module: {advice}")
         return getattr(owner, node.attr)
 
     def _read_binop(self, node: ast.BinOp) -> Any:
@@ -126,6 +137,8 @@ class ExpressionReader:
         return functools.reduce(functools.partial(rules.operate, name), operands)
 
     def _read_compare(self, node: ast.Compare) -> Expr:
+        if any(type(op) not in _OPERATORS for op in node.ops):
+            raise Refusal("`in` and `is` are not supported: compare with ==, and join with `or`")
         operands = [self.value(operand) for operand in (node.left, *node.comparators)]
         links = [
             rules.convert(self.operate(op, left, right), BOOL)
@@ -148,7 +161,7 @@ class ExpressionReader:
     def table(self, node: ast.expr) -> Table:
         table = self.anything(node)
         if not isinstance(table, Table):
-            raise Refusal(f"`{ast.unparse(node)}` is not a table")
+            raise Refusal(f"`{ast.unparse(node)}` is not a table: {_NAME_IT}")
         return table
 
     def _read_call(self, node: ast.Call) -> Any:
@@ -172,14 +185,13 @@ class ExpressionReader:
             raise Refusal(_NO_COMPLEX)
         if builtin := functions.find(callee):
             return self._builtin(node, callee, builtin)
+        if callee in (np.finfo, np.iinfo):
+            raise Refusal(f"cannot call `{ast.unparse(node.func)}`: {_NAME_IT}")
         if isinstance(callee, type):
             target = rules.as_type(callee)
             self._check_arity(node, 1)
             return rules.convert(self.value(node.args[0]), target)
-        raise Refusal(
-            f"cannot call `{ast.unparse(node.func)}`: if it is yours, decorate it with "
-            f"@simt.function. Built in, from Python, math or NumPy: {functions.listed()}"
-        )
+        raise Refusal(f"cannot call `{ast.unparse(node.func)}`: {functions.advice(callee)}")
 
     def _argument(self, node: ast.expr) -> Value | Table:
         found = self.anything(node)
@@ -205,7 +217,8 @@ class ExpressionReader:
 
 def _fold(function: Callable[..., Any], numbers: Sequence[Any]) -> Any:
     """An operation on Python numbers alone is Python's own, and its result is weak again."""
-    if function in (operator.pow, operator.lshift, pow) and abs(numbers[1]) > 1024:
+    grows = function in (operator.pow, operator.lshift, pow) and isinstance(numbers[0], int)
+    if grows and abs(numbers[1]) > 1024:
         raise Refusal(f"this constant is out of range, with {numbers[1]} for an exponent")
     try:
         with np.errstate(all="raise"):

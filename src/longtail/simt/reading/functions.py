@@ -1,6 +1,7 @@
 """The functions of Python, math, NumPy and SciPy that compiled code can call."""
 
 import functools
+import inspect
 import math
 import sys
 from collections.abc import Callable
@@ -13,10 +14,24 @@ import numpy as np
 from longtail.simt import library, rules
 from longtail.simt.rules import Refusal, Value, operate, select
 from longtail.simt.scalar import fma
-from longtail.simt.tree import BOOL, F32, I32, Const, Expr
+from longtail.simt.tree import BOOL, F32, I32, U64, Const, Expr
 
 _LONGEST_PRODUCT = 8  # for floats: beyond it, the roundings add up to more than pow's error
 _IN_SCIPY = {"erf": "erf", "erfc": "erfc", "gammaln": "lgamma"}
+
+# What to write for those that are not built in. None of these loses digits by cancellation.
+INSTEAD = {
+    "sinh(x)": "(math.expm1(x) - math.expm1(-x)) / 2",
+    "cosh(x)": "(math.exp(x) + math.exp(-x)) / 2",
+    "asin(x)": "math.atan2(x, math.sqrt((1 - x) * (1 + x)))",
+    "acos(x)": "math.atan2(math.sqrt((1 - x) * (1 + x)), x)",
+    "atanh(x)": "(math.log1p(x) - math.log1p(-x)) / 2",
+    "hypot(x, y)": "math.sqrt(x * x + y * y)",
+    "cbrt(x)": "math.copysign(abs(x) ** (1 / 3), x)",
+    "fmod(x, y)": "math.copysign(abs(x) % abs(y), x)",
+    "factorial(n)": "math.exp(math.lgamma(n + 1))",
+    "divmod(a, b)": "a // b, a % b",
+}
 
 
 class Builtin(NamedTuple):
@@ -25,6 +40,8 @@ class Builtin(NamedTuple):
 
 
 def power(base: Value, exponent: Value) -> Expr:
+    if isinstance(exponent, int) and exponent == 1:
+        return rules.typed(base)
     is_whole = not rules.is_float(base) and not rules.is_float(exponent)
     if isinstance(exponent, int) and 0 <= exponent <= (64 if is_whole else _LONGEST_PRODUCT):
         factor = rules.unify([base, 1])[0]
@@ -56,9 +73,12 @@ def _rounded(name: str, value: Expr) -> Expr:
 
 def _integer(name: str | None, value: Expr) -> Expr:
     """Python's roundings give integers, unlike NumPy's."""
-    if value.type.kind in "iu":
-        return value
-    return rules.convert(_rounded(name, value) if name else value, I32)
+    if value.type == U64:
+        raise Refusal("no signed type holds every uint64: leave it as it is, or use np.int64(n)")
+    if not rules.is_float(value):  # Signed, so that `int(a) - int(b)` can be negative.
+        return rules.convert(value, np.result_type(value.type, I32))
+    value = rules.convert(value, F32)
+    return rules.Truncation(I32, "convert", (operate(name, value) if name else value,))
 
 
 def _first_extreme(name: str, *values: Value) -> Expr:
@@ -98,7 +118,7 @@ def _log(value: Value, base: Value | None = None) -> Expr:
         return library.call("log" if base is None else "log2" if base == 2 else "log10", value)
     if not isinstance(base, Expr) and (base <= 0 or base == 1):
         raise Refusal(f"a logarithm's base must be positive and not 1, but it is {base}")
-    logs = (library.call("log", rules.convert(v, F32)) for v in (value, base))
+    logs = (library.call("log", rules.promote(v, F32)) for v in (value, base))
     return rules.convert(operate("/", *logs), rules.unify([value, base, 1.0])[0].type)
 
 
@@ -122,7 +142,7 @@ _BUILTINS: dict[Any, Builtin] = {
     math.log: Builtin(_log, (1, 2)),
     round: Builtin(partial(_integer, "rint")),
     int: Builtin(partial(_integer, None)),
-    float: Builtin(lambda value: rules.convert(value, F32)),
+    float: Builtin(lambda value: rules.promote(value, F32)),
     fma: Builtin(partial(operate, "fma"), (3,)),
     np.minimum: Builtin(partial(_extreme, "min"), (2,)),
     np.maximum: Builtin(partial(_extreme, "max"), (2,)),
@@ -142,6 +162,14 @@ def find(function: Any) -> Builtin | None:
     return next((builtin for known, builtin in _BUILTINS.items() if known is function), None)
 
 
-def listed() -> str:
-    names = {"simt.fma" if function is fma else function.__name__ for function in _BUILTINS}
-    return ", ".join(sorted(names - {"absolute", "fabs", "arctan", "arctan2", "power"}))
+def advice(function: Any) -> str:
+    """For a call to something that is not built in."""
+    is_own = inspect.isfunction(function)
+    name = "" if is_own else getattr(function, "__name__", "").replace("arc", "a")
+    for call, formula in INSTEAD.items():
+        if call.startswith(f"{name}("):
+            return f"for {call}, write `{formula}`"
+    names = {"simt.fma" if known is fma else known.__name__ for known in _BUILTINS}
+    listed = ", ".join(sorted(names - {"absolute", "fabs", "arctan", "arctan2", "power"}))
+    first = "if it is yours, decorate it with @simt.function; " if is_own else ""
+    return f"{first}the built-in functions, from Python, math or NumPy, are {listed}"

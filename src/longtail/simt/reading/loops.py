@@ -85,6 +85,7 @@ class LoopReader:
         if not isinstance(node.target, ast.Name):
             raise Refusal("a loop takes one variable: loop over range(...), and index tables")
         read, over, name = self.expressions, node.iter, node.target.id
+        self.scope.check_assignable(name)
         self.scope.loop_variables.add(name)
         if not isinstance(over, ast.Call) and isinstance(table := read.anything(over), Table):
             if table.values.ndim != 1:

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from longtail.simt import rules, tree
+from longtail.simt import rules, tree, walks
 from longtail.simt.rules import Refusal, Value
 from longtail.simt.source import Source
-from longtail.simt.tree import BOOL, Expr, Table, Type, Var
+from longtail.simt.tree import Expr, Table, Type, Var
 
 
 @dataclass
@@ -28,6 +28,7 @@ class Scope:
         self.assigned: set[str] = set()  # on every path to here
         self.loop_variables: set[str] = set()
         self._flexible: set[str] = set()  # Nothing that the author wrote settles their type.
+        self._stay_whole: set[str] = set()  # They feed an integer `%`, which a rounding ruins.
         self._taken = {*source.locals, *source.outer}
 
     def read(self, name: str) -> Expr | Table:
@@ -44,10 +45,13 @@ class Scope:
             f"{name} may have no value here, as its loop may not run: put `{name} = 0` before it"
         )
 
-    def assign(self, line: int, name: str, value: Value, *, counts: bool = False) -> tree.Assign:
-        """`counts` is for the variable of a loop over a range."""
+    def check_assignable(self, name: str) -> None:
         if isinstance(self.fixed.get(name), Table):
             raise Refusal(f"{name} is a table, and cannot be assigned")
+
+    def assign(self, line: int, name: str, value: Value, *, counts: bool = False) -> tree.Assign:
+        """`counts` is for the variable of a loop over a range."""
+        self.check_assignable(name)
         if name not in self.variables:
             tried = self.hindsight.types.get(name)
             first = rules.expect(value, tried[-1], name) if tried else rules.typed(value)
@@ -63,20 +67,26 @@ class Scope:
                 f"{name} is {target.type} elsewhere: give this loop's variable a new name"
             )
         self.assigned.add(name)
-        return tree.Assign(line, target, rules.expect(value, target.type, name))
+        statement = tree.Assign(line, target, rules.expect(value, target.type, name))
+        for op in walks.expressions(statement):
+            if isinstance(op, tree.Op) and op.name == "%":
+                operands = walks.variables_of(tree.Return(line, op))
+                self._stay_whole.update(variable.name for variable in operands)
+        return statement
 
     def _reconsider(self, variable: Var, given: Type) -> None:
         """After `total = 0`, a later `total += x` decides the type."""
         name, type = variable.name, variable.type
-        if name in self._flexible and type != BOOL:
+        would_round = given.kind == "f" and name in self._stay_whole
+        if name in self._flexible and not would_round:
             tried = self.hindsight.types.setdefault(name, [type])
             if given not in tried:
                 tried.append(given)
                 raise ReadAgain
         if given.kind == "f" and type.kind in "iu":
             raise Refusal(
-                f"{name} is {type}, but this value is {given}: make {name} a float from the "
-                "start, or keep it whole with // or int(...)"
+                f"{name} is {type}, but this value is {given}: give the float a new name, make "
+                f"{name} a float from the start, or keep it whole with // or int(...)"
             )
 
     def hidden_name(self, wanted: str) -> str:

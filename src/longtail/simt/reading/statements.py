@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from longtail.simt import rules, tree, walks
+from longtail.simt.reading import overflow
 from longtail.simt.reading.expressions import Callee, ExpressionReader
 from longtail.simt.reading.loops import LoopReader
 from longtail.simt.reading.scope import Hindsight, ReadAgain, Scope
@@ -30,7 +31,7 @@ class Template(Callee):
             self._declared = {
                 name: rules.as_type(annotation)
                 for name, annotation in source.annotations.items()
-                if annotation is not np.ndarray  # which marks a table
+                if annotation not in (np.ndarray, Any)  # The first marks a table.
             }
         except Refusal as refusal:
             raise source.error(source.definition.lineno, str(refusal)) from None
@@ -112,9 +113,8 @@ class _RoutineReader:
             raise source.error(last_line, f"{source.name} {problem}")
         if not self.returns:
             raise source.error(last_line, f"{source.name} never ends: it needs a `return`")
-        result = self._settle_returns()  # first, as what they read decides where variables live
-        walks.place_variables(body, parameters)
-        return Routine(name, source, parameters, result, body)
+        routine = Routine(name, source, parameters, self._settle_returns(), body)
+        return overflow.guarded(routine, scope.hidden_name)
 
     def _settle_returns(self) -> Type:
         statement = self.returns[-1][0]
@@ -171,8 +171,8 @@ class _RoutineReader:
         """As in Python, every value is worked out before any name changes."""
         scope, line = self.scope, node.lineno
         nodes = _items(node.value)
-        rows = [_target_names(target, node.value) for target in node.targets]
         values = [self.expressions.value(item) for item in nodes]
+        rows = [_target_names(target, node.value) for target in node.targets]
         statements: list[Statement] = []
         pending: list[tuple[str, Value]] = []
         for at, value in enumerate(values):
@@ -208,10 +208,7 @@ def _target_names(target: ast.expr, value: ast.expr) -> list[str]:
     if isinstance(value, ast.Tuple) and isinstance(target, ast.Name):
         raise Refusal("a variable cannot hold a tuple: define a table outside the function")
     names = [item.id if isinstance(item, ast.Name) else "" for item in _items(target)]
-    is_unpacked = isinstance(target, ast.Tuple)
-    if not all(names) or (len(names), is_unpacked) != (
-        len(_items(value)),
-        type(value) is ast.Tuple,
-    ):
+    is_alike = isinstance(target, ast.Tuple) == isinstance(value, ast.Tuple)
+    if not (all(names) and is_alike and len(names) == len(_items(value))):
         raise Refusal(_ONE_FOR_EACH)
     return names
