@@ -64,8 +64,6 @@ def bessel():
     constants["SINE"] = interpolate(lambda z: mp.sinpi(mp.sqrt(z)) / mp.sqrt(z), 0, 0.53**2, 6)
     for name, part in zip(("HIGH", "MIDDLE", "LOW"), split(1 / mp.pi, 24, 24, 24), strict=True):
         constants[f"INVERSE_PI_{name}"] = part
-    bits = int(mp.floor(mp.ldexp(1 / (2 * mp.pi), 192)))
-    constants["TURN_BITS"] = [bits >> shift & 0xFFFFFFFF for shift in range(160, -1, -32)]
     return constants
 
 

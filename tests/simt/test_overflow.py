@@ -86,6 +86,20 @@ def test_what_still_wraps_and_what_gives_nan():
     np.testing.assert_array_equal(scaled(n, 2), np.int64(n) * 16807 % 1001)
 
 
+def test_no_needless_variable_is_emitted():
+    @simt.function
+    def total(x: float):
+        result = 0.0
+        for k in range(int(x), -2, -2):
+            square = k * k
+            result += x / square
+        return result
+
+    text = total.emit("c")
+    assert "square_as_float = (float)k * (float)k" in text
+    assert "int32_t square" not in text
+
+
 def test_int_of_an_unsigned_value_can_go_negative():
     @simt.function
     def gap(a, b):

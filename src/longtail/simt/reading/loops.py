@@ -9,11 +9,11 @@ import numpy as np
 from longtail.simt import rules, tree, walks
 from longtail.simt.reading.expressions import ExpressionReader
 from longtail.simt.reading.scope import Scope
+from longtail.simt.rewriting import FALSE, TRUE
 from longtail.simt.rules import Refusal, Value, operate, select
 from longtail.simt.source import names_in
-from longtail.simt.tree import BOOL, I32, I64, U64, Assign, Block, Const, Expr, Statement, Table
+from longtail.simt.tree import I32, I64, U64, Assign, Block, Const, Expr, Statement, Table
 
-_TRUE = Const(BOOL, True)
 _LARGEST_CONSTANT_BOUND = 2**30  # so that a counter can step past its end
 
 
@@ -34,17 +34,18 @@ class LoopReader:
         self.scope, self.expressions, self.read_block = scope, expressions, read_block
         self.max_iterations = max_iterations
         self.open: list[_Exits] = []
+        self.positions: set[tree.Var] = set()  # in run-time ranges; they never wrap
 
     def jump(self, node: ast.Break | ast.Continue) -> list[Statement]:
         exits, jump = self.open[-1], tree.Jump(node.lineno, ast.unparse(node))
         (exits.breaks if jump.kind == "break" else exits.continues).append(set(self.scope.assigned))
         if jump.kind == "break" and exits.no_break:
-            return [Assign(node.lineno, exits.no_break, Const(BOOL, False)), jump]
+            return [Assign(node.lineno, exits.no_break, FALSE), jump]
         return [jump]
 
     def loop(self, node: ast.For | ast.While) -> list[Statement]:
         scope = self.scope
-        flag = scope.hold(node.lineno, "no_break", _TRUE) if node.orelse else None
+        flag = scope.hold(node.lineno, "no_break", TRUE) if node.orelse else None
         before, fixed = set(scope.assigned), scope.fixed
         exits = _Exits(flag.target if flag else None)
         statements, loop = self._while(node) if isinstance(node, ast.While) else self._for(node)
@@ -57,7 +58,7 @@ class LoopReader:
         if isinstance(loop, tree.Loop) and loop.counter.values:
             ends = exits.continues + [scope.assigned] * walks.falls_through(loop.body)
         else:
-            ends = [] if isinstance(loop, tree.While) and loop.value == _TRUE else [before]
+            ends = [] if isinstance(loop, tree.While) and loop.value == TRUE else [before]
         scope.assigned = set.intersection(*ends) if ends else before
         statements.append(loop)
         if flag:
@@ -145,6 +146,7 @@ class LoopReader:
             return held.target
 
         upcoming = tree.Var(type, self._hidden(name, "next"))
+        self.positions.add(upcoming)
         setup.append(Assign(line, upcoming, rules.convert(start, type)))
         stop = once("stop", stop)
         if isinstance(step, int):

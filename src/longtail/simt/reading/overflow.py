@@ -1,7 +1,7 @@
 """Python's integers never wrap, so `x / factorial` must not see the int32 that did.
 
 Where a signed integer becomes a float unasked, the arithmetic that made it is redone in float32.
-A variable on the way gets a float twin, and so does a callee. The integers stay as they were.
+A variable on the way gets a float twin, and so does a callee. Integer results do not change.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from importlib import import_module
 from weakref import WeakKeyDictionary
 
-from longtail.simt import library, rules, tree, walks
+from longtail.simt import library, liveness, rewriting, rules, tree, walks
 from longtail.simt.rules import Promotion, Truncation, operate
 from longtail.simt.tree import F32, Assign, Block, Call, Const, Expr, Op, Routine, Statement, Var
 
@@ -26,26 +26,25 @@ _CHECKED = {
 _TWINS: WeakKeyDictionary[Routine, Callable[[], Routine]] = WeakKeyDictionary()
 
 
-def guarded(routine: Routine, new_name: Callable[[str], str]) -> Routine:
+def guarded(routine: Routine, safe: set[Var]) -> Routine:
     """The routine as read, with its promotions worked out and its variables placed."""
-    guard = _Guard(routine, new_name)
+    guard = _Guard(routine, safe)
     result = guard.rewritten(routine.type)
     returns = (s for s in walks.statements(routine.body) if isinstance(s, tree.Return))
     if any(guard.may_overflow(statement.value) for statement in returns):
-        _TWINS[result] = functools.cache(lambda: _Guard(routine, new_name).rewritten(F32))
+        _TWINS[result] = functools.cache(lambda: _Guard(routine, safe).rewritten(F32))
     return result
 
 
 class _Guard:
-    def __init__(self, routine: Routine, new_name: Callable[[str], str]) -> None:
-        self.routine, self.new_name = routine, functools.cache(new_name)
+    def __init__(self, routine: Routine, safe: set[Var]) -> None:
+        self.routine, self.new_name = routine, functools.cache(rewriting.Names(routine).name)
         self.unsafe: set[Var] = set()
         self.twins: dict[Var, Var] = {}
-        assignments = [s for s in walks.statements(routine.body) if isinstance(s, Assign)]
-        while (
-            found := {s.target for s in assignments if self.may_overflow(s.value)}
-        ) - self.unsafe:
-            self.unsafe = found
+        every = walks.statements(routine.body)
+        assignments = [s for s in every if isinstance(s, Assign) and s.target not in safe]
+        while found := {s.target for s in assignments if self.may_overflow(s.value)} - self.unsafe:
+            self.unsafe |= found
 
     def may_overflow(self, expr: Expr) -> bool:
         if expr.type.kind != "i":
@@ -69,6 +68,8 @@ class _Guard:
         routine, known = self.routine, -1
         while known < len(self.twins):  # A twin's assignments may call for more twins.
             known, body = len(self.twins), self._block(routine.body, type)
+        if self.twins:  # An integer may have no reader left.
+            body = liveness.pruned(body, lambda s: getattr(s, "target", None) not in self.twins)
         line = body.statements[0].line
         changed = [parameter for parameter in routine.parameters if parameter in self.twins]
         body.statements[:0] = [Assign(line, self.twins[p], rules.convert(p, F32)) for p in changed]

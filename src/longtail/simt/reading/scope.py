@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from longtail.simt import rules, tree, walks
+from longtail.simt import rewriting, rules, tree, walks
 from longtail.simt.rules import Refusal, Value
 from longtail.simt.source import Source
 from longtail.simt.tree import Expr, Table, Type, Var
@@ -90,12 +90,7 @@ class Scope:
             )
 
     def hidden_name(self, wanted: str) -> str:
-        name, copies = wanted, 1
-        while name in self._taken:
-            copies += 1
-            name = f"{wanted}_{copies}"
-        self._taken.add(name)
-        return name
+        return rewriting.fresh(wanted, self._taken)
 
     def hold(self, line: int, wanted: str, value: Expr) -> tree.Assign:
         """Put a value in a new variable, which the author's code cannot name."""

@@ -114,7 +114,7 @@ class _RoutineReader:
         if not self.returns:
             raise source.error(last_line, f"{source.name} never ends: it needs a `return`")
         routine = Routine(name, source, parameters, self._settle_returns(), body)
-        return overflow.guarded(routine, scope.hidden_name)
+        return overflow.guarded(routine, safe=self.loops.positions)
 
     def _settle_returns(self) -> Type:
         statement = self.returns[-1][0]
