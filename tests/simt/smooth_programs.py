@@ -40,7 +40,9 @@ class SmoothProgram:
     def block(self, depth, length, loops, may_leave=True):
         margin = "    " * depth
         for _ in range(length):
-            kind = self.pick("assign", "assign", "tuple", *["if", "if", "for", "while"] * (depth < 3))
+            kind = self.pick(
+                "assign", "assign", "tuple", *["if", "if", "for", "while"] * (depth < 3)
+            )
             if kind == "assign":
                 self.lines.append(f"{margin}{self.pick(*NAMES)} = {self.value(self.pick(0, 2, 2))}")
             elif kind == "tuple":

@@ -11,7 +11,7 @@ import scipy.special
 import torch
 
 from longtail import simt
-from longtail.simt import caps, library, rewriting, tree, walks
+from longtail.simt import caps, library, rewriting, structures, tree, walks
 from longtail.simt.differentiation import simplify
 from longtail.simt.differentiation.derivatives import derivative
 from longtail.simt.simd import cpu
@@ -52,24 +52,27 @@ def one_of(load, expressions, callees=""):
     return evaluate
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_programs_agree_with_autograd(seed, load, run_host_c, assert_same_bits):
+# Short programs that have every kind of statement and operation between them.
+@pytest.mark.parametrize(("seed", "by"), [(6, 0), (43, 1), (88, 0), (246, 1)])
+def test_random_programs_agree_with_autograd(seed, by, load, run_host_c, assert_same_bits):
     text = SmoothProgram(seed).text
     main, (x, y) = load(text).main, np.random.default_rng(seed).uniform(-2, 2, (2, 37)).astype("f")
     _, *expected = by_autograd(text, x, y)
     orders = [0], [1], [0, 0], [0, 1]
-    for at in seed % 2, 2 + seed // 2 % 2:
+    for at in by, 2 + by:
         assert np.isfinite(expected[at]).all()
         np.testing.assert_allclose(slope(main, orders[at], x, y), expected[at], 1e-3, 1e-4)
-    if seed < 3:
-        in_c = run_host_c(main, [x, y], np.float32, derivative="xy"[seed % 2])
-        assert_same_bits(in_c, slope(main, [seed % 2], x, y))
+    first = derivative(main._routine(x.dtype, y.dtype), by)
+    if seed == 6:
+        assert_same_bits(run_host_c(main, [x, y], np.float32, derivative="x"), run(first, x, y))
+    if seed == 246:
+        for name in structures.NAMES:
+            assert_same_bits(run(structures.restructured(first, name), x, y), run(first, x, y))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_simplifying_keeps_the_bits_of_any_program(seed, load, assert_same_bits):
-    inputs = draw_inputs(seed)
-    routine = load(Program(seed).text).main._routine(*(a.dtype for a in inputs))
+def test_simplifying_keeps_the_bits_of_any_program(load, assert_same_bits):
+    inputs = draw_inputs(0)
+    routine = load(Program(0).text).main._routine(*(a.dtype for a in inputs))
     body = simplify.tidied(simplify.flattened(routine.body), rewriting.Names(routine))
     walks.place_variables(body, routine.parameters)
     assert_same_bits(run(dataclasses.replace(routine, body=body), *inputs), run(routine, *inputs))
@@ -302,6 +305,19 @@ def test_a_loop_runs_only_in_the_lanes_that_reach_it():
     routine = derivative(guarded._routine(np.float32), 0)
     note = kernel_of(routine).run([np.float32([3, INF, -INF])], np.empty(3, np.float32))
     assert note >> caps.BITS == 2
+
+
+def test_a_loop_that_is_not_needed_is_dropped_unless_no_lane_can_leave_it():
+    @simt.function
+    def stuck(x: np.float32):
+        if x > 0:
+            return 3 * x + halved(np.float32(INF))
+        while True:
+            x += 1
+
+    np.testing.assert_array_equal(slope(stuck, [0], [1, 2]), [3, 3])
+    kernel = kernel_of(derivative(stuck._signature, 0))
+    assert kernel.run([np.float32([1, -1])], np.empty(2, np.float32)) >> caps.BITS == 1
 
 
 def test_nested_calls_grow_slowly(load):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from longtail import simt
-from longtail.runtime import arrays, dispatch, host
+from longtail.runtime import arrays, dispatch, entry, host
 from longtail.simt import structures, tree, walks
 from longtail.simt.simd import cpu
 from longtail.simt.tree import F16
@@ -78,6 +78,32 @@ def test_a_grouped_loop_keeps_its_cap_exactly(cap):
     x[[150, 199]] = 2.0 ** (cap + 1)
     with pytest.raises(ValueError, match=rf"after {cap} iteration.* at \[150\]"):
         function(x)
+
+
+def shrinks(x: np.float32) -> np.float32:
+    while x > 1:
+        x -= np.float32(halvings(x))
+    return x
+
+
+@pytest.mark.parametrize("structure", [AS_WRITTEN, "grouping"])
+def test_a_lane_at_an_inner_cap_does_not_run_on_to_the_outer_one(structure):
+    function = simt.function(shrinks, max_iterations=2**62, structure=structure)
+    with pytest.raises(ValueError, match=r"specimens.py.*x=inf\), at \[1\]"):
+        function(np.float32([9, np.inf, 5]))
+
+
+def test_long_loops_run_in_tiles_between_which_ctrl_c_gets_through(monkeypatch):
+    @simt.function
+    def long(x: np.float32):
+        for _ in range(10**7):
+            x = x * x + 1
+        return x
+
+    works, x = [], np.ones(2000, np.float32)
+    monkeypatch.setattr(entry, "launch", lambda _, work, *rest: works.append(work))
+    long(x), long.analyze(x), simt.function(shrinks, max_iterations=2**62)(x)
+    assert [work.tiles > 1 for work in works] == [True] * 3
 
 
 def first_above(limit: np.float32, mask: np.uint64) -> np.uint64:
@@ -162,6 +188,13 @@ def test_code_grows_with_the_branches_and_no_faster(word, load):
 
     assert (sizes(12) < 2.2 * sizes(6)).all()
     assert (sizes(200 if word == "if" else 60) < 60 * sizes(6)).all()
+
+
+def test_grouping_does_not_copy_what_follows_each_branch_on_a_flag(load):
+    branches = "    if a:\n        if b:\n            return x\n" * 30
+    text = f"from longtail import simt\n@simt.function\ndef f(x, a, b):\n{branches}    return -x"
+    routine = load(text).f._routine(np.float32, np.bool_, np.bool_)
+    assert len(kinds(structures.restructured(routine, "grouping"))) < 10 * len(kinds(routine))
 
 
 QUEUES = """

@@ -76,10 +76,11 @@ def test_a_small_sample_is_lengthened_with_its_warps_whole():
     assert (starts[16:] != starts[:-16]).mean() > 0.5  # It does not repeat in order.
 
 
-def test_a_slow_function_is_timed_on_the_sample_itself():
-    machine = Machine((1e5, 1e5, 1e5, 5e4))
+@pytest.mark.parametrize(("nanoseconds", "timed"), [(1e5, 5000), (3e3, 10_000)])
+def test_a_slow_function_is_timed_on_no_more_than_it_needs(nanoseconds, timed):
+    machine = Machine(nanoseconds * np.array([1, 1, 1, 0.5]))
     assert machine.measure().best == "grouping"
-    assert len(machine.inputs[0]) == 5000
+    assert len(machine.inputs[0]) == timed
 
 
 def test_the_table():

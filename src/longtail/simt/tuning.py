@@ -80,7 +80,8 @@ def measure(
     given, out, size = inputs, on.empty(shape, routine.type), sample
     fewest = _FEWEST_INPUTS if on.name == "cpu" else _FEWEST_ON_A_DEVICE
     while (seconds := min(timer(routine, 1), timer(routine, 1))) < _LONGEST_RUN and size < fewest:
-        size = min(fewest, 8 * max(size, _PIECE))
+        growth = 8 if 8 * seconds < _LONGEST_RUN else math.ceil(_LONGEST_RUN / seconds)
+        size = min(fewest, growth * max(size, _PIECE))
         inputs, out = _lengthened(on, given, sample, size), on.empty((size,), routine.type)
     times = _rounds(timer, list(kernels), math.ceil(_SHORTEST_TIMING / max(seconds, 1e-6)), clock)
     per_input = {name: times[form] / size for name, form in forms.items()}

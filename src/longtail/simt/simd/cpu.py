@@ -41,11 +41,8 @@ class Kernel:
         self.result_type = in_memory[0]
         self._has_caps, is_grouped = bool(walks.caps(routine)), bool(walks.successors(routine))
         module = Module(WARP if rows else _width(routine))
-        self._item_ns, self._tile, self._most_untiled = _tiling(
-            routine,
-            sum(type.itemsize for type in in_memory),
-            _LEAST_GROUPED if is_grouped else module.width,
-        )
+        align = _LEAST_GROUPED if is_grouped else module.width
+        self._item_ns, self._tile, self._most_untiled = _tiling(routine, in_memory, align)
         functions = lanes.define(module, routine, rows)
         body = warps.Warps(module, routine, in_memory)
         if is_grouped:
@@ -89,13 +86,16 @@ class Kernel:
         return int(ticks[0]) / launches, seconds / launches
 
 
-def _tiling(routine: Routine, item_bytes: int, align: int) -> tuple[float, int, float]:
+def _tiling(routine: Routine, in_memory: Sequence[Type], align: int) -> tuple[float, int, float]:
     """An input's rough time, the inputs in a tile, and the most that are run without tiles."""
     operations = sum(costs.cost(stage.body.statements) for stage in walks.stages(routine))
     cap = max((cap.iterations for cap in walks.caps(routine)), default=0)
     doubt = costs.USUAL_ITERATIONS if cap else 1  # Unknown loops: threads early, and small tiles.
     item_ns = 0.1 * doubt + _OPERATION_NS * operations
-    tile = min(host.L2_BYTES // (8 * item_bytes * doubt), int(_LONGEST_TILE_NS / item_ns))
+    cached = host.L2_BYTES // 8 // sum(type.itemsize for type in in_memory)
+    # A long loop that can end early may well be short, and tiny tiles would then cost much.
+    least = cached // costs.USUAL_ITERATIONS if walks.has_uneven_loop(routine) else 0
+    tile = max(least, min(cached // doubt, int(_LONGEST_TILE_NS / item_ns)))
     untiled_ns = min(tiling.MIN_WORKER_NS, _LONGEST_UNTILED_NS * doubt / max(cap, 1))
     return item_ns, align * max(1, tile // align), untiled_ns / item_ns
 
