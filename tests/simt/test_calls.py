@@ -48,7 +48,7 @@ def test_layouts_and_broadcasting():
     x, slope = normal(37, 6), normal(6)
     for variant in (x, np.asfortranarray(x), x.astype(">f4"), x.repeat(2, 1)[:, ::2]):
         np.testing.assert_array_equal(leaky(variant, slope), expected(x, slope), strict=True)
-    assert leaky(-2, 0.5) == -1
+    assert leaky(-2, 0.5) == leaky(-2, np.sqrt(0.25)) == -1
     assert leaky(np.float16([-2]), 0.5).dtype == np.float32
     assert leaky(np.empty((0, 6), np.float32), slope).shape == (0, 6)
 
@@ -82,6 +82,15 @@ def test_bad_arguments():
     ]:
         with pytest.raises(kind, match=message):
             call()
+
+
+def test_a_parameter_named_out_is_not_taken_for_the_result():
+    @simt.function
+    def shifted(x, out=1.0):
+        return x + out
+
+    with pytest.raises(TypeError, match="shifted has a parameter out too"):
+        shifted(normal(4), out=normal(4))
 
 
 def test_a_repeated_call_checks_its_values_again():
@@ -130,7 +139,9 @@ def test_a_tuned_function_is_a_copy_that_pickles_and_can_be_called(monkeypatch, 
     assert (leaky.structure, tuned.__name__) == ("early return", "leaky")
     assert pickle.loads(pickle.dumps(leaky)) is leaky
     others = [tuned, copy.deepcopy(tuned), pickle.loads(pickle.dumps(tuned))]
+    original = leaky
     monkeypatch.setitem(globals(), "leaky", tuned)  # As after `leaky = leaky.tune(...)`.
+    assert pickle.loads(pickle.dumps(original)).structure == "early return"
     for other in (*others, pickle.loads(pickle.dumps(tuned))):
         assert other.structure == "predication"
         np.testing.assert_array_equal(other(x, 0.5), expected(x, 0.5))
@@ -143,6 +154,22 @@ def test_a_tuned_function_is_a_copy_that_pickles_and_can_be_called(monkeypatch, 
         return tuned(x, 0.5) + 1
 
     np.testing.assert_array_equal(outer(x), expected(x, 0.5) + 1)
+
+
+def plain(x):
+    while x > 1:
+        x = x / 2
+    return x
+
+
+def test_a_choice_is_kept_for_a_plain_or_a_compiled_function():
+    capped = simt.function(plain, max_iterations=3)
+    kept = pickle.loads(pickle.dumps(simt.function(capped, structure="predication")))
+    assert (capped.structure, kept.structure, kept(6.0)) == ("early return", "predication", 0.75)
+    with pytest.raises(ValueError, match="after 3 iterations"):
+        kept(9.0)
+    with pytest.raises(ValueError, match="already has max_iterations=3, not 4"):
+        simt.function(capped, max_iterations=4)
 
 
 def test_calls_gradients_and_emitted_code_follow_the_structure(monkeypatch, run_host_c):

@@ -82,7 +82,18 @@ def test_a_gradient_is_summed_where_its_argument_was_broadcast(x, scale):
 
 
 @pytest.mark.parametrize(
-    "n", [3, 2**40, 2**63, 0.5, True, np.int32(3), np.int32([1, 2, 3]), torch.tensor([[-2]])]
+    "n",
+    [
+        3,
+        2**40,
+        2**63,
+        0.5,
+        np.float64(0.5),
+        True,
+        np.int32(3),
+        np.int32([1, 2, 3]),
+        torch.tensor([[-2]]),
+    ],
 )
 def test_numbers_arrays_and_integers_are_constants(n):
     factor = torch.tensor(np.asarray(n, np.float32))
@@ -128,6 +139,7 @@ def test_what_is_refused_when_a_gradient_is_needed():
         (lambda: bent(x, X.to(torch.float8_e5m2)), TypeError, "not float8_e5m2"),
         (lambda: bent(x, "text"), TypeError, "scale must be float32"),
         (lambda: bent(x.to_sparse(), 1), TypeError, "x must be dense"),
+        (lambda: bent(torch.nested.nested_tensor([X]), 1), TypeError, "x must not be a nested"),
         (lambda: compiled(bent, fullgraph=False)(x.double(), 1), TypeError, "not float64"),
     ]:
         with pytest.raises(kind, match=message):
@@ -173,6 +185,7 @@ def total(function):
 
 USES = {
     "hessian": lambda f: func.hessian(total(f), (0, 1))(X, SCALE),
+    "one tensor twice": lambda f: with_gradients(lambda x: f(x, x), X),
     "vjp": lambda f: func.vjp(f, X, SCALE)[1](X),
     "linearize": lambda f: func.linearize(f, X, SCALE)[1](X, SCALE),
     "functionalize": lambda f: func.functionalize(f)(X, SCALE),
@@ -207,6 +220,20 @@ def test_compiled_code_follows_its_function_and_its_numbers():
     run = compiled(lambda function, x, n: function(x, n), dynamic=True, backend="eager")
     for function, n in [(bent, 0.5), (bent, 0.25), (rooted, 0.25), (times, 3), (times, 2**40)]:
         assert torch.equal(run(function, X, n), function(X, n))
+
+
+def test_compiled_code_tells_functions_of_one_name_apart():
+    def scaled(factor):
+        @lt.simt.function
+        def function(x: np.float32):
+            return x * factor
+
+        return function
+
+    run = compiled(model := Calling(None), backend="eager")
+    for factor in (2, 3):
+        model.function = scaled(factor)
+        assert torch.equal(run(X), X * factor)
 
 
 def test_a_cap_is_reported_from_inductors_code():

@@ -11,7 +11,7 @@ from longtail.simt import rules
 from longtail.simt.tree import BOOL, F32, TYPES, Routine, Type
 
 NUMBERS = (int, float, np.generic)  # These suit any device.
-WEAK = (int, float)  # Exactly these types are rounded to their parameter's.
+WEAK = (int, float)  # Once read, exactly these types are rounded to their parameter's.
 Argument = Buffer | int | float
 
 
@@ -27,7 +27,9 @@ def read(on: Backend, names: Sequence[str], args: Sequence[Any]) -> list[Argumen
     for index, given in enumerate(args):
         if not isinstance(given, NUMBERS):
             values[index] = on.read(given, names[index])
-        elif type(given) not in WEAK:
+        elif isinstance(given, float):  # np.float64 too, as inside a function
+            values[index] = float(given)
+        elif type(given) is not int:
             values[index] = on.upload(np.asarray(given))
     return values
 

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import os
 import pkgutil
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, overload
 
@@ -22,6 +24,8 @@ from longtail.simt.tree import Routine, Type, Var
 
 Scalar = Callable[..., Any]
 _AS_WRITTEN = structures.NAMES[0]
+# While it traces, torch 2.11's compiler can pass on a string, and guard it, but not an object.
+BY_KEY: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
 
 
 class Function(Template):
@@ -32,11 +36,16 @@ class Function(Template):
     ) -> None:
         super().__init__(scalar, _check_options(max_iterations, structure))
         functools.update_wrapper(self, scalar, updated=())
-        self._structure, self._is_copy = structure, False
-        self._plans: dict[tuple[Type, ...], Plan] = {}
-        self._repeated: dict[tuple[Any, ...], Plan] = {}  # by each argument's dtype or class
         self._kernel = Kernels()
         self._analyzers: dict[Routine, Analyzer] = {}
+        self._start(structure, is_copy=False)
+
+    def _start(self, structure: str, *, is_copy: bool) -> None:
+        """Set what a tuned copy does not share."""
+        self._structure, self._is_copy, self._key = structure, is_copy, os.urandom(16).hex()
+        self._plans: dict[tuple[Type, ...], Plan] = {}
+        self._repeated: dict[tuple[Any, ...], Plan] = {}  # by each argument's dtype or class
+        BY_KEY[self._key] = self
 
     @property
     def structure(self) -> str:
@@ -51,9 +60,11 @@ class Function(Template):
         """By name, like a plain function. Pickle itself refuses a name that leads elsewhere."""
         name = str(vars(self)["__qualname__"])
         with contextlib.suppress(ImportError, AttributeError, ValueError):
-            path = f"{self.__module__}:{name}"
-            if self._is_copy and pkgutil.resolve_name(path)._source is self._source:
-                return _find, (path, self._structure)
+            found = pkgutil.resolve_name(path := f"{self.__module__}:{name}")
+            is_alike = found is vars(self)["__wrapped__"] or found._source is self._source
+            # A copy may hold the name here, after `f = f.tune(...)`, but not in another process.
+            if is_alike and (self._is_copy or found is not self):
+                return _find, (path, self._max_iterations, self._structure)
         return name
 
     def __deepcopy__(self, memo: Any = None) -> "Function":
@@ -64,6 +75,11 @@ class Function(Template):
 
     def __call__(self, /, *args: Any, out: Any = None, **keywords: Any) -> Any:
         """Apply the function to each element. The arguments broadcast, as in NumPy."""
+        if out is not None and "out" in self._names[len(args) :]:
+            raise TypeError(
+                f"out= names the array for the result, but {self._source.name} has a parameter "
+                "out too; pass that one by position, or rename it"
+            )
         args = self._in_order(args, keywords)
         if front := dispatch.front_end("simt", *args, out):
             return front.apply(self, args, out)
@@ -148,7 +164,8 @@ class Function(Template):
     def _copy(self, structure: str) -> "Function":
         """It shares the typed routines and the kernels."""
         other = object.__new__(type(self))
-        vars(other).update(vars(self), _structure=structure, _is_copy=True, _plans={}, _repeated={})
+        vars(other).update(vars(self))
+        other._start(structure, is_copy=True)
         return other
 
     @cached_property
@@ -170,33 +187,46 @@ class Function(Template):
         return self._specialise(chosen)
 
 
-def _find(path: str, structure: str) -> Function:
-    """Pickles of tuned functions name this."""
-    return pkgutil.resolve_name(path)._copy(structure)
+def _find(path: str, max_iterations: int, structure: str) -> Function:
+    """Pickles name this, so it must keep its path."""
+    if isinstance(found := pkgutil.resolve_name(path), Function):
+        return found._copy(structure)
+    return Function(found, max_iterations=max_iterations, structure=structure)
 
 
 def _check_options(max_iterations: Any, structure: Any) -> int:
-    structures_named = ", ".join(map(repr, structures.NAMES))
     if not isinstance(structure, str) or structure not in structures.NAMES:
-        raise ValueError(f"structure must be one of {structures_named}, not {structure!r:.60}")
+        named = ", ".join(map(repr, structures.NAMES))
+        raise ValueError(f"structure must be one of {named}, not {structure!r:.60}")
     return whole_number(max_iterations, "max_iterations", 1, 2**63 - 1)
 
 
 @overload
-def function(scalar: Scalar, *, max_iterations: int = ..., structure: str = ...) -> Function: ...
+def function(
+    scalar: Scalar, *, max_iterations: int | None = ..., structure: str = ...
+) -> Function: ...
 @overload
 def function(
-    *, max_iterations: int = ..., structure: str = ...
+    *, max_iterations: int | None = ..., structure: str = ...
 ) -> Callable[[Scalar], Function]: ...
 def function(
-    scalar: Scalar | None = None, *, max_iterations: int = MAX_ITERATIONS,
+    scalar: Scalar | None = None, *, max_iterations: int | None = None,
     structure: str = _AS_WRITTEN,
 ) -> Any:  # fmt: skip
     """Compile a scalar Python function for SIMD lanes, CUDA and Ascend: see docs/simt.md.
 
-    `max_iterations` caps each loop whose length depends on the input. `structure` is a name that
-    `Function.tune` prints. With only those options, this returns the decorator.
+    `max_iterations`, by default 100,000, caps each loop whose length depends on the input.
+    `structure` is a name that `Function.tune` prints. With only those options, this returns the
+    decorator. Given a compiled function, it returns a copy with that structure.
     """
-    _check_options(max_iterations, structure)
-    decorate = functools.partial(Function, max_iterations=max_iterations, structure=structure)
-    return decorate if scalar is None else decorate(scalar)
+    cap = _check_options(MAX_ITERATIONS if max_iterations is None else max_iterations, structure)
+    if scalar is None:
+        return functools.partial(function, max_iterations=max_iterations, structure=structure)
+    if not isinstance(scalar, Function):
+        return Function(scalar, max_iterations=cap, structure=structure)
+    if max_iterations not in (None, scalar._max_iterations):
+        raise ValueError(
+            f"{scalar!r} already has max_iterations={scalar._max_iterations}, not {cap}; "
+            "change it where the function is defined"
+        )
+    return scalar._copy(structure)

@@ -23,7 +23,7 @@ from longtail.frontends.torch.simt_operands import (
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Backend
 from longtail.simt import binding
-from longtail.simt.compiled import Function
+from longtail.simt.compiled import BY_KEY, Function
 from longtail.simt.plans import Plan, plan_of
 
 _PLAIN = (Tensor, torch.nn.Parameter)
@@ -36,7 +36,7 @@ def apply(function: Function, args: Sequence[Any], out: Any) -> Any:
         return tensors.to_tensor(function._evaluate(*_place(function._names, args)))
     operands, kinds = as_operands(function, args)
     if tools.is_dynamo_compiling():
-        text, refusal = _describe(function, kinds)
+        text, refusal = _describe(function._key, kinds)
         if refusal:
             raise TypeError(refusal)
         if tools.is_transformed() or forward_ad._current_level >= 0:
@@ -76,11 +76,11 @@ def _write(function: Function, args: Sequence[Any], out: Any) -> Any:
 
 
 @dispatch.constant_to_compilers
-def _describe(function: Function, kinds: tuple[Any, ...]) -> tuple[str, str]:
+def _describe(key: str, kinds: tuple[Any, ...]) -> tuple[str, str]:
     """The text, or why there is none: the compiler would take an error here for its own fault."""
     torch.compiler.allow_in_graph(_call_whole)  # Any earlier, this would load the compiler.
     try:
-        return plan_for(function, kinds).text, ""
+        return plan_for(BY_KEY[key], kinds).text, ""
     except TypeError as error:
         return "", str(error)
 

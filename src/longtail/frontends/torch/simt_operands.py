@@ -22,7 +22,7 @@ from longtail.simt.tree import TYPES
 _WIDE = (torch.float64, torch.int64, torch.uint64)
 _NARROW = (*map(np.dtype, (np.int8, np.uint8, np.int16)), arrays.BFLOAT16)
 _TYPES = {arrays.type_name(t): t for t in (*TYPES, *_NARROW)}
-_NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
+_NUMBERS = (int, torch.SymInt, torch.SymFloat)  # Not a bool, though that is an int.
 
 
 def as_operands(function: Function, args: Sequence[Any]) -> tuple[list[Tensor], tuple[Any, ...]]:
@@ -31,11 +31,12 @@ def as_operands(function: Function, args: Sequence[Any]) -> tuple[list[Tensor], 
     operands, kinds = [], []
     kind: str | int | float
     for name, arg in zip(function._names, args, strict=True):
-        if type(arg) in _NUMBERS:
+        if type(arg) in _NUMBERS or isinstance(arg, float):
             operand, kind = _number(arg)
+        elif isinstance(arg, Tensor):
+            operand, kind = arg, _type_name(arg)
         else:
-            operand = arg if isinstance(arg, Tensor) else _from_array(function, name, arg, device)
-            kind = str(operand.dtype).removeprefix("torch.")
+            operand, kind = _array(function, name, arg, device)
         operands.append(operand)
         kinds.append(kind)
     return operands, tuple(kinds)
@@ -47,7 +48,7 @@ def as_arguments(operands: Sequence[Tensor]) -> list[Any]:
 
 def _number(number: Any) -> tuple[Tensor, int | float]:
     """Its kind stands for all the numbers to which `binding.number_type` gives one type."""
-    if type(number) in (float, torch.SymFloat):
+    if type(number) not in (int, torch.SymInt):
         return torch.scalar_tensor(number, dtype=torch.float64, device=HOST), 0.0
     if type(number) is not int or -(2**31) <= number < 2**31:
         return torch.scalar_tensor(number, dtype=torch.int64, device=HOST), 0
@@ -57,15 +58,23 @@ def _number(number: Any) -> tuple[Tensor, int | float]:
     return torch.tensor(number, dtype=dtype, device=HOST), 2**63
 
 
-def _from_array(function: Function, name: str, given: Any, device: torch.device) -> Tensor:
+def _array(
+    function: Function, name: str, given: Any, device: torch.device
+) -> tuple[Tensor, str | float]:
     """A copy, since autograd would not see the array change."""
     if tools.is_dynamo_compiling():
         operand = torch.as_tensor(np.array(given), device=HOST)
+        if operand.dtype == torch.float64 and not operand.ndim:  # It shows np.float64 as an array.
+            return operand, 0.0
     else:
         values = arrays.view(given, name)
         binding.parameter_type(name, function._declared.get(name), values.dtype.newbyteorder("="))
         operand = tensors.as_tensor(values)
-    return operand if operand.ndim else operand.to(device)
+    return operand if operand.ndim else operand.to(device), _type_name(operand)
+
+
+def _type_name(operand: Tensor) -> str:
+    return str(operand.dtype).removeprefix("torch.")
 
 
 def device_of(operands: Sequence[Tensor]) -> torch.device:

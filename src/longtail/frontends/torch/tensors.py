@@ -48,6 +48,8 @@ def view(value: Tensor, name: str) -> np.ndarray:
             f"{name} is on {value.device}, and this operator runs on the CPU only; "
             "move it with .cpu()"
         )
+    if value.is_nested:
+        raise TypeError(f"{name} must not be a nested tensor; pass its parts, or pad it")
     if value.layout != torch.strided:
         raise TypeError(f"{name} must be dense, not {value.layout}; convert it with .to_dense()")
     if tools.is_transformed() or not torch._C._has_storage(value):

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 
 from longtail.special import coefficients as fitted
-from longtail.special.bessel import J0_PHASE, J1_PHASE, LOW_LIMIT
+from longtail.special.bessel import J0_PHASE, J1_PHASE, LOW_LIMIT, TURN_BITS
 
 _BESSEL = {
     "j0": (fitted.J0_CENTRES, fitted.J0_PIECES, fitted.J0_SQUARE, fitted.J0_LAG, J0_PHASE),
     "j1": (fitted.J1_CENTRES, fitted.J1_PIECES, fitted.J1_SQUARE, fitted.J1_LAG, J1_PHASE),
 }
 # 1 / (2 pi) in base 2^24. Seven digits leave 40 bits after the point for the largest float32.
-_TURN_BYTES = np.array(fitted.TURN_BITS, ">u4").tobytes()
+_TURN_BYTES = TURN_BITS.astype(">u4").tobytes()
 _TURN_DIGITS = [float(int.from_bytes(_TURN_BYTES[3 * k : 3 * k + 3])) for k in range(7)]
 _PI = Fraction(math.pi).limit_denominator(2**22)  # To 14 digits, in two numbers of 24 bits.
 
