@@ -11,6 +11,7 @@ _INCLUDES = (ROOT / "tests", ROOT / "examples" / "predicate_optimization" / "sta
 _PRELUDES = {
     "cuda": """
 #define __device__
+#define __constant__
 #define __shared__ SHARED
 #define __syncthreads() threads::wait(threads::AT_BARRIER, __COUNTER__)
 #define __activemask() 0
@@ -19,7 +20,10 @@ _PRELUDES = {
 #define atomicMin threads::least
 static int64_t clock64() { static int64_t now; return ++now; }
 """,
-    "ascend": "#define __ubuf__ SHARED\n",
+    "ascend": """
+#define __ubuf__ SHARED
+#define copysignf(x, y) copysignf(x, (y) + 0.0f)  // CANN's takes -0 for positive.
+""",
 }
 # Each name is declared only where CANN declares it, so a forgotten header shows.
 _HEADERS = {
@@ -62,7 +66,7 @@ class HostKernel:
         flags = [
             *_STRICT,
             "-std=c++17",
-            "-w",
+            "-Werror=double-promotion",
             "-fno-gnu-unique",
             *(f"-I{path}" for path in _INCLUDES),
         ]

@@ -1,5 +1,7 @@
 """Maths, loops, gradients and structures of simt functions on CUDA tensors, against the CPU."""
 
+import re
+import subprocess
 from unittest import mock
 
 import numpy as np
@@ -8,16 +10,15 @@ import torch
 
 from longtail.backends.triton import cuda
 from longtail.runtime import arrays, dispatch
-from longtail.simt import library, structures, tuning
+from longtail.simt import structures, tuning
 from longtail.workflows.doctor.checks import CHECKS
 from longtail.workflows.doctor.inputs import Place
-from simt import harness
+from simt import harness, specimens
 from simt.harness import assert_same_bits
 from simt.programs import Program, draw_inputs
 from simt.specimens import failing_inputs, halvings, wander, wander_inputs
 
 AS_WRITTEN = structures.NAMES[0]
-EDGES = np.float32([0, -0.0, 1e-45, -1e-40, 0.5, 1, -1, 2, -3, 88.8, -104, np.inf, -np.inf, np.nan])
 
 
 def affordable(gpu):
@@ -26,22 +27,22 @@ def affordable(gpu):
 
 
 def test_every_built_in_function_gives_the_cpus_bits(gpu, tmp_path):
-    lines = ["from longtail import simt"]
-    lines += [f"from longtail.simt.maths.{m} import {name}" for name, m in library.MODULES.items()]
-    lines += ["@simt.function", "def chosen(k, x, y):"]
-    for k, name in enumerate(library.MODULES):
-        arguments = ", ".join("xy"[: len(library.routine_of(name).parameters)])
-        lines.append(f"    if k == {k}:\n        return {name}({arguments})")
-    chosen = harness.load_program("\n".join([*lines, "    return x\n"]), tmp_path).chosen
+    expressions = [*specimens.built_ins(), *specimens.CLAMPS]
+    menu = specimens.menu(expressions, tmp_path)
+    inputs = specimens.menu_inputs(len(expressions), 1 << (17 if gpu.is_real else 10))
+    found, expected = gpu.get(menu(*map(gpu.put, inputs))), menu(*inputs)
+    for k, text in enumerate(expressions):
+        assert_same_bits(found[inputs[0] == k], expected[inputs[0] == k], text)
 
-    rng, size = np.random.default_rng(0), 1 << (19 if gpu.is_real else 10)
-    anything, usual = np.frombuffer(rng.bytes(8 * size), np.float32), rng.normal(0, 9, (2, size))
-    edges = np.reshape(np.meshgrid(EDGES, EDGES), (2, -1))
-    x, y = np.hstack([anything.reshape(2, -1), usual.astype(np.float32), edges])
-    for k, name in enumerate(library.MODULES):
-        # A 64-bit argument halves the copies of all this in the kernel.
-        found = gpu.get(chosen(np.int64(k), gpu.put(x), gpu.put(y)))
-        assert_same_bits(found, chosen(np.int64(k), x, y), name)
+
+def test_a_choice_of_zero_stays_a_choice(tmp_path):
+    """The mock driver runs g++'s code, so only the machine code can show this without a GPU."""
+    tools = pytest.importorskip("triton").knobs.nvidia
+    source = specimens.menu(specimens.CLAMPS, tmp_path).emit("cuda")
+    (cubin := tmp_path / "menu.cubin").write_bytes(cuda.compile_cubin(source, 90))
+    code = subprocess.check_output([tools.nvdisasm.path, "-c", cubin], text=True)
+    assert "FSETP" in code
+    assert not re.search(r"\.SAT\b|FMNMX.*RZ", code)
 
 
 @pytest.mark.parametrize("structure", structures.NAMES)
@@ -69,10 +70,8 @@ def test_a_cap_names_the_first_input_and_its_line(gpu, structure):
 def test_values_may_lie_in_memory_as_bfloat16(gpu):
     x = gpu.put(np.arange(2, 99), torch.bfloat16)
     for structure in affordable(gpu):
-        routine, out = (
-            structures.restructured(halvings._signature, structure),
-            gpu.put(np.int32([0] * 97)),
-        )
+        routine = structures.restructured(halvings._signature, structure)
+        out = gpu.put(np.zeros(97, np.int32))
         assert gpu.on.compile(routine, arrays.BFLOAT16).run([x], out) is None
         assert gpu.get(out).tolist() == np.ceil(np.log2(range(2, 99))).tolist()
 
@@ -156,5 +155,4 @@ def test_the_emitted_kernel_takes_any_launch(gpu):
 
 
 def test_the_doctors_check_passes(gpu):
-    with torch._C.DisableTorchFunction():  # The check fetches its results.
-        CHECKS["simt functions"].run(Place(gpu.name))
+    CHECKS["simt functions"].run(Place(gpu.name))

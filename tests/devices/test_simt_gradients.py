@@ -31,8 +31,10 @@ def test_gradients_are_those_of_plain_torch(gpu, tool):
         pytest.skip("the compiler would trace the stand-in")
     x, scale = gpu.put(X, grad=True), gpu.put([0.5, -1, 2], torch.bfloat16, grad=True)
 
+    divisors = gpu.put(2 ** np.ceil(np.log2(np.maximum(X / 1.5, 1))))
+
     def plain(x, scale):
-        x = x / 2 ** (x.detach() / 1.5).clamp(min=1).log2().ceil()
+        x = x / divisors
         return scale.float() * x * x
 
     function = torch.compile(run, fullgraph=True) if tool == "compiled" else run

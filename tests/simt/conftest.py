@@ -6,6 +6,13 @@ import pytest
 from host_threads import build
 from simt import harness
 
+# The warnings that are off are for what the Python itself does: `x == x`, or a value never read.
+HOST_FLAGS = """
+    -std=c11 -O1 -ffp-contract=off -Wall -Werror -Wno-unused -Wno-tautological-compare
+    -Wdouble-promotion -Wunsuffixed-float-constants
+    -fsanitize=undefined,float-cast-overflow -fsanitize-undefined-trap-on-error
+"""
+
 
 @pytest.fixture
 def load(tmp_path):
@@ -14,16 +21,14 @@ def load(tmp_path):
 
 @pytest.fixture
 def run_host_c(tmp_path):
-    """Run a function's emitted host C, which must have no undefined behaviour, on arrays.
+    """Run a function's emitted host C, which must have no double and nothing undefined.
 
     Keywords go to `emit`. A loop's cap raises a ValueError with its file, line and position.
     """
 
     def run(function, inputs, result_type, **options):
         text = function.emit("c", *(values.dtype for values in inputs), **options)
-        flags = "-std=c11 -O1 -ffp-contract=off -Werror=implicit-function-declaration"
-        checks = "-fsanitize=undefined,float-cast-overflow -fsanitize-undefined-trap-on-error"
-        library = build(text, tmp_path, *flags.split(), *checks.split(), language="c")
+        library = build(text, tmp_path, *HOST_FLAGS.split(), language="c")
         out, note = harness.poisoned(len(inputs[0]), result_type), ctypes.c_int64(harness.NO_NOTE)
         pointers = [ctypes.c_void_p(a.ctypes.data) for a in (*inputs, out)]
         notes = [ctypes.byref(note)] * harness.takes_note(text)

@@ -9,7 +9,7 @@ from host_threads import HostKernel
 from longtail import simt
 from longtail.simt import structures
 from longtail.special import bessel, logarithm
-from simt import harness
+from simt import harness, specimens
 from simt.specimens import failing_inputs, halvings, line_with, wander, wander_inputs
 from support import ROOT, require_tool
 
@@ -71,6 +71,27 @@ def test_awkward_names_and_tables(run_host_c, assert_same_bits):
     assert_same_bits(run_host_c(awkward, inputs, np.float16), awkward(*inputs))
 
 
+def test_names_that_c_or_its_headers_have(run_host_c):
+    @simt.function
+    def _2d(static_assert: np.float32, SIZE_MAX: np.float32, exp: np.float32):
+        y0, gamma, math_errhandling = np.exp(exp), static_assert, SIZE_MAX
+        return y0 + gamma * math_errhandling
+
+    x = np.float32([0, 1, 2])
+    harness.assert_same_bits(run_host_c(_2d, [x, x, x], np.float32), _2d(x, x, x))
+
+
+def test_a_test_for_infinity_is_a_plain_bool(run_host_c):
+    """glibc's `isinf` gives -1 for a negative one."""
+
+    @simt.function
+    def agree(x: np.float32, y: np.float32):
+        return (np.isinf(x) if y < 0 else np.isnan(x)) == np.isinf(y) and not np.isinf(x) ^ (y < 0)
+
+    inputs = [np.float32([-np.inf, -np.inf, np.inf, 1]), np.float32([-np.inf, -1, -np.inf, 1])]
+    assert run_host_c(agree, inputs, np.bool_).tolist() == [True, False, True, True]
+
+
 def test_a_loop_reads_like_the_source():
     assert (
         "static inline int32_t lt_halvings(float x, int32_t* capped) {\n"
@@ -92,8 +113,20 @@ def test_host_c_reports_the_first_input_at_a_cap(structure, run_host_c):
             run_host_c(wander(structure), inputs, np.float32)
 
 
-def run_ascend(function, inputs, result_type, folder):
-    text = function.emit("ascend")
+@pytest.mark.parametrize("structure", ["early return", "grouping"])
+def test_a_loop_ends_once_its_callee_has_reached_a_cap(structure, run_host_c):
+    @simt.function(max_iterations=10**18, structure=structure)
+    def patient(x: np.float32):
+        while halvings(x) == 0:  # It gives 0 at its cap.
+            x *= 2
+        return x
+
+    with pytest.raises(ValueError, match=rf"py:{line_with('Infinity never')}: .* at \[1\]"):
+        run_host_c(patient, [np.float32([1, np.inf])], np.float32)
+
+
+def run_ascend(function, inputs, result_type, folder, **options):
+    text = function.emit("ascend", *(values.dtype for values in inputs), **options)
     out, note = harness.poisoned(len(inputs[0]), result_type), np.int64([harness.NO_NOTE])
     words = np.int64([*(a.ctypes.data for a in (*inputs, out)), len(out), note.ctypes.data])
     addresses = words.ctypes.data + 8 * np.arange(len(words))
@@ -117,6 +150,24 @@ def test_ascend_c_runs_on_stand_in_threads(structure, call, tmp_path):
             run_ascend(function, inputs, np.float32, tmp_path)
 
 
+def test_ascend_c_has_every_built_in_function(tmp_path):
+    expressions = specimens.built_ins()
+    menu, inputs = (
+        specimens.menu(expressions, tmp_path),
+        specimens.menu_inputs(len(expressions), 99),
+    )
+    harness.assert_same_bits(run_ascend(menu, inputs, np.float32, tmp_path), menu(*inputs))
+
+
+def test_ascend_c_has_predicated_derivatives(run_host_c, tmp_path):
+    inputs = wander_inputs(300)
+    found = run_ascend(wander("predication"), inputs, np.float32, tmp_path, derivative="x")
+    expected = run_host_c(wander("grouping"), inputs, np.float32, derivative="x")
+    harness.assert_same_bits(found, expected)
+    plain = (inputs[0] >= -1) & (inputs[1] % 2 == 0)
+    np.testing.assert_allclose(found[plain], 1.03125 ** inputs[1][plain], rtol=1e-4)
+
+
 def test_names_that_a_loop_or_a_kernel_needs(run_host_c, tmp_path):
     @simt.function(structure="grouping", max_iterations=2**40)
     def queues(capped: np.int32, TILE: np.int32, asc_atomic_add: np.int32):
@@ -133,12 +184,16 @@ def test_names_that_a_loop_or_a_kernel_needs(run_host_c, tmp_path):
     harness.assert_same_bits(run_ascend(queues, inputs, np.int32, tmp_path), expected)
 
 
-@pytest.mark.parametrize("function", [bessel.j0, logarithm.log10_float16, wander("grouping")])
-def test_cuda_compiles_for_sm_90_without_float64(function, tmp_path):
+@pytest.mark.parametrize("function", [bessel.j0, wander("grouping"), "built-ins"])
+def test_cuda_compiles_for_sm_90_without_float64_or_local_memory(function, tmp_path):
+    if function == "built-ins":
+        function = specimens.menu(specimens.built_ins(), tmp_path)._copy("warp test")
     source = tmp_path / "kernel.cu"
     source.write_text(function.emit("cuda"))
     command = [require_tool("nvcc"), "-arch=sm_90", "-cubin", "--keep", "-Werror=all-warnings"]
-    subprocess.run([*command, source], check=True, cwd=tmp_path)
+    subprocess.run(
+        [*command, "-Xptxas=--warn-on-local-memory-usage", source], check=True, cwd=tmp_path
+    )
     assembly = (tmp_path / "kernel.ptx").read_text()
     assert f".entry {function.__name__.lstrip('_')}_kernel" in assembly
     assert ".f64" not in assembly

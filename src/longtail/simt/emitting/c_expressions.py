@@ -13,6 +13,8 @@ from longtail.simt.tree import BOOL, F16, F32, U32, Expr, Routine, Type
 
 _LOGICAL = {"&": "&&", "|": "||", "^": "!=", "~": "!"}
 _SPELLING = {"//": "/", "neg": "-"}
+_CHOICES = ("select", "min", "max")  # Their result is one of their operands.
+_ANY_INT = ("isnan", "isinf", "isfinite", "select")  # In C, their "true" need not be 1.
 
 
 class ExpressionWriter:
@@ -57,13 +59,16 @@ class ExpressionWriter:
         rows = [f"{INDENT}{{{row}}}," if values.ndim == 2 else INDENT + row for row in rows]
         return [f"{self.target.table} {self.type(values.dtype)} {name}{shape} = {{", *rows, "};"]
 
-    def _code(self, expr: Expr) -> Code:
+    def _code(self, expr: Expr, *, may_be_chosen: bool = True) -> Code:
         match expr:
+            case tree.Const(value=0) if expr.type.kind == "f" and may_be_chosen:
+                return self._zero(expr)
             case tree.Const():
                 return self._number(expr.type, expr.value), None
             case tree.Var() | tree.Counter():
                 return self._locals(expr.name, expr.name), None
-        args = [self._code(arg) for arg in expr.args]
+        passes_on = not isinstance(expr, tree.Op) or expr.name in _CHOICES
+        args = [self._code(arg, may_be_chosen=passes_on) for arg in expr.args]
         if isinstance(expr, tree.Call):
             note = [(self._note(), None)] if walks.caps(expr.routine) else []
             return call(self.name(expr.routine), [*args, *note])
@@ -74,6 +79,14 @@ class ExpressionWriter:
         read = name + "".join(f"[{index}]" for index, _ in args), None
         held = _table_values(expr.table).dtype
         return read if held == expr.type else self._cast("view", held, expr.type, read)
+
+    def _zero(self, zero: tree.Const) -> Code:
+        if not self.target.zero:
+            return self._number(zero.type, zero.value), None
+        name = self._globals("zero", "zero")
+        self._helpers[name] = self.target.zero.format(name)
+        code = "-" * (math.copysign(1, zero.value) < 0) + name, None
+        return code if zero.type == F32 else self._cast("convert", F32, zero.type, code)
 
     def _number(self, type: Type, value: Any) -> str:
         if type == BOOL:
@@ -102,11 +115,15 @@ class ExpressionWriter:
         helper = c_targets.arithmetic_helper(name, type)
         if helper and not _is_plain(expr):
             return call(self._helper(*helper, [type] * len(args), type), args)
+        if name == "copysign" and self.target.copysign:
+            return call(self._helper(name, self.target.copysign, [F32, F32], F32), args)
         if name in MATH:
             return call(MATH[name], args)
         symbol = (_LOGICAL if type == BOOL else _SPELLING).get(name, name)
         if len(args) == 1:
             return symbol + atom(args[0]), None
+        if type == BOOL and symbol in ("==", "!="):
+            args = [_as_bool(*pair) for pair in zip(expr.args, args, strict=True)]
         left, right = operand(args[0], symbol, first=True), operand(args[1], symbol)
         return f"{left} {symbol} {right}", symbol
 
@@ -132,6 +149,11 @@ class ExpressionWriter:
         head = f"{self.target.function} {self.type(result)} {name}"
         self._helpers[name] = definition(head, parameters, body.splitlines())
         return name
+
+
+def _as_bool(expr: Expr, code: Code) -> Code:
+    is_any_int = isinstance(expr, tree.Op) and expr.name in _ANY_INT
+    return (f"(bool){atom(code)}", None) if is_any_int else code
 
 
 def _table_values(table: tree.Table) -> np.ndarray:

@@ -16,7 +16,12 @@ from longtail.simt.tree import WARP, Routine
 
 _LARGEST_TILE = 1024
 _SHARED_BYTES = 24 << 10  # With this much, eight blocks share an H100's multiprocessor.
-_LOCALS = ("TILE", "queues", "lengths", "side", "place", "j", "next", "result")
+_LOCALS = ("TILE", "queues", "lengths", "from", "to", "place", "j", "next", "result")
+_PURPOSE = (
+    "// A block takes a tile of inputs. Each waits for its next stage in that stage's queue, with",
+    "// its arguments at its own place, so that a warp's threads run the same stage.",
+)
+_TAKING_TURNS = "// A loop's stage empties one queue into another, until no input is left in it."
 
 
 class Grouping:
@@ -50,12 +55,14 @@ class Grouping:
             if _repeats(stage):
                 turn = [
                     barrier,
-                    f"if (lengths[{queue} + side] == 0) break;",
-                    *self._empty(stage, f"{queue} + side", narrow),
+                    "if (lengths[from] == 0) break;",
+                    f"const int32_t to = {2 * queue + 1} - from;",
+                    *self._empty(stage, "from", narrow),
                     barrier,
-                    f"if (threadIdx.x == 0) lengths[{queue} + side] = 0;",
+                    "if (threadIdx.x == 0) lengths[from] = 0;",
                 ]
-                tile += ["for (int32_t side = 0;; side = 1 - side) {", *indented(turn), "}"]
+                head = f"for (int32_t from = {queue};; from = {2 * queue + 1} - from) {{"
+                tile += [_TAKING_TURNS, head, *indented(turn), "}"]
                 filling.clear()
                 continue
             if stage in filling:
@@ -65,6 +72,7 @@ class Grouping:
             filling.update(walks.successors(stage))
         held = self._stages.fields.items()
         return [
+            *_PURPOSE,
             f"constexpr int32_t TILE = {self.tile};",
             *(f"{shared} {writer.type(type)} {name}[TILE];" for name, type in held),
             f"{shared} uint16_t queues[{self._count} * TILE];",
@@ -88,8 +96,8 @@ class Grouping:
         writer, stages = self._writer, self._stages
         lines, outcomes = ["const int64_t i = first + place;"], []
         if stage is stages.root or _repeats(stage):
-            lines.append(f"if (!({c_notes.is_wanted(stages.root)})) continue;")
-        if walks.caps(stage):
+            lines.append(f"if ({c_notes.is_unwanted(stages.root)}) continue;")
+        if c_notes.can_fail(stage):
             lines.append("int32_t loop = 0;")
             outcomes.append(("loop", [c_notes.noting(writer)]))
         if walks.successors(stage):
@@ -97,8 +105,7 @@ class Grouping:
         call = stages.call(stage, arguments, "next", "&loop")
         lines.append(f"const {writer.type(stage.type)} result = {call};")
         for successor in walks.successors(stage):
-            number = self._queues[successor]
-            queue = f"{number + 1} - side" if successor is stage else str(number)
+            queue = "to" if successor is stage else str(self._queues[successor])
             entry = _entry(queue, writer.intrinsic("add", f"&lengths[{queue}]", "1"))
             kept = [f"{field}[place] = next.{field};" for field in fields(successor)]
             test = f"next.stage == {stages.numbers[successor]}"
@@ -114,4 +121,4 @@ def _repeats(stage: Routine) -> bool:
 
 
 def _entry(queue: str, index: str) -> str:
-    return f"queues[{queue if queue.isdigit() else f'({queue})'} * TILE + {index}]"
+    return f"queues[{queue} * TILE + {index}]"

@@ -1,5 +1,7 @@
 """`NAME_kernel`, which applies an emitted function to arrays."""
 
+import re
+
 from longtail.simt import walks
 from longtail.simt.emitting import c_notes
 from longtail.simt.emitting.c_expressions import ExpressionWriter
@@ -20,7 +22,8 @@ def kernel(writer: ExpressionWriter, routine: Routine) -> str:
     parameters += ["int64_t* capped"] * has_caps
     reads = [f"{name}[i]" for _, name in inputs]
     body = grouping.body(reads) if grouping else _one_by_one(writer, routine, reads)
-    head = f"{writer.target.kernel} void {writer.name(routine).removeprefix('lt_')}_kernel"
+    name = re.sub(r"^lt_(?!\d)", "", writer.name(routine))
+    head = f"{writer.target.kernel} void {name}_kernel"
     return c_notes.USAGE * has_caps + definition(head.lstrip(), parameters, body)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from longtail.simt import caps, tree, walks
-from longtail.simt.emitting import c_kernels
+from longtail.simt.emitting import c_kernels, c_notes
 from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.emitting.c_stages import Stages
 from longtail.simt.emitting.c_text import WIDTH, Names, definition, indented
@@ -48,8 +48,10 @@ class Writer(ExpressionWriter):
         stages = self._stages.get(routine)
         parameters, body = self._begin(routine), []
         if stages and walks.successors(routine):
-            parameters.insert(len(routine.parameters), f"{stages.struct}* {self._next()}")
+            parameters.append(f"{stages.struct}* {self._next()}")
             body.append(f"{self._next()}->stage = 0;")
+        if c_notes.can_fail(routine):
+            parameters.append(f"int32_t* {self._note()}")
         body += self._block(routine.body)
         tables = [line for item in self._tables.items() for line in self._table(*item)]
         if not stages:
@@ -60,14 +62,15 @@ class Writer(ExpressionWriter):
     def _in_turn(self, stages: Stages) -> str:
         root = stages.root
         parameters, arguments = self._begin(root), [self._code(p)[0] for p in root.parameters]
+        if walks.caps(root):
+            parameters.append(f"int32_t* {self._note()}")
         body = stages.in_turn(arguments, self._next(), self._locals(root, "result"), self._note())
         return _summary(root) + self._define(self.name(root), parameters, body)
 
     def _begin(self, routine: Routine) -> list[str]:
         """Start on a function, and give its parameters."""
         self._current, self._locals, self._tables, self._declared = routine, Names(), {}, set()
-        parameters = [self._declaration(parameter) for parameter in routine.parameters]
-        return [*parameters, f"int32_t* {self._note()}"] if walks.caps(routine) else parameters
+        return [self._declaration(parameter) for parameter in routine.parameters]
 
     def _define(self, name: str, parameters: list[str], body: list[str]) -> str:
         head = f"{self.target.function} {self.type(self._current.type)} {name}"
@@ -128,13 +131,18 @@ class Writer(ExpressionWriter):
         return [*lines, *(["} else {", *self._nested(rest)] if rest.statements else []), "}"]
 
     def _while(self, loop: tree.While) -> list[str]:
-        """Once there is a note the values mean nothing, so no later loop runs."""
+        """Once there is a note the values mean nothing, so no loop takes another turn."""
         turns, left = loop.cap.iterations, self._locals(loop, "turns_left")
         type = I32 if turns < 2**31 else I64
+        allowed, is_spent = self._number(type, turns), f"{left}-- == 0"
+        if c_notes.calls_capped([loop, *walks.statements(loop.body)]):
+            is_spent = f"*{self._note()} || {is_spent}"
+        else:
+            allowed = f"*{self._note()} ? 0 : {allowed}"
         return [
-            f"{self.type(type)} {left} = *{self._note()} ? 0 : {self._number(type, turns)};",
+            f"{self.type(type)} {left} = {allowed};",
             f"while ({self._code(loop.value)[0]}) {{",
-            *indented([f"if ({left}-- == 0) {{", *indented(self._failure(loop.cap)), "}"]),
+            *indented([f"if ({is_spent}) {{", *indented(self._failure(loop.cap)), "}"]),
             *self._nested(loop.body),
             "}",
         ]

@@ -47,6 +47,15 @@ _ASCEND_HEADERS = """\
 _HOST_HEADERS = (
     "#include <math.h>\n#include <stdbool.h>\n#include <stdint.h>\n#include <string.h>\n"
 )
+_CUDA_ZERO = """\
+// NVIDIA's compilers turn a choice of a literal 0 into a minimum, maximum or saturation, whose
+// results differ for -0 and NaN. They cannot see through this one.
+static __constant__ float {} = 0.0f;
+"""
+_ASCEND_COPYSIGN = """\
+// CANN's copysignf takes -0 for positive.
+return __uint_as_float((__float_as_uint(a) & 0x7fffffffu) | (__float_as_uint(b) & 0x80000000u));
+"""
 # How each target spells what threads do together, and the header that declares it.
 _CUDA_INTRINSICS = {
     "all": ("__all_sync(__activemask(), {})", ""),
@@ -73,6 +82,8 @@ class Target:
     table: str  # and before a table
     kernel: str  # and before the kernel; empty on the host
     intrinsics: Mapping[str, tuple[str, str]]
+    zero: str = ""  # the definition of a zero that the compiler cannot read, if it needs one
+    copysign: str = ""  # the body of a function to replace `copysignf`, if that is inexact
 
 
 TARGETS = {
@@ -84,6 +95,7 @@ TARGETS = {
         "static const",
         'extern "C" __global__',
         _CUDA_INTRINSICS,
+        zero=_CUDA_ZERO,
     ),
     "ascend": Target(
         "For dav-3510; not executed on Ascend. Use --cce-use-fast-math=false for exact / and sqrt.",
@@ -93,6 +105,7 @@ TARGETS = {
         "static constexpr",
         "__global__ __launch_bounds__(1024)",
         _ASCEND_INTRINSICS,
+        copysign=_ASCEND_COPYSIGN,
     ),
     "c": Target(
         "Compile with -ffp-contract=off to get the SIMD code's bits.",

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from longtail.simt import tree
+from longtail.simt.rewriting import fresh
 
 WIDTH = 100
 INDENT = "    "
+_UNBROKEN = "\N{NO-BREAK SPACE}"
 MATH = {"abs": "fabsf", **{name: name for name in ("isnan", "isinf", "isfinite")}}
 MATH |= {name: f"{name}f" for name in ("sqrt", "fma", "floor", "ceil", "trunc", "rint", "copysign")}
 # How tightly an operator binds. Parentheses are dropped only where no reader could doubt.
@@ -20,8 +22,11 @@ _RESERVED = re.compile(
     r"long|mutable|namespace|new|noexcept|nullptr|operator|private|protected|public|register|"
     r"requires|restrict|short|signed|sizeof|static|struct|switch|template|this|throw|true|typedef|"
     r"typeid|typename|typeof|union|unsigned|using|virtual|void|volatile|xor|linux|unix|errno|"
-    r"asc_\w+|atomic(Add|Min)|(thread|block)Idx|(block|grid)Dim|"
-    r"NAN|INFINITY|NULL|EOF|HUGE_\w+|(M|FP|FLT|U?INT\d*)_[A-Z0-9_]+|\w+_(t|eq|cast)|(_[_A-Z]|lt_)\w*|"
+    r"static_assert|thread_local|typeof_unqual|co_(await|return|yield)|\w+_(t|eq|cast)|"
+    r"asc_\w+|atomic(Add|Min)|(thread|block)Idx|(block|grid)Dim|(_[_A-Z]|lt_)\w*|"
+    # The headers' macros.
+    r"S?NAN|INFINITY|NULL|EOF|BUFSIZ|MAXFLOAT|MAX_INPUT|math_errhandling|"
+    r"(HUGE|M|MATH|FP|FLT|U?INT\d*)_[A-Z0-9]\w*|[A-Z][A-Z_]+_(MAX|MIN|WIDTH|BIT|ENDIAN)|"
     + "|".join(MATH.values())
 )
 
@@ -42,12 +47,7 @@ class Names:
                 stem = self.prefix + stem.lstrip("_")
             elif _RESERVED.fullmatch(stem):
                 stem = f"the_{stem.strip('_')}"
-            name, copies = stem, 1
-            while name in self.taken:
-                copies += 1
-                name = f"{stem}_{copies}"
-            self.taken.add(name)
-            self.given[key] = name
+            self.given[key] = fresh(stem, self.taken)
         return self.given[key]
 
 
@@ -75,7 +75,8 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 def definition(head: str, parameters: list[str], body: list[str]) -> str:
-    lines = [f"{head}({', '.join(parameters) or 'void'}) {{", *indented(body)]
+    listed = ", ".join(parameter.replace(" ", _UNBROKEN) for parameter in parameters)
+    lines = [f"{head}({listed or 'void'}) {{", *indented(body)]
     wrapped = []
     for line in lines:
         margin = " " * (len(line) - len(line.lstrip())) + INDENT
@@ -83,4 +84,4 @@ def definition(head: str, parameters: list[str], body: list[str]) -> str:
         wrapped += textwrap.wrap(
             line, width, subsequent_indent=margin, break_long_words=False, break_on_hyphens=False
         )
-    return "\n".join([*wrapped, "}\n"])
+    return "\n".join([*wrapped, "}\n"]).replace(_UNBROKEN, " ")

@@ -127,7 +127,7 @@ def source_of(routine: Routine, stored: Type | None = None) -> str:
     if (count := _values_per_thread(routine, stored)) == 1:
         body = [
             f"const int64_t i = (int64_t)blockIdx.x * {THREADS} + threadIdx.x;",
-            f"if (!({c_notes.is_wanted(routine)})) return;",
+            f"if ({c_notes.is_unwanted(routine)}) return;",
             *c_kernels.application(writer, routine, reads, narrow),
         ]
         return "\n".join([definitions, _BFLOAT16, definition(_HEAD, parameters, body)])
