@@ -56,8 +56,10 @@ class Kernel:
     def run(self, inputs: Sequence[np.ndarray], out: np.ndarray) -> int | None:
         """Each input is contiguous, and has `out`'s size or one element."""
         work: Any = out.size
-        if work > self._most_untiled:  # Branches make tiles uneven: so a queue.
-            work = tiling.plan(work, item_ns=self._item_ns, queued=True, align=self._tile)
+        if work > self._most_untiled:
+            # Tiles are uneven, but a thread that is done takes another's. One queue for all would
+            # interleave their small tiles, which took up to 1.7 times as long.
+            work = tiling.plan(work, item_ns=self._item_ns, align=self._tile)
         return self._launch(work, inputs, out, None)
 
     def count(
