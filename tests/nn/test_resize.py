@@ -2,6 +2,7 @@
 
 import copy
 import threading
+import weakref
 
 import pytest
 import torch
@@ -216,9 +217,21 @@ def test_another_thread_may_remove_and_resize_while_one_trains(store_grad):
             assert not out.detach().scatter(1, ids, 0).any()
             out.gather(1, ids).sum().backward()
             optimizer.step()
+            optimizer.zero_grad()
     finally:
         thread.join()
     assert layer.weight.shape == (164, 64)
+
+
+@pytest.mark.parametrize("resizes", [True, False])
+def test_a_gradient_is_gone_from_the_weight_before_it_is_freed(resizes):
+    """The finalizer stands for another thread, which may read `.grad` at that moment."""
+    layer, seen = lt.nn.HashedEmbeddingBag(lt.SlotTable(64), 64, mode="sum"), []
+    optimizer = lt.optim.SGD(layer.parameters())
+    layer([[1, 2]]).sum().backward()
+    weakref.finalize(layer.weight.grad, lambda: seen.append(layer.weight.grad))
+    layer.resize(65) if resizes else optimizer.zero_grad()
+    assert seen == [None]
 
 
 def maintain_replicas(rank, size):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from longtail.embedding.gradients import RowGradient, Unsummed
 from longtail.embedding.update import rounding_key, update
+from longtail.frontends.torch.embedding_gradients import drop_gradient
 from longtail.frontends.torch.row_values import initial_state
 from longtail.frontends.torch.table_state import (
     parameters_of,
@@ -67,11 +68,15 @@ class RowOptimizer(torch.optim.Optimizer):
                 state_of(parameter).attach(self, collects)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        super().zero_grad(set_to_none)
         for group in self.param_groups:
-            for parameter in () if group["store_grad"] else group["params"]:
-                (table := state_of(parameter)).pending.clear()
-                table.was_pending = False
+            for parameter in group["params"]:
+                with (table := state_of(parameter)).lock:
+                    if set_to_none:
+                        drop_gradient(parameter)
+                    if not group["store_grad"]:
+                        table.pending.clear()
+                        table.was_pending = False
+        super().zero_grad(set_to_none)
 
     def _plan(self, group: dict[str, Any], step: int) -> Step:
         """What to do to a parameter of the group on its `step`, which counts from 1."""
@@ -89,7 +94,8 @@ class RowOptimizer(torch.optim.Optimizer):
                         if (parameter.grad is not None or table.pending) and parameter.numel():
                             self._update(parameter, group, table.pending)
                         if table.was_pending:  # A step discards those.
-                            parameter.grad, table.was_pending = None, False
+                            drop_gradient(parameter)
+                            table.was_pending = False
         return loss
 
     @property

@@ -49,8 +49,8 @@ class _AsSparse(torch.autograd.Function):
 
 def mark_coalesced(weight: Tensor) -> None:
     """Autograd drops the mark on the way to `.grad`, and torch's optimizers would sort again."""
-    gradient, state = weight.grad, state_of(weight)
-    ours, state.coming_rows = state.coming_rows, None
+    with (state := state_of(weight)).lock:  # Autograd calls this without it.
+        gradient, ours, state.coming_rows = weight.grad, state.coming_rows, None
     if gradient is None or not gradient.is_sparse or gradient.sparse_dim() != 1:
         return
     rows = gradient._indices()[0]
@@ -98,6 +98,12 @@ def accumulate(weight: Tensor, gradient: Tensor) -> None:
         mark_coalesced(weight)
     else:
         weight.grad += gradient
+
+
+def drop_gradient(weight: Tensor) -> None:
+    """torch frees a `.grad` before it forgets it, and another thread that reads it then crashes."""
+    gradient, weight.grad = weight.grad, None
+    del gradient
 
 
 def still_owned(found: Any, table: SlotTable | None, epoch: int) -> Any:

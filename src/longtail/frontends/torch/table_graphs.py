@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 
-from longtail.frontends.torch.embedding_gradients import accumulate
+from longtail.frontends.torch.embedding_gradients import accumulate, drop_gradient
 from longtail.frontends.torch.row_values import grown
 from longtail.frontends.torch.table_state import known_state, state_of
 from longtail.frontends.torch.tensors import mark_changed
@@ -24,7 +24,7 @@ def replace_values(weight: Tensor, values: Tensor) -> None:
     if weight.requires_grad:
         get_gradient_edge(weight).node.register_prehook(partial(_take_late_gradient, weight))
         torch.autograd._engine_run_backward = _run_backward  # type: ignore[assignment]
-    weight.grad = None
+    drop_gradient(weight)
     # Only a change of type makes torch drop the node.
     other = torch.float64 if values.dtype == torch.float32 else torch.float32
     weight.data = values.new_empty(0, dtype=other)
