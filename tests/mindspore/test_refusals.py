@@ -77,7 +77,7 @@ def test_a_function_without_a_gradient_does_not_give_zeros():
     with pytest.raises(ValueError, match="MindSpore is differentiating weights"):
         mindspore.grad(weighted)(x)
     with pytest.raises(ValueError, match="MindSpore is differentiating x"):
-        mindspore.grad(square.__call__)(x)
+        mindspore.grad(lambda x: square.analyze(x))(x)
     assert_close(mindspore.grad(stopped)(x), x * x)
     assert_close(square(random(3)), x * x)
 
