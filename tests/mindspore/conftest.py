@@ -1,6 +1,6 @@
 import mindspore
 import pytest
-from mindspore.common.api import _pynative_executor
+from mindspore.graph.api import _pynative_executor
 
 
 @pytest.fixture(autouse=True)
