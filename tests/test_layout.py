@@ -108,3 +108,8 @@ print(sorted({"torch", "pyarrow"} & set(sys.modules)))
 
 def test_every_public_name_loads():
     assert all(getattr(longtail, name) is not None for name in dir(longtail))
+
+
+def test_scalar_functions_load_without_numba():
+    """It would treble their start-up."""
+    run_python("import sys, longtail as lt; lt.special.j0; assert 'numba' not in sys.modules")

@@ -335,6 +335,15 @@ def loss_of(out):
     return (out.float() - 0.3).square().mean()
 
 
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def assert_same(found, expected, tolerance=2e-5):
     def dense(values):
         if isinstance(values, torch.Tensor):

@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
 import longtail as lt
-from twins import DIM, GRAPH, HASHER, NODES
+from twins import DIM, GRAPH, HASHER, NODES, Calling
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
 
@@ -51,15 +51,6 @@ TOOLS = {
     "vmap": lambda function, x: torch.vmap(function)(x[None]),
     "forward-mode": forward_mode,
 }
-
-
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @pytest.mark.parametrize(

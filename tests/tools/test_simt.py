@@ -13,7 +13,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import longtail as lt
 from support import require_tool
-from twins import assert_same, bent, plain_bent
+from twins import Calling, assert_same, bent, plain_bent
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
 
@@ -39,15 +39,6 @@ def next_up(x: np.float32):
 @lt.simt.function
 def is_positive(x: np.float32):
     return x > 0
-
-
-class Calling(torch.nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def with_gradients(function, *args):

@@ -14,9 +14,9 @@ from longtail.hashing import Hasher, SlotTable
 from longtail.hashing.columns import as_column, column_on
 from longtail.hashing.fields import field_masks
 from longtail.hashing.identity import own_slots
-from longtail.hashing.ids import flat_ids, integers_on, whole_number
+from longtail.hashing.ids import flat_ids, integers_on
 from longtail.hashing.recipes import IDENTITY
-from longtail.runtime.arrays import INT64, UINT64, view
+from longtail.runtime.arrays import INT64, UINT64, view, whole_number
 from longtail.runtime.backend import Backend, Buffer, Hashing, lacks
 from longtail.runtime.dispatch import HOST
 from longtail.runtime.exclusion import cached_property

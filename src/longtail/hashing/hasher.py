@@ -9,9 +9,10 @@ import numpy as np
 
 from longtail.hashing.columns import as_column, column_on
 from longtail.hashing.identity import own_slots
-from longtail.hashing.ids import refuse_missing, whole_number
+from longtail.hashing.ids import refuse_missing
 from longtail.hashing.recipes import IDENTITY, READ_DIGITS, RECIPES, key_of, takes_integers
 from longtail.runtime import arrays, buffers, dispatch, profiling
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Backend, Buffer, Hashing
 from longtail.runtime.exclusion import cached_property
 from longtail.runtime.pieces import Column

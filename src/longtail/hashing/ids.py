@@ -1,6 +1,5 @@
 """Integers or text as 64-bit ids."""
 
-import operator
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from longtail.hashing.columns import as_column
 from longtail.hashing.recipes import AS_IDS
 from longtail.runtime import arrays
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Buffer, Memory
 from longtail.runtime.dispatch import host, uncompiled
 from longtail.runtime.pieces import Column, position
@@ -63,12 +63,3 @@ def refuse_missing(column: Column, name: str, advice: str) -> None:
     if column.missing is not None:
         where = position(name, int(column.missing.argmax()), column.shape)
         raise ValueError(f"{where} is missing; {advice}")
-
-
-def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r:.60}")
-    number = operator.index(value)
-    if not least <= number <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
-    return number

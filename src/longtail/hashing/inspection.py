@@ -13,8 +13,9 @@ from longtail.hashing.columns import as_column
 from longtail.hashing.distinct import distinct
 from longtail.hashing.hasher import Hasher
 from longtail.hashing.identity import own_slots
-from longtail.hashing.ids import flat_ids, whole_number
+from longtail.hashing.ids import flat_ids
 from longtail.hashing.recipes import IDENTITY, KINDS
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.dispatch import host
 from longtail.runtime.pieces import Column
 from longtail.runtime.profiling import record

@@ -12,11 +12,12 @@ from longtail.hashing import table_state
 from longtail.hashing.columns import as_column
 from longtail.hashing.fields import field_masks
 from longtail.hashing.followers import Follower, Handover, check_field
-from longtail.hashing.ids import flat_ids, whole_number
+from longtail.hashing.ids import flat_ids
 from longtail.hashing.key_index import MOST_ROWS
 from longtail.hashing.occupancy import Occupancy
 from longtail.hashing.table_state import NO_IDS, POLICIES, TableState
 from longtail.runtime import arrays, dispatch
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.exclusion import new_lock, uninterrupted
 from longtail.runtime.profiling import record
 

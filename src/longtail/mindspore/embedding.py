@@ -12,9 +12,9 @@ from longtail.embedding.operators import Lookup
 from longtail.frontends.mindspore.compiling import compilable
 from longtail.frontends.mindspore.embedding import look_up
 from longtail.hashing import Hasher
-from longtail.hashing.ids import whole_number
 from longtail.mindspore.base import FixedTypeCell, checked_type
 from longtail.models.layer import Saved
+from longtail.runtime.arrays import whole_number
 
 
 class HashedEmbeddingBag(FixedTypeCell):

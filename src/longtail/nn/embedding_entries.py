@@ -13,7 +13,7 @@ from longtail.embedding import state
 from longtail.embedding.addressing import Addressing
 from longtail.embedding.operators import Lookup
 from longtail.hashing import SlotTable
-from longtail.hashing.ids import whole_number
+from longtail.runtime.arrays import whole_number
 
 HASHER = "hasher"
 _VERSION = 1

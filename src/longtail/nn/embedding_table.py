@@ -20,12 +20,12 @@ from longtail.frontends.torch.tensors import new_table, token_for
 from longtail.frontends.torch.tools import is_in_fsdp
 from longtail.hashing import SlotTable
 from longtail.hashing.followers import Handover
-from longtail.hashing.ids import whole_number
 from longtail.models.layer import Saved
 from longtail.nn import embedding_entries as entries
 from longtail.nn import embedding_growth as growth
 from longtail.nn.reparametrized import parameter, to_serve
 from longtail.nn.wrappers import watch_wrappers
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.dispatch import refuse_script, uncompiled
 from longtail.runtime.exclusion import uninterrupted
 

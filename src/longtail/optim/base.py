@@ -20,10 +20,10 @@ from longtail.frontends.torch.table_state import (
     state_of,
 )
 from longtail.frontends.torch.tensors import mark_changed, new_table, to_tensor
-from longtail.hashing.ids import whole_number
 from longtail.optim import resuming, scaling
 from longtail.optim.gradients import gradient_of
 from longtail.runtime import dispatch
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Rates
 from longtail.runtime.buffers import as_floats
 from longtail.runtime.exclusion import uninterrupted

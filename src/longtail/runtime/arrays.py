@@ -1,6 +1,7 @@
 """NumPy arrays on their way into and out of kernels."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -104,3 +105,12 @@ class _Unmarked:
     def __init__(self, values: np.ndarray) -> None:
         self._values, data = values, (values.ctypes.data, False)
         self.__array_interface__ = dict(values.__array_interface__, data=data)
+
+
+def whole_number(value: Any, name: str, least: int, most: int) -> int:
+    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r:.60}")
+    number = operator.index(value)
+    if not least <= number <= most:
+        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
+    return number

@@ -10,8 +10,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from longtail.hashing.ids import whole_number
 from longtail.runtime import dispatch
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.exclusion import cached_property
 from longtail.simt import binding, rules, structures, tuning
@@ -20,10 +20,10 @@ from longtail.simt.binding import WEAK
 from longtail.simt.emitting import c_source
 from longtail.simt.plans import Kernels, Plan
 from longtail.simt.reading.statements import MAX_ITERATIONS, Template
+from longtail.simt.structures import AS_WRITTEN
 from longtail.simt.tree import Routine, Type, Var
 
 Scalar = Callable[..., Any]
-_AS_WRITTEN = structures.NAMES[0]
 # While it traces, torch 2.11's compiler can pass on a string, and guard it, but not an object.
 BY_KEY: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
 
@@ -32,7 +32,7 @@ class Function(Template):
     """A compiled scalar function. Call it on arrays, or from another such function."""
 
     def __init__(
-        self, scalar: Scalar, *, max_iterations: int = MAX_ITERATIONS, structure: str = _AS_WRITTEN
+        self, scalar: Scalar, *, max_iterations: int = MAX_ITERATIONS, structure: str = AS_WRITTEN
     ) -> None:
         super().__init__(scalar, _check_options(max_iterations, structure))
         functools.update_wrapper(self, scalar, updated=())
@@ -53,7 +53,7 @@ class Function(Template):
         return self._structure
 
     def __repr__(self) -> str:
-        chosen = "" if self._structure == _AS_WRITTEN else f", by {self._structure}"
+        chosen = "" if self._structure == AS_WRITTEN else f", by {self._structure}"
         return f"<simt function {self._source.name}{chosen}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -211,7 +211,7 @@ def function(
 ) -> Callable[[Scalar], Function]: ...
 def function(
     scalar: Scalar | None = None, *, max_iterations: int | None = None,
-    structure: str = _AS_WRITTEN,
+    structure: str = AS_WRITTEN,
 ) -> Any:  # fmt: skip
     """Compile a scalar Python function for SIMD lanes, CUDA and Ascend: see docs/simt.md.
 

@@ -12,6 +12,7 @@ _PASSES: dict[str, Callable[[Routine], Routine]] = {
     "grouping": stages.grouped,
 }
 NAMES = tuple(_PASSES)
+AS_WRITTEN = NAMES[0]
 
 
 def restructured(routine: Routine, name: str) -> Routine:

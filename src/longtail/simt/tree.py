@@ -9,8 +9,6 @@ only ever an `if`'s whole condition, and chooses between two ways to the same re
 
 float16 is only moved, converted and selected here: the front end has already turned its
 arithmetic into float32 operations, each rounded back.
-
-Saved programs hold the names of these classes and the order of their fields: see `text`.
 """
 
 from __future__ import annotations
@@ -29,6 +27,7 @@ BOOL, F16, F32 = np.dtype(np.bool_), np.dtype(np.float16), np.dtype(np.float32)
 I32, U32, I64, U64 = (np.dtype(t) for t in (np.int32, np.uint32, np.int64, np.uint64))
 U16 = np.dtype(np.uint16)  # only to hold a float16's bits
 TYPES = (BOOL, F16, F32, U16, I32, U32, I64, U64)
+SMALLEST_NORMAL = 2.0**-126  # of float32
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 
@@ -124,7 +123,7 @@ class Cap:
 
 @dataclass(eq=False)
 class While:
-    """A lane that would exceed the cap is noted, and leaves as if by `break`."""
+    """A lane that would exceed the cap is noted, and its result then means nothing."""
 
     line: int
     value: Expr
@@ -205,6 +204,11 @@ def largest(expr: Expr) -> int | None:
 def is_below(expr: Expr, limit: int) -> bool:
     bound = largest(expr)
     return bound is not None and bound < limit
+
+
+def in_memory(type: Type, stored: Type | None) -> Type:
+    """`stored` is a 16-bit type in which float32 arguments and results lie, if any."""
+    return stored if stored is not None and type == F32 else type
 
 
 def is_vote(expr: Expr) -> bool:

@@ -10,9 +10,9 @@ import numpy as np
 
 from longtail.runtime.backend import Backend, Buffer, Elementwise
 from longtail.simt import caps, structures
+from longtail.simt.structures import AS_WRITTEN
 from longtail.simt.tree import WARP, Routine
 
-_AS_WRITTEN = structures.NAMES[0]
 _CLEARLY = 0.97  # of the time of the code as written
 _SECONDS = 1.0
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 200
@@ -38,8 +38,8 @@ class Tuning:
     @property
     def best(self) -> str:
         fastest = min(self.seconds, key=self.seconds.__getitem__)
-        is_clear = self.seconds[fastest] < _CLEARLY * self.seconds[_AS_WRITTEN]
-        return fastest if is_clear else _AS_WRITTEN
+        is_clear = self.seconds[fastest] < _CLEARLY * self.seconds[AS_WRITTEN]
+        return fastest if is_clear else AS_WRITTEN
 
     def __str__(self) -> str:
         repeated = f", repeated to {self.timed:,}" if self.timed > self.sample else ""
@@ -50,7 +50,7 @@ class Tuning:
         ]
         for name, seconds in self.seconds.items():
             remarks = ["as written"] * (name in self.unchanged) + ["chosen"] * (name == self.best)
-            speed = self.seconds[_AS_WRITTEN] / seconds
+            speed = self.seconds[AS_WRITTEN] / seconds
             rows.append(f"{name:<12} {1e9 * seconds:>#13.3g} {speed:>6.2f}x  {', '.join(remarks)}")
         keep = f'To keep the choice: @lt.simt.function(structure="{self.best}")'
         return "\n".join([*map(str.rstrip, rows), "", keep])

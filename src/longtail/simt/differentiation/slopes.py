@@ -12,9 +12,7 @@ from longtail.simt.differentiation.tangents import ALWAYS, NEVER, ONE, ZERO, Tan
 from longtail.simt.reading.statements import Template
 from longtail.simt.rules import Refusal, Value, operate, select
 from longtail.simt.scalar import fma
-from longtail.simt.tree import F32, Call, Const, Expr, Op
-
-SMALLEST_NORMAL = 2.0**-126
+from longtail.simt.tree import F32, SMALLEST_NORMAL, Call, Const, Expr, Op
 
 
 def tanh_slope(x: np.float32, result: np.float32) -> np.float32:

@@ -9,7 +9,7 @@ from longtail.simt.emitting.c_grouping import Grouping
 from longtail.simt.emitting.c_source import Writer
 from longtail.simt.emitting.c_targets import type_name
 from longtail.simt.emitting.c_text import definition
-from longtail.simt.tree import F32, Routine, Type
+from longtail.simt.tree import Routine, Type
 
 THREADS = 256
 CYCLE_COUNTER = (
@@ -98,7 +98,7 @@ def _values_per_thread(routine: Routine, stored: Type | None) -> int:
     if _has_long_loops(routine):
         return 1
     types = [routine.type, *(parameter.type for parameter in routine.parameters)]
-    widest = max(_in_memory(type, stored).itemsize for type in types)
+    widest = max(tree.in_memory(type, stored).itemsize for type in types)
     return min(_VECTOR_BYTES // widest, _MOST_VALUES)
 
 
@@ -110,7 +110,7 @@ def source_of(routine: Routine, stored: Type | None = None) -> str:
     """
 
     def storage(type: Type) -> tuple[str, str, str]:
-        held = _in_memory(type, stored)
+        held = tree.in_memory(type, stored)
         return (type_name(type), "", "") if held == type else _STORAGE[held]
 
     writer, definitions = _definitions(routine)
@@ -164,10 +164,6 @@ def _has_long_loops(routine: Routine) -> bool:
         for called in walks.routines(routine)
         for loop in walks.statements(called.body)
     )
-
-
-def _in_memory(type: Type, stored: Type | None) -> Type:
-    return stored if stored is not None and type == F32 else type
 
 
 def _definitions(routine: Routine) -> tuple[Writer, str]:

@@ -17,8 +17,8 @@ from longtail.simt.maths.log_coefficients import (
 from longtail.simt.maths.polynomial import horner
 from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
+from longtail.simt.tree import SMALLEST_NORMAL
 
-SMALLEST_NORMAL = 2.0**-126
 SQRT_HALF_BITS = 0x3F3504F3
 _FOUR_BITS = 0x40800000
 

@@ -5,10 +5,11 @@ import numpy as np
 from longtail.simt.maths.exp_coefficients import EXP2_SERIES
 from longtail.simt.maths.exponential import SCALE_ROUNDER, scale
 from longtail.simt.maths.log_coefficients import POW_SERIES, POW_SLOPE_HIGH, POW_SLOPE_LOW
-from longtail.simt.maths.logarithm import SMALLEST_NORMAL, exponent_of, significand_of
+from longtail.simt.maths.logarithm import exponent_of, significand_of
 from longtail.simt.maths.polynomial import horner
 from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
+from longtail.simt.tree import SMALLEST_NORMAL
 
 _OCTAVES = 200.0  # beyond float32's range, and within that of `scale`
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.hashing.ids import whole_number
 from longtail.io.feature_column import check_encoding
 from longtail.io.id_spaces import DESTINATIONS, NEITHER, SOURCES, Kinds
 from longtail.models import load_model, save_model
 from longtail.models.storage import Model, stated_format
+from longtail.runtime.arrays import whole_number
 from longtail.workflows.links.pairs import BOTH, UP, Links
 from longtail.workflows.node_features import Scaling
 from longtail.workflows.node_model import Inputs, saved_array, saved_scaling

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from longtail.hashing.ids import whole_number
 from longtail.models import load_model, save_model
+from longtail.runtime.arrays import whole_number
 from longtail.workflows.device import is_device_full
 from longtail.workflows.train.history import Epoch, History
 
