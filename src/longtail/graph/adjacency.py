@@ -10,6 +10,7 @@ from longtail.graph.order import EdgeOrder
 from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
+from longtail.segments.factoring import check_size, inherit, mark_factored
 from longtail.segments.gradients import remembered
 
 # What files and pickles call the arrays.
@@ -134,7 +135,20 @@ class Adjacency(NamedTuple):
             new = on.empty((len(old),), dtype)
             new[old] = on.arange(len(old), dtype)
             order = EdgeOrder(num_inputs, inputs, new[stored])
-        return Adjacency(on, turned, order, None if weights is None else weights[old])
+        weights = None if weights is None else weights[old]
+        return Adjacency(on, inherit(segments, turned), order, weights)
+
+    def factored(self) -> "Adjacency":
+        """The same arrays. What was derived from them is not shared, as it is plain."""
+        if self.weights is not None:
+            raise ValueError(
+                "a weighted graph cannot be factored, since each edge scales its source's row "
+                "differently; use it as it is, or build it without weights"
+            )
+        check_size(self.segments)
+        counts = self.segments.num_sources, self.order.num_inputs
+        mark_factored((new := self.of_arrays(self.on, self.arrays(), *counts)).segments)
+        return new
 
 
 def _covers(on: Backend, positions: Buffer, count: int) -> bool:

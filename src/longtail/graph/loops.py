@@ -7,6 +7,7 @@ import numpy as np
 from longtail.runtime.arrays import INT64, index_type
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
+from longtail.segments.factoring import inherit
 from longtail.segments.gradients import remembered
 
 _BOOL = np.dtype(bool)
@@ -62,5 +63,5 @@ def _add(on: Backend, old: Segments, replaces: bool) -> Looped:
     is_old[loops] = False
     columns = on.empty((size,), dtype := on.dtype(old.columns))
     columns[is_old], columns[loops] = old.columns[is_kept], on.arange(count, dtype)
-    segments = Segments(indptr, columns, old.num_sources)
+    segments = inherit(old, Segments(indptr, columns, old.num_sources))
     return Looped(segments, is_kept, is_old, loops[owners[is_last]], dropped[is_last])

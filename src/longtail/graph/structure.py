@@ -13,6 +13,7 @@ from longtail.runtime.arrays import INT64, index_type, writable_alias
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
 from longtail.runtime.saving import PathLike
+from longtail.segments.factoring import memo_of
 from longtail.segments.gradients import mark_constant
 
 if TYPE_CHECKING:
@@ -52,11 +53,15 @@ class Graph:
     def __reduce__(self) -> tuple[Any, ...]:
         if self.device != dispatch.HOST:
             return Graph.to, (self.to(dispatch.HOST), self.device)
-        return Graph._restore, (self._adjacency.arrays(), self._sizes[::2], self._hasher)
+        state = self._adjacency.arrays(), self._sizes[::2], self._hasher
+        return Graph._restore, (*state, True) if self._is_factored else state
 
     @classmethod
-    def _restore(cls, arrays: dict[str, Any], counts: tuple[int, int], hasher: Any) -> "Graph":
-        return cls._holding(Adjacency.of_arrays(dispatch.host(), arrays, *counts), hasher)
+    def _restore(
+        cls, arrays: dict[str, Any], counts: tuple[int, int], hasher: Any, is_factored: bool = False
+    ) -> "Graph":
+        adjacency = Adjacency.of_arrays(dispatch.host(), arrays, *counts)
+        return cls._holding(adjacency.factored() if is_factored else adjacency, hasher)
 
     @classmethod
     def _of(cls, parts: Any, hasher: Any = None) -> "Graph":
@@ -167,6 +172,22 @@ class Graph:
         """The graph with every edge turned round. Edge weights keep their order."""
         return Graph._holding(self._adjacency.reverse(), self._hasher)
 
+    @dispatch.uncompiled
+    def factored(self) -> "Graph":
+        """The same graph on the CPU, which adds up only once the rows that many nodes share.
+
+        Sums are taken in another order, so their last bits differ. It is itself if it is factored.
+        """
+        if self._is_factored:
+            return self
+        adjacency = self._on_host.factored()
+        dispatch.host().factor(adjacency.segments)
+        return Graph._holding(adjacency, self._hasher)
+
+    @property
+    def _is_factored(self) -> bool:
+        return memo_of(self._adjacency.segments) is not None
+
     @property
     def device(self) -> str:
         """Where the graph lies, as torch names it: "cpu", or one like "cuda:0"."""
@@ -214,7 +235,8 @@ class Graph:
         nodes = sources if sources == destinations else (sources, destinations)
         weighted = "" if self._adjacency.weights is None else ", weighted"
         place = "" if self.device == "cpu" else f", device={self.device!r}"
-        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{weighted}{place})"
+        factored = ", factored" if self._is_factored else ""
+        return f"Graph(num_nodes={nodes}, num_edges={self.num_edges}{weighted}{factored}{place})"
 
 
 class EdgeList(Graph):

@@ -13,6 +13,7 @@ from longtail.graph.loops import Looped, with_loops
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
+from longtail.segments.factoring import Factors, inherit, mark_factors
 from longtail.segments.gradients import mark_constant, remembered
 
 
@@ -79,11 +80,14 @@ def _normalize(
     with np.errstate(invalid="ignore"):
         scales = degrees[:, 0] ** -0.5
     products = scales[segments.columns] * scales[on.edge_rows(segments)]
-    return Normalized(segments, products if weights is None else products * weights, scales, looped)
+    if weights is not None:
+        return Normalized(segments, products * weights, scales, looped)
+    mark_factors(segments, products, Factors(scales, scales))
+    return Normalized(segments, products, scales, looped)
 
 
 def _alias(segments: Segments) -> Segments:
-    return Segments(segments.indptr, segments.columns, segments.num_sources)
+    return inherit(segments, Segments(segments.indptr, segments.columns, segments.num_sources))
 
 
 def of_stored_weights(on: Backend, found: Normalized, gradient: Buffer) -> Buffer:

@@ -374,6 +374,9 @@ class Backend(Memory, Protocol):
 class Host(Backend, Protocol):
     """The back end of everything that is no device's tensor. It alone reads text."""
 
+    def factor(self, segments: Segments, /) -> object:
+        """Find the shared sums of segments that are marked as factored, ahead of their use."""
+
     def digests(self, recipe: str, key: int, column: Column, /) -> np.ndarray:
         """A column's whole hashes, as flat uint64."""
 

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
+from longtail.segments.factoring import Factors, factors_of, inherit, mark_factors
 
 Value = TypeVar("Value")
 
@@ -20,11 +21,13 @@ def remembered(on: Backend, segments: Segments, key: Any, make: Callable[[], Val
 
 def transpose(on: Backend, segments: Segments) -> tuple[Segments, Buffer]:
     """A segment for each source, and the position in `segments` of each of its edges."""
-    sizes = segments.num_rows, segments.num_sources
-    return remembered(
-        on, segments, "transposed",
-        lambda: on.group_edges(on.edge_rows(segments), segments.columns, *sizes, False),
-    )  # fmt: skip
+
+    def turn() -> tuple[Segments, Buffer]:
+        sizes = segments.num_rows, segments.num_sources
+        turned, positions = on.group_edges(on.edge_rows(segments), segments.columns, *sizes, False)
+        return inherit(segments, turned), positions
+
+    return remembered(on, segments, "transposed", turn)
 
 
 def mark_constant(segments: Segments, weights: Buffer) -> None:
@@ -34,9 +37,12 @@ def mark_constant(segments: Segments, weights: Buffer) -> None:
 
 def _transposed_weights(on: Backend, segments: Segments, weights: Buffer) -> Buffer:
     (transposed, positions), key = transpose(on, segments), ("constant weights", id(weights))
-    if key in segments.derived:
-        return remembered(on, transposed, key, lambda: weights[positions])
-    return weights[positions]
+    if key not in segments.derived:
+        return weights[positions]
+    turned = remembered(on, transposed, key, lambda: weights[positions])
+    if (factors := factors_of(segments, weights)) is not None:
+        mark_factors(transposed, turned, Factors(factors.of_rows, factors.of_sources))
+    return turned
 
 
 def row_scales(on: Backend, segments: Segments, reduce: str, dtype: np.dtype) -> Buffer | None:
@@ -64,6 +70,7 @@ def of_rows_and_weights(
             if scales is not None:
                 key = ("edge scales", a.reduce, dtype)
                 shares = remembered(on, transposed, key, lambda: scales[transposed.columns])
+                mark_factors(transposed, shares, Factors(of_sources=scales))
                 factors = shares if factors is None else factors * shares
             rows = on.empty((segments.num_sources, gradient.shape[1]), dtype)
             on.reduce(Aggregation(transposed, gradient, "sum", factors), rows)

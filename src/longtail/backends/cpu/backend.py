@@ -9,6 +9,7 @@ from longtail.backends.cpu import (
     attention,
     build,
     dropout,
+    factored,
     gradients,
     grouping,
     hashing,
@@ -77,6 +78,7 @@ class Cpu(ArrayMemory):
     add_by_key = staticmethod(build.add_by_key)
     group_by_slot = staticmethod(grouping.group_by_slot)
     reduce = staticmethod(reduce.reduce_segments)
+    factor = staticmethod(factored.shared_sums)
     plan_pool = staticmethod(quantized.plan_pool)
     plan_even_pool = staticmethod(pool.plan_even_pool)
     pool_columns = staticmethod(pool.pool_columns)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from longtail.backends.cpu import product
+from longtail.backends.cpu import factored, product
 from longtail.backends.cpu.fused import Product, layer_kernel
 from longtail.backends.cpu.lookahead import BURST_STEPS, looks_ahead, most_edges
 from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, pack
@@ -94,15 +94,17 @@ def _row_ns(depth: int, width: int) -> float:
     return 5 + (depth + 8) * width * MULTIPLY_ADD_NS
 
 
+def _row_tasks(size: int, row_ns: float) -> Plan | int:
+    if is_small(size * row_ns):
+        return size
+    return plan(size, item_ns=row_ns, align=_MOST_ROWS * int(1 + 1000 / row_ns), queued=True)
+
+
 def multiply(x: np.ndarray, dense: Dense, roots: np.ndarray | None = None) -> np.ndarray:
     (size, depth), width = x.shape, dense.weight.shape[1]
     out, root_rows = empty((size, width), accumulator(x.dtype)), _roots(x, roots, None, dense)
     if out.size:
-        tasks: Plan | int = size
-        row_ns = _row_ns(depth + root_rows.width, width)
-        if not is_small(size * row_ns):
-            rows = _MOST_ROWS * int(1 + 1000 / row_ns)
-            tasks = plan(size, item_ns=row_ns, align=rows, queued=True)
+        tasks = _row_tasks(size, _row_ns(depth + root_rows.width, width))
         _run(tasks, 0, None, Rows(x, None, depth), False, root_rows, dense, out)
     return out
 
@@ -138,7 +140,13 @@ def apply_layer(a: Aggregation, dense: Dense, out: np.ndarray) -> None:
         if reduce == "gcn" and roots is not x:
             root_products = multiply(cast(np.ndarray, roots), Dense(dense.weight))
         a = Aggregation(segments, products, reduce, weights, root_products)
-    fold, gather = prepare(a)
     row_ns = _row_ns(root_rows.width + (0 if multiplied else inputs), outputs)
-    tasks, row_cost = balance(segments, edge_ns(gather.width * a.x.itemsize), row_ns)
-    _run(tasks, row_cost, fold, gather, multiplied, root_rows, dense, out)
+    if not factored.pays(a):
+        fold, gather = prepare(a)
+        tasks, row_cost = balance(segments, edge_ns(gather.width * a.x.itemsize), row_ns)
+        _run(tasks, row_cost, fold, gather, multiplied, root_rows, dense, out)
+    elif multiplied and dense.self_weight is None and not dense.normalize:
+        factored.reduce(a, out, dense.bias, dense.relu)
+    else:
+        rows = Rows(factored.reduced(a), None, a.x.shape[1])
+        _run(_row_tasks(len(out), row_ns), 0, None, rows, multiplied, root_rows, dense, out)

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from longtail.backends.cpu import rows
+from longtail.backends.cpu import factored, rows
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import panel_start, split_row
 from longtail.runtime import host
@@ -137,7 +137,9 @@ def tasks_for(cost: int, per_edge_ns: float, per_row_ns: float) -> Plan | int:
 
 
 def reduce_segments(a: Aggregation, out: np.ndarray) -> None:
-    if out.size:
+    if factored.pays(a):
+        factored.reduce(a, out)
+    elif out.size:
         fold, gather = prepare(a)
         per_edge = edge_ns(gather.width * a.x.itemsize)
         tasks, row_cost = balance(a.segments, per_edge, 5 + 2 * per_edge)

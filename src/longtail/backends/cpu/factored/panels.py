@@ -1,0 +1,142 @@
+"""The kernel that takes a schedule's steps for one panel of columns.
+
+The rows that shared sums spare are the ones that a plain gather finds in the cache anyway, so on
+whole rows they save little time. A panel's table is small enough for all of it to stay there.
+"""
+
+from typing import NamedTuple
+
+from longtail.backends.cpu.rows import PIECE, combiner, root_row, rows_before
+from longtail.backends.cpu.shape import Registers, panel_start
+from longtail.runtime.kernel import Body, helper, kernel_family
+from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch
+from longtail.runtime.vector import Vector, full, load, load_row, store, store_row, where
+
+STEP_COST = 6  # Of a step's start and its write, in reads.
+_ROWS_AHEAD = 12
+
+
+class Job(NamedTuple):
+    indptr: Pointer  # These three are the schedule's.
+    columns: Pointer
+    rows: Pointer
+    num_sources: int
+    table_rows: int
+    num_steps: int
+    x: Pointer  # [sources, width]
+    source_factors: Pointer  # [sources], or None
+    row_factors: Pointer  # [rows], or None
+    plain_indptr: Pointer
+    divides: bool  # By the number of rows that were added.
+    adds_root: bool
+    roots: Pointer  # [rows, width], or None if they are rows of `x`
+    root_rows: Pointer
+    bias: Pointer  # [width], or None
+    floor: float  # 0 for relu, or else -inf.
+    out: Pointer
+    width: int
+    panel: int
+
+
+class Stage(NamedTuple):
+    """A launch. A task is one of a panel's `parts` of the steps from one cost to another."""
+
+    tables: Pointer  # [workers or panels, table_rows, lanes * count]
+    fills: bool  # Each task first makes a whole table, which is its worker's.
+    parts: int
+    begin: int
+    end: int
+
+
+@helper
+def _scaled(values: Vector, factors: Pointer, row: int) -> Vector:
+    if factors is None:
+        return values
+    return values * factors[row]
+
+
+@kernel_family
+def panel_kernel(combine: str, registers: Registers, per_line: int) -> Body:
+    """A cache line has `per_line` values of `x`."""
+    (lanes, count), include = registers, combiner(combine)
+    span = lanes * count
+
+    @helper
+    def fetch(values: Pointer, panel: int) -> None:
+        for at in range(0, span, per_line):
+            prefetch(values + at)
+        prefetch(values + (panel - 1))
+
+    @helper
+    def term(j: Job, table: Pointer, at: int) -> Vector:
+        return load(table + j.columns[at] * span, lanes, count)
+
+    @helper
+    def fold_piece(j: Job, table: Pointer, at: int, end: int) -> Vector:
+        result, at = term(j, table, at), at + 1
+        while at + 4 <= end:
+            keep_loop_rolled()
+            first = include(term(j, table, at), term(j, table, at + 1), None, 0)
+            second = include(term(j, table, at + 2), term(j, table, at + 3), None, 0)
+            result, at = include(result, include(first, second, None, 0), None, 0), at + 4
+        while at < end:
+            keep_loop_rolled()
+            result, at = include(result, term(j, table, at), None, 0), at + 1
+        return result
+
+    @helper
+    def fold(j: Job, table: Pointer, step: int) -> Vector:
+        at, end = j.indptr[step], j.indptr[step + 1]
+        result = full(table, 0.0, lanes, count)
+        while at < end:  # In pieces, or a hub's rounding errors would grow with its length.
+            keep_loop_rolled()
+            piece = fold_piece(j, table, at, min(at + PIECE, end))
+            result = piece if at == j.indptr[step] else include(result, piece, None, 0)
+            at += PIECE
+        return result
+
+    @helper
+    def root(j: Job, table: Pointer, roots: Pointer, row: int, at: int) -> Vector:
+        row = root_row(j.root_rows, row)
+        if roots is None:
+            return load(table + row * span, lanes, count)
+        return load_row(roots + (row * j.width + at), j.panel, lanes, count)
+
+    @helper
+    def activate(j: Job, values: Vector, bias: Pointer, at: int) -> Vector:
+        if bias is not None:
+            values = values + load_row(bias + at, j.panel, lanes, count)
+        return where(values < j.floor, j.floor, values)
+
+    @helper
+    def take_steps(j: Job, table: Pointer, at: int, first: int, last: int) -> None:
+        for step in range(first, min(last, j.num_sources)):
+            keep_loop_rolled()
+            fetch(j.x + ((step + _ROWS_AHEAD) * j.width + at), j.panel)
+            values = load_row(j.x + (step * j.width + at), j.panel, lanes, count)
+            store(table + step * span, _scaled(values, j.source_factors, step))
+        for step in range(max(first, j.num_sources), min(last, j.table_rows)):
+            store(table + step * span, fold(j, table, step))
+        for step in range(max(first, j.table_rows), last):
+            coming = j.rows[min(step + _ROWS_AHEAD, last - 1) - j.table_rows]
+            fetch(j.out + (coming * j.width + at), j.panel)
+            row = j.rows[step - j.table_rows]
+            result = _scaled(fold(j, table, step), j.row_factors, row)
+            if j.adds_root:
+                result = result + root(j, table, j.roots, row, at)
+            if j.divides:
+                degree = j.plain_indptr[row + 1] - j.plain_indptr[row]
+                result = result / max(degree + j.adds_root, 1)
+            store_row(j.out + (row * j.width + at), j.panel, activate(j, result, j.bias, at))
+
+    def body(task: int, stop: int, worker: int, j: Job, s: Stage) -> None:
+        panel, part, cost = task // s.parts, task % s.parts, s.end - s.begin
+        table = s.tables + (worker if s.fills else panel) * j.table_rows * span
+        begin, end = s.begin + cost * part // s.parts, s.begin + cost * (part + 1) // s.parts
+        for turn in range(1 - s.fills, 2):  # A loop, so that the steps' code is there once.
+            keep_loop_rolled()
+            first = rows_before(j.indptr, j.num_steps, STEP_COST, begin) if turn else 0
+            last = rows_before(j.indptr, j.num_steps, STEP_COST, end) if turn else j.table_rows
+            take_steps(j, table, panel_start(panel * j.panel, j.panel, j.width), first, last)
+
+    return body

@@ -1,0 +1,105 @@
+"""Which partial sums a graph shares, and the order in which a call takes them and its rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from longtail.backends.cpu.factored.pairs import pair_up
+from longtail.runtime.arrays import INT32, INT64
+from longtail.runtime.backend import Segments
+from longtail.runtime.kernel import kernel
+from longtail.runtime.memory import Pointer
+
+_PASSES = 3  # Each deals the sources and the sums so far into new blocks.
+_LEAST_GAIN = 0.04  # The share of the edges that a pass must remove to earn another.
+WRITE_COST = 4  # Of a sum, in reads.
+# Rows of one length follow each other, so that their loops' ends are predicted. Sorting them only
+# within windows keeps the writes near each other.
+_WINDOW = 4096
+
+
+class Schedule(NamedTuple):
+    """Steps that each add up some rows of a table, which has the sources and then the sums.
+
+    The first steps make the table, in its order; a source's has no terms. The others make `rows`.
+    """
+
+    indptr: np.ndarray
+    columns: np.ndarray
+    rows: np.ndarray
+    levels: list[int]  # The ends of the table's stretches whose steps do not read each other.
+
+
+@kernel
+def _prune(
+    start: int, count: int, worker: int,
+    sources: int, pairs: Pointer, uses: Pointer, reads: Pointer, lengths: Pointer, levels: Pointer,
+) -> None:  # fmt: skip
+    """A sum that does not pay for its write gets no length: its readers read its parts."""
+    for row in range(count):
+        u, v, own = pairs[2 * row], pairs[2 * row + 1], sources + row
+        if u >= 0:
+            length, levels[own] = reads[u] + reads[v], max(levels[u], levels[v])
+            if uses[own] * length > uses[own] + length + WRITE_COST:
+                lengths[row] = length
+                levels[own] += 1
+            else:
+                reads[own] = length
+
+
+@kernel
+def _spell_out(
+    start: int, steps: int, worker: int, order: Pointer, indptr: Pointer, columns: Pointer,
+    sources: int, pairs: Pointer, places: Pointer, out: Pointer,
+) -> None:  # fmt: skip
+    """List each step's terms by their places in the table. A sum without one is opened."""
+    at = 0
+    for step in range(steps):
+        end = at
+        for edge in range(indptr[order[step]], indptr[order[step] + 1]):
+            out[end], end = columns[edge], end + 1
+        while at < end:
+            if places[out[at]] >= 0:
+                out[at], at = places[out[at]], at + 1
+            else:
+                pair = pairs + 2 * (out[at] - sources)
+                out[at], out[end], end = pair[0], pair[1], end + 1
+
+
+def _find_pairs(segments: Segments) -> tuple[Segments, np.ndarray]:
+    found, most_sums = [], (segments.num_sources + segments.num_rows) // 2
+    least_gain = _LEAST_GAIN * segments.num_edges
+    for _ in range(_PASSES):
+        before = segments.num_edges
+        segments, pairs = pair_up(segments, most_sums)
+        found.append(pairs)
+        if before - segments.num_edges <= least_gain:
+            break
+    return segments, np.concatenate(found)
+
+
+def make_schedule(plain: Segments) -> Schedule:
+    """It depends on the segments alone: not on the machine, nor on the number of threads."""
+    sources, (short, pairs) = plain.num_sources, _find_pairs(plain)
+    size, count = short.num_sources, len(pairs)
+    terms = np.concatenate([pairs.reshape(-1), short.columns])
+    reads, lengths, levels = np.ones(size, INT32), np.zeros(count, INT64), np.zeros(size, INT64)
+    uses = np.bincount(terms + 1, minlength=size + 1)[1:]
+    _prune.run(count, sources, pairs, uses, reads, lengths, levels)
+
+    sums = np.flatnonzero(lengths)
+    sums = sums[np.lexsort((lengths[sums], levels[sources + sums]))]
+    places = np.full(size, -1, INT32)
+    places[:sources], places[sources + sums] = np.arange(sources), sources + np.arange(len(sums))
+    reads_before = np.concatenate([[0], reads[short.columns].cumsum()])
+    row_lengths = np.diff(reads_before[short.indptr])
+    rows = np.lexsort((row_lengths, np.arange(plain.num_rows) // _WINDOW))
+
+    indptr = np.concatenate([np.zeros(sources + 1, INT64), lengths[sums], row_lengths[rows]])
+    indptr = indptr.cumsum()
+    order = np.concatenate([sums, count + rows])
+    bounds = np.concatenate([2 * np.arange(count), 2 * count + short.indptr])
+    columns = np.empty(indptr[-1], INT32)
+    _spell_out.run(len(order), order, bounds, terms, sources, pairs, places, columns)
+    level_ends = sources + np.bincount(levels[sources + sums], minlength=1).cumsum()
+    return Schedule(indptr, columns, rows, level_ends.tolist())
