@@ -13,6 +13,7 @@ from longtail.runtime.arrays import as_input
 from longtail.runtime.checksum import checksum
 from longtail.runtime.dispatch import host
 from longtail.runtime.saving import PathLike, atomic_write
+from longtail.segments.factoring import pattern_of
 
 _FORMAT, _VERSION = "longtail.graph", "1"
 _TYPES = {"I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
@@ -25,6 +26,8 @@ def save(path: PathLike, adjacency: Adjacency, hasher: Hasher | None) -> None:
         "num_sources": str(adjacency.segments.num_sources),
         "num_given": str(adjacency.order.num_inputs),
     }
+    if pattern_of(adjacency.segments) is not None:
+        metadata["factored"] = "true"  # Outside the checksum, so that release 1 reads the file.
     if hasher is not None:
         if not hasattr(hasher, "to_json"):
             raise TypeError(f"hasher must be a Hasher, not {type(hasher).__name__}")
@@ -54,6 +57,8 @@ def load(path: PathLike) -> tuple[Adjacency, Hasher | None]:
             raise ValueError("its checksum is wrong")
         counts = int(metadata["num_sources"]), int(metadata["num_given"])
         adjacency = Adjacency.checked(host(), arrays, *counts)
+        if "factored" in metadata:
+            adjacency = adjacency.factored()
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is a damaged graph: {error}") from error
     return adjacency, Hasher.from_json(metadata["hasher"]) if "hasher" in metadata else None

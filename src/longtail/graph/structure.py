@@ -13,7 +13,7 @@ from longtail.runtime.arrays import INT64, index_type, writable_alias
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
 from longtail.runtime.saving import PathLike
-from longtail.segments.factoring import memo_of
+from longtail.segments.factoring import pattern_of
 from longtail.segments.gradients import mark_constant
 
 if TYPE_CHECKING:
@@ -25,9 +25,10 @@ _ROWS = "the number of rows of x"
 class Graph:
     """A directed graph, possibly bipartite. Row v lists the sources of the edges into v."""
 
-    __slots__ = ("__weakref__", "_adjacency", "_arrays", "_hasher", "_sizes")
+    __slots__ = ("__weakref__", "_adjacency", "_arrays", "_hasher", "_is_factored", "_sizes")
     _adjacency: Adjacency
     _hasher: "Hasher | None"
+    _is_factored: bool
     # All that a framework's compiler sees of a graph: `ARRAYS`, and the numbers of sources,
     # destinations and input edges.
     _arrays: list[Any]
@@ -41,6 +42,7 @@ class Graph:
         """Take ownership of arrays that are known to be valid."""
         graph, segments = object.__new__(cls), adjacency.segments
         graph._adjacency, graph._hasher = adjacency, hasher
+        graph._is_factored = pattern_of(segments) is not None
         graph._sizes = segments.num_sources, segments.num_rows, adjacency.order.num_inputs
         if adjacency.weights is not None:
             mark_constant(segments, adjacency.weights)
@@ -164,6 +166,11 @@ class Graph:
         """The graph on `device`, such as "cuda", "npu:1" or "cpu": itself if it is there."""
         if (on := dispatch.named(device)) is self._adjacency.on:
             return self
+        if self._is_factored:
+            raise ValueError(
+                "a factored graph runs on the CPU only; move the graph that it was made from "
+                f"to {on.name}"
+            )
         limits.check_rows(on, self.num_destinations)
         return Graph._holding(self._adjacency.to(on), self._hasher)
 
@@ -183,10 +190,6 @@ class Graph:
         adjacency = self._on_host.factored()
         dispatch.host().factor(adjacency.segments)
         return Graph._holding(adjacency, self._hasher)
-
-    @property
-    def _is_factored(self) -> bool:
-        return memo_of(self._adjacency.segments) is not None
 
     @property
     def device(self) -> str:
@@ -248,6 +251,7 @@ class EdgeList(Graph):
         if adjacency is not None:
             size = adjacency.segments.num_sources, adjacency.segments.num_rows
         self._arrays, self._sizes, self._adjacency = [edge_index], (*size, 0), adjacency
+        self._is_factored = False
 
 
 def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> Adjacency:

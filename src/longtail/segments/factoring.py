@@ -3,13 +3,12 @@
 Only segments on the host are marked. Its back end finds the shared sums when it first wants them.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from longtail.runtime.backend import Buffer, Segments
 
-_MEMO = "factored"
 _MOST_NODES, _MOST_EDGES = 1 << 27, 1 << 29
 
 
@@ -31,31 +30,37 @@ def check_size(segments: Segments) -> None:
 
 
 def mark_factored(segments: Segments) -> None:
-    segments.derived[_MEMO] = {}
+    segments.derived["pattern"] = Segments(segments.indptr, segments.columns, segments.num_sources)
 
 
-def memo_of(segments: Segments) -> dict[str, Any] | None:
-    """Where the shared sums are kept, or None for plain segments."""
-    return segments.derived.get(_MEMO)
+def pattern_of(segments: Segments) -> Segments | None:
+    """The segments in which the shared sums are found and kept; None if these are plain."""
+    return segments.derived.get("pattern")
 
 
 def inherit(old: Segments, new: Segments) -> Segments:
-    """Factor `new` if `old` is. An undirected graph and its transpose have the same sums."""
-    if (memo := memo_of(old)) is not None:
-        new.derived[_MEMO] = memo if _have_equal_rows(old, new) else {}
+    """Factor `new` if `old` is. An undirected graph and its transpose have one pattern."""
+    if (pattern := pattern_of(old)) is not None:
+        if _have_equal_rows(old, new):
+            new.derived["pattern"] = pattern
+        else:
+            mark_factored(new)
     return new
 
 
 def _have_equal_rows(one: Segments, other: Segments) -> bool:
+    """Whatever the order within each."""
     if one.num_sources != other.num_sources or not np.array_equal(one.indptr, other.indptr):
         return False
+    if one.columns is other.columns:
+        return True
     starts = np.repeat(np.arange(one.num_rows) * one.num_sources, np.diff(one.indptr))
     return np.array_equal(np.sort(starts + one.columns), np.sort(starts + other.columns))
 
 
 def mark_factors(segments: Segments, weights: Buffer, factors: Factors) -> None:
     """Note that `weights`, which are kept, are the products of these factors."""
-    if memo_of(segments) is not None:
+    if pattern_of(segments) is not None:
         segments.derived["factors", id(weights)] = weights, factors
 
 

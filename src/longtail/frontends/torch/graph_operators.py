@@ -36,11 +36,27 @@ _AS_FOUND = -1  # In place of the counts, which torch.jit.trace would keep as co
 
 
 def record(graph: Graph, inputs: list[Any], options: Options) -> Tensor:
+    if graph._is_factored:
+        _check_keeps_factoring(graph)
     arrays = arrays_of(graph)
     if not tools.is_differentiating(*inputs):
         return _call(arrays, inputs, options)
     _call(arrays, [v if v is None else v.detach() for v in inputs], options)  # For its checks.
     return derivatives.layer(arrays, inputs, options)
+
+
+def _check_keeps_factoring(graph: Graph) -> None:
+    """An operator finds the shared sums through `vouch_for`'s note on the graph's own tensors."""
+    if tool := tools.exporter():
+        raise ValueError(
+            f"{tool} cannot save a factored graph's shared sums; "
+            "give it the graph that it was made from"
+        )
+    if not isinstance(graph._arrays[0], Tensor):
+        raise ValueError(
+            "torch.compile and torch's other tools cannot use a graph that was factored before "
+            "torch was imported; import torch first"
+        )
 
 
 def arrays_of(graph: Graph) -> Arrays:

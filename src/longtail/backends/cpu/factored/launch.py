@@ -7,38 +7,97 @@ from typing import cast
 
 import numpy as np
 
-from longtail.backends.cpu.factored.panels import STEP_COST, Job, Stage, panel_kernel
+from longtail.backends.cpu.factored.panels import STEP_COST, Job, Stage, panel_kernel, table_span
 from longtail.backends.cpu.factored.schedule import Schedule, make_schedule
-from longtail.backends.cpu.shape import split_row
-from longtail.runtime import host, spare
+from longtail.backends.cpu.shape import Registers, is_streamed, split_row
+from longtail.runtime import host, profiling, spare
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Segments
+from longtail.runtime.kernel import Kernel
 from longtail.runtime.tiling import MIN_WORKER_NS, Plan, plan
-from longtail.segments.factoring import Factors, factors_of, memo_of
+from longtail.segments.factoring import Factors, factors_of, pattern_of
 
-_PANEL_BYTES = 128
 _READ_NS = 1.0  # Of one panel of a table's row.
-_LEAST_SAVED = 1.5  # Reads for each source and each row, to pay for the passes over them.
+# Each panel passes over all sources and rows, so the sums must save this many reads for each.
+# Fewer do for features that crowd the last cache, where the plain gather is slower.
+_LEAST_SAVED, _LEAST_SAVED_IF_LARGE = 4.0, 1.5
+_LARGE_BYTES = 16 << 20
 
 
 def shared_sums(segments: Segments) -> Schedule | None:
-    """None if the segments are plain, or share too little."""
-    if (memo := memo_of(segments)) is None:
+    """None if the segments are plain, or share too little for any call."""
+    if (pattern := pattern_of(segments)) is None:
         return None
-    if "schedule" not in memo:
-        least, schedule = _LEAST_SAVED * (segments.num_sources + segments.num_rows), None
-        if segments.num_edges > least:
-            schedule = make_schedule(segments)
-        is_shorter = schedule is not None and segments.num_edges - len(schedule.columns) >= least
-        memo["schedule"] = schedule if is_shorter else None
-    return memo["schedule"]
+    if "schedule" not in pattern.derived:
+        schedule = make_schedule(pattern)
+        is_useful = _saves(pattern, schedule, _LEAST_SAVED_IF_LARGE)
+        pattern.derived["schedule"] = schedule if is_useful else None
+    return pattern.derived["schedule"]
+
+
+def _saves(segments: Segments, schedule: Schedule, reads_each: float) -> bool:
+    saved = segments.num_edges - int(schedule.indptr[-1])
+    return saved > reads_each * (segments.num_sources + segments.num_rows)
 
 
 def pays(a: Aggregation) -> bool:
     """The answer changes the result's bits, so it must not depend on the number of threads."""
-    if memo_of(a.segments) is None or factors_of(a.segments, a.weights) is None:
+    if pattern_of(a.segments) is None or factors_of(a.segments, a.weights) is None:
         return False
-    return bool(a.x.size) and shared_sums(a.segments) is not None
+    if not a.x.size or (schedule := shared_sums(a.segments)) is None:
+        return False
+    return a.x.nbytes >= _LARGE_BYTES or _saves(a.segments, schedule, _LEAST_SAVED)
+
+
+def reduce(
+    a: Aggregation, out: np.ndarray, bias: np.ndarray | None = None, relu: bool = False
+) -> None:
+    """For an aggregation that `pays`."""
+    segments, width, dtype = a.segments, a.x.shape[1], accumulator(a.x.dtype)
+    indptr, columns, rows, degrees, levels = cast(Schedule, shared_sums(segments))
+    factors = cast(Factors, factors_of(segments, a.weights))
+    (registers, panel), adds_root = _split_into_panels(width, dtype), a.reduce == "gcn"
+    job = Job(
+        indptr, columns, rows, degrees, segments.num_sources, levels[-1], len(indptr) - 1,
+        a.x, factors.of_sources, factors.of_rows, divides=adds_root or a.reduce == "mean",
+        adds_root=adds_root, roots=a.roots if adds_root and a.roots is not a.x else None,
+        root_rows=segments.root_rows, bias=bias, floor=0.0 if relu else -math.inf, out=out,
+        width=width, panel=panel, streams=is_streamed(out, 0, width, panel),
+    )  # fmt: skip
+    combine = a.reduce if a.reduce in ("max", "min") else "sum"
+    code = panel_kernel(combine, registers, dtype.itemsize)
+    profiling.ran_in("factored")
+    _launch(code, job, levels, table_span(registers), dtype)
+
+
+def reduced(a: Aggregation) -> np.ndarray:
+    """In the accumulator's type."""
+    reduce(a, out := spare.empty((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype)))
+    return out
+
+
+def _split_into_panels(width: int, dtype: np.dtype) -> tuple[Registers, int]:
+    """A panel is two cache lines of the table, or one where a short row would waste the other."""
+    lines = -(-width * dtype.itemsize // host.LINE_BYTES)
+    size = host.LINE_BYTES * (1 if lines % 2 and lines < 12 else 2)
+    return split_row(min(width, size // dtype.itemsize), dtype, host.VECTOR_REGISTERS)
+
+
+def _launch(code: Kernel, job: Job, levels: list[int], span: int, dtype: np.dtype) -> None:
+    """With few workers each makes its own tables. Many make each panel's together, by levels."""
+    costs = [int(job.indptr[step]) + step * STEP_COST for step in (0, *levels, job.num_steps)]
+    panels, (table_cost, cost) = -(-job.width // job.panel), costs[-2:]
+    workers = plan(panels * cost, item_ns=_READ_NS).workers
+    if parts := _parts(table_cost, cost, len(levels), panels, workers):
+        tasks = Plan(panels * parts, 1, min(workers, panels * parts), False)
+        tables = spare.empty((tasks.workers, job.table_rows, span), dtype)
+        code.run(tasks, job, Stage(tables, True, parts, table_cost, cost))
+        return
+    tables = spare.empty((panels, job.table_rows, span), dtype)
+    for begin, end in itertools.pairwise(costs):
+        parts = plan(panels * (end - begin), item_ns=_READ_NS).workers
+        tasks = Plan(panels * parts, 1, parts, False)
+        code.run(tasks, job, Stage(tables, False, parts, begin, end))
 
 
 @functools.lru_cache(maxsize=256)
@@ -50,47 +109,5 @@ def _parts(table_cost: int, cost: int, levels: int, panels: int, workers: int) -
 
     best = min(range(1, workers + 1), key=time)
     # A shared table needs a launch for each level, and its rows move between the cores' caches.
-    shared = 1.3 * panels * cost / workers + levels * MIN_WORKER_NS / 4 / _READ_NS
+    shared = 1.5 * panels * cost / workers + levels * MIN_WORKER_NS / 4 / _READ_NS
     return best if time(best) <= shared else 0
-
-
-def reduce(
-    a: Aggregation, out: np.ndarray, bias: np.ndarray | None = None, relu: bool = False
-) -> None:
-    """For an aggregation that `pays`."""
-    segments, x, width, dtype = a.segments, a.x, a.x.shape[1], accumulator(a.x.dtype)
-    indptr, columns, rows, levels = cast(Schedule, shared_sums(segments))
-    registers, panel = split_row(width, x.dtype, _PANEL_BYTES // host.VECTOR_BYTES)
-    combine = a.reduce if a.reduce in ("max", "min") else "sum"
-    code = panel_kernel(combine, registers, host.LINE_BYTES // x.itemsize)
-    job = Job(
-        indptr, columns, rows, segments.num_sources, levels[-1], len(indptr) - 1, x,
-        *cast(Factors, factors_of(segments, a.weights)), segments.indptr,
-        a.reduce in ("mean", "gcn"), a.reduce == "gcn",
-        a.roots if a.reduce == "gcn" and a.roots is not x else None, segments.root_rows,
-        bias, 0.0 if relu else -math.inf, out, width, panel,
-    )  # fmt: skip
-    costs = [int(indptr[step]) + step * STEP_COST for step in (0, *levels, job.num_steps)]
-    panels, table = -(-width // panel), (job.table_rows, registers.lanes * registers.count)
-
-    def workers_for(cost: int) -> int:
-        return plan(panels * cost, item_ns=_READ_NS).workers
-
-    workers = workers_for(costs[-1])
-    if parts := _parts(costs[-2], costs[-1], len(levels), panels, workers):
-        tasks = Plan(panels * parts, 1, min(workers, panels * parts), False)
-        tables = spare.empty((tasks.workers, *table), dtype)
-        code.run(tasks, job, Stage(tables, True, parts, *costs[-2:]))
-        return
-    tables = spare.empty((panels, *table), dtype)
-    for begin, end in itertools.pairwise(costs):
-        parts = workers_for(end - begin)
-        code.run(
-            Plan(panels * parts, 1, parts, False), job, Stage(tables, False, parts, begin, end)
-        )
-
-
-def reduced(a: Aggregation) -> np.ndarray:
-    """In the accumulator's type."""
-    reduce(a, out := spare.empty((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype)))
-    return out

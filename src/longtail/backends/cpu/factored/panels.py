@@ -2,31 +2,35 @@
 
 The rows that shared sums spare are the ones that a plain gather finds in the cache anyway, so on
 whole rows they save little time. A panel's table is small enough for all of it to stay there.
+Each lane adds in the schedule's order, so neither the panels nor the workers change a bit.
 """
 
 from typing import NamedTuple
 
+from longtail.backends.cpu.factored.schedule import TERMS_AHEAD
 from longtail.backends.cpu.rows import PIECE, combiner, root_row, rows_before
 from longtail.backends.cpu.shape import Registers, panel_start
+from longtail.runtime import host
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch
-from longtail.runtime.vector import Vector, full, load, load_row, store, store_row, where
+from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch, prefetch_near
+from longtail.runtime.streaming import end_streaming
+from longtail.runtime.vector import Vector, full, load, load_row, store, store_row, stream, where
 
 STEP_COST = 6  # Of a step's start and its write, in reads.
 _ROWS_AHEAD = 12
 
 
 class Job(NamedTuple):
-    indptr: Pointer  # These three are the schedule's.
+    indptr: Pointer  # These four are the schedule's.
     columns: Pointer
     rows: Pointer
+    degrees: Pointer
     num_sources: int
     table_rows: int
     num_steps: int
     x: Pointer  # [sources, width]
     source_factors: Pointer  # [sources], or None
     row_factors: Pointer  # [rows], or None
-    plain_indptr: Pointer
     divides: bool  # By the number of rows that were added.
     adds_root: bool
     roots: Pointer  # [rows, width], or None if they are rows of `x`
@@ -36,16 +40,22 @@ class Job(NamedTuple):
     out: Pointer
     width: int
     panel: int
+    streams: bool  # `out` is written past the caches.
 
 
 class Stage(NamedTuple):
     """A launch. A task is one of a panel's `parts` of the steps from one cost to another."""
 
-    tables: Pointer  # [workers or panels, table_rows, lanes * count]
+    tables: Pointer  # [workers or panels, table_rows, table_span]
     fills: bool  # Each task first makes a whole table, which is its worker's.
     parts: int
     begin: int
     end: int
+
+
+def table_span(registers: Registers) -> int:
+    """A row of the table is padded to a power of two, so that it straddles no cache line."""
+    return 1 << (registers.lanes * registers.count - 1).bit_length()
 
 
 @helper
@@ -56,10 +66,10 @@ def _scaled(values: Vector, factors: Pointer, row: int) -> Vector:
 
 
 @kernel_family
-def panel_kernel(combine: str, registers: Registers, per_line: int) -> Body:
-    """A cache line has `per_line` values of `x`."""
+def panel_kernel(combine: str, registers: Registers, item_bytes: int) -> Body:
+    """`item_bytes` is the accumulator's size."""
     (lanes, count), include = registers, combiner(combine)
-    span = lanes * count
+    span, per_line = table_span(registers), host.LINE_BYTES // item_bytes
 
     @helper
     def fetch(values: Pointer, panel: int) -> None:
@@ -68,7 +78,13 @@ def panel_kernel(combine: str, registers: Registers, per_line: int) -> Body:
         prefetch(values + (panel - 1))
 
     @helper
+    def fetch_term(table: Pointer, row: int) -> None:
+        for at in range(0, span, per_line):
+            prefetch_near(table + (row * span + at))
+
+    @helper
     def term(j: Job, table: Pointer, at: int) -> Vector:
+        fetch_term(table, j.columns[at + TERMS_AHEAD])
         return load(table + j.columns[at] * span, lanes, count)
 
     @helper
@@ -87,12 +103,13 @@ def panel_kernel(combine: str, registers: Registers, per_line: int) -> Body:
     @helper
     def fold(j: Job, table: Pointer, step: int) -> Vector:
         at, end = j.indptr[step], j.indptr[step + 1]
-        result = full(table, 0.0, lanes, count)
-        while at < end:  # In pieces, or a hub's rounding errors would grow with its length.
+        if at == end:
+            return full(table, 0.0, lanes, count)
+        result = fold_piece(j, table, at, min(at + PIECE, end))
+        while at + PIECE < end:  # In pieces, or a hub's rounding errors would grow with its length.
             keep_loop_rolled()
-            piece = fold_piece(j, table, at, min(at + PIECE, end))
-            result = piece if at == j.indptr[step] else include(result, piece, None, 0)
             at += PIECE
+            result = include(result, fold_piece(j, table, at, min(at + PIECE, end)), None, 0)
         return result
 
     @helper
@@ -118,16 +135,20 @@ def panel_kernel(combine: str, registers: Registers, per_line: int) -> Body:
         for step in range(max(first, j.num_sources), min(last, j.table_rows)):
             store(table + step * span, fold(j, table, step))
         for step in range(max(first, j.table_rows), last):
-            coming = j.rows[min(step + _ROWS_AHEAD, last - 1) - j.table_rows]
-            fetch(j.out + (coming * j.width + at), j.panel)
             row = j.rows[step - j.table_rows]
+            coming = j.rows[min(step + _ROWS_AHEAD, last - 1) - j.table_rows]
             result = _scaled(fold(j, table, step), j.row_factors, row)
             if j.adds_root:
+                fetch_term(table, coming)
                 result = result + root(j, table, j.roots, row, at)
             if j.divides:
-                degree = j.plain_indptr[row + 1] - j.plain_indptr[row]
-                result = result / max(degree + j.adds_root, 1)
-            store_row(j.out + (row * j.width + at), j.panel, activate(j, result, j.bias, at))
+                result = result / max(j.degrees[step - j.table_rows] + j.adds_root, 1)
+            result = activate(j, result, j.bias, at)
+            if j.streams:
+                stream(j.out + (row * j.width + at), result)
+            else:
+                fetch(j.out + (coming * j.width + at), j.panel)
+                store_row(j.out + (row * j.width + at), j.panel, result)
 
     def body(task: int, stop: int, worker: int, j: Job, s: Stage) -> None:
         panel, part, cost = task // s.parts, task % s.parts, s.end - s.begin
@@ -138,5 +159,6 @@ def panel_kernel(combine: str, registers: Registers, per_line: int) -> Body:
             first = rows_before(j.indptr, j.num_steps, STEP_COST, begin) if turn else 0
             last = rows_before(j.indptr, j.num_steps, STEP_COST, end) if turn else j.table_rows
             take_steps(j, table, panel_start(panel * j.panel, j.panel, j.width), first, last)
+        end_streaming()
 
     return body

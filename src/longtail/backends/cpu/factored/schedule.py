@@ -12,10 +12,11 @@ from longtail.runtime.memory import Pointer
 
 _PASSES = 3  # Each deals the sources and the sums so far into new blocks.
 _LEAST_GAIN = 0.04  # The share of the edges that a pass must remove to earn another.
-WRITE_COST = 4  # Of a sum, in reads.
+_WRITE_COST = 4  # Of a sum, in reads.
 # Rows of one length follow each other, so that their loops' ends are predicted. Sorting them only
 # within windows keeps the writes near each other.
 _WINDOW = 4096
+TERMS_AHEAD = 24  # A kernel prefetches this far on in `columns`, which has as many spare zeros.
 
 
 class Schedule(NamedTuple):
@@ -27,6 +28,7 @@ class Schedule(NamedTuple):
     indptr: np.ndarray
     columns: np.ndarray
     rows: np.ndarray
+    degrees: np.ndarray  # Of `rows`, in the plain segments.
     levels: list[int]  # The ends of the table's stretches whose steps do not read each other.
 
 
@@ -40,7 +42,7 @@ def _prune(
         u, v, own = pairs[2 * row], pairs[2 * row + 1], sources + row
         if u >= 0:
             length, levels[own] = reads[u] + reads[v], max(levels[u], levels[v])
-            if uses[own] * length > uses[own] + length + WRITE_COST:
+            if uses[own] * length > uses[own] + length + _WRITE_COST:
                 lengths[row] = length
                 levels[own] += 1
             else:
@@ -99,7 +101,8 @@ def make_schedule(plain: Segments) -> Schedule:
     indptr = indptr.cumsum()
     order = np.concatenate([sums, count + rows])
     bounds = np.concatenate([2 * np.arange(count), 2 * count + short.indptr])
-    columns = np.empty(indptr[-1], INT32)
+    columns = np.zeros(indptr[-1] + TERMS_AHEAD, INT32)
     _spell_out.run(len(order), order, bounds, terms, sources, pairs, places, columns)
     level_ends = sources + np.bincount(levels[sources + sums], minlength=1).cumsum()
-    return Schedule(indptr, columns, rows, level_ends.tolist())
+    degrees = np.diff(plain.indptr)[rows]
+    return Schedule(indptr, columns, rows.astype(INT32), degrees.astype(INT32), level_ends.tolist())
