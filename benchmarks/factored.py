@@ -49,7 +49,7 @@ class Comparison:
 
 
 def aggregation(x: torch.Tensor, graph: lt.Graph) -> Callable[[], torch.Tensor]:
-    return partial(lt.aggregate, graph, x, reduce="mean", out=torch.from_numpy(x.numpy() * 0))
+    return partial(lt.aggregate, graph, x, reduce="mean")
 
 
 def training_step(x: torch.Tensor, graph: lt.Graph) -> Callable[[], float]:

@@ -20,7 +20,7 @@ from longtail.segments.factoring import Factors, factors_of, pattern_of
 _READ_NS = 1.0  # Of one panel of a table's row.
 # Each panel passes over all sources and rows, so the sums must save this many reads for each.
 # Fewer do for features that crowd the last cache, where the plain gather is slower.
-_LEAST_SAVED, _LEAST_SAVED_IF_LARGE = 4.0, 1.5
+_LEAST_SAVED, _LEAST_SAVED_IF_LARGE = 3.5, 1.5
 _LARGE_BYTES = 16 << 20
 
 

@@ -2,7 +2,7 @@
 
 Counting every pair of a graph takes the square of each row's length. Within a block the counts
 are one small matrix, and the blocks are independent. There, a source or a sum is a *term*, and a
-row's terms are a *run*.
+row's terms are a *run*. Pairing the sums again across blocks saves a tenth more reads, but no time.
 """
 
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
 from longtail.runtime.tiling import plan
 
 LEAST_USES = 6  # A rarer sum costs more to write than it saves.
-_MOST_TERMS = 512
+_MOST_TERMS = 512  # Of a block: its sources and its sums.
 
 
 class _Blocks(NamedTuple):
@@ -108,7 +108,7 @@ def _highest(values: Pointer, count: int) -> tuple[int, int]:
 @helper
 def _merge(w: _Work, u: int, v: int, new: int, free: int) -> None:
     """Put the term `new` in place of u and v, and list its runs in `holders` from `free` on."""
-    mark = np.int32(2 * new)
+    mark = np.int32(2 * new)  # On u's runs; those that have v too then get the next number.
     for i in range(w.firsts[u], w.lasts[u]):
         w.marks[w.holders[i]] = mark
     w.firsts[new], kept = free, w.firsts[v]
@@ -122,6 +122,7 @@ def _merge(w: _Work, u: int, v: int, new: int, free: int) -> None:
         kept += w.marks[run] == mark
     w.lasts[u] = kept
 
+    # Rewrite those runs, counting the terms that `new` meets. They no longer meet u and v there.
     counts = w.together + new * w.width
     for i in range(w.firsts[new], free):
         run = w.holders[i]
@@ -186,7 +187,7 @@ def _close_gaps(start: int, rows: int, worker: int, indptr: Pointer, columns: Po
         begin, indptr[row + 1] = indptr[row + 1], kept
 
 
-def pair_up(segments: Segments, most_sums: int) -> tuple[Segments, np.ndarray]:
+def pair_up(segments: Segments) -> tuple[Segments, np.ndarray]:
     """Shorter segments with new sources, and the [new sources, 2] earlier ones that each adds up.
 
     Some of the new sources are in no segment and no pair, and have the pair (-1, -1).
@@ -199,7 +200,8 @@ def pair_up(segments: Segments, most_sums: int) -> tuple[Segments, np.ndarray]:
     grouped, edges = group_edges(
         rows, (places // BLOCK)[segments.columns], segments.num_rows, count + 1
     )
-    sizes = np.diff(grouped.indptr[:-1])
+    # More sums than nodes would crowd the cache. The blocks share them out by their edges.
+    sizes, most_sums = np.diff(grouped.indptr[:-1]), (size + segments.num_rows) // 2
     shares = np.minimum(sizes * most_sums // max(1, sizes.sum()), _MOST_TERMS - BLOCK)
     first_sums = np.concatenate([[0], shares.cumsum()])
     pairs, most_edges = np.full((first_sums[-1], 2), -1, INT32), int(sizes.max(initial=0)) + 1

@@ -10,8 +10,6 @@ from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 
-_PASSES = 3  # Each deals the sources and the sums so far into new blocks.
-_LEAST_GAIN = 0.04  # The share of the edges that a pass must remove to earn another.
 _WRITE_COST = 4  # Of a sum, in reads.
 # Rows of one length follow each other, so that their loops' ends are predicted. Sorting them only
 # within windows keeps the writes near each other.
@@ -37,7 +35,10 @@ def _prune(
     start: int, count: int, worker: int,
     sources: int, pairs: Pointer, uses: Pointer, reads: Pointer, lengths: Pointer, levels: Pointer,
 ) -> None:  # fmt: skip
-    """A sum that does not pay for its write gets no length: its readers read its parts."""
+    """A sum that does not pay for its write gets no length: its readers read its parts.
+
+    `reads` is how many rows of the table stand for a term, and `levels` how deep its sums nest.
+    """
     for row in range(count):
         u, v, own = pairs[2 * row], pairs[2 * row + 1], sources + row
         if u >= 0:
@@ -68,41 +69,32 @@ def _spell_out(
                 out[at], out[end], end = pair[0], pair[1], end + 1
 
 
-def _find_pairs(segments: Segments) -> tuple[Segments, np.ndarray]:
-    found, most_sums = [], (segments.num_sources + segments.num_rows) // 2
-    least_gain = _LEAST_GAIN * segments.num_edges
-    for _ in range(_PASSES):
-        before = segments.num_edges
-        segments, pairs = pair_up(segments, most_sums)
-        found.append(pairs)
-        if before - segments.num_edges <= least_gain:
-            break
-    return segments, np.concatenate(found)
-
-
 def make_schedule(plain: Segments) -> Schedule:
     """It depends on the segments alone: not on the machine, nor on the number of threads."""
-    sources, (short, pairs) = plain.num_sources, _find_pairs(plain)
+    sources, (short, pairs) = plain.num_sources, pair_up(plain)
     size, count = short.num_sources, len(pairs)
-    terms = np.concatenate([pairs.reshape(-1), short.columns])
-    reads, lengths, levels = np.ones(size, INT32), np.zeros(count, INT64), np.zeros(size, INT64)
-    uses = np.bincount(terms + 1, minlength=size + 1)[1:]
-    _prune.run(count, sources, pairs, uses, reads, lengths, levels)
 
+    # Keep the sums that pay, and give them places in the table, each after those that it reads.
+    terms = np.concatenate([pairs.reshape(-1), short.columns])
+    uses = np.bincount(terms + 1, minlength=size + 1)[1:]
+    reads, lengths, levels = np.ones(size, INT32), np.zeros(count, INT64), np.zeros(size, INT64)
+    _prune.run(count, sources, pairs, uses, reads, lengths, levels)
     sums = np.flatnonzero(lengths)
     sums = sums[np.lexsort((lengths[sums], levels[sources + sums]))]
     places = np.full(size, -1, INT32)
     places[:sources], places[sources + sums] = np.arange(sources), sources + np.arange(len(sums))
+    level_ends = sources + np.bincount(levels[sources + sums], minlength=1).cumsum()
+
     reads_before = np.concatenate([[0], reads[short.columns].cumsum()])
     row_lengths = np.diff(reads_before[short.indptr])
     rows = np.lexsort((row_lengths, np.arange(plain.num_rows) // _WINDOW))
+    degrees = np.diff(plain.indptr)[rows]
 
-    indptr = np.concatenate([np.zeros(sources + 1, INT64), lengths[sums], row_lengths[rows]])
-    indptr = indptr.cumsum()
-    order = np.concatenate([sums, count + rows])
+    # `terms` lists every pair and then every row. The steps take some of those lists, reordered.
     bounds = np.concatenate([2 * np.arange(count), 2 * count + short.indptr])
+    order = np.concatenate([sums, count + rows])
+    step_lengths = np.zeros(sources + 1, INT64), lengths[sums], row_lengths[rows]
+    indptr = np.concatenate(step_lengths).cumsum()
     columns = np.zeros(indptr[-1] + TERMS_AHEAD, INT32)
     _spell_out.run(len(order), order, bounds, terms, sources, pairs, places, columns)
-    level_ends = sources + np.bincount(levels[sources + sums], minlength=1).cumsum()
-    degrees = np.diff(plain.indptr)[rows]
     return Schedule(indptr, columns, rows.astype(INT32), degrees.astype(INT32), level_ends.tolist())
