@@ -15,7 +15,7 @@ import longtail as lt
 from benchmarks import real_data, report
 from benchmarks.harness import Result, race
 from longtail.hashing import collisions
-from longtail.hashing.recipes import RECIPES
+from longtail.hashing.recipes import RECIPES, takes_integers
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan
@@ -136,6 +136,18 @@ def speeds() -> Iterator[Result]:
         limit = times.pop(control)
         for name, seconds in times.items():
             yield Result(f"{work}, {name}", seconds, control, limit, is_peer=False)
+    yield _integers_as_text("up to 10^12", ids)
+    any_ids = np.random.default_rng(0).integers(-(2**63), 2**63, ids.size)
+    yield _integers_as_text("of 64 random bits", any_ids)
+
+
+def _integers_as_text(kind: str, ids: np.ndarray) -> Result:
+    """The `tensorflow` recipe spells each integer out first, which may cost it a factor of 8."""
+    hashers = {name: lt.Hasher(SLOTS, recipe=name) for name in RECIPES if takes_integers(name)}
+    assert np.array_equal(hashers["tensorflow"](ids), hashers["tensorflow"](as_text(ids)))
+    times = race({name: partial(hasher, ids) for name, hasher in hashers.items()}, rounds=5)
+    work, ours = f"2^22 integers {kind}, `tensorflow`", times.pop("tensorflow")
+    return Result(work, ours, "the fastest other recipe", min(times.values()), 1 / 8, is_peer=False)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,8 @@ def test_many_tiles_batches_and_chunks(set_threads, monkeypatch, threads):
     ids = np.random.default_rng(1).integers(-(10**12), 10**12, 300_007)
     whole = pa.array(ids)
     parts = pa.chunked_array([whole[:5], whole[5:200_000], whole[200_000:]])
-    for form in (ids, parts, parts.cast(pa.string())):
+    texts = parts.cast(pa.string())
+    for form in (ids, parts, texts, texts.dictionary_encode()):
         out = np.full(ids.size + 2, 2**32 - 1, np.uint32)
         HASHER(form, out=out[1:-1])
         np.testing.assert_array_equal(out[1:-1], reference.slots(ids, PRIME))
@@ -174,7 +175,11 @@ def test_damaged_arrow_arrays_are_refused():
     buffers = [None, pa.py_buffer(np.array([20, 0, 0, 2**30], np.int32)), pa.py_buffer(bytes(20))]
     views = pa.Array.from_buffers(pa.string_view(), 1, buffers)
     coded = pa.DictionaryArray.from_arrays([0, 5], ["a"], safe=False)
-    for damaged in (text, views, coded):
+    backwards, before = (
+        pa.Array.from_buffers(pa.string(), 3, [None, pa.py_buffer(ends), pa.py_buffer(bytes(64))])
+        for ends in (np.array([0, 9, 4, 12], np.int32), np.array([0, -4, 4, 12], np.int32))
+    )
+    for damaged in (text, views, coded, backwards, before, before[1:]):
         with pytest.raises(ValueError, match="damaged Arrow"):
             HASHER(damaged)
     buffers[0] = pa.py_buffer(b"\0")

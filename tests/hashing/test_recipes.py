@@ -119,6 +119,13 @@ def test_tensorflow_hashes_an_integer_as_its_signed_text():
     )
     hasher = lt.Hasher(PRIME, recipe="tensorflow")
     np.testing.assert_array_equal(hasher(ids.view(np.uint64)), hasher(ids.astype(str)))
+    # A block skips the steps that none of its lengths needs, so each length also comes alone.
+    for k in range(19):
+        alike = RANDOM.integers(10**k, min(10 ** (k + 1), 2**63), 261, np.uint64).view(np.int64)
+        # Next to multiples of 10^8, where an estimated quotient is the first to go wrong.
+        near = (alike // 10**8 * 10**8)[:, None] + [-1, 0]
+        for ids in (alike, -alike, near.ravel()):
+            np.testing.assert_array_equal(hasher(ids), hasher(ids.astype(str)))
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -130,6 +137,14 @@ def test_short_text_hashes_alike_in_vector_lanes_and_alone(recipe):
     all_short = [text[:16] for text in texts]
     for block in (texts, all_short, [b"w" + text for text in texts]):
         assert hasher(block).tolist() == [hasher(text) for text in block]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("num_slots", [1, 2**20, PRIME, 2**31])
+def test_text_reaches_the_same_slots_in_one_step_as_in_two(recipe, num_slots):
+    hasher, out = lt.Hasher(num_slots, recipe=recipe), np.full(len(EVERY_LENGTH) + 1, -7, np.int32)
+    hasher(EVERY_LENGTH, out=out[:-1])
+    assert out.tolist() == [*hasher([*EVERY_LENGTH, None])[:-1], -7]
 
 
 def test_as_ids_reads_only_canonical_decimals():

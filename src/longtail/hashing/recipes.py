@@ -20,6 +20,16 @@ IDENTITY = "identity"  # It hashes nothing, so it is not in the table: see `iden
 READ_DIGITS = ("fmix64", IDENTITY)  # They give an integer and its digits one slot.
 
 
+@helper
+def _itself(value: uint64, key: uint64) -> uint64:
+    return value
+
+
+@helper
+def _as_they_are(ids: Pointer, size: int, room: Pointer) -> Pointer:
+    return ids
+
+
 class TextHash(NamedTuple):
     of_any: Helper  # (pointer, length, key)
     of_block: Helper  # Of short texts: see `short.blockwise`.
@@ -37,6 +47,7 @@ class Recipe(NamedTuple):
     reads_hash_as: Literal["unsigned", "signed", "magnitude"] = "unsigned"
     join: Helper | None = None  # (state, hash) in a cross; without it, each hash seeds the next.
     skips_missing: bool = False  # A missing id leaves the hash as it was.
+    prepare: Helper | None = None  # See `integer_blocks`.
 
 
 @helper
@@ -59,13 +70,13 @@ _FMIX = TextHash(_fmix_of_text, _fmix_of_block)
 _XXH64 = TextHash(xxh64.of_text, xxh64.of_block)
 _MURMUR3 = TextHash(murmur3.of_text, short.blockwise(murmur3.of_short))
 _SPARK = TextHash(murmur3.of_text_as_spark, short.blockwise(murmur3.of_short_as_spark))
-_FARMHASH = TextHash(farmhash.of_text, short.blockwise(farmhash.of_short))
+_FARMHASH = TextHash(farmhash.of_text, farmhash.of_block)
 
 RECIPES = {
     "fmix64": Recipe(64, _FMIX, fmix.of_integer, takes_seed=True, join=fmix.join),
     "xxh64": Recipe(64, _XXH64, xxh64.of_integer, takes_seed=True),
     "murmur3": Recipe(32, _MURMUR3, murmur3.of_integer, takes_seed=True),
-    "tensorflow": Recipe(64, _FARMHASH, farmhash.of_integer, join=farmhash.join),
+    "tensorflow": Recipe(64, _FARMHASH, _itself, prepare=farmhash.of_integers, join=farmhash.join),
     "sklearn": Recipe(32, _MURMUR3, None, reads_hash_as="magnitude"),
     "spark": Recipe(
         32,
@@ -109,8 +120,17 @@ def takes_integers(recipe: str) -> bool:
     return recipe == IDENTITY or RECIPES[recipe].of_integer is not None
 
 
+def integer_blocks(recipe: str | None, most: int = 2**62) -> tuple[Helper, int]:
+    """The helper `(ids, size, room) -> values` that comes before `integer_hash`, and its most ids.
+
+    A hash too long for one vector loop does its work here, in `room` for `BLOCK` uint64.
+    """
+    prepare = RECIPES[recipe].prepare if recipe in RECIPES else None
+    return (prepare, min(most, BLOCK)) if prepare else (_as_they_are, most)
+
+
 def integer_hash(recipe: str, four_bytes: bool) -> Helper:
-    """The helper `(uint64(id), key) -> hash`."""
+    """The helper `(uint64(value), key) -> hash`, for the values from `integer_blocks`."""
     function = RECIPES[recipe].of_int32 if four_bytes else RECIPES[recipe].of_integer
     assert function is not None
     return function

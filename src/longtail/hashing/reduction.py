@@ -1,7 +1,9 @@
 """From a hash to a slot, exactly and without a divide, for any kernel to use.
 
     slot_of = slot_function(recipe, hashes_four_bytes(recipe, ids.dtype))  # in a kernel family
-    slots[i] = slot_of(ids[i], key, num_slots, reciprocal)  # in its body
+    prepare, step = integer_blocks(recipe)
+    values = prepare(ids, size, room)  # in its body, for at most `step` ids
+    slots[i] = slot_of(values[i], key, num_slots, reciprocal)
 
 The last three arguments come from `constants_of`. Such a loop compiles to vector code.
 """
@@ -77,7 +79,7 @@ def _itself(value: Any, key: uint64, num_slots: uint64, reciprocal: uint64 | Non
 
 @functools.cache
 def slot_function(recipe: str, four_bytes: bool) -> Helper:
-    """The helper `(id, key, num_slots, reciprocal) -> int64 slot`, for any integer type."""
+    """The helper `(value, key, num_slots, reciprocal) -> int64 slot`, for any integer type."""
     if recipe == IDENTITY:
         return _itself
     hash_of = integer_hash(recipe, four_bytes)

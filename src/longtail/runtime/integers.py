@@ -125,6 +125,16 @@ def store_nibbles(typing: Any, pointer: Any, floats: Any) -> Any:
 
 
 @intrinsic
+def shift_pair(typing: Any, low: Any, high: Any, bits: Any) -> Any:
+    """The 64 bits of two words from a bit on, taken modulo 64. Some vector units have it whole."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return call_llvm(builder, "llvm.fshr.i64", I64, values[1], values[0], values[2])
+
+    return types.uint64(types.uint64, types.uint64, types.uint64), build
+
+
+@intrinsic
 def failed_lanes(typing: Any, mask: Any) -> Any:
     """An int64 with a bit for each of under 64 lanes, set where a comparison did not hold."""
 

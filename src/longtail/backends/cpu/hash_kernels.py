@@ -1,7 +1,7 @@
 """The CPU kernels that hash.
 
-Plain integers go from id to slot in one kernel. Text, crosses and missing values take two steps, a
-batch at a time: each column is absorbed into a state of hashes, which `finish` then reduces.
+Plain integers and plain text go from id to slot in one kernel. Crosses and missing values take two
+steps, a batch at a time: each column is absorbed into a state of hashes, which `finish` reduces.
 """
 
 import functools
@@ -12,8 +12,16 @@ from numpy import int32, int64, uint8, uint64
 from longtail.hashing.algorithms import decimal, short
 from longtail.hashing.algorithms.fmix import fmix64
 from longtail.hashing.algorithms.short import BLOCK
-from longtail.hashing.recipes import AS_IDS, KINDS, RECIPES, Helper, TextHash, integer_hash
-from longtail.hashing.reduction import reducer, slot_function
+from longtail.hashing.recipes import (
+    AS_IDS,
+    KINDS,
+    RECIPES,
+    Helper,
+    TextHash,
+    integer_blocks,
+    integer_hash,
+)
+from longtail.hashing.reduction import reducer, remainder, slot_function
 from longtail.runtime.host import LINE_BYTES
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, prefetch, reinterpret, stack_array, widen_loop
@@ -24,10 +32,16 @@ _READERS = {
     AS_IDS: TextHash(decimal.as_id, decimal.block_as_ids),
     KINDS: TextHash(decimal.kind, short.blockwise(decimal.short_kind)),
 }
-STREAM_BLOCK = 64
+STREAM_BLOCK = 64  # At most `BLOCK`.
 INTEGER_LANES = 16  # More would spill registers.
 _IDS_AHEAD = 256
+_SIGN = int64(-(2**63))
 _INLINE_BYTES = 12  # An Arrow view holds text this short in itself.
+
+
+def integer_ns(recipe: str | None) -> float:
+    """Roughly what one id takes."""
+    return 5 if recipe == "tensorflow" else 0.5
 
 
 @helper
@@ -39,21 +53,27 @@ def _sign(h: uint64, bits: int) -> int64:
 def hash_integers(recipe: str, four_bytes: bool) -> Body:
     bits, hash_of = RECIPES[recipe].bits, integer_hash(recipe, four_bytes)
     reduce = reducer(bits, RECIPES[recipe].reads_hash_as)
+    prepare, step = integer_blocks(recipe)
 
     def body(
         start: int, stop: int, worker: int,
         ids: Pointer, slots: Pointer, key: uint64, num_slots: uint64, reciprocal: uint64 | None,
         fingerprints: Pointer, signs: Pointer,
     ) -> None:  # fmt: skip
-        for i in range(start, stop):
-            value = uint64(ids[i])
-            h = hash_of(value, key)
-            slots[i] = reduce(h, num_slots, reciprocal)
-            if fingerprints is not None:
-                fingerprints[i] = (h if bits == 64 else fmix64(value)) >> 48
-            if signs is not None:
-                signs[i] = _sign(h, bits)
-            widen_loop(INTEGER_LANES)
+        room = stack_array(uint64, BLOCK)
+        while start < stop:
+            size = min(step, stop - start)
+            values = prepare(ids + start, size, room)
+            for i in range(size):
+                value = uint64(values[i])
+                h = hash_of(value, key)
+                (slots + start)[i] = reduce(h, num_slots, reciprocal)
+                if fingerprints is not None:
+                    (fingerprints + start)[i] = (h if bits == 64 else fmix64(value)) >> 48
+                if signs is not None:
+                    (signs + start)[i] = _sign(h, bits)
+                widen_loop(INTEGER_LANES)
+            start += size
 
     return body
 
@@ -61,29 +81,25 @@ def hash_integers(recipe: str, four_bytes: bool) -> Body:
 @kernel_family
 def stream_integers(recipe: str, four_bytes: bool) -> Body:
     """For whole blocks of int32 slots that start on a cache line."""
-    slot_of = slot_function(recipe, four_bytes)
+    slot_of, prepare = slot_function(recipe, four_bytes), integer_blocks(recipe)[0]
 
     def body(
         start: int, stop: int, worker: int,
         ids: Pointer, slots: Pointer, key: uint64, num_slots: uint64, reciprocal: uint64 | None,
     ) -> None:  # fmt: skip
-        block = stack_array(int32, STREAM_BLOCK)
+        block, room = stack_array(int32, STREAM_BLOCK), stack_array(uint64, BLOCK)
         for first in range(start, stop, STREAM_BLOCK):
             for i in range(0, STREAM_BLOCK, LINE_BYTES // 8):
                 prefetch(ids + (first + i + _IDS_AHEAD))
+            values = prepare(ids + first, STREAM_BLOCK, room)
             for i in range(STREAM_BLOCK):
-                block[i] = slot_of(ids[first + i], key, num_slots, reciprocal)
+                block[i] = slot_of(values[i], key, num_slots, reciprocal)
                 widen_loop(INTEGER_LANES)
             for i in range(0, STREAM_BLOCK, LINE_BYTES // 4):
                 stream_line(slots + (first + i), block + i)
         end_streaming()
 
     return body
-
-
-@helper
-def _itself(value: uint64, key: uint64) -> uint64:
-    return value
 
 
 @helper
@@ -100,17 +116,22 @@ def _joining(recipe: str, crossed: bool) -> tuple[Helper, bool]:
 @kernel_family
 def absorb_integers(recipe: str, four_bytes: bool, crossed: bool) -> Body:
     join, chained = _joining(recipe, crossed)
-    is_raw = recipe == "tensorflow" and crossed
-    hash_of = _itself if is_raw else integer_hash(recipe, four_bytes)
+    hash_of = integer_hash(recipe, four_bytes)
+    prepare, step = integer_blocks(None if crossed else recipe)  # TensorFlow crosses bare integers.
 
     def body(
         start: int, stop: int, worker: int,
         state: Pointer, is_first: int, initial: uint64, key: uint64, ids: Pointer,
     ) -> None:  # fmt: skip
-        for i in range(start, stop):
-            before = initial if is_first else state[i]
-            state[i] = join(before, hash_of(uint64(ids[i]), before if chained else key))
-            widen_loop(INTEGER_LANES)
+        room = stack_array(uint64, BLOCK)
+        while start < stop:
+            size, befores = min(step, stop - start), state + start
+            values = prepare(ids + start, size, room)
+            for i in range(size):
+                before = initial if is_first else befores[i]
+                befores[i] = join(before, hash_of(uint64(values[i]), before if chained else key))
+                widen_loop(INTEGER_LANES)
+            start += size
 
     return body
 
@@ -121,7 +142,7 @@ def _between_offsets(
 ) -> tuple[Pointer, Any, Any]:
     """Row i's text, its length, and the bytes from there on that may be read. All is unchecked."""
     first = int64(starts[i])
-    return data + first, int64(ends[i]) - first, size - first if first >= 0 else -1
+    return data + first, int64(ends[i]) - first, (size - first) | (first & _SIGN)
 
 
 @helper
@@ -139,8 +160,9 @@ def _in_view(
 
 
 @helper
-def _is_short(length: int, room: int) -> Any:
-    return (uint64(length) <= uint64(short.BYTES)) & (room >= short.BYTES)
+def _misfit(length: int, room: int) -> int:
+    """Negative unless the text is short and two words may be read. Comparing lanes costs more."""
+    return length | (short.BYTES - length) | room | (room - short.BYTES)
 
 
 @functools.cache
@@ -155,8 +177,8 @@ def _short_loader(locate: Helper, locates_in_lanes: bool) -> Helper:
             misfits = 0
             for i in range(size):
                 _, lengths[i], room = locate(first + i, *source)
-                misfits += not _is_short(lengths[i], room)
-            if misfits == 0:
+                misfits |= _misfit(lengths[i], room)
+            if misfits >= 0:
                 for i in range(size):
                     text = locate(first + i, *source)[0]
                     lows[i], highs[i] = read64(text), read64(text + 8)
@@ -164,7 +186,7 @@ def _short_loader(locate: Helper, locates_in_lanes: bool) -> Helper:
         count = 0
         for i in range(size):
             text, length, room = locate(first + i, *source)
-            if _is_short(length, room):
+            if _misfit(length, room) >= 0:
                 lows[i], highs[i], lengths[i] = read64(text), read64(text + 8), length
             else:
                 lows[i], highs[i], lengths[i], others[count] = 0, 0, 0, i
@@ -176,7 +198,11 @@ def _short_loader(locate: Helper, locates_in_lanes: bool) -> Helper:
 
 @kernel_family
 def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
+    """Given `num_slots`, it writes int32 slots and no state: one compilation serves every use."""
     join, chained = _joining(recipe, crossed)
+    rules = None if crossed else RECIPES.get(recipe)
+    gives_slots = rules is not None
+    reduce = reducer(rules.bits, rules.reads_hash_as) if rules else remainder
     of_any, of_block = _READERS.get(recipe) or RECIPES[recipe].text
     locate: Helper = _in_view if in_views else _between_offsets
     load_short = _short_loader(locate, not in_views)
@@ -185,6 +211,7 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
         start: int, stop: int, worker: int,
         state: Pointer, is_first: int, initial: uint64, key: uint64, starts_or_views: Pointer,
         ends_or_buffers: Pointer, data: Pointer, limit: int, damaged: Pointer,
+        slots: Pointer, num_slots: uint64, reciprocal: uint64,
     ) -> None:  # fmt: skip
         lows, highs = stack_array(uint64, BLOCK), stack_array(uint64, BLOCK)
         lengths, others = stack_array(int64, BLOCK), stack_array(int64, BLOCK)
@@ -195,8 +222,6 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
             count = load_short(first, size, source, lows, highs, lengths, others)
             lanes = size if count < size else 0
             for i in range(lanes):
-                lows[i] = short.keep(lows[i], lengths[i])
-                highs[i] = short.keep(highs[i], lengths[i] - 8)
                 hashes[i] = (initial if is_first else befores[i]) if chained else key
             of_block(lows, highs, lengths, lanes, hashes)
             for j in range(count):
@@ -206,8 +231,15 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
                     damaged[0], length = 1, 0
                 seed = (initial if is_first else befores[i]) if chained else key
                 hashes[i] = of_any(text, length, seed)
-            for i in range(size):
-                befores[i] = join(initial if is_first else befores[i], hashes[i])
+            if not (gives_slots and num_slots):
+                for i in range(size):
+                    befores[i] = join(initial if is_first else befores[i], hashes[i])
+            elif reciprocal:
+                for i in range(size):
+                    (slots + first)[i] = reduce(hashes[i], num_slots, reciprocal)
+            else:
+                for i in range(size):
+                    (slots + first)[i] = reduce(hashes[i], num_slots, None)
 
     return body
 

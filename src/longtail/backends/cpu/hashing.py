@@ -16,7 +16,8 @@ from longtail.runtime.tiling import plan
 
 _BATCH_ROWS = 1 << 20  # Their hashes stay in the last cache between the two steps.
 _STREAM_FROM_IDS = 1 << 23  # With their ids, so many slots outgrow the last cache.
-_NO_BYTES = np.empty(0, np.uint8)
+_NO_BYTES, _NO_STATE = np.empty(0, np.uint8), np.empty(0, np.uint64)
+_NO_SLOTS = np.empty(0, np.int32), np.uint64(0), np.uint64(0)
 
 
 def hash_columns(
@@ -30,12 +31,21 @@ def hash_columns(
     missing = (
         None if rules.skips_missing or not masks else reduce(np.logical_or, masks).view(np.uint8)
     )
-    if len(columns) == 1 and column.dtype is not None and column.missing is None:
+    is_plain = len(columns) == 1 and column.missing is None
+    if is_plain and column.dtype is not None:
         for first, ids in column.between(0, slots.size):
             assert isinstance(ids, np.ndarray)
             rows = slice(first, first + ids.size)
             extras = _part(fingerprints, rows), _part(signs, rows)
             _hash_integers(recipe, constants, _signed(ids), slots[rows], extras, is_reused)
+        return
+    wants_only_int32 = slots.itemsize == 4 and fingerprints is None and signs is None
+    if is_plain and wants_only_int32 and all(isinstance(p, Text | Views) for p in column.pieces):
+        key, num_slots, reciprocal = constants
+        for first, text in column.between(0, slots.size):
+            assert isinstance(text, Text | Views)
+            target = slots[first:], num_slots, reciprocal or np.uint64(0)
+            _absorb_text(recipe, False, text, _NO_STATE, (True, key, key), target)
         return
     space = arrays.empty((min(slots.size, _BATCH_ROWS),), arrays.UINT64)
     for start in range(0, slots.size, _BATCH_ROWS):
@@ -58,7 +68,8 @@ def _hash_integers(
     extras: tuple[np.ndarray | None, np.ndarray | None], is_reused: bool,
 ) -> None:  # fmt: skip
     variant = recipe, hashes_four_bytes(recipe, ids.dtype)
-    tiling = partial(plan, item_ns=_integer_ns(recipe), item_bytes=4, align=kernels.STREAM_BLOCK)
+    item_ns = kernels.integer_ns(recipe)
+    tiling = partial(plan, item_ns=item_ns, item_bytes=4, align=kernels.STREAM_BLOCK)
     plainly = [slice(None)]
     # Not into fresh memory: clearing a new page has just brought it into the cache.
     if is_reused and slots.itemsize == 4 and slots.size >= _STREAM_FROM_IDS:
@@ -119,7 +130,7 @@ def _absorb_piece(
 ) -> None:
     if isinstance(piece, np.ndarray):
         code = kernels.absorb_integers(recipe, hashes_four_bytes(recipe, piece.dtype), crossed)
-        tiles = plan(piece.size, item_ns=_integer_ns(recipe), item_bytes=8, align=64)
+        tiles = plan(piece.size, item_ns=kernels.integer_ns(recipe), item_bytes=8, align=64)
         code.run(tiles, state, *words, _signed(piece))
     elif not isinstance(piece, Coded):
         _absorb_text(recipe, crossed, piece, state, words)
@@ -132,8 +143,9 @@ def _absorb_piece(
 
 
 def _absorb_text(
-    recipe: str, crossed: bool, text: Text | Views, state: np.ndarray, words: tuple[object, ...]
-) -> None:
+    recipe: str, crossed: bool, text: Text | Views, state: np.ndarray, words: tuple[object, ...],
+    target: tuple[object, ...] = _NO_SLOTS,
+) -> None:  # fmt: skip
     if isinstance(text, Views):
         layout = text.views, text.buffers, _NO_BYTES, len(text.buffers)
     else:
@@ -141,13 +153,10 @@ def _absorb_text(
     damaged = np.zeros(1, np.uint8)
     joins = crossed and RECIPES[recipe].join is not None
     code = kernels.absorb_text(recipe, isinstance(text, Views), joins)
-    code.run(plan(len(text), item_ns=4, item_bytes=16, align=128), state, *words, *layout, damaged)
+    tiles = plan(len(text), item_ns=4, item_bytes=16, align=128)
+    code.run(tiles, state, *words, *layout, damaged, *target)
     if damaged[0] and not (isinstance(text, Views) and text.are_sound()):
         raise ValueError("the ids are a damaged Arrow array: an offset lies outside its text")
-
-
-def _integer_ns(recipe: str) -> float:
-    return 20 if recipe == "tensorflow" else 0.5
 
 
 def _signed(ids: np.ndarray) -> np.ndarray:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy import int64, uint64
 
-from longtail.backends.cpu.hash_kernels import INTEGER_LANES
-from longtail.hashing.recipes import IDENTITY, hashes_four_bytes
+from longtail.backends.cpu.hash_kernels import INTEGER_LANES, integer_ns
+from longtail.hashing.algorithms.short import BLOCK
+from longtail.hashing.recipes import IDENTITY, hashes_four_bytes, integer_blocks
 from longtail.hashing.reduction import reciprocal_for, slot_function
 from longtail.runtime.backend import Hashing
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, widen_loop
+from longtail.runtime.memory import Pointer, stack_array, widen_loop
 from longtail.runtime.tiling import plan
 
 # Hashing runs over this many ids at a time, so that the loop is vector code for any field count.
@@ -61,16 +62,20 @@ def slot_finder(variant: Variant) -> Callable[..., int]:
     """`find_slots(...)` gives the number of missing ids, and notes a ready slot that is no row."""
     recipe, four_bytes = variant
     slot_of = _ready if recipe is None else slot_function(recipe, four_bytes)
+    prepare, step = integer_blocks(recipe, _KEY_RUN)
 
     @helper
     def find_slots(
         s: Rule, all_ids: Pointer, begin: int, end: int, slots: Pointer, refused: Pointer
     ) -> int:
         missing = strays = 0
+        room = stack_array(uint64, BLOCK)
         while begin < end:
             ids, keys, found = all_ids + begin, s.keys + begin % s.num_fields, slots + begin
-            for i in range(min(_KEY_RUN, end - begin)):
-                slot = slot_of(ids[i], keys[i], s.num_slots, s.reciprocal)
+            size = min(step, end - begin)
+            values = prepare(ids, size, room)
+            for i in range(size):
+                slot = slot_of(values[i], keys[i], s.num_slots, s.reciprocal)
                 is_row = uint64(slot) < s.num_slots
                 counts = (ids[i] != s.padding) | (s.is_padded == 0)
                 is_present = is_row & counts
@@ -78,7 +83,7 @@ def slot_finder(variant: Variant) -> Callable[..., int]:
                 missing += not is_present
                 strays += (not is_row) & (slot != -1) & counts
                 widen_loop(INTEGER_LANES)
-            begin += _KEY_RUN
+            begin += step
         if refused is not None and strays:
             refused[0] = 1
         return missing
@@ -102,5 +107,5 @@ def _find_slots(variant: Variant) -> Body:
 def find_all_slots(
     variant: Variant, rule: Rule, ids: np.ndarray, slots: np.ndarray, refused: np.ndarray | None
 ) -> None:
-    tiles = plan(ids.size, item_ns=0.5, item_bytes=4, align=_KEY_RUN)
+    tiles = plan(ids.size, item_ns=integer_ns(variant.recipe), item_bytes=4, align=_KEY_RUN)
     _find_slots(variant).run(tiles, rule, ids, slots, refused)

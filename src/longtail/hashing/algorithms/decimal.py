@@ -1,4 +1,4 @@
-"""Integers as decimal text, and text as ids."""
+"""Text as ids: the integer that it spells, or else its hash."""
 
 from typing import Any
 
@@ -11,25 +11,12 @@ from longtail.runtime.memory import Pointer, stack_array, widen_loop
 from longtail.runtime.unaligned import read64
 
 OTHER_TEXT, NOT_NEGATIVE, NEGATIVE = range(3)  # What `kind` gives.
-_MINUS, _ZERO = uint64(ord("-")), uint64(ord("0"))
-_BYTE, _ZEROS = uint64(0xFF), uint64(0x3030303030303030)
+MINUS, _ZERO = uint64(ord("-")), uint64(ord("0"))
+_BYTE, ZEROS = uint64(0xFF), uint64(0x3030303030303030)
 _MOST_BYTES = 20
 _TEN, _TEN_TO_8 = uint64(10), uint64(10**8)
 _MOST_HEAD, _MOST_TAIL = (uint64(part) for part in divmod(2**64 - 1, 10**8))
 _MOST_NEGATED = uint64(2**63)
-
-
-@helper
-def write_before(end: Pointer, value: uint64) -> int:
-    """Write a signed value's text so that it stops at `end`. Gives its length, at most 20."""
-    negative = int64(value) < 0
-    rest, length = uint64(0) - value if negative else value, 0
-    while length == 0 or rest:
-        length += 1
-        end[-length] = _ZERO + rest % _TEN
-        rest //= _TEN
-    end[-length - 1] = _MINUS
-    return length + int(negative)
 
 
 @helper
@@ -49,12 +36,12 @@ def _value(digits: uint64) -> uint64:
 @helper
 def _read_short(low: uint64, high: uint64, length: int) -> tuple[Any, Any, uint64]:
     """Whether short text is a canonical decimal, whether it has a minus, and its magnitude."""
-    has_minus = (low & _BYTE == _MINUS) & (length > 1)
+    has_minus = (low & _BYTE == MINUS) & (length > 1)
     first_digit = (low >> 8 if has_minus else low) & _BYTE
-    low = (low ^ uint64(_MINUS ^ _ZERO) if has_minus else low) ^ _ZEROS
+    low = (low ^ uint64(MINUS ^ _ZERO) if has_minus else low) ^ ZEROS
     head = low << ((-8 * length) & 63) if length > 8 else uint64(0)
-    tail = short.last_eight(low, high ^ _ZEROS, length)
-    are_digits = _not_digits(head) | _not_digits(tail) == 0
+    tail = short.last_eight(low, high ^ ZEROS, length)
+    are_digits = (_not_digits(head) | _not_digits(tail) == 0) & (length > 0)
     is_number = are_digits & ((first_digit != _ZERO) | (length == 1))
     return is_number, has_minus, _value(head) * _TEN_TO_8 + _value(tail)
 
@@ -68,7 +55,7 @@ def _read(text: Pointer, length: int) -> tuple[Any, Any, uint64]:
     low, high = short.load(text, front)
     is_number, has_minus, value = _read_short(low, high, front)
     if front < length:
-        digits = read64(text + front) ^ _ZEROS
+        digits = read64(text + front) ^ ZEROS
         tail = _value(digits)
         is_number &= (_not_digits(digits) == 0) & (value + uint64(tail > _MOST_TAIL) <= _MOST_HEAD)
         value = value * _TEN_TO_8 + tail
@@ -87,7 +74,7 @@ def as_id(text: Pointer, length: int, unused_key: uint64) -> uint64:
 
 @helper
 def _may_start_number(low: uint64) -> Any:
-    return (low & _BYTE) - _MINUS <= _ZERO + uint64(9) - _MINUS
+    return (low & _BYTE) - MINUS <= _ZERO + uint64(9) - MINUS
 
 
 @helper
@@ -105,8 +92,7 @@ def block_as_ids(lows: Pointer, highs: Pointer, lengths: Pointer, size: int, ids
         widen_loop(LANES)
     xxh64.of_block(lows, highs, lengths, size if numbers < size else 0, ids)
     for i in range(size if numbers else 0):
-        value, h = values[i], ids[i]
-        ids[i] = value if are_numbers[i] else h
+        ids[i] = short.choose(are_numbers[i], values[i], ids[i])
 
 
 @helper

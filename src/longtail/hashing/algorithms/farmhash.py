@@ -1,13 +1,16 @@
 """FarmHash's Fingerprint64, and the way TensorFlow uses it. It has no seed."""
 
-from numpy import uint8, uint64
+from numpy import int64, uint64
 
-from longtail.hashing.algorithms import decimal, short
+from longtail.hashing.algorithms import digits, short
+from longtail.hashing.algorithms.short import BLOCK, LANES
 from longtail.runtime.kernel import helper
-from longtail.runtime.memory import Pointer, stack_array
+from longtail.runtime.memory import Pointer, stack_array, widen_loop
 from longtail.runtime.unaligned import read64
 
 CROSS_START = 0xDECAFCAFFE
+_THREE_ROWS = 3 * BLOCK
+_UP_TO_3, _FROM_4_TO_16 = 0xF, 0x1FFF0  # Sets of lengths, with a bit for each.
 _K0, _K1 = uint64(0xC3A5C85C97CB3127), uint64(0xB492B66FBE98F273)
 _K2, _JOIN = uint64(0x9AE16A3B2F90404F), uint64(0xC6A4A7935BD1E995)
 
@@ -28,33 +31,49 @@ def _pair(u: uint64, v: uint64, factor: uint64) -> uint64:
 
 
 @helper
-def of_short(low: uint64, high: uint64, length: int, seed: uint64) -> uint64:
-    size, byte, half = uint64(length), uint64(0xFF), uint64(0xFFFFFFFF)
-    factor = _K2 + size + size
-    a, b = low + _K2, short.last_eight(low, high, length)
-    u = _right(b, 37) * factor + a if length >= 8 else size + ((low & half) << 3)
-    v = (_right(a, 25) + b) * factor if length >= 8 else b >> 32
-    y = (low & byte) + ((short.skip(low, length >> 1) & byte) << 8)
-    tiny = _fold((y * _K2) ^ ((size + (b >> 56 << 2)) * _K0)) if length else uint64(1)
-    return _pair(u, v, factor) if length >= 4 else tiny * _K2
+def _factor(length: int) -> uint64:
+    return _K2 + uint64(2 * length)
+
+
+@helper
+def _up_to_3(first: uint64, length: int) -> uint64:
+    byte = uint64(0xFF)
+    y = (first & byte) + ((short.skip(first, length >> 1) & byte) << 8)
+    z = uint64(length & 3) + ((short.skip(first, length - 1) & byte) << 2)
+    return (_fold((y * _K2) ^ (z * _K0)) if length else uint64(1)) * _K2
+
+
+@helper
+def _mix_16(first: uint64, last: uint64, length: int) -> tuple[uint64, uint64]:
+    """What `_pair` takes for 4 to 16 bytes, from the words at the text's two ends."""
+    a, factor = first + _K2, _factor(length)
+    u, v = _right(last, 37) * factor + a, (_right(a, 25) + last) * factor
+    return (u, v) if length >= 8 else (uint64(length) + (first << 32 >> 29), last >> 32)
+
+
+@helper
+def _mix_32(a: uint64, b: uint64, d: uint64, last: uint64, length: int) -> tuple[uint64, uint64]:
+    """The same for more, from the first two words (`a` is multiplied already) and the last two."""
+    c = last * _factor(length)
+    return _right(a + b, 43) + _right(c, 30) + d * _K2, a + _right(b + _K2, 18) + c
 
 
 @helper
 def _up_to_64(text: Pointer, length: int) -> uint64:
-    size, end = uint64(length), text + length
-    factor = _K2 + size + size
+    factor, end = _factor(length), text + length
     if length > 16:
-        a, b = read64(text) * (_K1 if length <= 32 else _K2), read64(text + 8)
-        c = read64(end + -8) * factor
-        y = _right(a + b, 43) + _right(c, 30) + read64(end + -16) * _K2
-        z = _pair(y, a + _right(b + _K2, 18) + c, factor)
+        a = read64(text) * (_K1 if length <= 32 else _K2)
+        y, v = _mix_32(a, read64(text + 8), read64(end + -16), read64(end + -8), length)
+        z = _pair(y, v, factor)
         if length <= 32:
             return z
         e, f = read64(text + 16) * factor, read64(text + 24)
         g, h = (y + read64(end + -32)) * factor, (z + read64(end + -24)) * factor
         return _pair(_right(e + f, 43) + _right(g, 30) + h, e + _right(f + a, 18) + g, factor)
     low, high = short.load(text, length)
-    return of_short(low, high, length, uint64(0))
+    last = short.last_eight(low, high, length)
+    u, v = _mix_16(low, last, length)
+    return _pair(u, v, factor) if length >= 4 else _up_to_3(low, length)
 
 
 @helper
@@ -94,10 +113,52 @@ def of_text(text: Pointer, length: int, seed: uint64) -> uint64:
 
 
 @helper
-def of_integer(value: uint64, seed: uint64) -> uint64:
-    end = stack_array(uint8, 32) + 32
-    length = decimal.write_before(end, value)
-    return _up_to_64(end + -length, length)
+def _finish_block(
+    firsts: Pointer, lengths: Pointer, size: int, present: int, us: Pointer, hashes: Pointer
+) -> None:
+    """`hashes` holds the second of each pair, and `present` a bit for each length in the block."""
+    for i in range(size if present & ~_UP_TO_3 else 0):
+        hashes[i] = _pair(us[i], hashes[i], _factor(lengths[i]))
+        widen_loop(LANES)
+    for i in range(size if present & _UP_TO_3 else 0):
+        hashes[i] = short.choose(lengths[i] < 4, _up_to_3(firsts[i], lengths[i]), hashes[i])
+        widen_loop(LANES)
+
+
+@helper
+def of_block(lows: Pointer, highs: Pointer, lengths: Pointer, size: int, hashes: Pointer) -> None:
+    us, present = stack_array(uint64, BLOCK), 0
+    for i in range(size):
+        last = short.last_eight(lows[i], highs[i], lengths[i])
+        us[i], hashes[i] = _mix_16(lows[i], last, lengths[i])
+        present |= 1 << lengths[i]
+        widen_loop(LANES)
+    _finish_block(lows, lengths, size, present, us, hashes)
+
+
+@helper
+def of_integers(ids: Pointer, size: int, hashes: Pointer) -> Pointer:
+    """A block of integers, as their signed decimal text. Lengths that it lacks cost nothing."""
+    firsts, lows = stack_array(uint64, BLOCK), stack_array(uint64, _THREE_ROWS)
+    lengths, us = stack_array(int64, BLOCK), stack_array(uint64, BLOCK)
+    middles, tops, present = lows + size, lows + 2 * size, 0
+    digits.spell(ids, size, lows)
+    for i in range(size):
+        firsts[i], lengths[i] = digits.beginning(tops[i], middles[i], lows[i], int64(ids[i]) < 0)
+        present |= 1 << lengths[i]
+        widen_loop(LANES)
+    for i in range(size if present & _FROM_4_TO_16 else 0):
+        last = digits.ending(firsts[i], lows[i], lengths[i])
+        us[i], hashes[i] = _mix_16(firsts[i], last, lengths[i])
+        widen_loop(LANES)
+    for i in range(size if present >> 17 else 0):
+        second, before_last, last = digits.remainder(middles[i], lows[i], lengths[i])
+        u, v = _mix_32(firsts[i] * _K1, second, before_last, last, lengths[i])
+        is_long = (lengths[i] + 15) >> 5  # LLVM would see through a comparison.
+        us[i], hashes[i] = short.choose(is_long, u, us[i]), short.choose(is_long, v, hashes[i])
+        widen_loop(LANES)
+    _finish_block(firsts, lengths, size, present, us, hashes)
+    return hashes
 
 
 @helper

@@ -81,8 +81,8 @@ def _take_short(low: uint64, high: uint64, length: int, seed: uint64) -> tuple[u
     h = _take(h, low >> 32) if length >= 8 else h
     h = _take(h, high) if length >= 12 else h
     h = _take(h, high >> 32) if length >= 16 else h
-    tail = uint32(short.skip(high if length >= 8 else low, length & 4))
-    return h, tail if length & 3 else uint32(0)
+    tail = short.skip(high if length >= 8 else low, length & 4)
+    return h, uint32(tail & ~(uint64(0xFFFFFFFF) << (8 * (length & 3))))
 
 
 @helper

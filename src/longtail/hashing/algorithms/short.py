@@ -1,4 +1,4 @@
-"""Text of at most 16 bytes, held in two words, `low` and `high`, with zeros after its end.
+"""Text of at most 16 bytes, held in two words, `low` and `high`, with any bytes after its end.
 
 Most ids are that short, and their lengths are what a branch predictor cannot learn. So each hash
 has a form for a block of them that only selects between values, and compiles to vector code.
@@ -7,7 +7,7 @@ has a form for a block of them that only selects between values, and compiles to
 from collections.abc import Callable
 from typing import Any
 
-from numpy import uint64
+from numpy import int64, uint64
 
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, widen_loop
@@ -33,10 +33,9 @@ def blockwise(of_short: Callable[..., Any]) -> Callable[..., None]:
 
 
 @helper
-def keep(word: uint64, count: int) -> uint64:
-    """The first `count` bytes of a word. `count` may be below 0 or above 8."""
-    kept = word & ~(uint64(0xFFFFFFFFFFFFFFFF) << ((8 * max(count, 0)) & 63))
-    return word if count >= 8 else kept
+def choose(condition: Any, yes: uint64, no: uint64) -> uint64:
+    """For an update in place, where a conditional may become a masked store: slow on AMD."""
+    return no ^ ((no ^ yes) & uint64(-int64(condition)))
 
 
 @helper
