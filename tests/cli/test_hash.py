@@ -11,6 +11,9 @@ from pyarrow import parquet
 
 import longtail as lt
 from longtail.io import delimited, source
+from longtail.io.options import TextOptions
+from longtail.io.parts import Input
+from longtail.io.tables import TableReader
 
 CLICKS = "user,item,price,note\n1,a,1.10,NA\n18446744073709551615,,007, x \n-1,1e500123,,\n"
 USERS, ITEMS = ["1", "18446744073709551615", "-1"], ["a", None, "1e500123"]
@@ -203,3 +206,60 @@ def test_identity_keeps_dense_ids_and_names_the_line_of_any_other(longtail, clic
         error = " ".join(longtail(command, "in.csv --hasher out.parquet", status=1).err.split())
         assert "line 3" in error
         assert "the id is '4', but the recipe 'identity'" in error
+
+
+def repeated_ids(rows=3001):
+    few = [None if row % 7 == 3 else str(row * row % 11) for row in range(rows)]
+    nested = [{"a": row, "b": "x"} for row in range(rows)]
+    return {"nested": nested, "few": few, "many": list(map(str, range(rows))), "also": few[::-1]}
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
+def test_only_repeated_text_is_read_as_a_dictionary(kind):
+    table = pa.table(repeated_ids())
+    table = table.set_column(1, "few", table["few"].cast(kind))
+    parquet.write_table(table, "in.parquet", row_group_size=1000)
+    with Input("in.parquet") as input:
+        chunks = list(TableReader(input, TextOptions()).chunks(coded={0, 1, 2}))
+    for chunk in chunks:
+        assert [pa.types.is_dictionary(cells.type) for cells in chunk.columns] == [0, 1, 0, 0]
+    assert [id for chunk in chunks for id in chunk.columns[1].to_pylist()] == repeated_ids()["few"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-c few,many --fingerprints --per-field --cross few,many --cross few,also",
+        "-c few,also --recipe identity",
+        "-c few,also --recipe spark --integers also --cross few,also",
+    ],
+)
+def test_dictionaries_give_the_slots_of_plain_text(longtail, flags):
+    table = pa.table(repeated_ids())
+    parquet.write_table(table, "plain.parquet", use_dictionary=False)
+    parquet.write_table(table, "coded.parquet", row_group_size=1000)
+    parquet.write_table(table.select([3, 2, 1, 0]), "reversed.parquet")
+    longtail("hash plain.parquet plain.parquet --slots 1000 -o expected.parquet", flags)
+    longtail("hash coded.parquet reversed.parquet --slots 1000 -o got.parquet", flags)
+    assert parquet.read_table("got.parquet").equals(parquet.read_table("expected.parquet"))
+
+
+def test_faults_in_a_dictionary_name_their_place(longtail, tmp_path):
+    ids = ["1", "2", "12.0"] * 400
+    parquet.write_table(pa.table({"id": ids}), "in.parquet", compression="none")
+    done = longtail("hash in.parquet -c id --slots 9 --recipe identity", status=1)
+    assert "row 3, column 'id': '12.0' looks like an integer" in done.err
+    assert "row 3, column 'id': the id is '12.0'" in done.err
+    whole, codes = (tmp_path / "in.parquet").read_bytes(), bytes([0b00100100, 0b01001001])
+    (tmp_path / "in.parquet").write_bytes(whole.replace(codes, b"\xff\xff"))
+    assert (
+        "in.parquet is truncated or damaged"
+        in longtail("hash in.parquet -c id --slots 9", status=1).err
+    )
+
+
+def test_parquet_to_parquet_does_not_wait_for_pandas():
+    parquet.write_table(pa.table(repeated_ids(5000)), "in.parquet")
+    words = ["hash", "in.parquet", "-c", "few,many", "--slots", "9", "-o", "out.parquet"]
+    script = f"import sys, longtail.cli.main as m; print(m.main({words}), 'pandas' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "0 False\n"

@@ -1,17 +1,20 @@
 import csv
+import errno
+import itertools
 
 import lz4.frame
+import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from longtail.io import read_table
+from longtail.io import columnar, read_table
 from longtail.io.writing import table_format, table_writer
 
 
-def save(path, table, **options):
+def save(path, table, rows=2, **options):
     with table_writer(path, table.schema, table_format(path, None), **options) as writer:
-        for batch in table.to_batches(2):
+        for batch in table.to_batches(rows):
             writer.write(writer.encode(batch.columns))
 
 
@@ -72,3 +75,76 @@ def test_arrow_files_take_changing_dictionaries(tmp_path):
 def test_a_name_never_lies_about_its_format(name):
     with pytest.raises(ValueError, match=name):
         table_format(name, None)
+
+
+def integer_columns(rows):
+    generator = np.random.default_rng(0)
+    spread = generator.integers(0, 2**20, rows, np.int32)
+    wide = generator.integers(0, 2**64, rows, np.uint64)
+    times = np.cumsum(generator.integers(0, 20, rows))
+    return {
+        "slots": pa.array(spread - 1),
+        "few": pa.array(generator.choice(spread[:5], rows)),
+        "gaps": pa.array(spread, mask=spread % 3 == 0),
+        "time": pa.array(times, pa.timestamp("us")),
+        "random": pa.array(wide),
+        "wide gaps": pa.array(wide.view(np.int64), mask=spread % 3 == 0),
+        "narrow gaps": pa.array(wide.astype(np.uint32), mask=spread % 3 == 0),
+        "ends": pa.array(np.arange(rows, dtype=np.uint64) + np.uint64(2**63 - 100)),
+        "lists": pa.ListArray.from_arrays(np.arange(rows + 1) // 2, spread),
+        "text": pa.array(spread % 7).cast(pa.string()),
+    }
+
+
+def test_integers_get_the_encoding_that_suits_them_and_others_read_it(tmp_path):
+    import duckdb
+    import pandas as pd
+    import polars as pl
+
+    table, path = pa.table(integer_columns(5003)), tmp_path / "a.parquet"
+    save(path, table, rows=1000)
+    group = parquet.read_metadata(path).row_group(0)
+    encodings = {name: group.column(at).encodings for at, name in enumerate(table.column_names)}
+    by_deltas = [name for name, used in encodings.items() if "DELTA_BINARY_PACKED" in used]
+    assert by_deltas == ["slots", "gaps", "time", "wide gaps", "narrow gaps", "ends", "lists"]
+    assert [name for name, used in encodings.items() if "RLE_DICTIONARY" in used] == ["few", "text"]
+    assert read_table(path).equals(table)
+    frame = pd.read_parquet(path, dtype_backend="pyarrow")
+    for other in (frame, pl.read_parquet(path), duckdb.read_parquet(str(path))):
+        assert pa.table(other).cast(table.schema).equals(table)
+
+
+def test_integers_may_share_their_name_with_text(tmp_path):
+    columns = integer_columns(5003)
+    table = pa.table([columns["slots"], columns["text"]], ["a", "a"])
+    save(tmp_path / "a.parquet", table, rows=1000)
+    assert parquet.ParquetFile(tmp_path / "a.parquet").read().equals(table)
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow"])
+@pytest.mark.parametrize("rows", [0, 20_011])
+def test_row_groups_are_the_same_on_any_threads(tmp_path, monkeypatch, name, rows):
+    monkeypatch.setattr(columnar, "_ROW_GROUP_BYTES", 250_000)
+    table, written = pa.table(integer_columns(20_011))[:rows], set()
+    for threads in (1, 2):
+        monkeypatch.setattr(columnar, "get_num_threads", lambda threads=threads: threads)
+        save(tmp_path / name, table, rows=1000)
+        written.add((tmp_path / name).read_bytes())
+    assert len(written) == 1
+    assert read_table(tmp_path / name).equals(table)
+
+
+@pytest.mark.parametrize("failing", [0, 2])
+def test_a_write_that_fails_in_the_background_is_reported(tmp_path, monkeypatch, failing):
+    monkeypatch.setattr(columnar, "_ROW_GROUP_BYTES", 1)
+    monkeypatch.setattr(columnar, "get_num_threads", lambda: 2)
+    groups = itertools.count()
+
+    def write_group(self, group):
+        if next(groups) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(columnar.ColumnarWriter, "_write_group", write_group)
+    with pytest.raises(OSError, match=r"No space left on device: .*/a\.parquet"):
+        save(tmp_path / "a.parquet", pa.table({"id": range(6)}))
+    assert not list(tmp_path.iterdir())

@@ -4,6 +4,7 @@ from typer import Option
 
 from longtail.cli import flags
 from longtail.cli.console import progress
+from longtail.cli.startup import importing
 
 
 def command(
@@ -45,9 +46,10 @@ def command(
     quotes: flags.Quotes = True,
 ) -> None:
     """Replace a table's ids by slots. Other columns pass through."""
-    from longtail.io.options import TextOptions
-    from longtail.workflows.hash import hash_files
-    from longtail.workflows.hash_flags import Hashing
+    with importing():
+        from longtail.io.options import TextOptions
+        from longtail.workflows.hash import hash_files
+        from longtail.workflows.hash_flags import Hashing
 
     count, counts = flags.slot_counts(slots)
     hashing = Hashing(

@@ -44,6 +44,10 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
+def is_coded_text(kind: pa.DataType) -> bool:
+    return pa.types.is_dictionary(kind) and is_text(kind.value_type)
+
+
 def is_list(kind: pa.DataType) -> bool:
     return pa.types.is_nested(kind) and hasattr(kind, "value_field")
 
@@ -78,8 +82,8 @@ def trimmed(cells: pa.Array) -> pa.Array:
 
 
 def first_true(mask: pa.Array) -> int | None:
-    index = pc.index(mask, True).as_py()
-    return index if index >= 0 else None
+    # Counting first is quicker, and spares the import of pandas that any Arrow scalar brings.
+    return pc.index(mask, True).as_py() if pc.any(mask).as_py() else None
 
 
 def list_width(cells: pa.Array, place: Place, earlier: np.ndarray | None = None) -> int:

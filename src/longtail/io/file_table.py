@@ -68,8 +68,12 @@ class FileTable:
     def share_read(self) -> float:
         return self._rows_read / self._num_rows if self._num_rows else self.source.share_read()
 
-    def chunks(self, verbatim: Collection[int]) -> Iterator[Chunk]:
-        for columns, where in self.text.chunks(verbatim) if self.text else self._chunks:
+    def chunks(self, verbatim: Collection[int], coded: Collection[int]) -> Iterator[Chunk]:
+        if self.text:
+            self._chunks = self.text.chunks(verbatim)
+        elif self.kind in TYPED_KINDS:
+            self._chunks = self._typed_chunks(coded)
+        for columns, where in self._chunks:
             start, rows = self._rows_read, len(columns[0])
             self._rows_read += rows
             ranges = (whole[start : start + rows] for whole in self._ranges)
@@ -88,8 +92,9 @@ class FileTable:
 
     def _open_typed(self, unnamed_range_index: bool) -> list[str]:
         """Gives the columns of pandas's index. One that is a range is only in the metadata."""
-        self.schema, batches, num_rows = open_typed(self.source)
-        self._num_rows, self._chunks = num_rows or 0, self._located(batches)
+        self._typed = open_typed(self.source)
+        self.schema, num_rows = self._typed.schema, self._typed.num_rows
+        self._num_rows = num_rows or 0
         index = []
         for level in (self.schema.pandas_metadata or {}).get("index_columns", ()):
             if isinstance(level, str):
@@ -99,7 +104,7 @@ class FileTable:
             if level["name"] is None and (values == range(len(values)) or not unnamed_range_index):
                 continue
             if num_rows is None:
-                num_rows = sum(batch.num_rows for batch in open_typed(self.source).batches)
+                num_rows = sum(batch.num_rows for batch in open_typed(self.source).read(()))
             name = _UNNAMED_INDEX if level["name"] is None else str(level["name"])
             # Another length is that of a frame which was cut into parts; pandas drops it too.
             if len(values) == num_rows and name not in self.schema.names:
@@ -108,11 +113,11 @@ class FileTable:
                 index.append(name)
         return index
 
-    def _located(self, batches: Iterator[pa.RecordBatch]) -> Iterator[Chunk]:
+    def _typed_chunks(self, coded: Collection[int]) -> Iterator[Chunk]:
         def locator(first: int) -> Place:
             return lambda row: f"{self.source.name}, row {first + row + 1:,}"
 
         with reading(self.source):
-            for batch in batches:
+            for batch in self._typed.read(coded):
                 if batch.num_rows:
                     yield Chunk(batch.columns, locator(self._rows_read))

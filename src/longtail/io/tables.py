@@ -9,7 +9,7 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Chunk, Place, is_list, is_text
+from longtail.io.cells import Chunk, Place, is_coded_text, is_list, is_text
 from longtail.io.columns import Selection, named_in
 from longtail.io.file_table import FileTable
 from longtail.io.json_lines import find_schema
@@ -46,9 +46,14 @@ class TableReader:
     def share_read(self) -> float:
         return (self._parts_done + self._current.share_read()) / len(self.input.parts)
 
-    def chunks(self, verbatim: Collection[int] = ()) -> Iterator[Chunk]:
-        """Columns in `verbatim` are only passed on, so their text is not trimmed."""
-        return islice(self._chunks(verbatim), self.options.most_chunks)
+    def chunks(
+        self, verbatim: Collection[int] = (), coded: Collection[int] = ()
+    ) -> Iterator[Chunk]:
+        """Columns in `verbatim` are only passed on, so their text is not trimmed.
+
+        Text in `coded` may come as a dictionary, where the file stores it so.
+        """
+        return islice(self._chunks(verbatim, coded), self.options.most_chunks)
 
     def place(self, chunk: Chunk, position: int) -> Place:
         return lambda row: f"{chunk.where(row)}, {self.columns.describe(position)}"
@@ -59,12 +64,18 @@ class TableReader:
                 place = self.place(chunk, position)(0)
                 raise TypeError(f"{place} holds {kind}, but {first} in the first file; {advice}")
 
-    def _chunks(self, verbatim: Collection[int]) -> Iterator[Chunk]:
+    def _chunks(self, verbatim: Collection[int], coded: Collection[int]) -> Iterator[Chunk]:
         types = self.schema.types
+
+        def conformed(cells: pa.Array, position: int) -> pa.Array:
+            stays_coded = position in coded and is_coded_text(cells.type)
+            return cells if stays_coded else _conformed(cells, types[position])
+
         for table, order in self._tables():
             self._current = table
-            for columns, where in table.chunks({order[position] for position in verbatim}):
-                yield Chunk([*map(_conformed, map(columns.__getitem__, order), types)], where)
+            stored = table.chunks({order[at] for at in verbatim}, {order[at] for at in coded})
+            for columns, where in stored:
+                yield Chunk([conformed(columns[own], at) for at, own in enumerate(order)], where)
             self._parts_done += 1
         if not self.input.is_one_file:
             empty = self.input.empty_parts + len(self.input.parts) - self._parts_done

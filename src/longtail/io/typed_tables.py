@@ -1,39 +1,55 @@
 """Parquet, Arrow and NumPy files as batches of bounded size, with their types kept."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from longtail.io.arrays import Archive, load_npy
-from longtail.io.cells import retyped
+from longtail.io.cells import is_text, retyped
 from longtail.io.columns import listing
 from longtail.io.source import Source
 
-_CELLS_IN_A_CHUNK = 1 << 20
+_CELLS_IN_A_CHUNK = 1 << 21
 _BYTES_IN_A_CHUNK = 1 << 24
 _FIRST_ROWS = 256
+_MOST_DICTIONARY_BYTES, _MOST_CODED_BYTES = 1 << 17, 1 << 22  # For a column of one row group.
 # Polars writes these, and few of Arrow's functions take them.
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Batches(NamedTuple):
+    """`read(coded)` is called once. Text in the columns at `coded` may come as dictionaries."""
+
     schema: pa.Schema
-    batches: Iterator[pa.RecordBatch]
+    read: Callable[[Collection[int]], Iterator[pa.RecordBatch]]
     num_rows: int | None = None  # None where only reading would tell.
 
 
 def open_typed(source: Source) -> Batches:
-    stored, batches, num_rows = _OPENERS[source.kind](source)
-    fields = retyped(pa.struct(stored), lambda kind: _VIEWS.get(kind, kind))
-    if (schema := pa.schema(fields, stored.metadata)) != stored:
-        batches = (batch.cast(schema) for batch in batches)
-    return Batches(schema, batches, num_rows)
+    stored = _OPENERS[source.kind](source)
+    if (schema := _without_views(stored.schema)) == stored.schema:
+        return stored
+
+    def read(coded: Collection[int]) -> Iterator[pa.RecordBatch]:
+        return (batch.cast(_without_views(batch.schema)) for batch in stored.read(coded))
+
+    return Batches(schema, read, stored.num_rows)
 
 
 def to_arrow(array: np.ndarray) -> pa.Array:
-    return pa.array(np.ascontiguousarray(array, array.dtype.newbyteorder("=")))
+    array = np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+    if array.dtype.kind not in "iu" or array.ndim != 1:
+        return pa.array(array)
+    # `pa.array` imports pandas, which takes longer than hashing millions of ids.
+    kind = pa.from_numpy_dtype(array.dtype)
+    return pa.Array.from_buffers(kind, len(array), [None, pa.py_buffer(array)])
+
+
+def _without_views(schema: pa.Schema) -> pa.Schema:
+    fields = retyped(pa.struct(schema), lambda kind: _VIEWS.get(kind, kind))
+    return pa.schema(fields, schema.metadata)
 
 
 def _chunk_rows(num_columns: int, row_bytes: float) -> int:
@@ -49,22 +65,61 @@ def _stream(source: Source) -> Any:
 def _open_parquet(source: Source) -> Batches:
     from pyarrow import parquet
 
-    # Without the first two settings, whole row groups are read ahead and kept.
-    file = parquet.ParquetFile(
-        _stream(source), pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True
-    )
-    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    stream = _stream(source)
+    outline = parquet.ParquetFile(stream)
+    schema, footer = outline.schema_arrow, outline.metadata
+    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     widest = max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=0)
-    width = len(file.schema_arrow)
+    width = len(schema)
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def read(coded: Collection[int]) -> Iterator[pa.RecordBatch]:
+        leaves = _text_leaves(schema, footer, coded)
+        few = {at: leaf for at, leaf in leaves.items() if _has_few_values(groups, leaf)}
+        # Without the first two settings, whole row groups are read ahead and kept.
+        file = parquet.ParquetFile(
+            stream, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True,
+            metadata=footer, read_dictionary=list(few.values()),
+        )  # fmt: skip
         for batch in file.iter_batches(min(_FIRST_ROWS, _chunk_rows(width, widest))):
+            for cells in map(batch.column, few):  # Arrow has not checked the codes; this does.
+                pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary)
             # The footer counts a repeated cell once, so the rows just read have a say too.
             row_bytes = max(widest, batch.nbytes / max(batch.num_rows, 1))
             file.reader.set_batch_size(min(_chunk_rows(width, row_bytes), 32 * batch.num_rows))
             yield batch
 
-    return Batches(file.schema_arrow, batches(), file.metadata.num_rows)
+    return Batches(schema, read, footer.num_rows)
+
+
+def _text_leaves(schema: pa.Schema, footer: Any, positions: Collection[int]) -> dict[int, int]:
+    """Parquet's own number for each of these columns that is text: it counts a record's fields."""
+    leaves = {column.path: leaf for leaf, column in enumerate(footer.schema)}
+    if len(leaves) < footer.num_columns:  # Two have the same name.
+        return {}
+    fields = enumerate(_without_views(schema))
+    return {
+        at: leaves[field.name] for at, field in fields if at in positions and is_text(field.type)
+    }
+
+
+def _has_few_values(groups: list[Any], leaf: int) -> bool:
+    """Whether a Parquet column is stored as small dictionaries, and codes that repeat.
+
+    Arrow reads those five times as fast as text. But it copies the dictionary for each batch, and
+    adds to it any pages of plain text, which the footer shows only by their size.
+    """
+    stored_bytes = num_values = 0
+    for group in groups:
+        column = group.column(leaf)
+        if (
+            not column.has_dictionary_page
+            or column.data_page_offset - column.dictionary_page_offset > _MOST_DICTIONARY_BYTES
+            or column.total_uncompressed_size > _MOST_CODED_BYTES
+        ):
+            return False
+        stored_bytes += column.total_uncompressed_size
+        num_values += column.num_values
+    return stored_bytes <= 3 * num_values
 
 
 def _open_arrow(source: Source) -> Batches:
@@ -73,13 +128,13 @@ def _open_arrow(source: Source) -> Batches:
     stream.seek(0)
     file = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def read(coded: Collection[int]) -> Iterator[pa.RecordBatch]:
         for batch in map(file.get_batch, range(file.num_record_batches)) if is_file else file:
             batch.validate(full=True)  # Arrow trusts a file's offsets, and so do the kernels.
             step = _chunk_rows(batch.num_columns, batch.nbytes / max(batch.num_rows, 1))
             yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
-    return Batches(file.schema, batches())
+    return Batches(file.schema, read)
 
 
 def _open_npy(source: Source) -> Batches:
@@ -105,7 +160,7 @@ def _from_arrays(file: str, arrays: dict[str, np.ndarray]) -> Batches:
         columns = [to_arrow(array[start : start + step]) for array in arrays.values()]
         return pa.record_batch(columns, names=list(arrays))
 
-    return Batches(batch(0).schema, map(batch, range(0, shape[0], step)), shape[0])
+    return Batches(batch(0).schema, lambda coded: map(batch, range(0, shape[0], step)), shape[0])
 
 
 _OPENERS = {

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.cells import text_buffers, uuid_text
+from longtail.io.columnar import ColumnarWriter
 from longtail.io.compressors import COMPRESSORS
 from longtail.io.source import COMPRESSED_SUFFIXES, plain_suffix
 from longtail.io.text_rows import delimited_rows
@@ -30,7 +31,6 @@ _SUFFIXES = {f".{name}": name for name in FORMATS} | {
     ".feather": "arrow",
 }
 _WRITE_BACK_BYTES = 1 << 25
-_ROW_GROUP_BYTES = 1 << 25
 # A spreadsheet runs a cell that starts with one of these, and some skip spaces to find it.
 _FORMULA = r"^(?:[\t\r]|\s*[-+=@])(?s:.)"
 _PLAIN_NUMBER = r"(?i)^\s*[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf)\s*$"
@@ -146,48 +146,6 @@ def unguarded(ids: pa.Array, file: str) -> pa.Array:
     return pc.if_else(is_guarded, rest, ids)
 
 
-class _ColumnarWriter:
-    """Gathers small chunks, so that a large file does not have thousands of row groups."""
-
-    def __init__(self, file: Any, schema: pa.Schema, format: str) -> None:
-        from pyarrow import parquet
-
-        if format == "arrow":  # Its files cannot change a column's dictionary between chunks.
-            fields = [
-                field.with_type(field.type.value_type)
-                if pa.types.is_dictionary(field.type)
-                else field
-                for field in schema
-            ]
-            schema = pa.schema(fields, schema.metadata)
-            self._writer = pa.ipc.new_file(file, schema)
-        else:
-            try:
-                self._writer = parquet.ParquetWriter(file, schema, write_page_checksum=True)
-            except pa.ArrowNotImplementedError as error:
-                raise TypeError(f"Parquet cannot hold a column, but .arrow can: {error}") from None
-        self._schema = schema
-        self._batches: list[pa.RecordBatch] = []
-        self._bytes = 0
-
-    def encode(self, columns: Sequence[pa.Array]) -> Any:
-        return pa.record_batch(list(columns), schema=self._schema)
-
-    def write(self, encoded: Any) -> None:
-        self._batches.append(encoded)
-        self._bytes += encoded.nbytes
-        if self._bytes >= _ROW_GROUP_BYTES:
-            self.finish()
-
-    def close(self) -> None:
-        self._writer.close()
-
-    def finish(self) -> None:
-        if self._batches:
-            self._writer.write_table(pa.Table.from_batches(self._batches))
-        self._batches, self._bytes = [], 0
-
-
 @contextmanager
 def _naming_standard_output() -> Iterator[None]:
     """Or a file that is being written alongside would take the blame."""
@@ -204,10 +162,10 @@ def _naming_standard_output() -> Iterator[None]:
 def table_writer(
     path: PathLike, schema: pa.Schema, format: str, *, inputs: Iterable[PathLike] = (),
     header: bool = True, guard_formulas: bool = True,
-) -> Iterator[_TextWriter | _ColumnarWriter]:  # fmt: skip
+) -> Iterator[_TextWriter | ColumnarWriter]:  # fmt: skip
     """Any thread may `encode` columns; `write` takes the results in order. "-" is stdout."""
     with ExitStack() as stack:
-        if os.fspath(path) == "-":
+        if is_standard_output := os.fspath(path) == "-":
             if format not in ("csv", "tsv") and sys.stdout.isatty():
                 raise ValueError(f"{format} is not for a terminal; name a file with -o")
             stack.enter_context(_naming_standard_output())
@@ -217,13 +175,13 @@ def table_writer(
             file = stack.enter_context(_EagerFile(io.FileIO(temporary, "w")))
             if compressor := COMPRESSORS.get(Path(path).suffix.lower()):
                 file = stack.enter_context(compressor(file))
-        writer: _TextWriter | _ColumnarWriter
+        writer: _TextWriter | ColumnarWriter
         if format in ("csv", "tsv"):
             writer = _TextWriter(file, "," if format == "csv" else "\t", guard_formulas)
             if header:
                 writer.write(writer.encode([pa.array([name]) for name in schema.names]))
         else:
-            writer = _ColumnarWriter(file, schema, format)
+            writer = ColumnarWriter(file, schema, format, may_be_pipe=is_standard_output)
             stack.callback(writer.close)
         yield writer
         writer.finish()

@@ -10,18 +10,19 @@ from typing import Any
 
 import pyarrow as pa
 
-from longtail.io.cells import Chunk, is_list
+from longtail.io.cells import Chunk, is_coded_text, is_list
 from longtail.io.columns import listing
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input, input_files
 from longtail.io.pipeline import ordered_map
 from longtail.io.progress import Report, silent
 from longtail.io.tables import TableReader
+from longtail.io.typed_tables import to_arrow
 from longtail.io.writing import table_format, table_writer
 from longtail.runtime.saving import atomic_write, check_output
 from longtail.workflows.hash_flags import Hashing, check_flags, expected_names, make_plan
 from longtail.workflows.hash_plan import METADATA_KEY, SIDECAR_SUFFIX, HashPlan, load_plan
-from longtail.workflows.id_files import id_chunks, note_integers_read_as_text, typed_ids
+from longtail.workflows.id_files import TEXT, Ids, id_chunks, note_integers_read_as_text, typed_ids
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def hash_files(
                 guard_formulas=guard_formulas,
             )
         )
-        chunks = id_chunks(reader, types, "Hashing", report)
+        chunks = id_chunks(reader, types, "Hashing", report, step.coded)
         if (head := next(chunks, None)) is not None:
             if not isinstance(saved, HashPlan):
                 note_integers_read_as_text(head, types, reader.columns, plan.hasher.recipe)
@@ -119,9 +120,11 @@ class _Step:
         if taken := [name for name in added if (plan.columns + added).count(name) > 1]:
             raise ValueError(f"the output would have two columns named {listing(taken[:1])}")
         self.schema = pa.schema([*fields, *crosses, *fingerprints], {METADATA_KEY: plan.to_json()})
+        # Of a dictionary, each distinct id is hashed once.
+        self.coded = {at for at, kind in self._types.items() if kind == TEXT} - self._passed
 
     def __call__(self, chunk: Chunk) -> list[pa.Array]:
-        reader, recipe = self._reader, self._plan.hasher.recipe
+        reader = self._reader
         reshaped = [
             at
             for at in self._types
@@ -129,15 +132,20 @@ class _Step:
         ]
         advice = "hash these files one at a time, with --hasher"
         reader.check_types(chunk, [*self._passed, *reshaped], advice)
-        ids = {at: typed_ids(reader, chunk, at, kind, recipe) for at, kind in self._types.items()}
+        ids = {at: self._ids(chunk, at) for at in self._types}
         columns, crosses, fingerprints = list(chunk.columns), [], []
         for field, hasher in zip(self._plan.fields, self._hashers, strict=True):
             own = ids[position := field.inputs[0] - 1]
             if len(field.inputs) > 1:
-                crosses.append(pa.array(hasher.cross(*(ids[n - 1].values for n in field.inputs))))
+                crosses.append(to_arrow(hasher.cross(*(ids[n - 1].values for n in field.inputs))))
             elif self._plan.fingerprints:
                 columns[position], marks = map(own.shaped, hasher.with_fingerprints(own.values))
                 fingerprints.append(marks)
             else:
                 columns[position] = own.shaped(own.slots(hasher))
         return [*columns, *crosses, *fingerprints]
+
+    def _ids(self, chunk: Chunk, at: int) -> Ids:
+        if at in self.coded and is_coded_text(chunk.columns[at].type):
+            return Ids(chunk.columns[at], None, self._reader.place(chunk, at))
+        return typed_ids(self._reader, chunk, at, self._types[at], self._plan.hasher.recipe)

@@ -15,6 +15,7 @@ from longtail.io import cells
 from longtail.io.columns import Columns, items
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
+from longtail.io.typed_tables import to_arrow
 
 logger = logging.getLogger(__name__)
 
@@ -40,21 +41,30 @@ class Ids(NamedTuple):
     def shaped(self, results: np.ndarray) -> pa.Array:
         """A result for each id, as a column: in lists if the ids were."""
         if self.lists is None:
-            return pa.array(results)
+            return to_arrow(results)
         offsets = pa.array(np.append(0, _list_ends(self.lists)), pa.int32())
         return pa.ListArray.from_arrays(offsets, results, mask=self.lists.is_null())
 
 
 def id_chunks(
-    reader: TableReader, used: Collection[int], stage: str, report: Report
+    reader: TableReader,
+    used: Collection[int],
+    stage: str,
+    report: Report,
+    coded: Collection[int] = (),
 ) -> Iterator[cells.Chunk]:
-    """`used` are the columns of ids; the others are left as they are."""
+    """`used` are the columns of ids; the others are left as they are. `coded` is the reader's."""
     verbatim = set(range(len(reader.columns))) - set(used)
-    for count, chunk in enumerate(reader.chunks(verbatim)):
+    for count, chunk in enumerate(reader.chunks(verbatim, coded)):
         for position in used if count == 0 else ():
-            cells.warn_of_mangled_ids(chunk.columns[position], reader.place(chunk, position))
+            cells.warn_of_mangled_ids(_head(chunk, position), reader.place(chunk, position))
         yield chunk
         report(stage, reader.share_read(), 1 if reader.input.source.size else None)
+
+
+def _head(chunk: cells.Chunk, position: int) -> pa.Array:
+    head = chunk.columns[position][:1000]
+    return head.dictionary_decode() if cells.is_coded_text(head.type) else head
 
 
 def declared_integers(columns: Columns, integers: str | None, recipe: str) -> dict[int, str]:
@@ -122,7 +132,7 @@ def note_integers_read_as_text(
         return
     found = []
     for position, kind in types.items():
-        head = chunk.columns[position][:1000]
+        head = _head(chunk, position)
         if kind == TEXT and cells.is_text(head.type):
             head = head.cast(pa.string()).drop_null()
             if len(head) and cells.canonical_integers(head) is not None:
