@@ -12,6 +12,7 @@ from graphs import random_edges
 from longtail.backends.cpu import layer as forward
 from longtail.graph import reference
 from longtail.runtime import arrays, host
+from longtail.runtime.entry import fills_lines
 
 
 def values(*shape):
@@ -78,7 +79,7 @@ def test_threads_lookahead_and_streaming_change_no_bit(monkeypatch, set_threads)
     set_threads(3)
     monkeypatch.setattr(host, "L3_BYTES", 0)
     monkeypatch.setattr(host, "PREFETCHES_DEEPLY", True)
-    monkeypatch.setattr(forward, "_STREAM_FROM_BYTES", 0)
+    monkeypatch.setattr(forward, "_is_streamed", fills_lines)
     assert check(3001, 40_000, 100, 256, hub=5000, activation="relu").tobytes() == plain.tobytes()
 
 

@@ -53,12 +53,16 @@ def call_llvm(builder: Any, name: str, result: Any, *values: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
 
 
+def _fetch_line(builder: Any, pointer: Any, into_l2: bool) -> None:
+    line, level = builder.bitcast(pointer, cgutils.voidptr_t), I32(2 if into_l2 else 3)
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), level, I32(1))
+
+
 def _prefetcher(into_l2: bool) -> Any:
     @intrinsic
     def fetch(typing: Any, pointer: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            line, level = builder.bitcast(values[0], cgutils.voidptr_t), I32(2 if into_l2 else 3)
-            call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), level, I32(1))
+            _fetch_line(builder, values[0], into_l2)
 
         return types.none(pointer), build
 
@@ -70,6 +74,20 @@ def _prefetcher(into_l2: bool) -> Any:
 prefetch = _prefetcher(host.PREFETCHES_DEEPLY)
 prefetch_far = _prefetcher(host.PREFETCHES_DEEPLY or host.HAS_FAR_PREFETCH)
 prefetch_near = _prefetcher(False)  # Into L1 on every core, for a loop that keeps nothing there.
+
+
+@intrinsic(prefer_literal=True)
+def prefetch_values(typing: Any, pointer: Any, count: Any) -> Any:
+    """Start to fetch a constant `count` of values into L1, at any alignment."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    last, per_line = count.literal_value - 1, host.LINE_BYTES // pointer.stored.itemsize
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        for offset in (*range(0, last, per_line), last):
+            _fetch_line(builder, builder.gep(values[0], [I32(offset)]), False)
+
+    return types.none(pointer, count), build
 
 
 @intrinsic

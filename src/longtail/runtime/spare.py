@@ -18,7 +18,7 @@ _MOST_BYTES = 1 << 29  # Of all blocks together, in use or not.
 _BYTE = np.dtype(np.uint8)
 
 
-class _Lease:
+class Lease:
     """Every view of the memory, as an array or a tensor, keeps this alive."""
 
     def __init__(self, memory: np.ndarray) -> None:
@@ -31,7 +31,7 @@ class _Block:
         self.size, self._memory = size, arrays.empty((size,), _BYTE)
 
     def lend(self) -> np.ndarray:
-        self.lease = weakref.ref(lease := _Lease(self._memory))
+        self.lease = weakref.ref(lease := Lease(self._memory))
         return np.asarray(lease)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from longtail.backends.cpu import (
+    aggregate,
     attention,
     build,
     dropout,
@@ -18,13 +19,12 @@ from longtail.backends.cpu import (
     outer,
     pool,
     quantized,
-    reduce,
     row_sums,
     scan,
     update,
 )
 from longtail.backends.cpu.search import slabs
-from longtail.runtime import arrays, profiling
+from longtail.runtime import arrays, profiling, recycling
 from longtail.runtime.backend import Elementwise, Hashing, Host
 
 
@@ -34,7 +34,7 @@ class ArrayMemory:
 
     read = staticmethod(arrays.as_input)
     dtype = staticmethod(operator.attrgetter("dtype"))
-    empty = staticmethod(arrays.empty)
+    empty = staticmethod(recycling.empty)
     convert = staticmethod(arrays.convert)
     record = staticmethod(profiling.record)
 
@@ -77,7 +77,7 @@ class Cpu(ArrayMemory):
     edge_rows = staticmethod(build.edge_rows)
     add_by_key = staticmethod(build.add_by_key)
     group_by_slot = staticmethod(grouping.group_by_slot)
-    reduce = staticmethod(reduce.reduce_segments)
+    reduce = staticmethod(aggregate.reduce_segments)
     factor = staticmethod(factored.shared_sums)
     plan_pool = staticmethod(quantized.plan_pool)
     plan_even_pool = staticmethod(pool.plan_even_pool)

@@ -9,7 +9,7 @@ from longtail.backends.cpu.rows import Fold
 from longtail.backends.cpu.shape import Registers, panel_start
 from longtail.backends.cpu.tiles import Rows, row_copier, row_normalizer, tile_reader
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer
+from longtail.runtime.memory import Pointer, prefetch_values
 from longtail.runtime.streaming import end_streaming
 from longtail.runtime.vector import load, load_row, store_row, stream, where
 
@@ -30,12 +30,13 @@ class Product(NamedTuple):
     bursts: int  # Of prefetches, in one tile's product.
     most_edges: int
     streams: bool
+    fetches_output: bool  # A panel ahead, or its stores would wait for their lines one by one.
 
 
 def _tile_multiplier(fetched: Fold | None, registers: Registers, has_addend: bool) -> Any:
     lanes, count = registers
     multiply, (_, fetch) = block_multiplier(registers), lookahead(fetched)
-    overlaps = fetched is not None
+    overlaps, span = fetched is not None, lanes * count
 
     @helper
     def multiply_tile(
@@ -48,6 +49,9 @@ def _tile_multiplier(fetched: Fold | None, registers: Registers, has_addend: boo
             for row in range(0, rows, BLOCK_ROWS):
                 a, bias = tile + row * p.stride, load(b, lanes, count)
                 sums = bias, bias, bias, bias, bias, bias
+                if p.fetches_output:
+                    for i in range(BLOCK_ROWS):
+                        prefetch_values(out + ((row + i) * stride + at + p.panel), span)
                 if has_addend:
                     c = a + (p.addend_at + at)
                     sums = (

@@ -10,7 +10,7 @@ import numpy as np
 from longtail.backends.cpu.reduce import balance, edge_ns
 from longtail.backends.cpu.rows import root_row, rows_before
 from longtail.backends.cpu.shape import native_lanes
-from longtail.runtime import spare
+from longtail.runtime import recycling, spare
 from longtail.runtime.arrays import accumulator, convert, empty, index_type
 from longtail.runtime.backend import Aggregation, Segments
 from longtail.runtime.entry import first_row_and_stride
@@ -68,7 +68,7 @@ def _through_relu(
 
 
 def through_relu(out: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    result = empty(gradient.shape, gradient.dtype)
+    result = recycling.empty(gradient.shape, gradient.dtype)
     _through_relu.run(rows_of(out.nbytes, len(out), 1 / 8), out, gradient, out.shape[1], result)
     return result
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from longtail.backends.cpu import factored, product
+from longtail.backends.cpu import product
+from longtail.backends.cpu.aggregate import by_columns, reduced
 from longtail.backends.cpu.fused import Product, layer_kernel
 from longtail.backends.cpu.lookahead import BURST_STEPS, looks_ahead, most_edges
 from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, pack
@@ -14,14 +15,14 @@ from longtail.backends.cpu.reduce import balance, edge_ns, prepare
 from longtail.backends.cpu.rows import Fold, Gather
 from longtail.backends.cpu.shape import native_lanes
 from longtail.backends.cpu.tiles import Rows, Workspace, tile_stride
-from longtail.runtime import host
-from longtail.runtime.arrays import accumulator, empty
+from longtail.runtime import host, recycling
+from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Dense, Segments
 from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Kernel
 from longtail.runtime.tiling import Plan, is_small, plan, workers_of
 
-_MOST_ROWS = 8 * BLOCK_ROWS
+_MOST_ROWS = (8 if host.VECTOR_BYTES == 64 else 4) * BLOCK_ROWS  # Narrower cores have less L1.
 _STREAM_FROM_BYTES = 8 << 20
 
 
@@ -61,6 +62,12 @@ def _tile_rows(source: Any) -> int:
     return min(_MOST_ROWS, BLOCK_ROWS * max(2, blocks))
 
 
+def _is_streamed(out: np.ndarray, panel: int) -> bool:
+    """A line that is streamed in parts goes to memory once for each, and lone lines go slowly."""
+    is_long = panel * out.itemsize > host.LINE_BYTES
+    return out.nbytes >= _STREAM_FROM_BYTES and is_long and fills_lines(out, panel)
+
+
 def _run(
     tasks: Plan | int, row_cost: int, fold: Fold | None, source: Gather | Rows, has_addend: bool,
     roots: Rows, dense: Dense, out: np.ndarray,
@@ -73,12 +80,11 @@ def _run(
     scratch, packed = space = at.space.take(workers_of(tasks), 1)
     pack(bias, None if has_addend else weight, self_weight, at.columns, packed)
     bursts = tile_rows // BLOCK_ROWS * at.block_bursts
-    # A line that is streamed in parts goes to memory once for each.
-    streams = out.nbytes >= _STREAM_FROM_BYTES and not normalize and fills_lines(out, at.panel)
+    streams = not normalize and _is_streamed(out, at.panel)
     job = Product(
         packed, depth, width, at.panel, 0.0 if relu else -math.inf, scratch, tile_rows, at.stride,
         at.addend_at, at.unnormalized_at, bursts, most_edges(source, bursts) if overlaps else 0,
-        streams,
+        streams, out.nbytes > host.L2_BYTES and not (streams or normalize),
     )  # fmt: skip
     at.kernel.run(tasks, source, row_cost, roots, job, out)
     at.space.give_back(space)
@@ -102,7 +108,10 @@ def _row_tasks(size: int, row_ns: float) -> Plan | int:
 
 def multiply(x: np.ndarray, dense: Dense, roots: np.ndarray | None = None) -> np.ndarray:
     (size, depth), width = x.shape, dense.weight.shape[1]
-    out, root_rows = empty((size, width), accumulator(x.dtype)), _roots(x, roots, None, dense)
+    out, root_rows = (
+        recycling.empty((size, width), accumulator(x.dtype)),
+        _roots(x, roots, None, dense),
+    )
     if out.size:
         tasks = _row_tasks(size, _row_ns(depth + root_rows.width, width))
         _run(tasks, 0, None, Rows(x, None, depth), False, root_rows, dense, out)
@@ -141,12 +150,12 @@ def apply_layer(a: Aggregation, dense: Dense, out: np.ndarray) -> None:
             root_products = multiply(cast(np.ndarray, roots), Dense(dense.weight))
         a = Aggregation(segments, products, reduce, weights, root_products)
     row_ns = _row_ns(root_rows.width + (0 if multiplied else inputs), outputs)
-    if not factored.pays(a):
+    if (reduce_columns := by_columns(a)) is None:
         fold, gather = prepare(a)
         tasks, row_cost = balance(segments, edge_ns(gather.width * a.x.itemsize), row_ns)
         _run(tasks, row_cost, fold, gather, multiplied, root_rows, dense, out)
     elif multiplied and dense.self_weight is None and not dense.normalize:
-        factored.reduce(a, out, dense.bias, dense.relu)
+        reduce_columns(a, out, dense.bias, dense.relu)
     else:
-        rows = Rows(factored.reduced(a), None, a.x.shape[1])
+        rows = Rows(reduced(a, reduce_columns), None, a.x.shape[1])
         _run(_row_tasks(len(out), row_ns), 0, None, rows, multiplied, root_rows, dense, out)

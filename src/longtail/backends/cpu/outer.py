@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.backends.cpu import factored, product
+from longtail.backends.cpu import product
+from longtail.backends.cpu.aggregate import by_columns, reduced
 from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, block_multiplier
 from longtail.backends.cpu.reduce import edge_ns, prepare
 from longtail.backends.cpu.rows import Fold
@@ -121,8 +122,8 @@ def outer_products(
     rows: Aggregation | np.ndarray | None, roots: np.ndarray | None, root_rows: np.ndarray | None,
     gradient: np.ndarray, gate: np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:  # fmt: skip
-    if isinstance(rows, Aggregation) and factored.pays(rows):
-        rows = factored.reduced(rows)
+    if isinstance(rows, Aggregation) and (reduce := by_columns(rows)):
+        rows = reduced(rows, reduce)
     (size, width), dtype, fold = gradient.shape, gradient.dtype, None
     source: Any = Rows(gradient, None, 0)
     kept = source if roots is None else Rows(roots, root_rows, roots.shape[1])

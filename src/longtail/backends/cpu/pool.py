@@ -8,7 +8,8 @@ import numpy as np
 from numpy import int64
 
 from longtail.backends.cpu import rows
-from longtail.backends.cpu.reduce import edge_ns, prepare, reduce_segments, tasks_for
+from longtail.backends.cpu.aggregate import reduce_segments
+from longtail.backends.cpu.reduce import edge_ns, prepare, tasks_for
 from longtail.backends.cpu.rows import PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import is_streamed, panel_start
 from longtail.backends.cpu.slots import Rule, Variant, find_all_slots, plan_slots, slot_finder

@@ -8,7 +8,7 @@ from numpy import float32, uint32
 
 from longtail.backends.cpu import rows
 from longtail.backends.cpu.pool import Pool, Reading
-from longtail.backends.cpu.reduce import edges_ahead, prefetching, reduce_segments
+from longtail.backends.cpu.reduce import edges_ahead, prefetching, reduce_whole_rows
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather
 from longtail.backends.cpu.shape import split_row
 from longtail.embedding.quantized import Quantized
@@ -115,7 +115,7 @@ class QuantizedPool(Pool):
             (found[kept] / totals[bags[kept]]).astype(FLOAT32) if self._mode == "mean" else None
         )
         segments, combine = Segments(kept.searchsorted(firsts), kept, 0), _combine(self._mode)
-        reduce_segments(Aggregation(segments, pieces, combine, shares), out.reshape(-1, self.dim))
+        reduce_whole_rows(Aggregation(segments, pieces, combine, shares), out.reshape(-1, self.dim))
         if sizes is not None:
             sizes[:] = totals
         return are_rows

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from longtail.backends.cpu import factored, rows
+from longtail.backends.cpu import rows
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import panel_start, split_row
 from longtail.runtime import host
@@ -93,22 +93,22 @@ def piece_tasks(count: int, per_edge_ns: float) -> Plan:
 
 @functools.lru_cache(maxsize=1024)
 def _folding(
-    width: int, dtype: np.dtype, reduce: str, is_far: bool, is_aligned: bool
+    width: int, dtype: np.dtype, reduce: str, is_far: bool, is_aligned: bool, is_strip: bool
 ) -> tuple[Fold, int, int, np.ndarray]:
     """The constants, a panel's width, how many edges ahead to fetch, and room for no pieces."""
     registers, panel = split_row(width, dtype, MOST_REGISTERS)
     combine = reduce if reduce in ("max", "min") else "sum"
     ahead = edges_ahead(panel * dtype.itemsize, is_far)
-    fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned)
+    fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned, is_strip=is_strip)
     return fold, panel, ahead, np.empty((0, width), accumulator(dtype))
 
 
-def prepare(a: Aggregation) -> tuple[Fold, Gather]:
+def prepare(a: Aggregation, is_strip: bool = False) -> tuple[Fold, Gather]:
     """What `row_reducer` needs, with the hubs' pieces already reduced."""
     segments, x, reduce, weights, roots = a
     width = x.shape[1]
     prefetches, is_far, is_aligned = prefetching(x, split_row(width, x.dtype, MOST_REGISTERS)[1])
-    fold, panel, ahead, pieces = _folding(width, x.dtype, reduce, is_far, is_aligned)
+    fold, panel, ahead, pieces = _folding(width, x.dtype, reduce, is_far, is_aligned, is_strip)
     if has_hubs(segments):
         pieces = empty((segments.num_edges // PIECE, width), pieces.dtype)
     gather = Gather(
@@ -136,11 +136,12 @@ def tasks_for(cost: int, per_edge_ns: float, per_row_ns: float) -> Plan | int:
     return plan(cost, item_ns=per_edge_ns, align=int(task / per_edge_ns), queued=True)
 
 
-def reduce_segments(a: Aggregation, out: np.ndarray) -> None:
-    if factored.pays(a):
-        factored.reduce(a, out)
-    elif out.size:
-        fold, gather = prepare(a)
-        per_edge = edge_ns(gather.width * a.x.itemsize)
-        tasks, row_cost = balance(a.segments, per_edge, 5 + 2 * per_edge)
+def gather_tasks(a: Aggregation) -> tuple[Plan | int, int]:
+    per_edge = edge_ns(a.x.shape[1] * a.x.itemsize)
+    return balance(a.segments, per_edge, 5 + 2 * per_edge)
+
+
+def reduce_whole_rows(a: Aggregation, out: np.ndarray) -> None:
+    if out.size:
+        (fold, gather), (tasks, row_cost) = prepare(a), gather_tasks(a)
         _reduce(fold).run(tasks, gather, row_cost, out)

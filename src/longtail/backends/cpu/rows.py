@@ -36,6 +36,7 @@ class Fold(NamedTuple):
     is_far: bool  # Rows need `prefetch_far`.
     is_aligned: bool  # Rows are prefetched, and every panel starts on a cache line.
     is_near: bool = False  # Rows need `prefetch_near`.
+    is_strip: bool = False  # Rows are cut from wide ones, and are summed in their order.
 
 
 class Gather(NamedTuple):
@@ -140,7 +141,7 @@ def edge_folder(fold: Fold) -> Callable[..., Vector]:
     lanes, count = fold.registers
     include, fetch = combiner(fold.combine), panel_prefetcher(fold)
 
-    in_fours = count <= _NARROW_REGISTERS
+    in_fours = count <= _NARROW_REGISTERS and not fold.is_strip
 
     @helper
     def row_of(g: Gather, x: Pointer, edge: int) -> Vector:

@@ -1,0 +1,40 @@
+"""The memory of the last large result that was freed, for the next one of its size.
+
+`malloc` maps such a block afresh each time, and the system takes about as long to clear its pages
+as a kernel does to fill them. One block is kept, and the system may take its pages at any time.
+"""
+
+import ctypes
+import math
+import mmap
+import weakref
+
+import numpy as np
+
+from longtail.runtime import arrays
+from longtail.runtime.spare import Lease
+
+_LEAST_BYTES = 1 << 25 if hasattr(mmap, "MADV_FREE") else math.inf  # glibc reuses smaller blocks.
+_BYTE = np.dtype(np.uint8)
+
+_idle: dict[int, np.ndarray] = {}  # By size.
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """As `arrays.empty`."""
+    if (size := math.prod(shape) * dtype.itemsize) < _LEAST_BYTES:
+        return arrays.empty(shape, dtype)
+    if (memory := _idle.pop(size, None)) is None:
+        _idle.clear()
+        memory = arrays.empty((size,), _BYTE)
+    weakref.finalize(lease := Lease(memory), _keep, memory).atexit = False
+    return np.ndarray(shape, dtype, np.asarray(lease))
+
+
+def _keep(memory: np.ndarray) -> None:
+    start, skipped = memory.ctypes.data, -memory.ctypes.data % mmap.PAGESIZE
+    size = (memory.size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
+    pages = ctypes.c_void_p(start + skipped), ctypes.c_size_t(size)
+    if ctypes.CDLL(None).madvise(*pages, mmap.MADV_FREE) == 0:
+        _idle.clear()
+        _idle[memory.size] = memory
