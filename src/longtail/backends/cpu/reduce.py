@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from longtail.backends.cpu import rows
+from longtail.backends.cpu.copies import copy_columns, padding_pays
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import panel_start, split_row
 from longtail.runtime import host
@@ -93,28 +94,32 @@ def piece_tasks(count: int, per_edge_ns: float) -> Plan:
 
 @functools.lru_cache(maxsize=1024)
 def _folding(
-    width: int, dtype: np.dtype, reduce: str, is_far: bool, is_aligned: bool, is_strip: bool
-) -> tuple[Fold, int, int, np.ndarray]:
-    """The constants, a panel's width, how many edges ahead to fetch, and room for no pieces."""
+    width: int, dtype: np.dtype, reduce: str, is_far: bool, is_aligned: bool, is_strip: bool,
+    stride: int,
+) -> tuple[Fold, int, np.ndarray]:  # fmt: skip
+    """The constants, how many edges ahead to fetch, and room for no pieces."""
     registers, panel = split_row(width, dtype, MOST_REGISTERS)
     combine = reduce if reduce in ("max", "min") else "sum"
     ahead = edges_ahead(panel * dtype.itemsize, is_far)
-    fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned, is_strip=is_strip)
-    return fold, panel, ahead, np.empty((0, width), accumulator(dtype))
+    fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned, False, is_strip, stride)
+    return fold, ahead, np.empty((0, width), accumulator(dtype))
 
 
 def prepare(a: Aggregation, is_strip: bool = False) -> tuple[Fold, Gather]:
     """What `row_reducer` needs, with the hubs' pieces already reduced."""
     segments, x, reduce, weights, roots = a
-    width = x.shape[1]
-    prefetches, is_far, is_aligned = prefetching(x, split_row(width, x.dtype, MOST_REGISTERS)[1])
-    fold, panel, ahead, pieces = _folding(width, x.dtype, reduce, is_far, is_aligned, is_strip)
+    width, roots = x.shape[1], roots if reduce == "gcn" else x
+    panel, stride = split_row(width, x.dtype, MOST_REGISTERS)[1], 0
+    if panel == width and padding_pays(x, segments.num_edges):
+        stride = (x := copy_columns(x, 0, width)).shape[1]
+    prefetches, is_far, is_aligned = prefetching(x, stride or panel)
+    fold, ahead, pieces = _folding(width, x.dtype, reduce, is_far, is_aligned, is_strip, stride)
     if has_hubs(segments):
         pieces = empty((segments.num_edges // PIECE, width), pieces.dtype)
     gather = Gather(
-        segments.indptr, segments.columns, weights, x, roots if reduce == "gcn" else x,
-        segments.root_rows, pieces, segments.num_rows, width, panel, _FINISHES.get(reduce, KEEP),
-        ahead, segments.num_edges if prefetches else 0,
+        segments.indptr, segments.columns, weights, x, roots, segments.root_rows, pieces,
+        segments.num_rows, width, panel, _FINISHES.get(reduce, KEEP), ahead,
+        segments.num_edges if prefetches else 0,
     )  # fmt: skip
     if len(pieces):
         _reduce_pieces(fold).run(piece_tasks(len(pieces), edge_ns(width * x.itemsize)), gather)

@@ -37,6 +37,7 @@ class Fold(NamedTuple):
     is_aligned: bool  # Rows are prefetched, and every panel starts on a cache line.
     is_near: bool = False  # Rows need `prefetch_near`.
     is_strip: bool = False  # Rows are cut from wide ones, and are summed in their order.
+    stride: int = 0  # From one row of `x` to the next, if they are padded.
 
 
 class Gather(NamedTuple):
@@ -141,11 +142,15 @@ def edge_folder(fold: Fold) -> Callable[..., Vector]:
     lanes, count = fold.registers
     include, fetch = combiner(fold.combine), panel_prefetcher(fold)
 
-    in_fours = count <= _NARROW_REGISTERS and not fold.is_strip
+    in_fours, stride = count <= _NARROW_REGISTERS and not fold.is_strip, fold.stride
+
+    @helper
+    def start_of(g: Gather, x: Pointer, edge: int) -> Pointer:
+        return x + g.columns[edge] * (stride if stride else g.width)
 
     @helper
     def row_of(g: Gather, x: Pointer, edge: int) -> Vector:
-        return load_row(x + g.columns[edge] * g.width, g.panel, lanes, count)
+        return load_row(start_of(g, x, edge), g.panel, lanes, count)
 
     @helper
     def pair(g: Gather, x: Pointer, edge: int) -> Vector:
@@ -161,13 +166,13 @@ def edge_folder(fold: Fold) -> Callable[..., Vector]:
                 keep_loop_rolled()
                 if fetches:
                     for i in range(4):
-                        fetch(x + g.columns[edge + i + g.ahead] * g.width, g.panel)
+                        fetch(start_of(g, x, edge + i + g.ahead), g.panel)
                 four = include(pair(g, x, edge), pair(g, x, edge + 2), None, 0)
                 result, edge = include(result, four, None, 0), edge + 4
         while edge < end:
             keep_loop_rolled()
             if fetches:
-                fetch(x + g.columns[edge + g.ahead] * g.width, g.panel)
+                fetch(start_of(g, x, edge + g.ahead), g.panel)
             result, edge = include(result, row_of(g, x, edge), g.weights, edge), edge + 1
         return result
 

@@ -5,28 +5,24 @@ bits that whole rows give.
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from longtail.backends.cpu.copies import CACHED_BYTES, LEAST_EDGES, ROWS_AHEAD, copy_columns
 from longtail.backends.cpu.reduce import gather_tasks, prepare
 from longtail.backends.cpu.rows import Fold, Gather, row_reducer, rows_before
-from longtail.backends.cpu.shape import Registers, native_lanes
-from longtail.runtime import host, spare
+from longtail.backends.cpu.shape import native_lanes
+from longtail.runtime import host
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch_values, stack_array
-from longtail.runtime.tiling import rows_of
+from longtail.runtime.memory import Pointer, prefetch_values, stack_array
 from longtail.runtime.vector import Vector, load, store, where
 
 _REGISTERS = min(8, 256 // host.VECTOR_BYTES)
 _LEAST_STRIPS = 2
 _LEAST_READS = 12  # For each source and each row, to pay for the passes over them.
-_LEAST_EDGES = 1 << 16  # To pay for a strip's launches.
-# Servers have larger last caches, but one process's share is seldom more than this.
-_CACHED_BYTES = 8 << 20
-_ROWS_AHEAD = 8
 
 
 class _Target(NamedTuple):
@@ -37,31 +33,19 @@ class _Target(NamedTuple):
     floor: float  # 0 for relu, or else -inf.
 
 
+def _strip_width(dtype: np.dtype) -> int:
+    return _REGISTERS * native_lanes(dtype)
+
+
 def pays(a: Aggregation) -> bool:
-    if a.x.nbytes <= _CACHED_BYTES:
+    if a.x.nbytes <= CACHED_BYTES:
         return False
-    nodes, strip = max(len(a.x), a.segments.num_rows), _REGISTERS * native_lanes(a.x.dtype)
+    nodes, strip = max(len(a.x), a.segments.num_rows), _strip_width(a.x.dtype)
     return (
         a.x.shape[1] >= _LEAST_STRIPS * strip
-        and nodes * strip * a.x.itemsize <= _CACHED_BYTES
-        and a.segments.num_edges >= max(_LEAST_READS * nodes, _LEAST_EDGES)
+        and nodes * strip * a.x.itemsize <= CACHED_BYTES
+        and a.segments.num_edges >= max(_LEAST_READS * nodes, LEAST_EDGES)
     )
-
-
-@kernel_family
-def _copy_strip(registers: Registers) -> Body:
-    lanes, count = registers
-    span = lanes * count
-
-    def body(
-        start: int, stop: int, worker: int, x: Pointer, width: int, at: int, table: Pointer
-    ) -> None:
-        for row in range(start, stop):
-            keep_loop_rolled()
-            prefetch_values(x + ((row + _ROWS_AHEAD) * width + at), span)
-            store(table + row * span, load(x + (row * width + at), lanes, count))
-
-    return body
 
 
 @kernel_family
@@ -80,7 +64,7 @@ def _reduce_strip(fold: Fold, dtype: np.dtype) -> Body:
         first = rows_before(g.indptr, g.num_rows, row_cost, start)
         for row in range(first, rows_before(g.indptr, g.num_rows, row_cost, stop)):
             target = t.out + (row * t.width + t.at)
-            prefetch_values(target + _ROWS_AHEAD * t.width, span)
+            prefetch_values(target + ROWS_AHEAD * t.width, span)
             reduce_rows(g, row, row + 1, result, span)
             values = biased(load(result, lanes, count), t.bias, t.at)
             store(target, where(values < t.floor, t.floor, values))
@@ -92,17 +76,17 @@ def reduce(
     a: Aggregation, out: np.ndarray, bias: np.ndarray | None = None, relu: bool = False
 ) -> None:
     """For an aggregation that `pays`."""
-    width, registers = a.x.shape[1], Registers(native_lanes(a.x.dtype), _REGISTERS)
-    strip, floor = registers.lanes * registers.count, 0.0 if relu else -math.inf
-    matrices = [a.x, a.roots] if a.reduce == "gcn" and a.roots is not a.x else [a.x]
-    tables = [spare.empty((len(matrix), strip), matrix.dtype) for matrix in matrices]
-    of_strip = a._replace(x=tables[0], roots=tables[-1])
-    tasks, row_cost = gather_tasks(of_strip)
+    width, strip = a.x.shape[1], _strip_width(a.x.dtype)
     for nominal in range(0, width, strip):
         at = min(nominal, width - strip)
-        for matrix, table in zip(matrices, tables, strict=True):
-            work = rows_of(table.nbytes, len(table), 1 / 8)
-            _copy_strip(registers).run(work, matrix, width, at, table)
-        fold, gather = prepare(of_strip, is_strip=True)
-        target = _Target(out, width, at, bias, floor)
-        _reduce_strip(fold, accumulator(a.x.dtype)).run(tasks, gather, row_cost, target)
+        _reduce_columns(a, _Target(out, width, at, bias, 0.0 if relu else -math.inf), strip)
+
+
+def _reduce_columns(a: Aggregation, target: _Target, count: int) -> None:
+    """Its tables are freed as it returns, so the next strip's lie in the same cached memory."""
+    table = roots = copy_columns(a.x, target.at, count)
+    if a.reduce == "gcn" and a.roots is not a.x:
+        roots = copy_columns(cast(np.ndarray, a.roots), target.at, count)
+    a = a._replace(x=table, roots=roots)
+    (fold, gather), (tasks, row_cost) = prepare(a, is_strip=True), gather_tasks(a)
+    _reduce_strip(fold, accumulator(table.dtype)).run(tasks, gather, row_cost, target)

@@ -1,4 +1,4 @@
-"""Reducing a strip of columns at a time gives the bits that whole rows give."""
+"""Strips of columns and padded copies give the bits that the features themselves give."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,10 @@ import torch
 
 import longtail as lt
 from graphs import random_edges
-from longtail.backends.cpu import layer, strips
+from longtail.backends.cpu import copies, layer, strips
+from longtail.backends.cpu import reduce as whole_rows
 from longtail.graph import reference
+from longtail.runtime import arrays
 from longtail.runtime.backend import Aggregation, Segments
 
 WIDTH = 131  # Its last strip overlaps the one before.
@@ -80,7 +82,33 @@ def test_a_layer_and_its_gradients(both_ways, monkeypatch, first, has_self):
         (100, 50, 10**5, False),  # or the launches would take most of the time.
     ],
 )
-def test_when_it_pays(nodes, degree, width, pays):
+def test_when_strips_pay(nodes, degree, width, pays):
     segments = Segments(np.arange(nodes + 1) * degree, np.broadcast_to(0, nodes * degree), nodes)
     x = np.broadcast_to(np.float32(0), (nodes, width))
     assert strips.pays(Aggregation(segments, x, "sum", None)) == pays
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(23, torch.float32), (27, torch.float16)])
+def test_padded_rows(monkeypatch, width, dtype):
+    graph = lt.Graph.from_edges(*random_edges(300, 300, 9000, hub=2100), num_nodes=300)
+    x, weight = values(300, width, dtype=dtype), values(width, 32, dtype=dtype)
+    results = []
+    for pads in (False, True):
+        monkeypatch.setattr(whole_rows, "padding_pays", lambda *_, pads=pads: pads)
+        results.append(lt.sage(graph, x, weight, reduce="gcn", self_weight=weight))
+    assert torch.equal(*results)
+
+
+@pytest.mark.parametrize(
+    ("width", "offset", "degree", "pays"),
+    [
+        (16, 4, 20, True),
+        (16, 0, 99, False),
+        (47, 0, 99, True),
+        (47, 0, 9, False),
+        (5, 0, 99, False),
+    ],
+)
+def test_when_padding_pays(width, offset, degree, pays):
+    x = arrays.empty((20_000 * width + offset,), arrays.FLOAT32)[offset:].reshape(-1, width)
+    assert copies.padding_pays(x, degree * len(x)) == pays
