@@ -160,7 +160,7 @@ def check_slots(target: Path, group: pa.Table, names: list[str], rows: int, is_o
     got = pa.table(next(file.iter_batches(10_000)))
     given = group[: got.num_rows]
     assert got.column_names == given.column_names
-    assert got.drop_columns(names).equals(given.drop_columns(names))
+    assert got.drop_columns(names).columns == given.drop_columns(names).columns
     for name in names:
         slots, ours = got[name].to_numpy(), lt.Hasher(SLOTS)(given[name])
         assert slots.dtype == np.int32

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 
-from longtail.io import columnar, read_table
+from longtail.io import columnar, read_table, writing
 from longtail.io.writing import table_format, table_writer
 
 
@@ -127,7 +127,7 @@ def test_row_groups_are_the_same_on_any_threads(tmp_path, monkeypatch, name, row
     monkeypatch.setattr(columnar, "_ROW_GROUP_BYTES", 250_000)
     table, written = pa.table(integer_columns(20_011))[:rows], set()
     for threads in (1, 2):
-        monkeypatch.setattr(columnar, "get_num_threads", lambda threads=threads: threads)
+        monkeypatch.setattr(writing, "get_num_threads", lambda threads=threads: threads)
         save(tmp_path / name, table, rows=1000)
         written.add((tmp_path / name).read_bytes())
     assert len(written) == 1
@@ -137,7 +137,7 @@ def test_row_groups_are_the_same_on_any_threads(tmp_path, monkeypatch, name, row
 @pytest.mark.parametrize("failing", [0, 2])
 def test_a_write_that_fails_in_the_background_is_reported(tmp_path, monkeypatch, failing):
     monkeypatch.setattr(columnar, "_ROW_GROUP_BYTES", 1)
-    monkeypatch.setattr(columnar, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(writing, "get_num_threads", lambda: 2)
     groups = itertools.count()
 
     def write_group(self, group):

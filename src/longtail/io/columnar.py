@@ -3,14 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from typing import Any
 
 import pyarrow as pa
 
 from longtail.io.cells import is_list
-from longtail.runtime import get_num_threads
 
 _ROW_GROUP_BYTES = 1 << 25
+_BUFFER_BYTES = 1 << 20
 _FEWEST_ROWS_TRIED, _MOST_ROWS_TRIED = 1 << 12, 1 << 16
 _MOST_CELLS_TRIED = 1 << 20
 _DELTAS = "DELTA_BINARY_PACKED"
@@ -19,13 +20,9 @@ _BITS_WORTH_A_DICTIONARY = 2
 
 
 class ColumnarWriter:
-    """Gathers small chunks, so that a large file does not have thousands of row groups.
+    """Gathers small chunks, so that a large file does not have thousands of row groups."""
 
-    Arrow encodes a file on one thread, so that thread does nothing else. But a pipe is written on
-    the calling thread, where Ctrl-C can stop a write that nobody reads.
-    """
-
-    def __init__(self, file: Any, schema: pa.Schema, format: str, *, may_be_pipe: bool) -> None:
+    def __init__(self, file: Any, schema: pa.Schema, format: str, *, in_background: bool) -> None:
         if format == "arrow":  # Its files cannot change a column's dictionary between chunks.
             fields = [
                 field.with_type(field.type.value_type)
@@ -35,11 +32,13 @@ class ColumnarWriter:
             ]
             schema = pa.schema(fields, schema.metadata)
         self._paths = _parquet_paths(schema) if format == "parquet" else None
+        if in_background:  # Or that thread would wait for the GIL twice for each page.
+            file = pa.BufferedOutputStream(pa.PythonFile(file, "w"), _BUFFER_BYTES)
         self._file, self._schema = file, schema
         self._writer: Any = None
         self._batches: list[pa.RecordBatch] = []
         self._bytes = 0
-        self._in_background = get_num_threads() > 1 and not may_be_pipe
+        self._in_background = in_background
         self._thread = ThreadPoolExecutor(1, "longtail-writer")
         self._writing: Future[None] | None = None
 
@@ -61,8 +60,9 @@ class ColumnarWriter:
 
     def close(self) -> None:
         self._thread.shutdown()
-        if self._writer:
-            self._writer.close()
+        with self._file if self._in_background else nullcontext():
+            if self._writer:
+                self._writer.close()
 
     def _next_group(self) -> pa.Table:
         """Waits for the last one, so at most two are in memory."""

@@ -31,6 +31,7 @@ class FileTable:
         self.text: DelimitedText | None = None
         self._rows_read, self._num_rows = 0, 0
         self._ranges: list[range] = []
+        self._arrow_threads = options.arrow_threads
         has_header, index = True, list[str]()
         if self.kind == "networkx" and (options.delimiter or options.header or options.skip_rows):
             self.kind = "text"
@@ -104,7 +105,7 @@ class FileTable:
             if level["name"] is None and (values == range(len(values)) or not unnamed_range_index):
                 continue
             if num_rows is None:
-                num_rows = sum(batch.num_rows for batch in open_typed(self.source).read(()))
+                num_rows = sum(batch.num_rows for batch in open_typed(self.source).read((), False))
             name = _UNNAMED_INDEX if level["name"] is None else str(level["name"])
             # Another length is that of a frame which was cut into parts; pandas drops it too.
             if len(values) == num_rows and name not in self.schema.names:
@@ -118,6 +119,6 @@ class FileTable:
             return lambda row: f"{self.source.name}, row {first + row + 1:,}"
 
         with reading(self.source):
-            for batch in self._typed.read(coded):
+            for batch in self._typed.read(coded, self._arrow_threads):
                 if batch.num_rows:
                     yield Chunk(batch.columns, locator(self._rows_read))

@@ -31,6 +31,7 @@ class TextOptions:
     is_later_part: bool = False  # Its header must be as the first part's, so no guess is logged.
     unnamed_range_index: bool = False  # Whether that of pandas, unless 0, 1, 2..., is a column.
     most_chunks: int | None = None  # For a look at the start alone.
+    arrow_threads: bool = True  # Whether Arrow's own threads decode Parquet's columns.
 
     def __post_init__(self) -> None:
         if self.skip_rows is not None and self.skip_rows < 0:

@@ -14,9 +14,11 @@ Result = TypeVar("Result")
 _MOST_WORKERS = 8  # Each holds a chunk, and memory must not grow with the machine.
 
 
-def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def ordered_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
     """Items are drawn on the calling thread, so Ctrl-C stops a read from an idle pipe."""
-    workers = min(get_num_threads(), _MOST_WORKERS)
+    workers = min(threads or get_num_threads(), _MOST_WORKERS)
     items = iter(items)
     first = deque(islice(items, 2))
     if workers == 1 or len(first) < 2:

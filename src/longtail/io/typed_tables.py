@@ -20,10 +20,10 @@ _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary
 
 
 class Batches(NamedTuple):
-    """`read(coded)` is called once. Text in the columns at `coded` may come as dictionaries."""
+    """`read(coded, use_threads)` is called once. Text at `coded` may come as dictionaries."""
 
     schema: pa.Schema
-    read: Callable[[Collection[int]], Iterator[pa.RecordBatch]]
+    read: Callable[[Collection[int], bool], Iterator[pa.RecordBatch]]
     num_rows: int | None = None  # None where only reading would tell.
 
 
@@ -32,8 +32,10 @@ def open_typed(source: Source) -> Batches:
     if (schema := _without_views(stored.schema)) == stored.schema:
         return stored
 
-    def read(coded: Collection[int]) -> Iterator[pa.RecordBatch]:
-        return (batch.cast(_without_views(batch.schema)) for batch in stored.read(coded))
+    def read(coded: Collection[int], use_threads: bool) -> Iterator[pa.RecordBatch]:
+        return (
+            batch.cast(_without_views(batch.schema)) for batch in stored.read(coded, use_threads)
+        )
 
     return Batches(schema, read, stored.num_rows)
 
@@ -72,7 +74,7 @@ def _open_parquet(source: Source) -> Batches:
     widest = max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=0)
     width = len(schema)
 
-    def read(coded: Collection[int]) -> Iterator[pa.RecordBatch]:
+    def read(coded: Collection[int], use_threads: bool) -> Iterator[pa.RecordBatch]:
         leaves = _text_leaves(schema, footer, coded)
         few = {at: leaf for at, leaf in leaves.items() if _has_few_values(groups, leaf)}
         # Without the first two settings, whole row groups are read ahead and kept.
@@ -80,7 +82,8 @@ def _open_parquet(source: Source) -> Batches:
             stream, pre_buffer=False, buffer_size=1 << 16, page_checksum_verification=True,
             metadata=footer, read_dictionary=list(few.values()),
         )  # fmt: skip
-        for batch in file.iter_batches(min(_FIRST_ROWS, _chunk_rows(width, widest))):
+        first_rows = min(_FIRST_ROWS, _chunk_rows(width, widest))
+        for batch in file.iter_batches(first_rows, use_threads=use_threads):
             for cells in map(batch.column, few):  # Arrow has not checked the codes; this does.
                 pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary)
             # The footer counts a repeated cell once, so the rows just read have a say too.
@@ -128,7 +131,7 @@ def _open_arrow(source: Source) -> Batches:
     stream.seek(0)
     file = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)
 
-    def read(coded: Collection[int]) -> Iterator[pa.RecordBatch]:
+    def read(coded: Collection[int], use_threads: bool) -> Iterator[pa.RecordBatch]:
         for batch in map(file.get_batch, range(file.num_record_batches)) if is_file else file:
             batch.validate(full=True)  # Arrow trusts a file's offsets, and so do the kernels.
             step = _chunk_rows(batch.num_columns, batch.nbytes / max(batch.num_rows, 1))
@@ -160,7 +163,7 @@ def _from_arrays(file: str, arrays: dict[str, np.ndarray]) -> Batches:
         columns = [to_arrow(array[start : start + step]) for array in arrays.values()]
         return pa.record_batch(columns, names=list(arrays))
 
-    return Batches(batch(0).schema, lambda coded: map(batch, range(0, shape[0], step)), shape[0])
+    return Batches(batch(0).schema, lambda *_: map(batch, range(0, shape[0], step)), shape[0])
 
 
 _OPENERS = {

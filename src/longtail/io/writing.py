@@ -19,6 +19,7 @@ from longtail.io.columnar import ColumnarWriter
 from longtail.io.compressors import COMPRESSORS
 from longtail.io.source import COMPRESSED_SUFFIXES, plain_suffix
 from longtail.io.text_rows import delimited_rows
+from longtail.runtime import get_num_threads
 from longtail.runtime.saving import PathLike, atomic_write, is_out_of_room
 
 logger = logging.getLogger(__name__)
@@ -51,6 +52,14 @@ def table_format(path: PathLike, given: str | None, default: str = "csv", others
     if outer in COMPRESSED_SUFFIXES and (outer not in COMPRESSORS or chosen not in ("csv", "tsv")):
         raise ValueError(f"{path} cannot be written; only text is compressed, as .gz or .zst, say")
     return chosen
+
+
+def has_writing_thread(path: PathLike, format: str) -> bool:
+    """Arrow encodes a Parquet file on one thread, so that thread does nothing else.
+
+    A pipe is written on the calling thread, where Ctrl-C can stop a write that nobody reads.
+    """
+    return format == "parquet" and os.fspath(path) != "-" and get_num_threads() > 1
 
 
 class _EagerFile(io.BufferedWriter):
@@ -165,7 +174,7 @@ def table_writer(
 ) -> Iterator[_TextWriter | ColumnarWriter]:  # fmt: skip
     """Any thread may `encode` columns; `write` takes the results in order. "-" is stdout."""
     with ExitStack() as stack:
-        if is_standard_output := os.fspath(path) == "-":
+        if os.fspath(path) == "-":
             if format not in ("csv", "tsv") and sys.stdout.isatty():
                 raise ValueError(f"{format} is not for a terminal; name a file with -o")
             stack.enter_context(_naming_standard_output())
@@ -181,7 +190,9 @@ def table_writer(
             if header:
                 writer.write(writer.encode([pa.array([name]) for name in schema.names]))
         else:
-            writer = ColumnarWriter(file, schema, format, may_be_pipe=is_standard_output)
+            writer = ColumnarWriter(
+                file, schema, format, in_background=has_writing_thread(path, format)
+            )
             stack.callback(writer.close)
         yield writer
         writer.finish()

@@ -18,7 +18,8 @@ from longtail.io.pipeline import ordered_map
 from longtail.io.progress import Report, silent
 from longtail.io.tables import TableReader
 from longtail.io.typed_tables import to_arrow
-from longtail.io.writing import table_format, table_writer
+from longtail.io.writing import has_writing_thread, table_format, table_writer
+from longtail.runtime import get_num_threads
 from longtail.runtime.saving import atomic_write, check_output
 from longtail.workflows.hash_flags import Hashing, check_flags, expected_names, make_plan
 from longtail.workflows.hash_plan import METADATA_KEY, SIDECAR_SUFFIX, HashPlan, load_plan
@@ -36,7 +37,9 @@ def hash_files(
     saved, saved_in = load_plan(hashing.hasher) if hashing.hasher else (None, None)
     check_flags(hashing, saved)
     inputs = input_files(*paths, hashing.hasher, saved_in)
-    table_format(output, format)
+    # The writer sets the pace, so it must not share its core.
+    threads = get_num_threads() - has_writing_thread(output, table_format(output, format))
+    text = replace(text, arrow_threads=threads > 1)
     if output != "-":
         check_output(output, inputs)
         save_hasher = save_hasher or output + SIDECAR_SUFFIX
@@ -75,7 +78,7 @@ def hash_files(
             return chunk.num_rows, writer.encode(step(chunk))
 
         total = 0
-        for count, encoded in ordered_map(encode, chunks):
+        for count, encoded in ordered_map(encode, chunks, threads):
             writer.write(encoded)
             total += count
     if output != "-":
