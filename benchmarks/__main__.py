@@ -12,6 +12,9 @@ from benchmarks.processes import apart
 SUITES = (
     "latency",
     "graph",
+    "real_graphs",
+    "layer_parts",
+    "factored",
     "layers",
     "training",
     "top_k",

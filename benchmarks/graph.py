@@ -1,6 +1,5 @@
 """Aggregation and the fused layer, forward: "gcn" with bias and relu, to 256 outputs."""
 
-import statistics
 import tracemalloc
 from collections.abc import Callable, Iterator
 
@@ -10,13 +9,11 @@ import torch
 import longtail as lt
 from benchmarks import limits, matmul, workloads
 from benchmarks.graph_peers import BAG, DGL, PYG, Peers
-from benchmarks.harness import Result, optional, race
+from benchmarks.harness import Result, race
 from benchmarks.processes import apart
 
 OUTPUTS = 256
-REAL_GRAPHS = ("tolokers", "musae_facebook", "pubmed")
-WIDTHS = (16, 47, 100, 256, 602)
-BARS = {BAG: 2.6, PYG: 4.5, DGL: 4.5}
+BARS = {BAG: 2.2, PYG: 4.5, DGL: 4.5}
 
 Times = dict[str, float]
 
@@ -30,9 +27,9 @@ class Layer:
         self.weight = (workloads.features(width, OUTPUTS, 1) / width**0.5).to(dtype)
         self.bias = workloads.features(1, OUTPUTS, 2)[0].to(dtype)
 
-    def __call__(self) -> torch.Tensor:
+    def __call__(self, out: torch.Tensor | None = None) -> torch.Tensor:
         options = {"reduce": "gcn", "bias": self.bias, "activation": "relu"}
-        return lt.sage(self.graph, self.x, self.weight, **options)
+        return lt.sage(self.graph, self.x, self.weight, out=out, **options)
 
     def race(
         self, peers: Peers, others: dict[str, Callable[[], object]], **options: float
@@ -79,6 +76,7 @@ def products() -> Iterator[Result]:
     assert (half()[:9999].float() - layer()[:9999]).abs().max() < 0.02
     others = {
         "the gather alone": limits.row_gather(graph.indices, x.numpy()),
+        "one line of each row": limits.row_gather(graph.indices, x.numpy(), values=1),
         "its multiply-adds alone": layer.arithmetic(),
         "one thread": on_one_thread(layer),
     }
@@ -87,15 +85,18 @@ def products() -> Iterator[Result]:
     ours = times["ours"]
     yield from (Result(work, ours, name, times[name], BARS[peer]) for peer, name in best.items())
     for name in others:
-        bar = 1.6 if name == "one thread" else None
+        bar = {"one thread": 1.6, "the gather alone": 0.85}.get(name)
         yield Result(work, ours, name, times[name], bar, is_peer=False)
+    in_turn = times["the gather alone"] + times["its multiply-adds alone"]
+    yield Result(work, ours, "the gather, then the multiply-adds", in_turn, is_peer=False)
     streamed = times["stream"] * (graph.num_edges / graph.num_nodes + OUTPUTS / 100)
     yield Result(work, ours, "its bytes at streaming speed", streamed, is_peer=False)
     yield Result(f"{work}, bfloat16", times["half"], "float32", ours, 1.3, is_peer=False)
 
-    tracemalloc.start()  # Every buffer comes from NumPy, which reports to it.
     out = layer()
-    extra = tracemalloc.get_traced_memory()[1] - out.nbytes
+    tracemalloc.start()  # Every buffer comes from NumPy, which reports to it.
+    layer(out)
+    extra = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     held = x.nbytes + graph.indptr.nbytes + graph.indices.nbytes + out.nbytes
     yield Result(f"{work}, extra memory", extra, "inputs and output", held, 20, "B", False)
@@ -122,40 +123,8 @@ def products_variant(work: str, peer_form: str = "", *, both_ways: bool = False)
     return [Result(work, times["ours"], name + peer_form, times[name]) for name in best.values()]
 
 
-def small_graphs() -> Iterator[Result]:
-    graphs = {}
-    with optional("the real graphs"):
-        graphs = {name: workloads.real_graph(name) for name in REAL_GRAPHS}
-    real: list[Result] = []
-    for name, graph in (graphs | {"star": workloads.star()}).items():
-        peers = Peers(graph)
-        for width in WIDTHS:
-            layer, work = Layer(graph, width), f"{name}, {width} → {OUTPUTS}"
-            others = {}
-            if width == WIDTHS[-1]:
-                others["its multiply-adds alone"] = layer.arithmetic()
-            if (name, width) == ("star", 100):
-                others["one thread"] = on_one_thread(layer)
-            # Turns of several calls: the first pays for pages that the last contender gave back.
-            rounds, turn = (2, 0.3) if name == "star" else (5, 0.04)
-            times, best = layer.race(peers, others, rounds=rounds, turn=turn)
-            fastest = min(best.values(), key=times.__getitem__)
-            result = Result(work, times["ours"], fastest, times[fastest], 1.5 if width == 16 else 1)
-            real += [result] * (name != "star")
-            yield result
-            for other in others:
-                bar = 1.6 if other == "one thread" else None
-                yield Result(work, times["ours"], other, times[other], bar, is_peer=False)
-    if real:
-        ours, theirs = map(
-            statistics.geometric_mean, zip(*((r.ours, r.theirs) for r in real), strict=True)
-        )
-        yield Result("real graphs, geometric mean", ours, "the fastest of each", theirs, 1.4)
-
-
 def run() -> Iterator[Result]:
     with torch.no_grad():
         yield from products()
         yield from apart(products_variant, "products, one layer", ", huge pages", huge_pages=True)
         yield from products_variant("products, edges both ways", both_ways=True)
-        yield from small_graphs()

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 import longtail as lt
 from benchmarks import matmul
+from benchmarks.harness import race
 from benchmarks.workloads import dgl_graph, import_dgl, torch_csr
 
 Call = Callable[[], torch.Tensor]
@@ -52,3 +53,31 @@ class Peers:
             conv.load_state_dict({"fc_neigh.weight": weight, "bias": bias})
         matmul.using(library, conv)
         return lambda: conv(*arguments).relu_()
+
+    def bfloat16_layers(
+        self, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
+    ) -> dict[str, Call]:
+        """`BAG` from and to bfloat16. Without instructions for that type, float32 is faster."""
+        wide = weight.float(), bias.float()
+        trials = {
+            "bfloat16": partial(matmul.product, matmul.TORCH, x[:1024], weight),
+            "float32": partial(matmul.product, matmul.TORCH, x[:1024].float(), wide[0]),
+        }
+        times = race(trials, rounds=1)
+        forms = {}
+        if times["bfloat16"] < 2 * times["float32"]:
+            forms[f"{BAG}, in bfloat16"] = self.layer(BAG, matmul.TORCH, x, weight, bias)
+
+        def widened(library: str) -> torch.Tensor:
+            return self.layer(BAG, library, x.float(), *wide)().bfloat16()
+
+        def mixed(library: str) -> torch.Tensor:
+            if x.shape[1] > len(weight):
+                products = matmul.product(library, x.float(), wide[0]).bfloat16()
+                return self.bag(products).add_(bias).relu_()
+            return matmul.product(library, self.bag(x).float(), *wide, relu=True).bfloat16()
+
+        for library in matmul.LIBRARIES:
+            forms[f"{matmul.named(BAG, library)}, in float32"] = partial(widened, library)
+            forms[f"{matmul.named(BAG, library)}, product in float32"] = partial(mixed, library)
+        return forms

@@ -11,8 +11,7 @@ import weakref
 
 import numpy as np
 
-from longtail.runtime import arrays
-from longtail.runtime.spare import Lease
+from longtail.runtime import arrays, spare
 
 _LEAST_BYTES = 1 << 25 if hasattr(mmap, "MADV_FREE") else math.inf  # glibc reuses smaller blocks.
 _BYTE = np.dtype(np.uint8)
@@ -27,8 +26,14 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if (memory := _idle.pop(size, None)) is None:
         _idle.clear()
         memory = arrays.empty((size,), _BYTE)
-    weakref.finalize(lease := Lease(memory), _keep, memory).atexit = False
+    weakref.finalize(lease := spare.Lease(memory), _keep, memory).atexit = False
     return np.ndarray(shape, dtype, np.asarray(lease))
+
+
+def scratch(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """For an array that dies within the call. `spare` would never give a large one back."""
+    is_large = math.prod(shape) * dtype.itemsize >= _LEAST_BYTES
+    return (empty if is_large else spare.empty)(shape, dtype)
 
 
 def _keep(memory: np.ndarray) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from longtail.backends.cpu import factored, strips
 from longtail.backends.cpu.reduce import reduce_whole_rows
-from longtail.runtime import spare
+from longtail.runtime import recycling
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation
 
@@ -28,5 +28,6 @@ def reduce_segments(a: Aggregation, out: np.ndarray) -> None:
 
 def reduced(a: Aggregation, reduce: ByColumns) -> np.ndarray:
     """In the accumulator's type."""
-    reduce(a, out := spare.empty((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype)))
+    out = recycling.scratch((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype))
+    reduce(a, out)
     return out

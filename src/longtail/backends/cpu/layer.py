@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ from longtail.backends.cpu.aggregate import by_columns, reduced
 from longtail.backends.cpu.fused import Product, layer_kernel
 from longtail.backends.cpu.lookahead import BURST_STEPS, looks_ahead, most_edges
 from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, pack
-from longtail.backends.cpu.reduce import balance, edge_ns, prepare
+from longtail.backends.cpu.reduce import balance, edge_ns, prepare, task_ns
 from longtail.backends.cpu.rows import Fold, Gather
 from longtail.backends.cpu.shape import native_lanes
 from longtail.backends.cpu.tiles import Rows, Workspace, tile_stride
@@ -103,15 +104,16 @@ def _row_ns(depth: int, width: int) -> float:
 def _row_tasks(size: int, row_ns: float) -> Plan | int:
     if is_small(size * row_ns):
         return size
-    return plan(size, item_ns=row_ns, align=_MOST_ROWS * int(1 + 1000 / row_ns), queued=True)
+    tiles = math.ceil(task_ns(size * row_ns, row_ns) / row_ns / _MOST_ROWS)
+    return plan(size, item_ns=row_ns, align=tiles * _MOST_ROWS, queued=True)
 
 
-def multiply(x: np.ndarray, dense: Dense, roots: np.ndarray | None = None) -> np.ndarray:
+def multiply(
+    x: np.ndarray, dense: Dense, roots: np.ndarray | None = None,
+    allocate: Callable[..., np.ndarray] = recycling.empty,
+) -> np.ndarray:  # fmt: skip
     (size, depth), width = x.shape, dense.weight.shape[1]
-    out, root_rows = (
-        recycling.empty((size, width), accumulator(x.dtype)),
-        _roots(x, roots, None, dense),
-    )
+    out, root_rows = allocate((size, width), accumulator(x.dtype)), _roots(x, roots, None, dense)
     if out.size:
         tasks = _row_tasks(size, _row_ns(depth + root_rows.width, width))
         _run(tasks, 0, None, Rows(x, None, depth), False, root_rows, dense, out)
@@ -145,7 +147,7 @@ def apply_layer(a: Aggregation, dense: Dense, out: np.ndarray) -> None:
     (inputs, outputs), root_rows = dense.weight.shape, _roots(x, roots, segments.root_rows, dense)
     multiplied = inputs == 0 or multiplies_first(segments, reduce, inputs, outputs, x.itemsize)
     if multiplied:
-        products = root_products = multiply(x, Dense(dense.weight))
+        products = root_products = multiply(x, Dense(dense.weight), None, recycling.scratch)
         if reduce == "gcn" and roots is not x:
             root_products = multiply(cast(np.ndarray, roots), Dense(dense.weight))
         a = Aggregation(segments, products, reduce, weights, root_products)

@@ -133,11 +133,15 @@ def balance(segments: Segments, per_edge_ns: float, per_row_ns: float) -> tuple[
     return tasks_for(cost, per_edge_ns, per_row_ns), row_cost
 
 
+def task_ns(total_ns: float, per_row_ns: float) -> float:
+    """Long enough to pay for finding its rows, and for a product to reuse its weights."""
+    return max(_TASK_NS, 48 * per_row_ns, min(total_ns / 256, 20 * _TASK_NS))
+
+
 def tasks_for(cost: int, per_edge_ns: float, per_row_ns: float) -> Plan | int:
     if is_small(cost * per_edge_ns):
         return cost
-    # Long enough to pay for finding its rows, and for a product to reuse its weights.
-    task = max(_TASK_NS, 48 * per_row_ns, min(cost * per_edge_ns / 1024, 20 * _TASK_NS))
+    task = task_ns(cost * per_edge_ns, per_row_ns)
     return plan(cost, item_ns=per_edge_ns, align=int(task / per_edge_ns), queued=True)
 
 

@@ -20,8 +20,8 @@ from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, prefetch_values, stack_array
 from longtail.runtime.vector import Vector, load, store, where
 
-_REGISTERS = min(8, 256 // host.VECTOR_BYTES)
-_LEAST_STRIPS = 2
+_MOST_REGISTERS = 8
+_LEAST_ROW_BYTES = 512
 _LEAST_READS = 12  # For each source and each row, to pay for the passes over them.
 
 
@@ -33,17 +33,19 @@ class _Target(NamedTuple):
     floor: float  # 0 for relu, or else -inf.
 
 
-def _strip_width(dtype: np.dtype) -> int:
-    return _REGISTERS * native_lanes(dtype)
+def _strip_width(x: np.ndarray) -> int:
+    """Four lines, or two where the table would then crowd the cache itself."""
+    lines = 4 if 4 * host.LINE_BYTES * len(x) <= CACHED_BYTES // 2 else 2
+    return min(lines * host.LINE_BYTES // x.itemsize, _MOST_REGISTERS * native_lanes(x.dtype))
 
 
 def pays(a: Aggregation) -> bool:
     if a.x.nbytes <= CACHED_BYTES:
         return False
-    nodes, strip = max(len(a.x), a.segments.num_rows), _strip_width(a.x.dtype)
+    nodes = max(len(a.x), a.segments.num_rows)
     return (
-        a.x.shape[1] >= _LEAST_STRIPS * strip
-        and nodes * strip * a.x.itemsize <= CACHED_BYTES
+        a.x.shape[1] * a.x.itemsize >= _LEAST_ROW_BYTES
+        and nodes * 2 * host.LINE_BYTES <= CACHED_BYTES
         and a.segments.num_edges >= max(_LEAST_READS * nodes, LEAST_EDGES)
     )
 
@@ -76,7 +78,7 @@ def reduce(
     a: Aggregation, out: np.ndarray, bias: np.ndarray | None = None, relu: bool = False
 ) -> None:
     """For an aggregation that `pays`."""
-    width, strip = a.x.shape[1], _strip_width(a.x.dtype)
+    width, strip = a.x.shape[1], _strip_width(a.x)
     for nominal in range(0, width, strip):
         at = min(nominal, width - strip)
         _reduce_columns(a, _Target(out, width, at, bias, 0.0 if relu else -math.inf), strip)

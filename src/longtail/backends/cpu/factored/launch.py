@@ -70,12 +70,6 @@ def reduce(
     _launch(code, job, levels, table_span(registers), dtype)
 
 
-def reduced(a: Aggregation) -> np.ndarray:
-    """In the accumulator's type."""
-    reduce(a, out := spare.empty((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype)))
-    return out
-
-
 def _split_into_panels(width: int, dtype: np.dtype) -> tuple[Registers, int]:
     """A panel is two cache lines of the table, or one where a short row would waste the other."""
     lines = -(-width * dtype.itemsize // host.LINE_BYTES)
