@@ -11,6 +11,7 @@ from benchmarks import limits, matmul, workloads
 from benchmarks.graph_peers import BAG, DGL, PYG, Peers
 from benchmarks.harness import Result, race
 from benchmarks.processes import apart
+from longtail.runtime import recycling, spare
 
 OUTPUTS = 256
 BARS = {BAG: 2.2, PYG: 4.5, DGL: 4.5}
@@ -75,13 +76,14 @@ def products() -> Iterator[Result]:
     x, work = layer.x, "products, one layer"
     assert (half()[:9999].float() - layer()[:9999]).abs().max() < 0.02
     others = {
+        "in fresh memory": lambda: (recycling._idle.clear(), layer()),
         "the gather alone": limits.row_gather(graph.indices, x.numpy()),
         "one line of each row": limits.row_gather(graph.indices, x.numpy(), values=1),
         "its multiply-adds alone": layer.arithmetic(),
         "one thread": on_one_thread(layer),
     }
     stream = limits.streaming_read(x.numpy())
-    times, best = layer.race(peers, {"half": half, "stream": stream, **others}, rounds=2)
+    times, best = layer.race(peers, {"half": half, "stream": stream, **others}, rounds=3)
     ours = times["ours"]
     yield from (Result(work, ours, name, times[name], BARS[peer]) for peer, name in best.items())
     for name in others:
@@ -94,6 +96,8 @@ def products() -> Iterator[Result]:
     yield Result(f"{work}, bfloat16", times["half"], "float32", ours, 1.3, is_peer=False)
 
     out = layer()
+    spare._blocks.clear()  # Scratch that was kept counts too.
+    recycling._idle.clear()
     tracemalloc.start()  # Every buffer comes from NumPy, which reports to it.
     layer(out)
     extra = tracemalloc.get_traced_memory()[1]

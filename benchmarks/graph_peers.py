@@ -27,11 +27,12 @@ class Peers:
         self.counts = self.csr.crow_indices().diff().float()[:, None]
         self.dgl = dgl_graph(graph)
 
-    def bag(self, x: torch.Tensor) -> torch.Tensor:
+    def bag(self, x: torch.Tensor, dtype: torch.dtype | None = None) -> torch.Tensor:
         # Only "sum" has torch's fast path.
         indices, offsets = self.csr.col_indices(), self.csr.crow_indices()
         sums = functional.embedding_bag(indices, x, offsets, mode="sum", include_last_offset=True)
-        return sums.div_(self.counts)
+        sums = sums.to(dtype or x.dtype)  # Dividing by another type would take a slow path.
+        return sums.div_(self.counts.to(sums.dtype))
 
     def layer(
         self, peer: str, library: str, x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor
@@ -66,7 +67,10 @@ class Peers:
         times = race(trials, rounds=1)
         forms = {}
         if times["bfloat16"] < 2 * times["float32"]:
-            forms[f"{BAG}, in bfloat16"] = self.layer(BAG, matmul.TORCH, x, weight, bias)
+            has_onednn = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+            for library in (matmul.TORCH, matmul.ONEDNN)[: 1 + has_onednn]:
+                call = self.layer(BAG, library, x, weight, bias)
+                forms[f"{matmul.named(BAG, library)}, in bfloat16"] = call
 
         def widened(library: str) -> torch.Tensor:
             return self.layer(BAG, library, x.float(), *wide)().bfloat16()
@@ -75,7 +79,7 @@ class Peers:
             if x.shape[1] > len(weight):
                 products = matmul.product(library, x.float(), wide[0]).bfloat16()
                 return self.bag(products).add_(bias).relu_()
-            return matmul.product(library, self.bag(x).float(), *wide, relu=True).bfloat16()
+            return matmul.product(library, self.bag(x, torch.float32), *wide, relu=True).bfloat16()
 
         for library in matmul.LIBRARIES:
             forms[f"{matmul.named(BAG, library)}, in float32"] = partial(widened, library)

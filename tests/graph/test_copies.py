@@ -73,17 +73,20 @@ def test_a_layer_and_its_gradients(both_ways, monkeypatch, first, has_self):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "degree", "width", "pays"),
+    ("nodes", "degree", "width", "group", "pays"),
     [
-        (20_000, 15, 256, True),
-        (20_000, 4, 256, False),  # Each row is read too seldom,
-        (5_000, 50, 256, False),  # the cache holds whole rows,
-        (10**6, 50, 256, False),  # it would not hold a strip,
-        (100, 50, 10**5, False),  # or the launches would take most of the time.
+        (20_000, 15, 256, 20_000, True),
+        (20_000, 15, 256, 100, False),  # Neighbours have just been read,
+        (20_000, 4, 256, 20_000, False),  # each row is read too seldom,
+        (5_000, 50, 256, 5_000, False),  # the cache holds whole rows,
+        (100_000, 15, 256, 100_000, False),  # it would not hold a strip,
+        (100, 50, 10**5, 100, False),  # or the launches would take most of the time.
     ],
 )
-def test_when_strips_pay(nodes, degree, width, pays):
-    segments = Segments(np.arange(nodes + 1) * degree, np.broadcast_to(0, nodes * degree), nodes)
+def test_when_strips_pay(nodes, degree, width, group, pays):
+    firsts = np.arange(nodes).repeat(degree) // group * group
+    columns = firsts + np.random.default_rng(0).integers(group, size=firsts.size)
+    segments = Segments(np.arange(nodes + 1) * degree, columns, nodes)
     x = np.broadcast_to(np.float32(0), (nodes, width))
     assert strips.pays(Aggregation(segments, x, "sum", None)) == pays
 

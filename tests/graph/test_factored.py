@@ -239,3 +239,12 @@ def test_what_cannot_be_factored_is_refused(plain, graph, monkeypatch):
     monkeypatch.setattr(factoring, "_MOST_EDGES", 1000)
     with pytest.raises(ValueError, match="1,000 edges, not 300 and 17,280"):
         plain.factored()
+
+
+def test_small_cliques_with_large_features_are_left_to_the_plain_gather():
+    nodes = np.arange(24_000).repeat(12)
+    graph = lt.Graph.from_edges(nodes // 12 * 12 + np.arange(nodes.size) % 12, nodes).factored()
+    with lt.profile() as profile:
+        for width in (8, 100):
+            assert (lt.aggregate(graph, np.ones((24_000, width), np.float32)) == 1).all()
+    assert [call.backend for call in profile.calls] == ["factored", "cpu"]

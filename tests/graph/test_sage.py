@@ -11,7 +11,7 @@ import longtail as lt
 from graphs import random_edges
 from longtail.backends.cpu import layer as forward
 from longtail.graph import reference
-from longtail.runtime import arrays, host
+from longtail.runtime import arrays, host, spare
 from longtail.runtime.entry import fills_lines
 
 
@@ -118,10 +118,11 @@ def test_other_types_round_once(monkeypatch, dtype, first):
     torch.testing.assert_close(out, torch.tensor(expected).to(dtype), rtol=0, atol=0)
 
 
-def test_allocates_little_beyond_its_output():
+def test_allocates_little_beyond_its_output(monkeypatch):
     graph = lt.Graph.from_edges(*random_edges(20_000, 20_000, 400_000, hub=5000), num_nodes=20_000)
     x, weight = values(20_000, 100), values(100, 256)
     out = lt.sage(graph, x, weight)
+    monkeypatch.setattr(spare, "_blocks", [])
     tracemalloc.start()
     lt.sage(graph, x, weight, out=out)
     peak = tracemalloc.get_traced_memory()[1]

@@ -42,3 +42,10 @@ def test_one_block_is_kept_and_only_until_another_size_is_needed():
     assert not recycling._idle
     del other
     assert list(recycling._idle) == [200_000]
+
+
+def test_a_block_that_has_lost_pages_is_not_used_again():
+    recycling.empty((1 << 20,), FLOAT32)
+    (block,) = recycling._idle.values()
+    block[1 << 21 :] = 0  # As pages read once the system has taken them.
+    assert recycling.empty((1 << 20,), FLOAT32).ctypes.data != block.ctypes.data

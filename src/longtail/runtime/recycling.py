@@ -14,6 +14,7 @@ import numpy as np
 from longtail.runtime import arrays, spare
 
 _LEAST_BYTES = 1 << 25 if hasattr(mmap, "MADV_FREE") else math.inf  # glibc reuses smaller blocks.
+_HUGE_PAGE_BYTES = 1 << 21
 _BYTE = np.dtype(np.uint8)
 
 _idle: dict[int, np.ndarray] = {}  # By size.
@@ -23,8 +24,9 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """As `arrays.empty`."""
     if (size := math.prod(shape) * dtype.itemsize) < _LEAST_BYTES:
         return arrays.empty(shape, dtype)
-    if (memory := _idle.pop(size, None)) is None:
+    if (memory := _idle.pop(size, None)) is None or not _take_back(memory):
         _idle.clear()
+        del memory
         memory = arrays.empty((size,), _BYTE)
     weakref.finalize(lease := spare.Lease(memory), _keep, memory).atexit = False
     return np.ndarray(shape, dtype, np.asarray(lease))
@@ -36,7 +38,17 @@ def scratch(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return (empty if is_large else spare.empty)(shape, dtype)
 
 
+def _take_back(memory: np.ndarray) -> bool:
+    """False if the system has taken pages, which read as 0: they would come back as small ones."""
+    marks = memory[::_HUGE_PAGE_BYTES]
+    is_whole = bool(marks.all())
+    if is_whole:
+        marks.fill(1)  # It takes no page that was written since.
+    return is_whole
+
+
 def _keep(memory: np.ndarray) -> None:
+    memory[::_HUGE_PAGE_BYTES] = 1
     start, skipped = memory.ctypes.data, -memory.ctypes.data % mmap.PAGESIZE
     size = (memory.size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
     pages = ctypes.c_void_p(start + skipped), ctypes.c_size_t(size)

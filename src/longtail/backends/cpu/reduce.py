@@ -99,8 +99,7 @@ def _folding(
 ) -> tuple[Fold, int, np.ndarray]:  # fmt: skip
     """The constants, how many edges ahead to fetch, and room for no pieces."""
     registers, panel = split_row(width, dtype, MOST_REGISTERS)
-    combine = reduce if reduce in ("max", "min") else "sum"
-    ahead = edges_ahead(panel * dtype.itemsize, is_far)
+    combine, ahead = rows.combine_of(reduce), edges_ahead(panel * dtype.itemsize, is_far)
     fold = Fold(combine, registers, dtype.itemsize, is_far, is_aligned, False, is_strip, stride)
     return fold, ahead, np.empty((0, width), accumulator(dtype))
 

@@ -87,12 +87,16 @@ def piece_at(indptr: Pointer, num_rows: int, piece: int) -> tuple[int, int, bool
     return row, begin, begin + PIECE <= indptr[row + 1]
 
 
+def combine_of(reduce: str) -> str:
+    return reduce if reduce in ("max", "min") else "sum"
+
+
 def identity(fold: Fold) -> float:
     return {"sum": 0.0, "max": -math.inf, "min": math.inf}[fold.combine]
 
 
 @helper
-def _weighted(values: Vector, weights: Pointer, edge: int) -> Vector:
+def weighted(values: Vector, weights: Pointer, edge: int) -> Vector:
     if weights is None:
         return values
     return values * weights[edge]
@@ -109,10 +113,24 @@ def combiner(combine: str) -> Callable[..., Vector]:
         return fma(values, weights[edge], result)
 
     def choose(result: Vector, values: Vector, weights: Pointer, edge: int) -> Vector:
-        values = _weighted(values, weights, edge)
+        values = weighted(values, weights, edge)
         return where(beats(values, result), values, result)
 
     return helper(add if combine == "sum" else choose)
+
+
+@functools.cache
+def activator(registers: Registers) -> Callable[..., Vector]:
+    """`activate(values, bias, at, panel, floor)`, for the panel at column `at`."""
+    lanes, count = registers
+
+    @helper
+    def activate(values: Vector, bias: Pointer, at: int, panel: int, floor: float) -> Vector:
+        if bias is not None:
+            values = values + load_row(bias + at, panel, lanes, count)
+        return where(values < floor, floor, values)
+
+    return activate
 
 
 @functools.cache
@@ -154,7 +172,7 @@ def edge_folder(fold: Fold) -> Callable[..., Vector]:
 
     @helper
     def pair(g: Gather, x: Pointer, edge: int) -> Vector:
-        first = _weighted(row_of(g, x, edge), g.weights, edge)
+        first = weighted(row_of(g, x, edge), g.weights, edge)
         return include(first, row_of(g, x, edge + 1), g.weights, edge + 1)
 
     @helper

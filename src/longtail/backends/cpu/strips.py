@@ -10,15 +10,16 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from longtail.backends.cpu.copies import CACHED_BYTES, LEAST_EDGES, ROWS_AHEAD, copy_columns
+from longtail.backends.cpu.locality import is_scattered
 from longtail.backends.cpu.reduce import gather_tasks, prepare
-from longtail.backends.cpu.rows import Fold, Gather, row_reducer, rows_before
+from longtail.backends.cpu.rows import Fold, Gather, activator, row_reducer, rows_before
 from longtail.backends.cpu.shape import native_lanes
 from longtail.runtime import host
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation
-from longtail.runtime.kernel import Body, helper, kernel_family
+from longtail.runtime.kernel import Body, kernel_family
 from longtail.runtime.memory import Pointer, prefetch_values, stack_array
-from longtail.runtime.vector import Vector, load, store, where
+from longtail.runtime.vector import load, store
 
 _MOST_REGISTERS = 8
 _LEAST_ROW_BYTES = 512
@@ -47,19 +48,14 @@ def pays(a: Aggregation) -> bool:
         a.x.shape[1] * a.x.itemsize >= _LEAST_ROW_BYTES
         and nodes * 2 * host.LINE_BYTES <= CACHED_BYTES
         and a.segments.num_edges >= max(_LEAST_READS * nodes, LEAST_EDGES)
+        and is_scattered(a.segments)
     )
 
 
 @kernel_family
 def _reduce_strip(fold: Fold, dtype: np.dtype) -> Body:
     (lanes, count), reduce_rows, element = fold.registers, row_reducer(fold), dtype.type
-    span = lanes * count
-
-    @helper
-    def biased(values: Vector, bias: Pointer, at: int) -> Vector:
-        if bias is None:
-            return values
-        return values + load(bias + at, lanes, count)
+    span, activate = lanes * count, activator(fold.registers)
 
     def body(start: int, stop: int, worker: int, g: Gather, row_cost: int, t: _Target) -> None:
         result = stack_array(element, span)
@@ -68,8 +64,7 @@ def _reduce_strip(fold: Fold, dtype: np.dtype) -> Body:
             target = t.out + (row * t.width + t.at)
             prefetch_values(target + ROWS_AHEAD * t.width, span)
             reduce_rows(g, row, row + 1, result, span)
-            values = biased(load(result, lanes, count), t.bias, t.at)
-            store(target, where(values < t.floor, t.floor, values))
+            store(target, activate(load(result, lanes, count), t.bias, t.at, span, t.floor))
 
     return body
 

@@ -7,10 +7,13 @@ from typing import cast
 
 import numpy as np
 
+from longtail.backends.cpu.copies import CACHED_BYTES
 from longtail.backends.cpu.factored.panels import STEP_COST, Job, Stage, panel_kernel, table_span
 from longtail.backends.cpu.factored.schedule import Schedule, make_schedule
+from longtail.backends.cpu.locality import is_scattered
+from longtail.backends.cpu.rows import combine_of
 from longtail.backends.cpu.shape import Registers, is_streamed, split_row
-from longtail.runtime import host, profiling, spare
+from longtail.runtime import host, profiling, recycling
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Segments
 from longtail.runtime.kernel import Kernel
@@ -19,9 +22,9 @@ from longtail.segments.factoring import Factors, factors_of, pattern_of
 
 _READ_NS = 1.0  # Of one panel of a table's row.
 # Each panel passes over all sources and rows, so the sums must save this many reads for each.
-# Fewer do for features that crowd the last cache, where the plain gather is slower.
-_LEAST_SAVED, _LEAST_SAVED_IF_LARGE = 3.5, 1.5
-_LARGE_BYTES = 16 << 20
+_LEAST_SAVED = 3.5
+_LEAST_SAVED_IF_SLOW = 1.5  # The plain gather goes to memory, and the table is cached.
+_LEAST_SAVED_IF_COSTLY = 16  # The passes go to memory, and the table is no quicker to read.
 
 
 def shared_sums(segments: Segments) -> Schedule | None:
@@ -30,7 +33,7 @@ def shared_sums(segments: Segments) -> Schedule | None:
         return None
     if "schedule" not in pattern.derived:
         schedule = make_schedule(pattern)
-        is_useful = _saves(pattern, schedule, _LEAST_SAVED_IF_LARGE)
+        is_useful = _saves(pattern, schedule, _LEAST_SAVED_IF_SLOW)
         pattern.derived["schedule"] = schedule if is_useful else None
     return pattern.derived["schedule"]
 
@@ -46,7 +49,16 @@ def pays(a: Aggregation) -> bool:
         return False
     if not a.x.size or (schedule := shared_sums(a.segments)) is None:
         return False
-    return a.x.nbytes >= _LARGE_BYTES or _saves(a.segments, schedule, _LEAST_SAVED)
+    return _saves(a.segments, schedule, _least_saved(a, schedule))
+
+
+def _least_saved(a: Aggregation, schedule: Schedule) -> float:
+    panel_bytes = 2 * host.LINE_BYTES
+    if a.x.nbytes <= CACHED_BYTES or a.x.shape[1] * a.x.itemsize <= panel_bytes:
+        return _LEAST_SAVED
+    if schedule.levels[-1] * panel_bytes > CACHED_BYTES or not is_scattered(a.segments):
+        return _LEAST_SAVED_IF_COSTLY
+    return _LEAST_SAVED_IF_SLOW if a.x.nbytes > 2 * CACHED_BYTES else _LEAST_SAVED
 
 
 def reduce(
@@ -64,8 +76,7 @@ def reduce(
         root_rows=segments.root_rows, bias=bias, floor=0.0 if relu else -math.inf, out=out,
         width=width, panel=panel, streams=is_streamed(out, 0, width, panel),
     )  # fmt: skip
-    combine = a.reduce if a.reduce in ("max", "min") else "sum"
-    code = panel_kernel(combine, registers, dtype.itemsize)
+    code = panel_kernel(combine_of(a.reduce), registers, dtype.itemsize)
     profiling.ran_in("factored")
     _launch(code, job, levels, table_span(registers), dtype)
 
@@ -84,10 +95,10 @@ def _launch(code: Kernel, job: Job, levels: list[int], span: int, dtype: np.dtyp
     workers = plan(panels * cost, item_ns=_READ_NS).workers
     if parts := _parts(table_cost, cost, len(levels), panels, workers):
         tasks = Plan(panels * parts, 1, min(workers, panels * parts), False)
-        tables = spare.empty((tasks.workers, job.table_rows, span), dtype)
+        tables = recycling.scratch((tasks.workers, job.table_rows, span), dtype)
         code.run(tasks, job, Stage(tables, True, parts, table_cost, cost))
         return
-    tables = spare.empty((panels, job.table_rows, span), dtype)
+    tables = recycling.scratch((panels, job.table_rows, span), dtype)
     for begin, end in itertools.pairwise(costs):
         parts = plan(panels * (end - begin), item_ns=_READ_NS).workers
         tasks = Plan(panels * parts, 1, parts, False)

@@ -8,13 +8,13 @@ Each lane adds in the schedule's order, so neither the panels nor the workers ch
 from typing import NamedTuple
 
 from longtail.backends.cpu.factored.schedule import TERMS_AHEAD
-from longtail.backends.cpu.rows import PIECE, combiner, root_row, rows_before
+from longtail.backends.cpu.rows import PIECE, activator, combiner, root_row, rows_before, weighted
 from longtail.backends.cpu.shape import Registers, panel_start
 from longtail.runtime import host
 from longtail.runtime.kernel import Body, helper, kernel_family
-from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch, prefetch_near
+from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch_near, prefetch_values
 from longtail.runtime.streaming import end_streaming
-from longtail.runtime.vector import Vector, full, load, load_row, store, store_row, stream, where
+from longtail.runtime.vector import Vector, full, load, load_row, store, store_row, stream
 
 STEP_COST = 6  # Of a step's start and its write, in reads.
 _ROWS_AHEAD = 12
@@ -58,24 +58,11 @@ def table_span(registers: Registers) -> int:
     return 1 << (registers.lanes * registers.count - 1).bit_length()
 
 
-@helper
-def _scaled(values: Vector, factors: Pointer, row: int) -> Vector:
-    if factors is None:
-        return values
-    return values * factors[row]
-
-
 @kernel_family
 def panel_kernel(combine: str, registers: Registers, item_bytes: int) -> Body:
     """`item_bytes` is the accumulator's size."""
-    (lanes, count), include = registers, combiner(combine)
+    (lanes, count), include, activate = registers, combiner(combine), activator(registers)
     span, per_line = table_span(registers), host.LINE_BYTES // item_bytes
-
-    @helper
-    def fetch(values: Pointer, panel: int) -> None:
-        for at in range(0, span, per_line):
-            prefetch(values + at)
-        prefetch(values + (panel - 1))
 
     @helper
     def fetch_term(table: Pointer, row: int) -> None:
@@ -120,34 +107,28 @@ def panel_kernel(combine: str, registers: Registers, item_bytes: int) -> Body:
         return load_row(roots + (row * j.width + at), j.panel, lanes, count)
 
     @helper
-    def activate(j: Job, values: Vector, bias: Pointer, at: int) -> Vector:
-        if bias is not None:
-            values = values + load_row(bias + at, j.panel, lanes, count)
-        return where(values < j.floor, j.floor, values)
-
-    @helper
     def take_steps(j: Job, table: Pointer, at: int, first: int, last: int) -> None:
         for step in range(first, min(last, j.num_sources)):
             keep_loop_rolled()
-            fetch(j.x + ((step + _ROWS_AHEAD) * j.width + at), j.panel)
+            prefetch_values(j.x + ((step + _ROWS_AHEAD) * j.width + at), span)
             values = load_row(j.x + (step * j.width + at), j.panel, lanes, count)
-            store(table + step * span, _scaled(values, j.source_factors, step))
+            store(table + step * span, weighted(values, j.source_factors, step))
         for step in range(max(first, j.num_sources), min(last, j.table_rows)):
             store(table + step * span, fold(j, table, step))
         for step in range(max(first, j.table_rows), last):
             row = j.rows[step - j.table_rows]
             coming = j.rows[min(step + _ROWS_AHEAD, last - 1) - j.table_rows]
-            result = _scaled(fold(j, table, step), j.row_factors, row)
+            result = weighted(fold(j, table, step), j.row_factors, row)
             if j.adds_root:
                 fetch_term(table, coming)
                 result = result + root(j, table, j.roots, row, at)
             if j.divides:
                 result = result / max(j.degrees[step - j.table_rows] + j.adds_root, 1)
-            result = activate(j, result, j.bias, at)
+            result = activate(result, j.bias, at, j.panel, j.floor)
             if j.streams:
                 stream(j.out + (row * j.width + at), result)
             else:
-                fetch(j.out + (coming * j.width + at), j.panel)
+                prefetch_values(j.out + (coming * j.width + at), span)
                 store_row(j.out + (row * j.width + at), j.panel, result)
 
     def body(task: int, stop: int, worker: int, j: Job, s: Stage) -> None:
