@@ -80,7 +80,11 @@ pl.scan_parquet(source).with_columns(hashed).sink_parquet(target, compression=fo
 """
 # Each peer's module, script and forms, of which the fastest counts.
 PEERS = {
-    "DuckDB": ("duckdb", DUCKDB, ("V1", "V2")),
+    "DuckDB": (
+        "duckdb",
+        DUCKDB,
+        ("V2", "V1, DICTIONARY_SIZE_LIMIT 0", "V2, DICTIONARY_SIZE_LIMIT 0"),
+    ),
     "Polars": ("polars", POLARS, ("snappy", "lz4")),
 }
 

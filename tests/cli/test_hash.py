@@ -208,21 +208,23 @@ def test_identity_keeps_dense_ids_and_names_the_line_of_any_other(longtail, clic
         assert "the id is '4', but the recipe 'identity'" in error
 
 
-def repeated_ids(rows=3001):
+def repeated_ids(rows=9001):
     few = [None if row % 7 == 3 else str(row * row % 11) for row in range(rows)]
     nested = [{"a": row, "b": "x"} for row in range(rows)]
     return {"nested": nested, "few": few, "many": list(map(str, range(rows))), "also": few[::-1]}
 
 
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
-def test_only_repeated_text_is_read_as_a_dictionary(kind):
+@pytest.mark.parametrize("group", [100, 3000])
+def test_only_repeated_text_is_read_as_a_dictionary(kind, group):
     table = pa.table(repeated_ids())
     table = table.set_column(1, "few", table["few"].cast(kind))
-    parquet.write_table(table, "in.parquet", row_group_size=1000)
+    parquet.write_table(table, "in.parquet", row_group_size=group)
     with Input("in.parquet") as input:
         chunks = list(TableReader(input, TextOptions()).chunks(coded={0, 1, 2}))
     for chunk in chunks:
-        assert [pa.types.is_dictionary(cells.type) for cells in chunk.columns] == [0, 1, 0, 0]
+        are_coded = [pa.types.is_dictionary(cells.type) for cells in chunk.columns]
+        assert are_coded == [False, group > 100, False, False]
     assert [id for chunk in chunks for id in chunk.columns[1].to_pylist()] == repeated_ids()["few"]
 
 
@@ -237,7 +239,7 @@ def test_only_repeated_text_is_read_as_a_dictionary(kind):
 def test_dictionaries_give_the_slots_of_plain_text(longtail, flags):
     table = pa.table(repeated_ids())
     parquet.write_table(table, "plain.parquet", use_dictionary=False)
-    parquet.write_table(table, "coded.parquet", row_group_size=1000)
+    parquet.write_table(table, "coded.parquet", row_group_size=3000)
     parquet.write_table(table.select([3, 2, 1, 0]), "reversed.parquet")
     longtail("hash plain.parquet plain.parquet --slots 1000 -o expected.parquet", flags)
     longtail("hash coded.parquet reversed.parquet --slots 1000 -o got.parquet", flags)
@@ -245,7 +247,7 @@ def test_dictionaries_give_the_slots_of_plain_text(longtail, flags):
 
 
 def test_faults_in_a_dictionary_name_their_place(longtail, tmp_path):
-    ids = ["1", "2", "12.0"] * 400
+    ids = ["1", "2", "12.0"] * 800
     parquet.write_table(pa.table({"id": ids}), "in.parquet", compression="none")
     done = longtail("hash in.parquet -c id --slots 9 --recipe identity", status=1)
     assert "row 3, column 'id': '12.0' looks like an integer" in done.err

@@ -92,6 +92,7 @@ def integer_columns(rows):
         "narrow gaps": pa.array(wide.astype(np.uint32), mask=spread % 3 == 0),
         "ends": pa.array(np.arange(rows, dtype=np.uint64) + np.uint64(2**63 - 100)),
         "lists": pa.ListArray.from_arrays(np.arange(rows + 1) // 2, spread),
+        "nulls": pa.nulls(rows, pa.int64()),
         "text": pa.array(spread % 7).cast(pa.string()),
     }
 
@@ -105,9 +106,9 @@ def test_integers_get_the_encoding_that_suits_them_and_others_read_it(tmp_path):
     save(path, table, rows=1000)
     group = parquet.read_metadata(path).row_group(0)
     encodings = {name: group.column(at).encodings for at, name in enumerate(table.column_names)}
-    by_deltas = [name for name, used in encodings.items() if "DELTA_BINARY_PACKED" in used]
-    assert by_deltas == ["slots", "gaps", "time", "wide gaps", "narrow gaps", "ends", "lists"]
-    assert [name for name, used in encodings.items() if "RLE_DICTIONARY" in used] == ["few", "text"]
+    assert set().union(*encodings.values()) == {"PLAIN", "RLE", "RLE_DICTIONARY"}  # All read these.
+    coded = [name for name, used in encodings.items() if "RLE_DICTIONARY" in used]
+    assert coded == ["few", "nulls", "text"]
     assert read_table(path).equals(table)
     frame = pd.read_parquet(path, dtype_backend="pyarrow")
     for other in (frame, pl.read_parquet(path), duckdb.read_parquet(str(path))):

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_has_frozen = False
+
 
 @contextmanager
 def importing() -> Iterator[None]:
@@ -11,9 +13,11 @@ def importing() -> Iterator[None]:
 
     It would walk those objects again and again, and at exit.
     """
-    if gc.get_freeze_count() or not gc.isenabled():  # A second freeze would keep garbage for good.
+    global _has_frozen
+    if _has_frozen or not gc.isenabled():  # A second freeze would keep garbage for good.
         yield
         return
+    _has_frozen = True
     gc.disable()
     try:
         yield

@@ -14,9 +14,8 @@ _ROW_GROUP_BYTES = 1 << 25
 _BUFFER_BYTES = 1 << 20
 _FEWEST_ROWS_TRIED, _MOST_ROWS_TRIED = 1 << 12, 1 << 16
 _MOST_CELLS_TRIED = 1 << 20
-_DELTAS = "DELTA_BINARY_PACKED"
-# A dictionary takes two to four times as long to write, so it must save this much of each value.
-_BITS_WORTH_A_DICTIONARY = 2
+# A dictionary takes two to four times as long to write, so a column may grow this much without it.
+_MOST_GROWTH = 1.5
 
 
 class ColumnarWriter:
@@ -84,10 +83,10 @@ class ColumnarWriter:
             return pa.ipc.new_file(self._file, self._schema)
         # Parquet takes options by path, and two columns may have the same.
         uses = Counter(self._paths)
-        encodings = {path: kind for path, kind in _integer_encodings(first) if uses[path] == 1}
+        plain = {path for path in _plain_paths(first) if uses[path] == 1}
         return parquet.ParquetWriter(
-            self._file, self._schema, write_page_checksum=True, column_encoding=encodings,
-            use_dictionary=[path for path in uses if path not in encodings],
+            self._file, self._schema, write_page_checksum=True,
+            use_dictionary=[path for path in uses if path not in plain],
         )  # fmt: skip
 
 
@@ -99,22 +98,22 @@ def _parquet_paths(schema: pa.Schema) -> list[str]:
         raise TypeError(f"Parquet cannot hold a column, but .arrow can: {error}") from None
 
 
-def _integer_encodings(table: pa.Table) -> Iterator[tuple[str, str]]:
-    """Each path that is better without a dictionary, and its encoding, by trying the first rows."""
+def _plain_paths(table: pa.Table) -> Iterator[str]:
+    """The integer columns that are better without a dictionary, by trying their first rows.
+
+    Deltas would be smaller, but fastparquet misreads them without an error.
+    """
     chosen = [at for at, kind in enumerate(table.schema.types) if _is_stored_as_integers(kind)]
     if not chosen or table.num_rows < _FEWEST_ROWS_TRIED:
         return
     rows = max(_FEWEST_ROWS_TRIED, min(_MOST_ROWS_TRIED, _MOST_CELLS_TRIED // len(chosen)))
     sample = table.select(chosen).slice(0, rows)
-    with_dictionary = _footer(sample).row_group(0)
-    with_deltas = _footer(sample, use_dictionary=False, column_encoding=_DELTAS).row_group(0)
+    coded, plain = (_footer(sample, use_dictionary=use).row_group(0) for use in (True, False))
     for at in range(len(chosen)):
-        codes, deltas = with_dictionary.column(at), with_deltas.column(at)
-        saved_bits = 8 * (deltas.total_compressed_size - codes.total_compressed_size)
-        if saved_bits < _BITS_WORTH_A_DICTIONARY * deltas.num_values:
-            plain_bytes = deltas.num_values * (4 if deltas.physical_type == "INT32" else 8)
-            is_random = deltas.total_compressed_size >= plain_bytes
-            yield deltas.path_in_schema, "PLAIN" if is_random else _DELTAS
+        column, size = plain.column(at), plain.column(at).total_compressed_size
+        # Under a byte a value it is mostly nulls or one number, which says nothing of later rows.
+        if column.num_values < size < _MOST_GROWTH * coded.column(at).total_compressed_size:
+            yield column.path_in_schema
 
 
 def _is_stored_as_integers(kind: pa.DataType) -> bool:

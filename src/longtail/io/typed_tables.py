@@ -15,6 +15,7 @@ _CELLS_IN_A_CHUNK = 1 << 21
 _BYTES_IN_A_CHUNK = 1 << 24
 _FIRST_ROWS = 256
 _MOST_DICTIONARY_BYTES, _MOST_CODED_BYTES = 1 << 17, 1 << 22  # For a column of one row group.
+_LEAST_CODED_ROWS = 2048  # Of a row group, which ends each batch of codes.
 # Polars writes these, and few of Arrow's functions take them.
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
@@ -122,7 +123,7 @@ def _has_few_values(groups: list[Any], leaf: int) -> bool:
             return False
         stored_bytes += column.total_uncompressed_size
         num_values += column.num_values
-    return stored_bytes <= 3 * num_values
+    return stored_bytes <= 3 * num_values and num_values >= _LEAST_CODED_ROWS * len(groups)
 
 
 def _open_arrow(source: Source) -> Batches:
