@@ -23,7 +23,7 @@ from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Kernel
 from longtail.runtime.tiling import Plan, is_small, plan, workers_of
 
-_MOST_ROWS = (8 if host.VECTOR_BYTES == 64 else 4) * BLOCK_ROWS  # Narrower cores have less L1.
+_MOST_ROWS = (8 if host.VECTOR_BYTES == 64 else 4) * BLOCK_ROWS  # Fewer are quicker on Zen 3.
 _STREAM_FROM_BYTES = 8 << 20
 
 

@@ -13,10 +13,7 @@ def is_scattered(segments: Segments) -> bool:
     if "is scattered" not in segments.derived:
         starts = np.arange(_WINDOWS) * segments.num_edges // _WINDOWS
         windows = [segments.columns[start : start + _WINDOW_EDGES] for start in starts]
-        distinct, sampled = (
-            sum(np.unique(window).size for window in windows),
-            sum(map(len, windows)),
-        )
-        far_reads = segments.num_edges * distinct // max(sampled, 1)
+        distinct = sum(np.unique(window).size for window in windows)
+        far_reads = segments.num_edges * distinct // max(sum(map(len, windows)), 1)
         segments.derived["is scattered"] = far_reads >= _LEAST_FAR_READS * segments.num_sources
     return bool(segments.derived["is scattered"])

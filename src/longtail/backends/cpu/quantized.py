@@ -88,7 +88,7 @@ class QuantizedPool(Pool):
         prefetches, is_far = table.nbytes > host.L2_BYTES, prefetching(table.rows, stride)[1]
         # A table starts on a multiple of 8 bytes. One that does not loses speed only.
         lines = -(-(stride - math.gcd(stride, 8)) // host.LINE_BYTES) + 1
-        fold = Fold(_combine(mode), registers, 1, is_far, False)
+        fold = Fold(rows.combine_of(mode), registers, 1, is_far, False)
         ahead = edges_ahead(lines * host.LINE_BYTES, is_far or host.PREFETCHES_DEEPLY)
         like = Gather(
             None, None, None, None, None, None, np.empty(0, FLOAT32), 0, table.dim, panel, KEEP,
@@ -114,15 +114,14 @@ class QuantizedPool(Pool):
         shares = (
             (found[kept] / totals[bags[kept]]).astype(FLOAT32) if self._mode == "mean" else None
         )
-        segments, combine = Segments(kept.searchsorted(firsts), kept, 0), _combine(self._mode)
+        segments, combine = (
+            Segments(kept.searchsorted(firsts), kept, 0),
+            rows.combine_of(self._mode),
+        )
         reduce_whole_rows(Aggregation(segments, pieces, combine, shares), out.reshape(-1, self.dim))
         if sizes is not None:
             sizes[:] = totals
         return are_rows
-
-
-def _combine(mode: str) -> str:
-    return "max" if mode == "max" else "sum"
 
 
 def plan_pool(table: Any, hashing: Hashing | None, id_type: np.dtype, mode: str) -> Pool:
