@@ -7,6 +7,7 @@ import scipy.sparse
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch_geometric.nn import GCNConv
 
 import longtail as lt
 from graphs import REDUCTIONS, with_own_rows
@@ -161,6 +162,15 @@ def test_gcn_conv_and_its_gradients(undirected, add_self_loops):
 
     found = shared(results_and_gradients, layer, plain.factored(), *tensors)
     expected = results_and_gradients(layer, plain, *tensors)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_equals_pyg_and_its_gradient(graph):
+    theirs, ours = GCNConv(32, 32), lt.nn.GCNConv(32, 32)
+    ours.load_state_dict(theirs.state_dict())
+    x, edges = torch.randn(NODES, 32, requires_grad=True), torch.tensor(np.stack(clustered()))
+    found = shared(results_and_gradients, lambda graph, x: ours(x, graph), graph, x)
+    expected = results_and_gradients(lambda edges, x: theirs(x, edges), edges, x)
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
