@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,14 @@ def unavailable(reason):
 
 def require_tool(name):
     return shutil.which(name) or unavailable(f"{name} is not on PATH")
+
+
+def onnx_session(model):
+    if not find_spec("onnxruntime"):  # Its builds come months after a new Python.
+        unavailable("onnxruntime is not installed")
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(model)
 
 
 def run_python(code, *, env=None, timeout=180):

@@ -5,7 +5,6 @@ import json
 import pickle
 
 import numpy as np
-import onnxruntime
 import pyarrow as pa
 import pytest
 import torch
@@ -15,6 +14,7 @@ from hypothesis import strategies as st
 import longtail as lt
 from longtail.embedding.addressing import Addressing
 from longtail.runtime.dispatch import host
+from support import onnx_session
 
 ROWS, DIM = 50, 8
 HASHER = lt.Hasher(ROWS, recipe="identity")
@@ -246,7 +246,7 @@ class Both(torch.nn.Module):
 
 def in_onnxruntime(model, examples):
     proto = torch.onnx.export(model, examples, dynamo=True, verbose=False).model_proto
-    session = onnxruntime.InferenceSession(proto.SerializeToString())
+    session = onnx_session(proto.SerializeToString())
     return lambda bags, ids: session.run(None, {"bags": bags.numpy(), "ids": ids.numpy()})
 
 

@@ -1,6 +1,5 @@
 """A collection under torch's compiler and exporters."""
 
-import onnxruntime
 import pytest
 import torch
 from torch.testing import assert_close
@@ -9,6 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from nn.test_collection import DIM, at_once, batch_of, build, by_hand, trained
+from support import onnx_session
 
 TABLES = pytest.mark.parametrize("table", [False, True], ids=["Hasher", "SlotTable"])
 
@@ -68,7 +68,7 @@ def test_export_and_onnx_take_any_batch(table, tmp_path):
     assert_close(list(map(loaded, batches)), list(map(model, batches)))
     if not table:  # Converting a table's binary search takes seconds, and test_matrix.py has it.
         torch.onnx.export(program, f=tmp_path / "model.onnx", dynamo=True, verbose=False)
-        session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+        session = onnx_session(tmp_path / "model.onnx")
         for batch in batches:
             inputs = zip(session.get_inputs(), tree_leaves(batch), strict=True)
             (found,) = session.run(None, {given.name: value.numpy() for given, value in inputs})

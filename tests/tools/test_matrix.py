@@ -5,7 +5,6 @@ import io
 import re
 
 import onnx
-import onnxruntime
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -16,7 +15,7 @@ from torch.optim import swa_utils
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
-from support import ROOT, run_python
+from support import ROOT, onnx_session, run_python
 from twins import CASES, HASHER, assert_same, bent, loss_of, step, train_both, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -70,7 +69,7 @@ def in_onnx(case):
     onnx.checker.check_model(model)
     assert {node.domain for node in model.graph.node} == {""}
     assert not model.functions
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = onnx_session(model.SerializeToString())
     for inputs in map(case.batch, (2, 11)):
         named = {s.name: x.numpy() for s, x in zip(session.get_inputs(), inputs, strict=True)}
         assert_same(torch.from_numpy(session.run(None, named)[0]), twin(*inputs))

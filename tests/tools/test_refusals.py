@@ -1,7 +1,6 @@
 """What a tool cannot follow is refused, by the tool's name."""
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch.autograd import forward_ad
@@ -10,6 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
 import longtail as lt
+from support import onnx_session
 from twins import DIM, GRAPH, HASHER, NODES, Calling
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -155,7 +155,7 @@ def test_onnx_on_awkward_and_bad_input():
     shapes = [{0: Dim("n")}, {0: Dim.DYNAMIC}, {0: Dim("nodes")}, {1: Dim("edges")}]
     program = torch.export.export(model, tuple(good), dynamic_shapes=shapes)
     exported = torch.onnx.export(program, dynamo=True, verbose=False).model_proto
-    session = onnxruntime.InferenceSession(exported.SerializeToString())
+    session = onnx_session(exported.SerializeToString())
 
     def run(inputs):
         found = session.run(None, {n: x.numpy() for n, x in zip(names, inputs, strict=True)})

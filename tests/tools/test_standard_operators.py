@@ -4,7 +4,6 @@ import itertools
 
 import mpmath
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -13,6 +12,7 @@ from longtail.embedding.addressing import Addressing
 from longtail.frontends.torch.standard import hashing, special
 from longtail.runtime.dispatch import host
 from longtail.special import reference
+from support import onnx_session
 
 RECIPES = ["fmix64", "xxh64", "murmur3", "spark", "spark-xxhash64"]
 TYPES = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -52,7 +52,7 @@ def exported(cases):
             Model().eval(), (flat,), dynamic_shapes=(shapes,), dynamo=True, verbose=False
         ).model_proto
     assert {node.domain for node in model.graph.node} == {""}
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = onnx_session(model.SerializeToString())
 
     def run(name, *inputs):
         values = itertools.chain(*(inputs if n == name else case[1] for n, case in cases.items()))

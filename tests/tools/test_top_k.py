@@ -3,7 +3,6 @@
 import io
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from torch import func
@@ -13,6 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
+from support import onnx_session
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
 
@@ -174,7 +174,7 @@ def test_onnx_has_the_same_ties_and_pads_and_fails_on_nan():
     model = torch.onnx.export(
         Both().eval(), example, dynamic_shapes=shapes, dynamo=True, verbose=False
     )
-    session = onnxruntime.InferenceSession(model.model_proto.SerializeToString())
+    session = onnx_session(model.model_proto.SerializeToString())
 
     def run(*given):
         feeds = {i.name: x.numpy() for i, x in zip(session.get_inputs(), given, strict=True)}

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import int64, uint64
 
 from longtail.io.cells import text_buffers
+from longtail.runtime.integers import trailing_zeros
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan

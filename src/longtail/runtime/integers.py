@@ -135,6 +135,14 @@ def shift_pair(typing: Any, low: Any, high: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(typing: Any, word: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return word(word), build
+
+
+@intrinsic
 def failed_lanes(typing: Any, mask: Any) -> Any:
     """An int64 with a bit for each of under 64 lanes, set where a comparison did not hold."""
 

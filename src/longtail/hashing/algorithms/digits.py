@@ -6,12 +6,11 @@ by a reciprocal, and is exact for the values that reach it.
 
 from typing import Any
 
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy import int64, uint16, uint32, uint64
 
 from longtail.hashing.algorithms.decimal import MINUS, ZEROS
 from longtail.hashing.algorithms.short import LANES
-from longtail.runtime.integers import shift_pair
+from longtail.runtime.integers import shift_pair, trailing_zeros
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, reinterpret, widen_loop
 

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from longtail.backends.cpu.search.heaps import Heaps, offer
 from longtail.backends.cpu.search.rounding import BLOCK, CHUNK, PANEL, RoundedItems, RoundedQueries
@@ -15,6 +14,7 @@ from longtail.runtime.integers import (
     add_pairs,
     as_float32,
     failed_lanes,
+    trailing_zeros,
 )
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
