@@ -24,23 +24,6 @@ NODES = 60
 # What a page takes for granted that the reader has.
 GIVEN = {
     "files.md": "import longtail as lt",
-    "training.md": """
-import torch
-x, labels, train_nodes = torch.randn(60, 20), torch.arange(60) % 47, torch.arange(30)
-src, dst = torch.arange(60), torch.arange(60) * 7 % 60
-batch_src, batch_dst = src[:5], dst[:5]
-import longtail as lt
-ratings = lt.Graph.from_edges(src % 9, dst % 11)
-ratings = lt.Graph.from_csr(ratings.indptr, ratings.indices, num_sources=9)
-users, films = torch.randn(9, 16), torch.randn(11, 300)
-names = ["fc_neigh.weight", "fc_self.weight", "fc_self.bias"]
-saved = {
-    f"layers.{i}.{name}": torch.zeros(shape)
-    for i, (a, b) in enumerate([(100, 256), (256, 256), (256, 47)])
-    for name, shape in zip(names, [(b, a), (b, a), b])
-}
-torch.save(saved, path := "dgl.pt")
-""",
 }
 
 
