@@ -1,4 +1,4 @@
-"""docs/production.md as the two programs that it describes. The page has assertions of its own."""
+"""The recommender tutorial as the two programs that it describes. It has assertions of its own."""
 
 import re
 
@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from support import ROOT, run_python
 
 BLOCKS = re.findall(
-    r"^```python\n(.*?)^```", (ROOT / "docs/production.md").read_text(), re.M | re.S
+    r"^```python\n(.*?)^```", (ROOT / "docs/tutorial-recommender.md").read_text(), re.M | re.S
 )
 NO_TORCH = 'import sys; sys.modules["torch"] = None  # Importing it now fails.'
 RECORD = """
@@ -18,7 +18,7 @@ np.savez(f"served-{model.metadata['day']}", scores=serve(sample), rows=rows)
 """
 
 
-def test_from_parquet_to_an_updated_server(tmp_path, monkeypatch):
+def test_from_a_click_log_to_an_updated_server(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     server = [block for block in BLOCKS if block.startswith("# Server")]
     trainer = {}
@@ -26,7 +26,7 @@ def test_from_parquet_to_an_updated_server(tmp_path, monkeypatch):
     base = (tmp_path / "day-1.safetensors").read_bytes()
     run_python("\n".join([NO_TORCH, *(block + RECORD for block in server)]))
 
-    clicked = pq.read_table("logs/day=2")["clicked"].to_numpy()
+    clicked = pq.read_table("logs/day-2.parquet")["clicked"].to_numpy()
     before, after = np.load("served-1.npz"), np.load("served-2.npz")
     expected = np.load("expected-1.npy"), np.load("expected-2.npy")
     assert roc_auc_score(clicked, before["scores"]) > 0.88
