@@ -11,7 +11,7 @@ from benchmarks import limits, matmul, workloads
 from benchmarks.graph_peers import BAG, DGL, PYG, Peers
 from benchmarks.harness import Result, race
 from benchmarks.processes import apart
-from longtail.runtime import recycling, spare
+from longtail.runtime import buffer_pool, recycling
 
 OUTPUTS = 256
 BARS = {BAG: 2.2, PYG: 4.5, DGL: 4.5}
@@ -96,7 +96,7 @@ def products() -> Iterator[Result]:
     yield Result(f"{work}, bfloat16", times["half"], "float32", ours, 1.3, is_peer=False)
 
     out = layer()
-    spare._blocks.clear()  # Scratch that was kept counts too.
+    buffer_pool._blocks.clear()  # Scratch that was kept counts too.
     recycling._idle.clear()
     tracemalloc.start()  # Every buffer comes from NumPy, which reports to it.
     layer(out)

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 import torch
 
-from longtail.backends import opening
+from longtail.backends import discovery
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.shapes import PREDICTED
 from longtail.frontends.torch import tensors
@@ -33,7 +33,9 @@ class OnHost:
                 tensors, "device_of", lambda t: self.name if t.is_cpu else str(t.device)
             ),
             mock.patch.object(dispatch, "open_device", return_value=self),
-            mock.patch.object(opening, "count_devices", lambda kind: (int(kind in self.name), int)),
+            mock.patch.object(
+                discovery, "count_devices", lambda kind: (int(kind in self.name), int)
+            ),
         ):
             yield self
 

@@ -14,7 +14,7 @@ from longtail.embedding import rules
 from longtail.runtime.backend import Rates
 from simulation import Recording
 
-NVIDIAS_ALONE = {"find_slots", "count_rows", "place_rows", "add_chunks", "add_rows", "survey_spans"}
+NVIDIAS_ALONE = {"find_slots", "count_rows", "place_rows", "add_chunks", "add_rows", "scan_spans"}
 
 
 def kernel_names():

@@ -8,7 +8,7 @@ from longtail.graph import reference as graphs
 from longtail.hashing import reference as hashes
 from longtail.retrieval import reference as retrieval
 from longtail.runtime.arrays import accumulator, convert
-from longtail.runtime.backend import DRAWS, Segments, lacks
+from longtail.runtime.backend import DRAWS, Segments, unsupported
 
 
 def count_devices(kind):
@@ -26,7 +26,7 @@ def pointers(keys, count):
 class Toy(ArrayMemory):
     name, defers_gradients = "toy:0", False
 
-    def survey(self, values):
+    def range_and_order(self, values):
         return int(values.min()), int(values.max()), int(np.diff(values).min(initial=1))
 
     def sort_slots(self, ids, hashing, num_rows):
@@ -40,14 +40,14 @@ class Toy(ArrayMemory):
 
     def slots(self, hashing, ids):
         if hashing.recipe != "fmix64":
-            raise lacks(self, f"the recipe {hashing.recipe!r}")
+            raise unsupported(self, f"the recipe {hashing.recipe!r}")
         keys = np.resize(np.array(hashing.keys, np.uint64), ids.size)
         slots = hashes.fmix64(ids.astype(np.uint64) ^ keys) % np.uint64(hashing.num_slots)
         return np.where(ids == hashing.padding, -1, slots.astype(np.int64))
 
     def hash(self, hashing, columns, slots, fingerprints, signs, is_reused):
         if len(columns) > 1 or fingerprints is not None or signs is not None:
-            raise lacks(self, "Anything but slots")
+            raise unsupported(self, "Anything but slots")
         slots[:] = self.slots(hashing, columns[0].pieces[0])
 
     def group_edges(self, src, dst, num_sources, num_rows, both_ways):
@@ -141,7 +141,7 @@ class Toy(ArrayMemory):
     def edge_dot_heads(self, segments, x, gradient):
         return (x[segments.columns] * gradient[self.edge_rows(segments)]).sum(2)
 
-    def through_softmax(self, softmax, gradient):
+    def softmax_backward(self, softmax, gradient):
         segments, sources, destinations, slope = softmax[:4]
         (weights, kept), rows = self.softmax_weights(softmax), self.edge_rows(segments)
         means, of_rows = np.zeros_like(destinations), np.zeros_like(destinations)
@@ -163,7 +163,7 @@ class Toy(ArrayMemory):
         return graphs.sage(x, roots, *dense[:3]).astype(x.dtype)
 
     def outer(self, rows, roots, root_rows, gradient, gate):
-        gradient = gradient if gate is None else self.through_relu(gate, gradient)
+        gradient = gradient if gate is None else self.relu_backward(gate, gradient)
         rows = self.reduced(rows).astype(gradient.dtype) if isinstance(rows, tuple) else rows
         factors = rows, rows_of(roots, root_rows)
         return gradient.sum(0), *(None if left is None else left.T @ gradient for left in factors)
@@ -178,11 +178,11 @@ class Toy(ArrayMemory):
         )
         return indices, scores.astype(queries.dtype)
 
-    def through_relu(self, out, gradient):
+    def relu_backward(self, out, gradient):
         return np.where(out <= 0, 0, gradient)
 
-    def through_normalize(self, rows, gradient, relu):
-        gradient = self.through_relu(rows, gradient) if relu else gradient
+    def normalize_backward(self, rows, gradient, relu):
+        gradient = self.relu_backward(rows, gradient) if relu else gradient
         length = np.linalg.norm(rows, axis=1, keepdims=True)
         return (gradient - rows * (rows * gradient).sum(1, keepdims=True) / length**2) / length
 
@@ -209,7 +209,7 @@ class Toy(ArrayMemory):
             target[rows] = values
 
     def compile(self, routine, stored):
-        raise lacks(self, routine.source.name)
+        raise unsupported(self, routine.source.name)
 
 
 def rows_of(matrix, index):

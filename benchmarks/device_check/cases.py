@@ -31,7 +31,7 @@ def _opened(target: list[Any]) -> Iterator[Any]:
             from rehearsal import stand_in
 
             stack.enter_context(stand_in())
-        on = dispatch.named(device)
+        on = dispatch.backend_named(device)
         stack.enter_context(on.current())
         torch.manual_seed(0)
         yield on

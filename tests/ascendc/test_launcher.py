@@ -14,8 +14,8 @@ import longtail as lt
 from ascendc.inputs import graph_of, normal
 from ascendc.modelled import modelled_npu, new_ascendc, toolkit_of
 from ascendc.stand_in import Model
+from longtail.backends import discovery
 from longtail.backends import npu as npu_module
-from longtail.backends import opening
 from longtail.backends.ascendc import cann
 from longtail.hashing import reference
 from longtail.runtime.choice import chosen
@@ -96,7 +96,7 @@ def test_opening_asks_torch_npu_for_the_chip_and_for_each_launchs_stream():
     )
     with toolkit_of(hardware), mock.patch.object(torch, "npu", torch_npu, create=True):
         with mock.patch.object(torch, "device", return_value=device):
-            on = opening.open_device("npu:0")
+            on = discovery.open_device("npu:0")
         assert (on.ascendc.chip.name, on.ascendc.chip.vector_cores) == ("950", 6)
         assert on.triton is None  # NVIDIA's, which this environment may have, does not count.
         slots = torch.zeros(5, dtype=torch.int32)
@@ -176,11 +176,11 @@ def test_the_choice_holds_in_other_threads_as_a_backward_pass_needs():
 def test_blocks_may_end_in_any_order_and_be_used_again():
     outer, inner = lt.use_backend("ascendc"), lt.use_backend("ascendc", mixed=True)
     with outer:
-        assert chosen() is outer
+        assert chosen() is outer._choice
         inner.__exit__()
-        assert chosen() is outer
+        assert chosen() is outer._choice
     with outer:
-        assert chosen() is outer
+        assert chosen() is outer._choice
     assert chosen().name == "triton"
 
 

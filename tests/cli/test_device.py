@@ -107,7 +107,7 @@ def test_an_npu_without_huaweis_triton(refusal, monkeypatch):
 
     chip = npu.Npu(torch.device("cpu"), "npu:0", "Ascend910B1")
     monkeypatch.setattr(npu, "has_triton", bool)
-    monkeypatch.setattr(dispatch, "named", lambda name: chip)
+    monkeypatch.setattr(dispatch, "backend_named", lambda name: chip)
     assert "Triton is not installed; install longtail's `ascend-triton` extra" in refusal("npu")
 
 

@@ -79,7 +79,7 @@ def device(request, pytestconfig):
     with contextlib.ExitStack() as stack:
         stack.enter_context(lt.use_backend(pytestconfig.getoption("backend")))
         if (kind := request.param.removeprefix("like ")) == request.param:
-            on = dispatch.named(request.param)
+            on = dispatch.backend_named(request.param)
         elif kind in ("cuda", "npu"):
             on = stack.enter_context(
                 Interpreted.like(CHIPS[0] if kind == "npu" else None).installed()

@@ -23,9 +23,10 @@ def test_bad_names(name, error, words):
 
 
 def test_the_cpu_is_no_accelerator():
-    assert dispatch.named(torch.device("cpu")) is dispatch.host()
+    assert dispatch.backend_named(torch.device("cpu")) is dispatch.host()
     assert (
-        dispatch.holding(dict(enumerate([None, [1], np.ones(1), torch.ones(1)]))) is dispatch.host()
+        dispatch.backend_of(dict(enumerate([None, [1], np.ones(1), torch.ones(1)])))
+        is dispatch.host()
     )
 
 

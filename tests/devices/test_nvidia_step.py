@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import longtail as lt
-from longtail.backends.triton import sorting, survey
+from longtail.backends.triton import scan, sorting
 from longtail.embedding import reference
 from traffic import traffic
 
@@ -48,8 +48,8 @@ def test_a_step_is_15_launches_and_one_wait_at_most(
 def test_rows_that_begin_and_end_anywhere_in_a_chunk_or_a_span(device, monkeypatch, mode):
     monkeypatch.setattr(sorting, "CHUNK", 8)
     monkeypatch.setattr(sorting, "TILE", 16)
-    monkeypatch.setattr(survey, "TILE", 16)
-    monkeypatch.setattr(survey, "MOST_SPANS", 3)
+    monkeypatch.setattr(scan, "TILE", 16)
+    monkeypatch.setattr(scan, "MOST_SPANS", 3)
     counts = [11, 5, 8, 16, 1, 7, 0, 9, 23, 2, 14]  # Of the slots -1, 0, 1 and so on.
     slots = RNG.permutation(np.repeat(np.arange(-1, 10), counts))
     bounds = np.array([0, 0, 1, 30, 30, 30, 77, len(slots), len(slots)])
@@ -130,8 +130,12 @@ def test_float64_rates_are_not_rounded(device):
 @pytest.mark.parametrize(
     "values", [[5], [2**63 - 1, -(2**63)], [*range(70), 69], range(-3, 99), [*range(32), 0, 40]]
 )
-def test_a_survey_across_spans(device, monkeypatch, values):
-    monkeypatch.setattr(survey, "TILE", 16)
-    monkeypatch.setattr(survey, "MOST_SPANS", 3)
+def test_range_and_order_across_spans(device, monkeypatch, values):
+    monkeypatch.setattr(scan, "TILE", 16)
+    monkeypatch.setattr(scan, "MOST_SPANS", 3)
     steps = np.sign(np.diff(np.array(values, object)))
-    assert device.on.survey(device.put(values)) == (min(values), max(values), min([1, *steps]))
+    assert device.on.range_and_order(device.put(values)) == (
+        min(values),
+        max(values),
+        min([1, *steps]),
+    )

@@ -22,7 +22,7 @@ def gpu(device, monkeypatch):
 
 
 def refused_at_once(gpu, call, words):
-    work = dict.fromkeys(["survey", "allocate", "arange", "upload", "convert"], None)
+    work = dict.fromkeys(["range_and_order", "allocate", "arange", "upload", "convert"], None)
     with mock.patch.multiple(type(gpu.on), **work), pytest.raises(ValueError, match=words) as error:
         call()
     assert f"at most 8 values at once on {gpu.name}; " in str(error.value)

@@ -10,9 +10,9 @@ from torch_geometric.nn import SAGEConv
 import longtail as lt
 from graphs import random_edges
 from longtail.backends.cpu import layer as forward
+from longtail.backends.cpu.shape import fills_lines
 from longtail.graph import reference
-from longtail.runtime import arrays, host, spare
-from longtail.runtime.entry import fills_lines
+from longtail.runtime import arrays, buffer_pool, host
 
 
 def values(*shape):
@@ -122,7 +122,7 @@ def test_allocates_little_beyond_its_output(monkeypatch):
     graph = lt.Graph.from_edges(*random_edges(20_000, 20_000, 400_000, hub=5000), num_nodes=20_000)
     x, weight = values(20_000, 100), values(100, 256)
     out = lt.sage(graph, x, weight)
-    monkeypatch.setattr(spare, "_blocks", [])
+    monkeypatch.setattr(buffer_pool, "_blocks", [])
     tracemalloc.start()
     lt.sage(graph, x, weight, out=out)
     peak = tracemalloc.get_traced_memory()[1]

@@ -25,7 +25,7 @@ from hypothesis.stateful import (
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
-from longtail.runtime.exclusion import uninterrupted
+from longtail.runtime.concurrency import uninterrupted
 from support import run_python
 
 CAPACITY, EVERYONE = 4, list(range(8))

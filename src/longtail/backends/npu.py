@@ -25,7 +25,7 @@ from longtail.runtime.backend import (
     Pool,
     Rates,
     Segments,
-    lacks,
+    unsupported,
 )
 from longtail.runtime.chips import chip_of
 from longtail.runtime.choice import ASCENDC, chosen
@@ -142,8 +142,8 @@ class Npu(TensorBackend):
     def edge_dot_heads(self, *arguments: Any) -> Tensor:
         return self._kernels("attention").edge_dot_heads(*arguments)
 
-    def through_softmax(self, *arguments: Any) -> tuple[Tensor, Tensor]:
-        return self._kernels("attention").through_softmax(*arguments)
+    def softmax_backward(self, *arguments: Any) -> tuple[Tensor, Tensor]:
+        return self._kernels("attention").softmax_backward(*arguments)
 
     def reduce_heads(self, *arguments: Any) -> Tensor:
         return self._kernels("attention").reduce_heads(*arguments)
@@ -155,4 +155,4 @@ class Npu(TensorBackend):
         self._kernels("lt.optim").update_rows(rule, rates, weight, rows, gradient, state)
 
     def compile(self, routine: Any, stored: np.dtype | None) -> Elementwise:
-        raise lacks(self, routine.source.name)
+        raise unsupported(self, routine.source.name)

@@ -17,7 +17,7 @@ def command(
     from longtail.workflows.doctor.facts import facts
 
     if device is not None:
-        dispatch.named(device)
+        dispatch.backend_named(device)
     for name, fact in facts().items():
         out.print(plain(f"{name + ':':<14}{fact}"), soft_wrap=True)
     failures = 0

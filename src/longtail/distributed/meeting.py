@@ -16,7 +16,7 @@ import torch
 import torch.distributed as dist
 
 from longtail.distributed.errors import PackedError
-from longtail.runtime.exclusion import uninterrupted
+from longtail.runtime.concurrency import uninterrupted
 
 _FAILED = -1  # In place of a mark.
 _serials = itertools.count()

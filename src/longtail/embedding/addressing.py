@@ -17,10 +17,10 @@ from longtail.hashing.identity import own_slots
 from longtail.hashing.ids import flat_ids, integers_on
 from longtail.hashing.recipes import IDENTITY
 from longtail.runtime.arrays import INT64, UINT64, view, whole_number
-from longtail.runtime.backend import Backend, Buffer, Hashing, lacks
+from longtail.runtime.backend import Backend, Buffer, Hashing, unsupported
+from longtail.runtime.concurrency import cached_property
 from longtail.runtime.dispatch import HOST
-from longtail.runtime.exclusion import cached_property
-from longtail.runtime.pieces import Column
+from longtail.runtime.id_columns import Column
 
 _MOST_PLANS = 512
 
@@ -137,7 +137,9 @@ class Addressing:
             return self._own_slots(on, self.hasher._read(on, ids, "ids"))
         values, hashing = self.read(on, ids, num_rows)
         if hashing is None:
-            lowest, highest, _ = on.survey(values.reshape(-1)) if values.nbytes else (0, 0, 0)
+            lowest, highest, _ = (
+                on.range_and_order(values.reshape(-1)) if values.nbytes else (0, 0, 0)
+            )
             if lowest < -1 or highest >= num_rows:
                 refuse_stray_slots(on.download(values), num_rows)
             return values
@@ -185,7 +187,7 @@ class Addressing:
         """The ids as keys of the SlotTable, and which of them are not missing."""
         if on.name != HOST:
             advice = "find the rows on the CPU, and pass them as ready slots (hashed=True)"
-            raise lacks(on, "A SlotTable", advice)
+            raise unsupported(on, "A SlotTable", advice)
         if _is_table(ids):
             keys, present = map(self._join, zip(*map(self._as_ids, self._split(ids)), strict=True))
         else:
@@ -259,7 +261,7 @@ def _ready_slots(on: Backend, slots: Any, num_rows: int) -> Buffer:
     if column.missing is not None:
         return np.where(column.missing.reshape(column.shape), -1, values)
     # As int64, the largest would pass for a missing id.
-    if column.dtype == UINT64 and column.size and on.survey(values.reshape(-1))[0] < 0:
+    if column.dtype == UINT64 and column.size and on.range_and_order(values.reshape(-1))[0] < 0:
         refuse_stray_slots(on.download(values).view(UINT64), num_rows)
     return values
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from longtail.hashing.columns import refuse_128_bits
 from longtail.runtime.arrays import INT64, is_tensor
-from longtail.runtime.pieces import FLOAT_ADVICE
+from longtail.runtime.id_columns import FLOAT_ADVICE
 
 # The values, and [rows + 1] bounds. Without bounds, a row has one value, or one row of a matrix.
 Cells: TypeAlias = tuple[Any, Any]

@@ -9,7 +9,7 @@ import numpy as np
 from longtail.runtime.arrays import INT64, accumulator, type_name
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.buffers import as_floats, as_reals, filled, widened
-from longtail.runtime.pieces import position
+from longtail.runtime.id_columns import position
 
 MODES = ("sum", "mean", "max")
 
@@ -60,7 +60,7 @@ def bag_bounds(
         raise TypeError(f"offsets must hold integers, not {type_name(dtype)}; convert them first")
     bounds = filled(on, (len(starts) + (not include_last_offset),), INT64, size)
     bounds[: len(starts)] = widened(on, starts)
-    lowest, highest, least_step = on.survey(bounds)
+    lowest, highest, least_step = on.range_and_order(bounds)
     if lowest == 0 and highest == size and least_step >= 0:
         return bounds
     found = on.download(starts)  # Only bad input goes to the host.

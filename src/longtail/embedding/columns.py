@@ -10,7 +10,7 @@ from numpy import ndarray
 from longtail.embedding import checks
 from longtail.embedding.operators import Bags, Lookup, memory_of, planned_pool, read_table
 from longtail.embedding.quantized import Quantized
-from longtail.runtime import spare
+from longtail.runtime import buffer_pool
 from longtail.runtime.arrays import INT32, INT64, empty, index_type, type_name
 from longtail.runtime.backend import Pooling
 from longtail.runtime.dispatch import front_end, host, uncompiled
@@ -93,7 +93,7 @@ def forward_columns(
 ) -> tuple[list[ndarray], list[Bags]]:
     """An output for each column, or one for all; and, if it `remembers`, each one's Bags."""
     on, (columns, rows) = host(), _read_columns(feeds, concat)
-    outs, calls, bags, allocate = [], [], [], spare.empty if remembers else empty
+    outs, calls, bags, allocate = [], [], [], buffer_pool.empty if remembers else empty
     if concat:
         width = sum([column[1].shape[1] for column in columns])
         outs.append(allocate((rows, width), columns[0][1].dtype))

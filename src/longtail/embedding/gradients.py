@@ -10,7 +10,7 @@ from longtail.embedding import checks
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Bags
 from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator, index_type
-from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments, Shares
+from longtail.runtime.backend import Aggregation, Backend, BagGradients, Buffer, Segments
 from longtail.runtime.buffers import as_floats, filled
 from longtail.runtime.dispatch import host
 from longtail.segments.gradients import of_rows_and_weights
@@ -21,7 +21,7 @@ class RowGradient(NamedTuple):
     values: Buffer  # [rows, dim]
 
 
-class Unsummed(Shares):
+class Unsummed(BagGradients):
     """A table's gradient, or a part of it, that waits to be summed or applied."""
 
     __slots__ = ()

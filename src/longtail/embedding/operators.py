@@ -11,7 +11,7 @@ from longtail.embedding.addressing import READY_SLOTS, Addressing
 from longtail.embedding.quantized import Quantized
 from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher
-from longtail.runtime import spare
+from longtail.runtime import buffer_pool
 from longtail.runtime.arrays import INT32, INT64, index_type
 from longtail.runtime.backend import Backend, Buffer, Hashing, Pool, SortedSlots
 from longtail.runtime.dispatch import HOST, front_end, host, uncompiled, unscriptable
@@ -109,7 +109,7 @@ def plan_even_bags(lookup: Lookup, weight: Any, ids: ndarray, is_ready: bool) ->
     pool = planned_pool(on, lookup, weight, weight, ids, None if is_ready else addressing.hashing)
     bounds = bounds_of(on, lookup, ids.shape, None)[0]
     shape = _output_shape(lookup, ids, bounds, weight)
-    return on.plan_even_pool(pool, memory_of(weight), ids, bounds, shape, weight.dtype)
+    return on.plan_fixed_bags(pool, memory_of(weight), ids, bounds, shape, weight.dtype)
 
 
 def forward(
@@ -126,7 +126,7 @@ def forward(
     (bounds, longest), size = bounds_of(on, lookup, ids.shape, offsets), math.prod(ids.shape)
     if sample_weights is not None:
         factors = checks.sample_weights(on, sample_weights, ids.shape, dtype)
-    allocate = spare.empty if remembers and on.name == HOST else on.empty
+    allocate = buffer_pool.empty if remembers and on.name == HOST else on.empty
     out = allocate(_output_shape(lookup, ids, bounds, table), dtype)
     if remembers:
         slots = None if by_slot else allocate((size,), index_type(len(table)))

@@ -42,7 +42,7 @@ def read_request(ids: Any, fields: Any, hashing: Hashing | None) -> tuple[np.nda
         return None, False
     if text.count(0) != len(items) - 1:
         return None, False
-    slots = host().hash_words(hashing, text, (len(rows), len(fields)))
+    slots = host().hash_strings(hashing, text, (len(rows), len(fields)))
     if missing:
         slots.flat[missing] = -1
     return slots, True

@@ -11,7 +11,7 @@ from longtail.runtime.dispatch import host
 
 def touched_rows(on: Backend, rows: Buffer, values: Buffer, num_rows: int) -> RowGradient:
     """A sparse gradient, checked and coalesced. One look at its rows costs far less than a sort."""
-    lowest, highest, least_step = on.survey(rows) if len(rows) else (0, -1, 1)
+    lowest, highest, least_step = on.range_and_order(rows) if len(rows) else (0, -1, 1)
     if lowest < 0 or highest >= num_rows:
         raise ValueError(
             f"a sparse gradient names the row {lowest if lowest < 0 else highest}, "

@@ -138,7 +138,7 @@ def backward(call: Call, gradient: Any, wanted: Collection[str]) -> dict[str, Bu
         raise ValueError(f"the gradient, of the shape {shape}, does not fit the output")
     with on.record("attention backward", 2 * gathered_bytes(segments, gradient) + x.nbytes):
         of_edges = on.edge_dot_heads(segments, x, gradient)
-        weights, of_destinations = on.through_softmax(softmax, of_edges)
+        weights, of_destinations = on.softmax_backward(softmax, of_edges)
         found, (transposed, positions) = {}, transpose(on, segments)
         found["destination_scores"] = of_destinations
         if "source_scores" in wanted:

@@ -31,7 +31,7 @@ def node_ids(
 ) -> tuple[Buffer, int]:
     """The ids, and `count`, which is one more than the largest id if None."""
     ids = integers(on, value, name)
-    lowest, highest, _ = on.survey(ids) if len(ids) else (0, -1, 0)
+    lowest, highest, _ = on.range_and_order(ids) if len(ids) else (0, -1, 0)
     if lowest >= 0 and (fits_memory(highest + 1) if count is None else highest < count):
         return ids, highest + 1 if count is None else count
     found = on.download(on.read(value, name))  # Only bad input goes to the host.
@@ -94,7 +94,7 @@ def _too_many(count: int, cause: str) -> ValueError:
 
 def row_pointers(on: Backend, value: Any, num_edges: int) -> Buffer:
     indptr = on.convert(integers(on, value, "indptr"), INT64)
-    lowest, highest, least_step = on.survey(indptr) if len(indptr) else (-1, -1, 0)
+    lowest, highest, least_step = on.range_and_order(indptr) if len(indptr) else (-1, -1, 0)
     if (lowest, highest) == (0, num_edges) and least_step >= 0:
         return indptr
     found = on.download(on.read(value, "indptr"))

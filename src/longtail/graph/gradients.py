@@ -63,9 +63,9 @@ def _of_layer(
     if dense.normalize:
         rows = on.empty(gradient.shape, on.dtype(gradient))
         on.layer(a, dense._replace(normalize=False, relu=False), rows)
-        gradient = on.through_normalize(rows, gradient, dense.relu)
+        gradient = on.normalize_backward(rows, gradient, dense.relu)
     elif gate is not None and (scatters_first or not _PARAMETERS.issuperset(wanted)):
-        gradient, gate = on.through_relu(gate, gradient), None  # Else it is read once, by `outer`.
+        gradient, gate = on.relu_backward(gate, gradient), None  # Else it is read once, by `outer`.
 
     back, root_back, gathered, found = dense.weight.T, None, None, Gradients()
     if dense.self_weight is not None and _root_name(a) in wanted:

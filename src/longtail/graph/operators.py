@@ -157,12 +157,12 @@ def gathered_bytes(segments: Segments, rows: Buffer) -> int:
 def check_devices(on: Backend, named: Mapping[str, Any]) -> None:
     for name, value in named.items():
         if on.name == dispatch.HOST and dispatch.device_of(value) != on.name:
-            device = dispatch.holding({name: value}).name
+            device = dispatch.backend_of({name: value}).name
             raise ValueError(
                 f"{name} is on {device}, but the graph is on the CPU; "
                 f"move the graph, once, with graph = graph.to({device!r})"
             )
-    dispatch.require(on.name, "the graph", named)
+    dispatch.require_device(on.name, "the graph", named)
 
 
 def check_graph(graph: Any) -> None:

@@ -95,7 +95,7 @@ class Graph:
         than the largest id. `undirected` adds each edge's reverse, except a self loop's.
         `coalesce` merges equal edges into the first, and adds up their weights.
         """
-        on = dispatch.holding({"src": src, "dst": dst, "weights": weights})
+        on = dispatch.backend_of({"src": src, "dst": dst, "weights": weights})
         counts = checks.node_counts(num_nodes)
         limits.check_build(on, _size(src), bool(undirected))
         limits.check_rows(on, counts[1] or 0)
@@ -117,7 +117,7 @@ class Graph:
 
         `num_sources` is by default the number of rows. The arrays are copied.
         """
-        on = dispatch.holding({"indptr": indptr, "indices": indices, "weights": weights})
+        on = dispatch.backend_of({"indptr": indptr, "indices": indices, "weights": weights})
         limits.check_rows(on, _size(indptr) - 1)
         size = len(checks.integers(on, indices, "indices"))
         indptr = _copy(on, checks.row_pointers(on, indptr, size), INT64)
@@ -139,7 +139,7 @@ class Graph:
         if rows not in ("sources", "destinations"):
             raise ValueError(f"rows must be 'sources' or 'destinations', not {rows!r}")
         row, column, values = _entries(matrix)
-        on = dispatch.holding({"matrix": values})
+        on = dispatch.backend_of({"matrix": values})
         limits.check_build(on, len(row))
         are_ones = (checks.edge_values(on, values, "weights", len(row)) == 1).all()
         weights = None if are_ones else values  # The same results, without reading them.
@@ -164,7 +164,7 @@ class Graph:
     @dispatch.uncompiled
     def to(self, device: Any) -> "Graph":
         """The graph on `device`, such as "cuda", "npu:1" or "cpu": itself if it is there."""
-        if (on := dispatch.named(device)) is self._adjacency.on:
+        if (on := dispatch.backend_named(device)) is self._adjacency.on:
             return self
         if self._is_factored:
             raise ValueError(
@@ -263,7 +263,7 @@ def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> A
     if (pairs := on.read(edge_index, "edge_index")).ndim != 2 or len(pairs) != 2:
         raise ValueError(f"edge_index must have the shape (2, edges), not {tuple(pairs.shape)}")
     ids, count = checks.integers(on, pairs.reshape(-1), "edge_index"), pairs.shape[1]
-    lowest, highest, _ = on.survey(ids) if count else (0, -1, 0)
+    lowest, highest, _ = on.range_and_order(ids) if count else (0, -1, 0)
     if lowest < 0 or highest >= min(size):  # Only then can one of the rows be wrong.
         checks.node_ids(on, pairs[0], "edge_index[0]", size[0], _ROWS)
         checks.node_ids(on, pairs[1], "edge_index[1]", size[1], f"{_ROWS}, or size")

@@ -9,7 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.runtime.arrays import as_input
-from longtail.runtime.pieces import FLOAT_ADVICE, Coded, Column, Piece, Text, Views, empty_text
+from longtail.runtime.id_columns import (
+    FLOAT_ADVICE,
+    Column,
+    DictionaryEncoded,
+    Piece,
+    Text,
+    Views,
+    empty_text,
+)
 
 _OFFSET_TYPES = {
     pa.string(): np.int32,
@@ -125,7 +133,9 @@ def _read_dictionary(chunk: Any, name: str) -> tuple[Piece, np.ndarray | None]:
     values, gaps = _read(chunk.dictionary, name)
     if gaps is not None and (gaps := gaps[codes]).any():
         missing = gaps if missing is None else gaps | missing
-    return Coded(codes, values) if isinstance(values, Text | Views) else values[codes], missing
+    return DictionaryEncoded(codes, values) if isinstance(values, Text | Views) else values[
+        codes
+    ], missing
 
 
 def _array(buffer: Any, dtype: Any, first: int, count: int, name: str) -> np.ndarray:

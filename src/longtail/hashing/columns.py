@@ -8,7 +8,7 @@ import numpy as np
 
 from longtail.runtime import arrays
 from longtail.runtime.backend import Memory
-from longtail.runtime.pieces import FLOAT_ADVICE, Column, Text, empty_text, position
+from longtail.runtime.id_columns import FLOAT_ADVICE, Column, Text, empty_text, position
 
 
 def as_column(ids: Any, name: str, *, mixed: bool = False) -> Column:

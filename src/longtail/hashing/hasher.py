@@ -14,8 +14,8 @@ from longtail.hashing.recipes import IDENTITY, READ_DIGITS, RECIPES, key_of, tak
 from longtail.runtime import arrays, buffers, dispatch, profiling
 from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Backend, Buffer, Hashing
-from longtail.runtime.exclusion import cached_property
-from longtail.runtime.pieces import Column
+from longtail.runtime.concurrency import cached_property
+from longtail.runtime.id_columns import Column
 
 _FORMAT, _VERSIONS = "longtail.Hasher", (1, 2)
 _NAMES = (*RECIPES, IDENTITY)
@@ -215,7 +215,7 @@ class Hasher:
 
     @dispatch.uncompiled
     def _compute(self, named: dict[str, Any], out: Any, extra: str) -> list[Any]:
-        on = dispatch.holding({**named, "out": out})
+        on = dispatch.backend_of({**named, "out": out})
         columns = [self._read(on, ids, name) for name, ids in named.items()]
         shape = columns[0].shape
         for name, column in zip(named, columns, strict=True):

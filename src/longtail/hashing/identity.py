@@ -9,7 +9,7 @@ from longtail.hashing.ids import integers_on
 from longtail.hashing.recipes import IDENTITY, KINDS
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.dispatch import host
-from longtail.runtime.pieces import Column, position
+from longtail.runtime.id_columns import Column, position
 
 
 class StrayId(ValueError):
@@ -27,7 +27,7 @@ def own_slots(
     if not column.size:
         return ids
     flat, gaps = ids.reshape(-1), column.missing
-    lowest, highest, _ = on.survey(flat)
+    lowest, highest, _ = on.range_and_order(flat)
     if padding == -1 == lowest:  # It is its own slot too.
         lowest = 0
     elif padding is not None and lowest <= padding <= highest:

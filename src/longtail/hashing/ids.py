@@ -10,7 +10,7 @@ from longtail.runtime import arrays
 from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Buffer, Memory
 from longtail.runtime.dispatch import host, uncompiled
-from longtail.runtime.pieces import Column, position
+from longtail.runtime.id_columns import Column, position
 from longtail.runtime.profiling import record
 
 

@@ -17,7 +17,7 @@ from longtail.hashing.ids import flat_ids
 from longtail.hashing.recipes import IDENTITY, KINDS
 from longtail.runtime.arrays import whole_number
 from longtail.runtime.dispatch import host
-from longtail.runtime.pieces import Column
+from longtail.runtime.id_columns import Column
 from longtail.runtime.profiling import record
 
 _CURVE_POINTS = 64

@@ -18,7 +18,7 @@ from longtail.hashing.occupancy import Occupancy
 from longtail.hashing.table_state import NO_IDS, POLICIES, TableState
 from longtail.runtime import arrays, dispatch
 from longtail.runtime.arrays import whole_number
-from longtail.runtime.exclusion import new_lock, uninterrupted
+from longtail.runtime.concurrency import new_lock, uninterrupted
 from longtail.runtime.profiling import record
 
 

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from longtail.runtime.exclusion import new_lock, uninterrupted
+from longtail.runtime.concurrency import new_lock, uninterrupted
 
 _FIRST_PATIENCE = 0.25  # Seconds.
 

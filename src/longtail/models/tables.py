@@ -7,7 +7,7 @@ import numpy as np
 
 from longtail.hashing import SlotTable
 from longtail.models.files import blaming
-from longtail.runtime.exclusion import new_lock, uninterrupted
+from longtail.runtime.concurrency import new_lock, uninterrupted
 from longtail.runtime.saving import PathLike
 
 Fields = Mapping[str, np.ndarray]

@@ -8,7 +8,7 @@ from longtail.frontends.torch.table_growth import plan_growth
 from longtail.frontends.torch.table_state import state_of
 from longtail.frontends.torch.tools import is_in_fsdp
 from longtail.hashing.slot_table import check_growth
-from longtail.runtime.exclusion import uninterrupted
+from longtail.runtime.concurrency import uninterrupted
 
 _MOST_SLOTS = 2**63
 _REFUSAL = "resize cannot grow"

@@ -26,8 +26,8 @@ from longtail.nn import embedding_growth as growth
 from longtail.nn.reparametrized import parameter, to_serve
 from longtail.nn.wrappers import watch_wrappers
 from longtail.runtime.arrays import whole_number
+from longtail.runtime.concurrency import uninterrupted
 from longtail.runtime.dispatch import refuse_script, uncompiled
-from longtail.runtime.exclusion import uninterrupted
 
 _FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _VALUES_AT_ONCE = 1 << 20

@@ -26,7 +26,7 @@ from longtail.runtime import dispatch
 from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Rates
 from longtail.runtime.buffers import as_floats
-from longtail.runtime.exclusion import uninterrupted
+from longtail.runtime.concurrency import uninterrupted
 
 
 class Step(NamedTuple):
@@ -144,7 +144,7 @@ class RowOptimizer(torch.optim.Optimizer):
         count = int(state.get("step", 0)) + 1
         step = self._plan(group, count)
         tensors = [self._state(parameter, name, group) for name in step.state]
-        on = dispatch.holding({"a parameter": parameter, "its gradient": parameter.grad})
+        on = dispatch.backend_of({"a parameter": parameter, "its gradient": parameter.grad})
         values = as_floats(on, parameter, "a parameter")
         weight = values.reshape(len(values) if values.ndim else 1, -1)
         gradient = gradient_of(on, parameter, weight, pending)

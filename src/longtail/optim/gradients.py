@@ -9,7 +9,7 @@ from longtail.frontends.torch.table_state import known_state
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import INT64
 from longtail.runtime.backend import Backend, Buffer
-from longtail.runtime.exclusion import uninterrupted
+from longtail.runtime.concurrency import uninterrupted
 
 
 def store_pending(parameter: Tensor) -> bool:
@@ -17,7 +17,7 @@ def store_pending(parameter: Tensor) -> bool:
     if (state := known_state(parameter)) is None or not state.pending:
         return False
     with uninterrupted(), state.lock:
-        on = dispatch.holding({"a parameter": parameter})
+        on = dispatch.backend_of({"a parameter": parameter})
         weight = on.read(parameter, "a parameter")
         summed = sum_tables([_checked(on, weight, state.pending)], on.dtype(weight))[0]
         accumulate(parameter, as_gradient(summed, len(weight), sparse=True))

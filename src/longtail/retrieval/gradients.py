@@ -19,7 +19,7 @@ def backward(
 ) -> dict[str, Buffer]:
     """In the accumulator's type. The gradient at a pad is never read."""
     named = {"items": items, "queries": queries, "indices": indices, "the gradient": gradient}
-    on = dispatch.holding(named)
+    on = dispatch.backend_of(named)
     queries, items = as_floats(on, queries, "queries"), as_floats(on, items, "items")
     indices, dtype = on.read(indices, "indices"), accumulator(on.dtype(items))
     _check(on, queries, items, indices)
@@ -55,7 +55,9 @@ def _check(on: Backend, queries: Buffer, items: Buffer, indices: Buffer) -> None
         raise ValueError(f"queries, items and indices do not fit: their shapes are {shapes}")
     if on.dtype(indices) != INT64:
         raise TypeError(f"indices must be int64, not {on.dtype(indices)}")
-    lowest, highest, _ = (-1, -1, 0) if 0 in indices.shape else on.survey(indices.reshape(-1))
+    lowest, highest, _ = (
+        (-1, -1, 0) if 0 in indices.shape else on.range_and_order(indices.reshape(-1))
+    )
     if lowest < -1 or highest >= len(items):
         raise ValueError(
             f"indices go from {lowest} to {highest}, but there are {len(items):,} items; "

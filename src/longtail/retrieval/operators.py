@@ -76,7 +76,7 @@ def _checked(
     queries: Any, items: Any, metric: str, exclude: tuple[Backend, Segments] | None
 ) -> tuple[Backend, Search]:
     named = {"items": items, "queries": queries}
-    on = dispatch.holding(named)
+    on = dispatch.backend_of(named)
     queries, items = _matrix(on, queries, "queries"), _matrix(on, items, "items")
     if queries.shape[1] != items.shape[1]:
         raise ValueError(

@@ -1,7 +1,7 @@
 """What operators ask of a device: its memory, and a few primitives.
 
 Operators have checked every argument, so a back end checks none. It may decline a call that it
-cannot run, with `lacks`.
+cannot run, with `unsupported`.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from longtail.runtime.pieces import Column
+from longtail.runtime.id_columns import Column
 
 # A contiguous array on a back end's device, outside autograd. Operators use only what NumPy arrays
 # and tensors share: shapes, indexing, arithmetic, `reshape` and `cumsum(0)`.
@@ -123,7 +123,7 @@ class Rates(NamedTuple):
     rounding_key: int | None = None
 
 
-class Shares(NamedTuple):
+class BagGradients(NamedTuple):
     """Each id of bag b adds `gradient[b]`, times its factor, to its slot's row of a gradient."""
 
     bounds: Buffer | None  # On the host, None if each bag has one slot, and the slots rise.
@@ -224,7 +224,7 @@ class Backend(Memory, Protocol):
 
     # Integers: int32 or int64, but for `hash`.
 
-    def survey(self, values: Buffer, /) -> tuple[int, int, int]:
+    def range_and_order(self, values: Buffer, /) -> tuple[int, int, int]:
         """The lowest and highest of some values, and a number with their least step's sign."""
 
     def checksum(self, values: Buffer, /) -> object:
@@ -311,7 +311,7 @@ class Backend(Memory, Protocol):
     def edge_dot_heads(self, segments: Segments, x: Buffer, gradient: Buffer, /) -> Buffer:
         """[edges, heads]: its source's row of `x` · its segment's row of `gradient`."""
 
-    def through_softmax(self, softmax: Softmax, gradient: Buffer, /) -> tuple[Buffer, Buffer]:
+    def softmax_backward(self, softmax: Softmax, gradient: Buffer, /) -> tuple[Buffer, Buffer]:
         """The [edges, heads] weights, and the gradient of the destinations' scores.
 
         `gradient` is the weights', and is overwritten with that of each edge's sum of scores.
@@ -345,9 +345,9 @@ class Backend(Memory, Protocol):
         excluded or not.
         """
 
-    def through_relu(self, out: Buffer, gradient: Buffer, /) -> Buffer: ...
+    def relu_backward(self, out: Buffer, gradient: Buffer, /) -> Buffer: ...
 
-    def through_normalize(self, rows: Buffer, gradient: Buffer, relu: bool, /) -> Buffer:
+    def normalize_backward(self, rows: Buffer, gradient: Buffer, relu: bool, /) -> Buffer:
         """The gradient of unnormalised `rows`, which it may overwrite."""
 
     def add_rows(
@@ -383,7 +383,7 @@ class Host(Backend, Protocol):
     def plan_hash(self, hashing: Hashing, id_type: np.dtype, /) -> Callable[..., object]:
         """`hash(size, (ids, slots))` for a few contiguous integers."""
 
-    def plan_even_pool(
+    def plan_fixed_bags(
         self, pool: Pool, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray,
         shape: tuple[int, ...], dtype: np.dtype, /,
     ) -> Callable[[Any, Any], np.ndarray | None] | None:  # fmt: skip
@@ -396,22 +396,22 @@ class Host(Backend, Protocol):
         """All the calls in one pass. False if any of them would give False."""
 
     def add_by_slot(
-        self, tables: Sequence[Sequence[Shares]], dtype: np.dtype, /
+        self, tables: Sequence[Sequence[BagGradients]], dtype: np.dtype, /
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """For equally wide tables: each one's distinct rows, as rising int64, and their sums."""
 
     def update_by_slot(
-        self, rule: str, rates: Rates, weight: np.ndarray, parts: Sequence[Shares],
+        self, rule: str, rates: Rates, weight: np.ndarray, parts: Sequence[BagGradients],
         state: Sequence[np.ndarray], /,
     ) -> None:  # fmt: skip
         """`update_rows` with one table's sums."""
 
-    def hash_words(self, hashing: Hashing, text: bytes, shape: tuple[int, ...], /) -> np.ndarray:
+    def hash_strings(self, hashing: Hashing, text: bytes, shape: tuple[int, ...], /) -> np.ndarray:
         """The int64 slots of texts that have a zero byte between each two."""
 
     def drop_out(self, x: np.ndarray, key: int, threshold: int, scale: float, /) -> np.ndarray:
         """`x * scale`, but 0 where a 16-bit draw from `key` and the place is below `threshold`."""
 
 
-def lacks(on: Memory, what: str, advice: str = "move the tensors with .cpu()") -> ValueError:
+def unsupported(on: Memory, what: str, advice: str = "move the tensors with .cpu()") -> ValueError:
     return ValueError(f"{what} does not run on {on.name}; {advice}")

@@ -1,10 +1,15 @@
 """Whose kernels run on an NPU."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 from longtail.runtime.dispatch import uncompiled
 
 TRITON, ASCENDC = "triton", "ascendc"
+
+
+class _Choice(NamedTuple):
+    name: str
+    mixed: bool
 
 
 class use_backend:  # In lower case, as torch's settings are, which are called like functions.
@@ -20,7 +25,7 @@ class use_backend:  # In lower case, as torch's settings are, which are called l
             raise ValueError(f"name must be {TRITON!r} or {ASCENDC!r}, not {name!r}")
         if mixed and name != ASCENDC:
             raise ValueError(f"mixed is an option of {ASCENDC!r}, not of {name!r}")
-        self.name, self.mixed = name, bool(mixed)
+        self._choice = _Choice(name, bool(mixed))
         _choices.append(self)
 
     @uncompiled
@@ -40,5 +45,5 @@ _choices: list[use_backend] = []
 use_backend(TRITON)
 
 
-def chosen() -> use_backend:
-    return _choices[-1]
+def chosen() -> _Choice:
+    return _choices[-1]._choice

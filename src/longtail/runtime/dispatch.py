@@ -21,8 +21,8 @@ _TRACER = "torch"
 # A kind of device, and the module whose `open_device(name)` gives its `Backend`.
 BACK_ENDS = {
     "cpu": "longtail.backends.cpu.backend",
-    "cuda": "longtail.backends.opening",
-    "npu": "longtail.backends.opening",
+    "cuda": "longtail.backends.discovery",
+    "npu": "longtail.backends.discovery",
 }
 HOST = "cpu"
 
@@ -137,7 +137,7 @@ def device_of(value: Any) -> str:
     return tensors.device_of(value) if tensors else HOST
 
 
-def holding(values: Mapping[str, Any]) -> Backend:
+def backend_of(values: Mapping[str, Any]) -> Backend:
     """The back end of the device that all the named values, but for None, lie on."""
     for name, value in values.items():
         if (device := device_of(value)) != HOST:
@@ -146,7 +146,7 @@ def holding(values: Mapping[str, Any]) -> Backend:
                     f"{name} is on {device}, but longtail runs on the CPU, "
                     f"{' and '.join(list(BACK_ENDS)[1:])} only; move it with .cpu()"
                 )
-            require(device, name, values)
+            require_device(device, name, values)
             for label, member in values.items():
                 if tensors := front_end("tensors", member):
                     tensors.check_readable(member, label)
@@ -154,7 +154,7 @@ def holding(values: Mapping[str, Any]) -> Backend:
     return host()
 
 
-def require(device: str, holder: str, values: Mapping[str, Any]) -> None:
+def require_device(device: str, holder: str, values: Mapping[str, Any]) -> None:
     """Refuse any value but None that is not on the device where `holder` is."""
     for name, value in values.items():
         if value is None or (found := device_of(value)) == device:
@@ -167,7 +167,7 @@ def require(device: str, holder: str, values: Mapping[str, Any]) -> None:
         raise ValueError(f"{name} is {place}, but {holder} is on {device}; {advice}")
 
 
-def named(device: Any) -> Backend:
+def backend_named(device: Any) -> Backend:
     """The back end that a name such as "cuda:1" or a `torch.device` means."""
     is_torchs = type(device).__module__ == "torch" and hasattr(device, "index")
     if not (isinstance(device, str) or is_torchs):

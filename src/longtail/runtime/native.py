@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from longtail.runtime import cache, host
-from longtail.runtime.exclusion import new_lock
+from longtail.runtime.concurrency import new_lock
 
 llvm.initialize_native_target()
 llvm.initialize_native_asmprinter()

@@ -11,7 +11,7 @@ import weakref
 
 import numpy as np
 
-from longtail.runtime import arrays, spare
+from longtail.runtime import arrays, buffer_pool
 
 _LEAST_BYTES = 1 << 25 if hasattr(mmap, "MADV_FREE") else math.inf  # glibc reuses smaller blocks.
 _HUGE_PAGE_BYTES = 1 << 21
@@ -28,14 +28,14 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         _idle.clear()
         del memory
         memory = arrays.empty((size,), _BYTE)
-    weakref.finalize(lease := spare.Lease(memory), _keep, memory).atexit = False
+    weakref.finalize(lease := buffer_pool.Lease(memory), _keep, memory).atexit = False
     return np.ndarray(shape, dtype, np.asarray(lease))
 
 
 def scratch(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """For an array that dies within the call. `spare` would never give a large one back."""
+    """For an array that dies within the call. `buffer_pool` would never give a large one back."""
     is_large = math.prod(shape) * dtype.itemsize >= _LEAST_BYTES
-    return (empty if is_large else spare.empty)(shape, dtype)
+    return (empty if is_large else buffer_pool.empty)(shape, dtype)
 
 
 def _take_back(memory: np.ndarray) -> bool:

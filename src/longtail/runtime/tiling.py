@@ -50,7 +50,7 @@ def workers_of(work: Plan | int) -> int:
     return 1 if isinstance(work, int) else work.workers
 
 
-def rows_of(matrix_bytes: int, rows: int, byte_ns: float) -> Plan | int:
+def plan_rows(matrix_bytes: int, rows: int, byte_ns: float) -> Plan | int:
     """The work of going once through a matrix, row by row."""
     if is_small(matrix_bytes * byte_ns):
         return rows

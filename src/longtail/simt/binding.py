@@ -15,10 +15,10 @@ WEAK = (int, float)  # Once read, exactly these types are rounded to their param
 Argument = Buffer | int | float
 
 
-def holding(names: Sequence[str], args: Sequence[Any], out: Any = None) -> Backend:
+def backend_of(names: Sequence[str], args: Sequence[Any], out: Any = None) -> Backend:
     pairs = zip(names, args, strict=True)
     held = {name: arg for name, arg in pairs if not isinstance(arg, NUMBERS)}
-    return dispatch.holding({**held, "out": out})
+    return dispatch.backend_of({**held, "out": out})
 
 
 def read(on: Backend, names: Sequence[str], args: Sequence[Any]) -> list[Argument]:

@@ -13,7 +13,7 @@ import numpy as np
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import whole_number
 from longtail.runtime.backend import Backend, Buffer
-from longtail.runtime.exclusion import cached_property
+from longtail.runtime.concurrency import cached_property
 from longtail.simt import binding, rules, structures, tuning
 from longtail.simt.analysis import Analysis, Analyzer
 from longtail.simt.binding import WEAK
@@ -98,7 +98,7 @@ class Function(Template):
     def tune(self, /, *sample: Any, **keywords: Any) -> "Function":
         """Time each structure on these arguments, print the times, and return the fastest."""
         sample = self._in_order(sample, keywords)
-        on = binding.holding(self._names, sample)
+        on = binding.backend_of(self._names, sample)
         timings = tuning.measure(on, *self._bind(on, sample), functools.partial(self._kernel, on))
         print(timings)
         return self._copy(timings.best)

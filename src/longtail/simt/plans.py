@@ -8,7 +8,7 @@ import numpy as np
 
 from longtail.runtime import arrays, buffers, dispatch, profiling
 from longtail.runtime.backend import Backend, Buffer, Elementwise
-from longtail.runtime.exclusion import cached_property
+from longtail.runtime.concurrency import cached_property
 from longtail.simt import binding, caps, structures
 from longtail.simt.differentiation.derivatives import derivative
 from longtail.simt.saving import text

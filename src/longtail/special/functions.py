@@ -8,7 +8,7 @@ import numpy as np
 
 from longtail.runtime import arrays, buffers
 from longtail.runtime.backend import Backend, Buffer
-from longtail.runtime.dispatch import front_end, holding, host, unscriptable
+from longtail.runtime.dispatch import backend_of, front_end, host, unscriptable
 from longtail.simt.compiled import Function
 from longtail.special import bessel, logarithm
 
@@ -50,7 +50,7 @@ def _apply(name: str, x: Any, out: Any) -> Any:
         return result if (result := evaluate(host(), name, x)).ndim else result[()]
     if getattr(x, "requires_grad", False):
         raise ValueError("x requires a gradient, which writing into out would lose; omit out")
-    evaluate(holding({"x": x, "out": out}), name, x, out)
+    evaluate(backend_of({"x": x, "out": out}), name, x, out)
     return out
 
 

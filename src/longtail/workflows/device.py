@@ -44,7 +44,7 @@ def _open(name: str) -> Backend:
             f"on the CPU only; run one process without torchrun, or {_USE_THE_CPU}"
         )
     try:
-        on = dispatch.named(name)
+        on = dispatch.backend_named(name)
     except (ImportError, ValueError) as error:
         raise ValueError(f"{error}. For the CPU, {_USE_THE_CPU}") from error
     # An NPU opens without its kernels, and would miss them only at the first layer.

@@ -172,7 +172,7 @@ def attend(softmax: Softmax, x: np.ndarray, out: np.ndarray) -> None:
 
 
 @kernel_family
-def _through_softmax(lanes: int) -> Body:
+def _softmax_backward(lanes: int) -> Body:
     exponentials = _exponentiator(lanes)
 
     @helper
@@ -217,12 +217,12 @@ def _through_softmax(lanes: int) -> Body:
     return body
 
 
-def through_softmax(softmax: Softmax, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def softmax_backward(softmax: Softmax, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     weights = empty(gradient.shape, gradient.dtype)
     of_rows = empty(softmax.destination_scores.shape, gradient.dtype)
     if of_rows.size:
         count = of_rows.shape[1]
         tasks, row_cost = balance(softmax.segments, 4 + count, 40)
-        code = _through_softmax(dividing_lanes(count, gradient.dtype))
+        code = _softmax_backward(dividing_lanes(count, gradient.dtype))
         code.run(tasks, _scores(softmax), row_cost, gradient, weights, of_rows)
     return weights, of_rows

@@ -12,7 +12,7 @@ from longtail.runtime.arrays import INT64, index_type
 from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer
-from longtail.runtime.tiling import plan, rows_of
+from longtail.runtime.tiling import plan, plan_rows
 
 _BUCKET_BITS = 8
 _CHUNK_EDGES = 1 << 16
@@ -122,7 +122,7 @@ def _label(start: int, stop: int, worker: int, indptr: Pointer, rows: Pointer) -
 
 def edge_rows(segments: Segments) -> np.ndarray:
     size, rows = segments.num_rows, np.empty(segments.num_edges, index_type(segments.num_rows))
-    _label.run(rows_of(rows.nbytes + 8 * size, size, 1 / 4), segments.indptr, rows)
+    _label.run(plan_rows(rows.nbytes + 8 * size, size, 1 / 4), segments.indptr, rows)
     return rows
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from longtail.backends.cpu.rows import MOST_REGISTERS
 from longtail.backends.cpu.shape import Registers, split_row
-from longtail.runtime import host, spare
+from longtail.runtime import buffer_pool, host
 from longtail.runtime.arguments import address
 from longtail.runtime.kernel import Body, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch_values
-from longtail.runtime.tiling import rows_of
+from longtail.runtime.tiling import plan_rows
 from longtail.runtime.vector import load_row, store_row
 
 # Servers have larger last caches, but one process's share is seldom more than this.
@@ -41,9 +41,9 @@ def _copy(registers: Registers) -> Body:
 def copy_columns(x: np.ndarray, at: int, count: int) -> np.ndarray:
     """`count` columns, which must fit the registers. Each row is padded to whole lines."""
     stride = _lines(count * x.itemsize) * host.LINE_BYTES // x.itemsize
-    table = spare.empty((len(x), stride), x.dtype)
+    table = buffer_pool.empty((len(x), stride), x.dtype)
     code = _copy(split_row(count, x.dtype, MOST_REGISTERS)[0])
-    code.run(rows_of(table.nbytes, len(x), 1 / 8), x, x.shape[1], at, count, table, stride)
+    code.run(plan_rows(table.nbytes, len(x), 1 / 8), x, x.shape[1], at, count, table, stride)
     return table
 
 

@@ -9,14 +9,13 @@ import numpy as np
 
 from longtail.backends.cpu.reduce import balance, edge_ns
 from longtail.backends.cpu.rows import root_row, rows_before
-from longtail.backends.cpu.shape import native_lanes
-from longtail.runtime import recycling, spare
+from longtail.backends.cpu.shape import first_row_and_stride, native_lanes
+from longtail.runtime import buffer_pool, recycling
 from longtail.runtime.arrays import accumulator, convert, empty, index_type
 from longtail.runtime.backend import Aggregation, Segments
-from longtail.runtime.entry import first_row_and_stride
 from longtail.runtime.kernel import Body, kernel, kernel_family
 from longtail.runtime.memory import Pointer, prefetch
-from longtail.runtime.tiling import plan, rows_of, workers_of
+from longtail.runtime.tiling import plan, plan_rows, workers_of
 from longtail.runtime.vector import fma, full, load, total
 
 _AHEAD = 8
@@ -36,7 +35,7 @@ def _add_rows(
 def add_rows(
     out: np.ndarray, index: np.ndarray | None, values: np.ndarray, scales: np.ndarray | None = None
 ) -> None:
-    work = rows_of(values.nbytes, len(values), 1 / 16)
+    work = plan_rows(values.nbytes, len(values), 1 / 16)
     _add_rows.run(work, values, scales, index, values.shape[1], out)
 
 
@@ -52,14 +51,14 @@ def _divide_rows(
 
 
 def divide_rows(values: np.ndarray, divisors: np.ndarray | None) -> np.ndarray:
-    out = spare.empty(values.shape, values.dtype)
-    work = rows_of(out.nbytes, len(out), 1 / 32)
+    out = buffer_pool.empty(values.shape, values.dtype)
+    work = plan_rows(out.nbytes, len(out), 1 / 32)
     _divide_rows.run(work, *first_row_and_stride(values), out.shape[1], divisors, out)
     return out
 
 
 @kernel
-def _through_relu(
+def _relu_backward(
     start: int, stop: int, worker: int, out: Pointer, gradient: Pointer, width: int, result: Pointer
 ) -> None:
     for i in range(start * width, stop * width):
@@ -67,14 +66,14 @@ def _through_relu(
         result[i] = 0 if out[i] <= 0 else passed
 
 
-def through_relu(out: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def relu_backward(out: np.ndarray, gradient: np.ndarray) -> np.ndarray:
     result = recycling.empty(gradient.shape, gradient.dtype)
-    _through_relu.run(rows_of(out.nbytes, len(out), 1 / 8), out, gradient, out.shape[1], result)
+    _relu_backward.run(plan_rows(out.nbytes, len(out), 1 / 8), out, gradient, out.shape[1], result)
     return result
 
 
 @kernel
-def _through_normalize(
+def _normalize_backward(
     start: int, stop: int, worker: int, rows: Pointer, gradient: Pointer, width: int, relu: bool
 ) -> None:
     for row in range(start, stop):
@@ -89,9 +88,9 @@ def _through_normalize(
             y[at] = ((0.0 if relu and y[at] <= 0 else g[at]) - y[at] * along) * scale
 
 
-def through_normalize(rows: np.ndarray, gradient: np.ndarray, relu: bool) -> np.ndarray:
-    work = rows_of(rows.nbytes, len(rows), 1 / 4)
-    _through_normalize.run(work, rows, gradient, rows.shape[1], relu)
+def normalize_backward(rows: np.ndarray, gradient: np.ndarray, relu: bool) -> np.ndarray:
+    work = plan_rows(rows.nbytes, len(rows), 1 / 4)
+    _normalize_backward.run(work, rows, gradient, rows.shape[1], relu)
     return rows
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from longtail.backends.cpu.rows import PIECE, rows_before
-from longtail.runtime import spare
+from longtail.runtime import buffer_pool
 from longtail.runtime.arrays import INT32, INT64, empty, index_type
 from longtail.runtime.backend import Segments
 from longtail.runtime.kernel import helper, kernel
@@ -183,20 +183,20 @@ def sort_by_slot(
     chunk = min(max(size // 8, _LEAST_CHUNK), _MOST_CHUNK)
     chunks = plan(size, item_ns=4, align=chunk)
     layout = _Layout(1 << part_bits, row_bits - part_bits, label_bits, chunk, chunks.tiles)
-    records = spare.empty((size,), index_type(1 << record_bits))
+    records = buffer_pool.empty((size,), index_type(1 << record_bits))
     starts = np.empty((layout.parts + 1, layout.chunks), INT32)
     bags = (np.empty(0, INT64), 0) if bounds is None else (bounds, num_labels)
     _split_chunk.run(chunks, slots, *bags, layout, records, starts)
 
     total = sum(starts[-1].tolist())
     out = BySlot(
-        spare.empty((total,), index_type(num_rows)),
-        spare.empty((total,), index_type(num_labels) if names is None else names.dtype),
+        buffer_pool.empty((total,), index_type(num_rows)),
+        buffer_pool.empty((total,), index_type(num_labels) if names is None else names.dtype),
         total,
     )
     parts = plan(layout.parts, item_ns=6 * total / layout.parts, queued=True)
     near = np.empty(parts.workers * 2 * (_NEAR + 1), records.dtype)
-    far = spare.empty((2 * (total + layout.parts),), records.dtype)
+    far = buffer_pool.empty((2 * (total + layout.parts),), records.dtype)
     _sort_parts.run(parts, records, starts, layout, near, far, names, out)
     return out
 

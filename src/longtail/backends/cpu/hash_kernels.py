@@ -245,7 +245,7 @@ def absorb_text(recipe: str, in_views: bool, crossed: bool) -> Body:
 
 
 @kernel_family
-def hash_words(recipe: str) -> Body:
+def hash_strings(recipe: str) -> Body:
     of_any = RECIPES[recipe].text.of_any
     reduce = reducer(RECIPES[recipe].bits, RECIPES[recipe].reads_hash_as)
 

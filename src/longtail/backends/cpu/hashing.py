@@ -11,7 +11,7 @@ from longtail.hashing.reduction import Constants, constants_of
 from longtail.runtime import arrays, host
 from longtail.runtime.arguments import address
 from longtail.runtime.backend import Hashing
-from longtail.runtime.pieces import Coded, Column, Piece, Text, Views
+from longtail.runtime.id_columns import Column, DictionaryEncoded, Piece, Text, Views
 from longtail.runtime.tiling import plan
 
 _BATCH_ROWS = 1 << 20  # Their hashes stay in the last cache between the two steps.
@@ -90,15 +90,15 @@ def plan_hash(hashing: Hashing, id_type: np.dtype) -> Callable[..., object]:
 
 
 @lru_cache(maxsize=256)
-def _plan_words(hashing: Hashing) -> Callable[..., object]:
+def _plan_strings(hashing: Hashing) -> Callable[..., object]:
     keys, examples = np.array(hashing.keys, np.uint64), (_NO_BYTES, 0, np.empty(0, arrays.INT64))
     rule = keys, keys.size, *constants_of(hashing)[1:], hashing.padding
-    return kernels.hash_words(hashing.recipe).bind(examples, *rule)
+    return kernels.hash_strings(hashing.recipe).bind(examples, *rule)
 
 
-def hash_words(hashing: Hashing, text: bytes, shape: tuple[int, ...]) -> np.ndarray:
+def hash_strings(hashing: Hashing, text: bytes, shape: tuple[int, ...]) -> np.ndarray:
     slots = np.empty(shape, arrays.INT64)
-    _plan_words(hashing)(slots.size, (np.frombuffer(text, _NO_BYTES.dtype), len(text), slots))
+    _plan_strings(hashing)(slots.size, (np.frombuffer(text, _NO_BYTES.dtype), len(text), slots))
     return slots
 
 
@@ -132,7 +132,7 @@ def _absorb_piece(
         code = kernels.absorb_integers(recipe, hashes_four_bytes(recipe, piece.dtype), crossed)
         tiles = plan(piece.size, item_ns=kernels.integer_ns(recipe), item_bytes=8, align=64)
         code.run(tiles, state, *words, _signed(piece))
-    elif not isinstance(piece, Coded):
+    elif not isinstance(piece, DictionaryEncoded):
         _absorb_text(recipe, crossed, piece, state, words)
     elif crossed or len(piece.dictionary) > len(piece):
         _absorb_text(recipe, crossed, piece.dictionary[piece.codes], state, words)

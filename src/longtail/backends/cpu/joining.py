@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from longtail.runtime import spare
+from longtail.runtime import buffer_pool
 from longtail.runtime.arguments import address
 from longtail.runtime.arrays import INT64, index_type
-from longtail.runtime.backend import Shares
+from longtail.runtime.backend import BagGradients
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 
 
 class Joined(NamedTuple):
-    """As `Shares`, for the tables one after another."""
+    """As `BagGradients`, for the tables one after another."""
 
     bounds: np.ndarray
     slots: np.ndarray
@@ -37,7 +37,7 @@ def _append(
         out.slots[ids_before + i] = -1 if slots[i] < 0 else slots[i] + first_row
 
 
-def join(tables: Sequence[Sequence[Shares]]) -> Joined:
+def join(tables: Sequence[Sequence[BagGradients]]) -> Joined:
     parts = [part for table in tables for part in table]
     bags, ids = sum([len(p.gradient) for p in parts]), sum([len(p.slots) for p in parts])
     num_rows, first, factors = sum([table[0].num_rows for table in tables]), parts[0].gradient, None
@@ -45,8 +45,11 @@ def join(tables: Sequence[Sequence[Shares]]) -> Joined:
         factors = np.concatenate(
             [np.ones(len(p.slots), first.dtype) if p.factors is None else p.factors for p in parts]
         )
-    slots, origins = spare.empty((ids,), index_type(num_rows)), spare.empty((bags,), INT64)
-    out = Joined(spare.empty((bags + 1,), INT64), slots, factors, origins, num_rows)
+    slots, origins = (
+        buffer_pool.empty((ids,), index_type(num_rows)),
+        buffer_pool.empty((bags,), INT64),
+    )
+    out = Joined(buffer_pool.empty((bags + 1,), INT64), slots, factors, origins, num_rows)
     out.bounds[0] = bags = ids = first_row = 0
     for table in tables:
         for bounds, slots, _, gradient, _ in table:

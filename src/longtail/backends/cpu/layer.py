@@ -14,12 +14,11 @@ from longtail.backends.cpu.lookahead import BURST_STEPS, looks_ahead, most_edges
 from longtail.backends.cpu.product import BLOCK_ROWS, MULTIPLY_ADD_NS, pack
 from longtail.backends.cpu.reduce import balance, edge_ns, prepare, task_ns
 from longtail.backends.cpu.rows import Fold, Gather
-from longtail.backends.cpu.shape import native_lanes
+from longtail.backends.cpu.shape import fills_lines, native_lanes
 from longtail.backends.cpu.tiles import Rows, Workspace, tile_stride
 from longtail.runtime import host, recycling
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Dense, Segments
-from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Kernel
 from longtail.runtime.tiling import Plan, is_small, plan, workers_of
 

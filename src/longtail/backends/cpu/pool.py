@@ -210,7 +210,7 @@ def pool_columns(columns: Sequence[Pooling], num_bags: int) -> bool:
     return not refused[0]
 
 
-def plan_even_pool(
+def plan_fixed_bags(
     pool: Any, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, shape: tuple[int, ...],
     dtype: np.dtype,
 ) -> Callable[[Any, Any], np.ndarray | None] | None:  # fmt: skip

@@ -12,7 +12,7 @@ from longtail.backends.cpu.reduce import edges_ahead, prefetching, reduce_whole_
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather
 from longtail.backends.cpu.shape import split_row
 from longtail.embedding.quantized import Quantized
-from longtail.runtime import codes, host
+from longtail.runtime import dequantizing, host
 from longtail.runtime.arrays import FLOAT32, INT64, empty
 from longtail.runtime.backend import Aggregation, Hashing, Segments
 from longtail.runtime.kernel import helper
@@ -32,7 +32,10 @@ class _Codes(NamedTuple):
     def reading(self) -> Reading:
         fold, bits, is_even, lines = self
         lanes, count = fold.registers
-        load, include = codes.loader(bits, lanes, count, is_even), rows.combiner(fold.combine)
+        load, include = (
+            dequantizing.loader(bits, lanes, count, is_even),
+            rows.combiner(fold.combine),
+        )
         fetch_line, line_bytes = prefetch_far if fold.is_far else prefetch, host.LINE_BYTES
 
         @helper

@@ -7,11 +7,10 @@ import numpy as np
 from longtail.backends.cpu import rows
 from longtail.backends.cpu.copies import copy_columns, padding_pays
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
-from longtail.backends.cpu.shape import panel_start, split_row
+from longtail.backends.cpu.shape import fills_lines, panel_start, split_row
 from longtail.runtime import host
 from longtail.runtime.arrays import INT64, accumulator, empty
 from longtail.runtime.backend import Aggregation, Segments
-from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import Body, kernel, kernel_family
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import Plan, is_small, plan

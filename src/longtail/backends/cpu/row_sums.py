@@ -19,11 +19,10 @@ from longtail.backends.cpu.grouping import (
 from longtail.backends.cpu.joining import join
 from longtail.backends.cpu.reduce import edge_ns, piece_tasks
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather, rows_before
-from longtail.backends.cpu.shape import is_streamed, panel_start, split_row
-from longtail.runtime import host, spare
+from longtail.backends.cpu.shape import first_row_and_stride, is_streamed, panel_start, split_row
+from longtail.runtime import buffer_pool, host
 from longtail.runtime.arrays import INT64, empty
-from longtail.runtime.backend import Rates, Shares
-from longtail.runtime.entry import first_row_and_stride
+from longtail.runtime.backend import BagGradients, Rates
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
 from longtail.runtime.streaming import end_streaming
@@ -157,7 +156,7 @@ def _sum_and_update(width: _Width, shape: update.Shape) -> Body:
     return body
 
 
-def _terms(tables: Sequence[Sequence[Shares]]) -> tuple[_Width, _Terms]:
+def _terms(tables: Sequence[Sequence[BagGradients]]) -> tuple[_Width, _Terms]:
     """Sorted, and with the whole pieces of long runs summed."""
     parts, origins = [part for table in tables for part in table], None
     bounds, slots, factors, gradient, num_rows = parts[0]
@@ -184,11 +183,11 @@ def _terms(tables: Sequence[Sequence[Shares]]) -> tuple[_Width, _Terms]:
 
 
 def add_by_slot(
-    tables: Sequence[Sequence[Shares]], dtype: np.dtype
+    tables: Sequence[Sequence[BagGradients]], dtype: np.dtype
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     width, terms = _terms(tables)
     count = int((firsts := runs_before(terms.ids))[-1])
-    rows, values = spare.empty((count,), INT64), spare.empty((count, width.dim), dtype)
+    rows, values = buffer_pool.empty((count,), INT64), buffer_pool.empty((count, width.dim), dtype)
     tasks = terms.ids.stretches(2 * edge_ns(width.dim * dtype.itemsize))
     width = width._replace(streams=is_streamed(values, 0, width.dim, width.panel))
     _sum_and_write(width).run(tasks, terms, firsts, rows, values)
@@ -206,7 +205,7 @@ def add_by_slot(
 
 
 def update_by_slot(
-    rule: str, rates: Rates, weight: np.ndarray, parts: Sequence[Shares],
+    rule: str, rates: Rates, weight: np.ndarray, parts: Sequence[BagGradients],
     state: Sequence[np.ndarray],
 ) -> None:  # fmt: skip
     """A row's gradient is used as soon as it is summed, and never reaches memory."""

@@ -11,7 +11,7 @@ from longtail.runtime.tiling import plan
 
 
 @kernel
-def _survey(start: int, stop: int, worker: int, values: Pointer, found: Pointer) -> None:
+def _range_and_order(start: int, stop: int, worker: int, values: Pointer, found: Pointer) -> None:
     lowest = highest = int64(values[0])
     step = 1
     for i in range(stop - 1):
@@ -21,9 +21,9 @@ def _survey(start: int, stop: int, worker: int, values: Pointer, found: Pointer)
     found[0], found[1], found[2] = lowest, highest, step
 
 
-def survey(values: np.ndarray) -> tuple[int, int, int]:
+def range_and_order(values: np.ndarray) -> tuple[int, int, int]:
     found = np.empty(3, INT64)
-    _survey.run(values.size, values, found)
+    _range_and_order.run(values.size, values, found)
     lowest, highest, step = found.tolist()
     return lowest, highest, step
 

@@ -1,4 +1,4 @@
-"""How a row of any width is held in vector registers."""
+"""How a matrix's rows lie in vector registers and in cache lines."""
 
 import functools
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from longtail.runtime import host
+from longtail.runtime.arguments import address
 from longtail.runtime.arrays import accumulator
-from longtail.runtime.entry import fills_lines
 from longtail.runtime.kernel import helper
 
 
@@ -34,6 +34,16 @@ def native_lanes(dtype: np.dtype) -> int:
 def dividing_lanes(width: int, dtype: np.dtype) -> int:
     """The most lanes of which a row is a whole number of vectors."""
     return min(native_lanes(dtype), width & -width)
+
+
+def fills_lines(matrix: np.ndarray, panel: int) -> bool:
+    """Whether each row's panels of `panel` columns start and end on cache lines."""
+    return (address(matrix) | matrix.strides[0] | panel * matrix.itemsize) % host.LINE_BYTES == 0
+
+
+def first_row_and_stride(matrix: np.ndarray) -> tuple[np.ndarray, int]:
+    """How a kernel takes a matrix whose rows are contiguous, but may lie apart."""
+    return matrix[:1].reshape(-1), matrix.strides[0] // matrix.itemsize
 
 
 def is_streamed(out: np.ndarray, column: int, width: int, panel: int) -> bool:

@@ -7,7 +7,7 @@ from longtail.backends.tensors.device import Device
 class TensorBackend(Device):
     defers_gradients = False
 
-    survey = build.survey
+    range_and_order = build.range_and_order
     checksum = hashing.checksum
     sorted = search.sorted_values
     hash = hashing.hash_columns
@@ -20,8 +20,8 @@ class TensorBackend(Device):
     product = dense.product
     outer = dense.outer
     top_k = search.top_k
-    through_relu = dense.through_relu
-    through_normalize = dense.through_normalize
+    relu_backward = dense.relu_backward
+    normalize_backward = dense.normalize_backward
     add_rows = dense.add_rows
     divide_rows = dense.divide_rows
     scatters_first = layer.scatters_first

@@ -11,7 +11,7 @@ from longtail.runtime.backend import Aggregation, Segments
 from longtail.runtime.sorting import check_sort
 
 
-def survey(on: Device, values: Tensor) -> tuple[int, int, int]:
+def range_and_order(on: Device, values: Tensor) -> tuple[int, int, int]:
     """One wait for the device."""
     stalls, falls = (values[1:] <= values[:-1]).any(), (values[1:] < values[:-1]).any()
     trend = 1 - stalls.to(values.dtype) - falls.to(values.dtype)

@@ -34,19 +34,19 @@ def outer(
     on: Device, rows: Aggregation | Tensor | None, roots: Tensor | None,
     root_rows: Tensor | None, gradient: Tensor, gate: Tensor | None,
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:  # fmt: skip
-    gradient = gradient if gate is None else through_relu(on, gate, gradient)
+    gradient = gradient if gate is None else relu_backward(on, gate, gradient)
     rows = on.unrounded(rows) if isinstance(rows, Aggregation) else rows
     roots = roots if roots is None or root_rows is None else roots[root_rows]
     weight, self_weight = (None if m is None else matmul(m.t(), gradient) for m in (rows, roots))
     return gradient.sum(0), weight, self_weight
 
 
-def through_relu(on: Device, out: Tensor, gradient: Tensor) -> Tensor:
+def relu_backward(on: Device, out: Tensor, gradient: Tensor) -> Tensor:
     return gradient.masked_fill(out <= 0, 0)
 
 
-def through_normalize(on: Device, rows: Tensor, gradient: Tensor, relu: bool) -> Tensor:
-    gradient = through_relu(on, rows, gradient) if relu else gradient
+def normalize_backward(on: Device, rows: Tensor, gradient: Tensor, relu: bool) -> Tensor:
+    gradient = relu_backward(on, rows, gradient) if relu else gradient
     length = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
     along = (rows * gradient).sum(1, keepdim=True) / length.square()
     along.masked_fill_(length < _LEAST_LENGTH, 0)

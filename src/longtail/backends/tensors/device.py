@@ -70,7 +70,7 @@ class Device(TensorMemory):
     def sort_slots(self, ids: Tensor, hashing: Hashing | None, num_rows: int) -> SortedSlots | None:
         return None
 
-    def survey(self, values: Tensor, /) -> tuple[int, int, int]:
+    def range_and_order(self, values: Tensor, /) -> tuple[int, int, int]:
         raise NotImplementedError
 
     def reduce(self, a: Aggregation, out: Tensor, /) -> None:

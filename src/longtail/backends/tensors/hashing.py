@@ -8,8 +8,8 @@ from torch import Tensor
 
 from longtail.backends.tensors.device import Device
 from longtail.hashing.recipes import cross_start
-from longtail.runtime.backend import Hashing, lacks
-from longtail.runtime.pieces import Column
+from longtail.runtime.backend import Hashing, unsupported
+from longtail.runtime.id_columns import Column
 
 RECIPES = ("fmix64", "xxh64", "murmur3")
 WHOLE = 2**64  # As a number of slots, this keeps the whole hash.
@@ -19,7 +19,7 @@ _CHECKSUM_BATCH = 1 << 24
 def require_recipe(on: Device, recipe: str) -> None:
     if recipe not in RECIPES:
         advice = f"hash on the CPU, or use one of {', '.join(RECIPES)}"
-        raise lacks(on, f"the recipe {recipe!r}", advice)
+        raise unsupported(on, f"the recipe {recipe!r}", advice)
 
 
 def at_least_32_bits(ids: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ def pool_around(on: Device, kernel: PoolKernel, hashes: bool) -> Pool:
         out: Tensor, slots: Tensor | None, sizes: Tensor | None,
     ) -> bool:  # fmt: skip
         if not hashes and ids.numel():
-            lowest, highest, _ = on.survey(ids.view(-1))
+            lowest, highest, _ = on.range_and_order(ids.view(-1))
             if lowest < -1 or highest >= len(table):
                 return False
         if len(table):

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from longtail.backends.tensors.device import Device
-from longtail.runtime.backend import Search, lacks
+from longtail.runtime.backend import Search, unsupported
 from longtail.runtime.sorting import check_sort
 
 TILE = 1 << 25  # The most values in a tile of scores, or of items.
@@ -77,7 +77,7 @@ def _exact_type(on: Device, dtype: torch.dtype) -> torch.dtype:
         return dtype
     if on.is_ascend:
         advice = "its scores are exact, so set torch.npu.matmul.allow_hf32 = False around the call"
-        raise lacks(on, "top_k with HF32 allowed", advice)
+        raise unsupported(on, "top_k with HF32 allowed", advice)
     return torch.float64
 
 

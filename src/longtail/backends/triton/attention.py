@@ -62,7 +62,7 @@ def attend(on: Accelerator, softmax: Softmax, x: Tensor, out: Tensor) -> None:
         _attend(on, softmax, x, Sums(out), by_edge=False)
 
 
-def through_softmax(on: Accelerator, softmax: Softmax, gradient: Tensor) -> tuple[Tensor, Tensor]:
+def softmax_backward(on: Accelerator, softmax: Softmax, gradient: Tensor) -> tuple[Tensor, Tensor]:
     segments, scores, own_scores = softmax[:3]
     weights, of_rows = (on.allocate(like.shape, like.dtype) for like in (gradient, own_scores))
     if not of_rows.numel():

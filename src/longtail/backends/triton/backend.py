@@ -8,15 +8,15 @@ from longtail.backends.triton import (
     layer,
     pool,
     reduce,
+    scan,
     sorting,
-    survey,
     update,
 )
 from longtail.backends.triton.accelerator import Accelerator
 
 
 class Triton(Accelerator, TensorBackend):
-    survey = survey.survey
+    range_and_order = scan.range_and_order
     sort_slots = sorting.sort_slots
     hash_column = hashing.hash_column
     winners = reduce.find_winners
@@ -24,7 +24,7 @@ class Triton(Accelerator, TensorBackend):
     edge_dot = reduce.edge_dot
     attend = attention.attend
     edge_dot_heads = reduce.edge_dot_heads
-    through_softmax = attention.through_softmax
+    softmax_backward = attention.softmax_backward
     reduce_heads = reduce.reduce_heads
     reduce = reduce.reduce_segments  # Last, since it hides the module.
     plan_pool = pool.plan_pool

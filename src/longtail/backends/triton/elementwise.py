@@ -8,7 +8,7 @@ from torch import Tensor
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.cuda import Program
 from longtail.runtime import arrays, buffers, profiling
-from longtail.runtime.backend import lacks
+from longtail.runtime.backend import unsupported
 from longtail.simt import caps, walks
 from longtail.simt.emitting.cuda import THREADS, source_of, values_per_block
 from longtail.simt.tree import Routine
@@ -44,5 +44,5 @@ class _Kernel(Program):
 
 def compile_routine(on: Accelerator, routine: Routine, stored: np.dtype | None) -> _Kernel:
     if on.is_ascend:
-        raise lacks(on, routine.source.name)
+        raise unsupported(on, routine.source.name)
     return _Kernel(on, routine, stored)

@@ -16,7 +16,7 @@ from longtail.backends.triton import sorting_kernels as kernels
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.lanes import shape_for
 from longtail.backends.triton.pool import write_slots
-from longtail.backends.triton.survey import MOST_SPANS, TILE, spans_of
+from longtail.backends.triton.scan import MOST_SPANS, TILE, spans_of
 from longtail.runtime.backend import Hashing
 
 CHUNK = 128  # A hot row's occurrences are first added in aligned runs of this many, side by side.

@@ -17,7 +17,7 @@ from longtail.frontends.torch.tensors import as_tensor, to_tensor
 from longtail.graph.adjacency import ARRAYS, Adjacency
 from longtail.graph.attend import Inputs, Options, backward, checked, checked_share, forward
 from longtail.graph.structure import Graph
-from longtail.runtime.dispatch import require
+from longtail.runtime.dispatch import require_device
 
 _INPUTS = "Tensor x, Tensor source_scores, Tensor destination_scores, Tensor? seed"
 _OPTIONS = "float negative_slope, float dropout, bool self_loops"
@@ -117,7 +117,8 @@ def _fake(*arguments: Any) -> Tensor:
 
 def _run_backward(*arguments: Any) -> list[Tensor]:
     (graph, inputs, options, seed), (gradient, needed) = _split(arguments), arguments[-2:]
-    require((adjacency := adjacency_in(graph)).on.name, "the graph", {"the gradient": gradient})
+    adjacency = adjacency_in(graph)
+    require_device(adjacency.on.name, "the graph", {"the gradient": gradient})
     pairs = zip(_gradients(adjacency, inputs, options, seed, gradient, needed), inputs, strict=True)
     return [result.to(like.dtype) for result, like in pairs if result is not None]
 

@@ -25,7 +25,7 @@ _FEW_EDGES = 8192  # The CPU converts these in about the time that it takes to r
 
 
 def _checksum(tensor: Tensor) -> object:
-    on = dispatch.holding({"edge_index": tensor})
+    on = dispatch.backend_of({"edge_index": tensor})
     return on.checksum(checks.integers(on, on.read(tensor, "edge_index").reshape(-1), "edge_index"))
 
 
@@ -127,6 +127,6 @@ def entries(matrix: Tensor) -> tuple[Any, Any, Tensor]:
 
 def _expand(pointers: Tensor, matrix: Tensor) -> Tensor:
     # torch builds sparse tensors without checking them.
-    on, values = dispatch.holding({"matrix": pointers}), matrix.values()
+    on, values = dispatch.backend_of({"matrix": pointers}), matrix.values()
     indptr = checks.row_pointers(on, pointers, len(values))
     return tensors.to_tensor(on.edge_rows(Segments(indptr, values, 0)))

@@ -23,7 +23,7 @@ from longtail.graph.gradients import backward
 from longtail.graph.operators import Call, Inputs, Options, checked, checked_reduction, forward
 from longtail.graph.structure import Graph
 from longtail.graph.symmetric import SYMMETRIC
-from longtail.runtime.dispatch import HOST, require
+from longtail.runtime.dispatch import HOST, require_device
 
 # These arguments are in no list, which the tracer would refuse.
 GRAPH = (
@@ -196,7 +196,7 @@ def _run_backward(
     gradient: Tensor, reduce: str, *flags: bool,
 ) -> list[Tensor]:  # fmt: skip
     options, adjacency = Options(_reduction(reduce), *flags), _adjacency(graph, sizes)
-    require(adjacency.on.name, "the graph", {"out": out, "the gradient": gradient})
+    require_device(adjacency.on.name, "the graph", {"out": out, "the gradient": gradient})
     call = check(adjacency, inputs, options)
     pairs = zip(
         gradients(call, inputs, options.transposed, out, gradient, needed), inputs, strict=True

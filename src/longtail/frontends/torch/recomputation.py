@@ -17,7 +17,7 @@ from torch.autograd.function import FunctionCtx
 
 from longtail.hashing import SlotTable
 from longtail.hashing.followers import Handover
-from longtail.runtime.exclusion import uninterrupted
+from longtail.runtime.concurrency import uninterrupted
 
 _LATEST_CALLS = 8  # Kept in any case, for a kind of checkpointing whose graph we cannot find.
 

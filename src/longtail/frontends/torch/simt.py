@@ -49,7 +49,7 @@ def _place(names: Sequence[str], args: Sequence[Any]) -> tuple[Backend, Sequence
     """`tensors.to_buffers`, but a number suits any device."""
     if values := tensors.to_arrays(names, args):
         return dispatch.host(), values
-    return binding.holding(names, args), args
+    return binding.backend_of(names, args), args
 
 
 def _are_plain(args: Sequence[Any]) -> bool:
@@ -71,7 +71,7 @@ def _write(function: Function, args: Sequence[Any], out: Any) -> Any:
             raise ValueError(
                 f"{name} requires a gradient, which writing into out would lose; omit out"
             )
-    function._evaluate(binding.holding(function._names, args, out), args, out)
+    function._evaluate(binding.backend_of(function._names, args, out), args, out)
     return out
 
 

@@ -12,7 +12,7 @@ from longtail.frontends.torch import tensors, tools
 from longtail.frontends.torch.registry import Gradient, define
 from longtail.frontends.torch.standard import special as standard
 from longtail.runtime.arrays import FLOAT32
-from longtail.runtime.dispatch import HOST, holding, host
+from longtail.runtime.dispatch import HOST, backend_of, host
 from longtail.runtime.profiling import active as is_profiled
 from longtail.special import functions
 from longtail.special.slopes import differentiable_slope, slope
@@ -38,7 +38,7 @@ def apply(name: str, x: torch.Tensor) -> torch.Tensor:
 
 
 def _forward(name: str, x: torch.Tensor) -> torch.Tensor:
-    return tensors.to_tensor(functions.evaluate(holding({"x": x}), name, x))
+    return tensors.to_tensor(functions.evaluate(backend_of({"x": x}), name, x))
 
 
 def _save(ctx: Any, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:

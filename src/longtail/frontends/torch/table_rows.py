@@ -27,7 +27,7 @@ def found_rows(
     Unless it `checks_all`, only the ids are checked.
     """
     addressing, table = lookup.addressing, lookup.addressing.hasher
-    on = dispatch.holding({"weight": weight})
+    on = dispatch.backend_of({"weight": weight})
     keys, present = addressing.table_keys(on, ids)
     if checks_all:
         with table._lock:  # They grow together.

@@ -16,8 +16,8 @@ from longtail.frontends.torch.row_values import grown, hand_over, row_states, wi
 from longtail.frontends.torch.tensors import mark_changed
 from longtail.hashing import SlotTable
 from longtail.hashing.followers import Handover
+from longtail.runtime.concurrency import new_lock
 from longtail.runtime.dispatch import uncompiled
-from longtail.runtime.exclusion import new_lock
 
 _making = new_lock()
 

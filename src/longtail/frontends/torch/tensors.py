@@ -82,7 +82,7 @@ def to_buffers(names: Sequence[str], values: Sequence[Any]) -> tuple[Backend, Se
     """The back end of a call's arguments, and those as it reads them quickest."""
     if found := to_arrays(names, values):
         return dispatch.host(), found
-    return dispatch.holding(dict(zip(names, values, strict=True))), values
+    return dispatch.backend_of(dict(zip(names, values, strict=True))), values
 
 
 def to_tensor(values: Buffer) -> Tensor:

@@ -9,7 +9,7 @@ import numpy as np
 
 from longtail.io.progress import Report, silent
 from longtail.runtime import arrays, dispatch, host
-from longtail.runtime.backend import lacks
+from longtail.runtime.backend import unsupported
 from longtail.simt.emitting import cuda
 from longtail.simt.simd.cpu import CYCLE_COUNTER
 from longtail.special import reference
@@ -101,10 +101,16 @@ def run_study(
     batches: Sequence[Batch], rounds: int, report: Report = silent, device: str = "cpu"
 ) -> Study:
     place, counter = f"one {host.CPU} core with {8 * host.VECTOR_BYTES}-bit vectors", CYCLE_COUNTER
-    on: Any = None if dispatch.named(device) is dispatch.host() else dispatch.named(device)
+    on: Any = (
+        None
+        if dispatch.backend_named(device) is dispatch.host()
+        else dispatch.backend_named(device)
+    )
     if on:
         if on.is_ascend:
-            raise lacks(on, "The study", "build the Ascend C sample, or use --device cpu or cuda")
+            raise unsupported(
+                on, "The study", "build the Ascend C sample, or use --device cpu or cuda"
+            )
         place, counter = f"{on.model}, in {BLOCKS} blocks of {THREADS} threads", cuda.CYCLE_COUNTER
     groups: list[list[_Trial]] = []
     for batch in batches:

@@ -24,7 +24,7 @@ def sections(device: str) -> Iterator[tuple[str, Iterator[Verdict]]]:
         yield device, examine(device)
         return
     try:
-        on: Any = dispatch.named(device)
+        on: Any = dispatch.backend_named(device)
     except ValueError as error:
         yield device, iter([Verdict("the chip", FAILED, str(error))])
         return

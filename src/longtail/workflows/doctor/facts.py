@@ -44,7 +44,7 @@ def _describe_cache() -> str:
 
 def _describe_device(name: str) -> str:
     try:
-        on: Any = dispatch.named(name)
+        on: Any = dispatch.backend_named(name)
     except (ImportError, ValueError) as error:
         return f"{name} (unusable: {error})"
     return f"{name} ({on.model})"

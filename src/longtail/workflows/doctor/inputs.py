@@ -19,7 +19,9 @@ class Place(NamedTuple):
             return values
         import torch
 
-        return torch.as_tensor(dispatch.named(self.name).upload(values.copy())).requires_grad_(grad)
+        return torch.as_tensor(
+            dispatch.backend_named(self.name).upload(values.copy())
+        ).requires_grad_(grad)
 
 
 def fetched(values: Any) -> np.ndarray:

@@ -12,7 +12,7 @@ from longtail.workflows.doctor.inputs import Place, normal
 
 def check_bits(at: Place) -> None:
     """With a rate of 1 the step is one float32 subtraction, which every device rounds alike."""
-    on, key = dispatch.named(at.name), 2**32 - 30
+    on, key = dispatch.backend_named(at.name), 2**32 - 30
     values = normal(2, 3, 20) * np.array([[1], [1e-3], [1e-6]], FLOAT32)  # Subnormals too.
     for dtype in (np.dtype(np.float16), BFLOAT16):
         weight, gradient = (on.convert(on.upload(part), dtype) for part in values)

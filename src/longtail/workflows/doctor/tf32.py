@@ -17,7 +17,7 @@ def allowance(at: Place, magnitudes: np.ndarray) -> np.ndarray | float:
     """What TF32 can add to the error of sums of products, given their terms' absolute sums."""
     if not at.name.startswith("cuda"):
         return 0.0
-    on: Any = dispatch.named(at.name)
+    on: Any = dispatch.backend_named(at.name)
     return _PRODUCT_ERROR * magnitudes if on.may_round_products() else 0.0
 
 

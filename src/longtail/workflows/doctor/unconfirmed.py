@@ -24,7 +24,7 @@ _SPECIAL = np.array([[np.nan, 1, np.inf, -np.inf], [2, np.nan, 3, 4]], np.float3
 
 
 def _kernels(at: Place) -> Any:
-    on: Any = dispatch.named(at.name)
+    on: Any = dispatch.backend_named(at.name)
     return on.ascendc
 
 

@@ -12,7 +12,7 @@ from longtail.backends.cpu.shape import native_lanes
 from longtail.runtime import host
 from longtail.runtime.kernel import Body, helper, kernel_family
 from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch_far
-from longtail.runtime.tiling import Plan, plan, rows_of
+from longtail.runtime.tiling import Plan, plan, plan_rows
 from longtail.runtime.vector import fma, full, load, store, total
 
 _VALUES_AHEAD = 1024
@@ -121,6 +121,6 @@ def _to_unit_length(lanes: int) -> Body:
 
 def unit_rows(x: np.ndarray, out: np.ndarray) -> np.ndarray:
     """`out`, with the rows of `x` at length 1."""
-    tiles = rows_of(x.nbytes, len(x), 0.1)
+    tiles = plan_rows(x.nbytes, len(x), 0.1)
     _to_unit_length(native_lanes(x.dtype)).run(tiles, x, x.shape[1], out)
     return out

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from longtail.runtime.exclusion import cached_property
+from longtail.runtime.concurrency import cached_property
 
 FLOAT_ADVICE = (
     "a float has already lost a large id's low digits. Read the ids as integers or text "
@@ -55,7 +55,7 @@ class Views:
 
 
 @dataclass
-class Coded:
+class DictionaryEncoded:
     """Row i is `dictionary[codes[i]]`."""
 
     codes: np.ndarray
@@ -64,11 +64,11 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Coded":
-        return Coded(self.codes[rows], self.dictionary)
+    def __getitem__(self, rows: slice | np.ndarray) -> "DictionaryEncoded":
+        return DictionaryEncoded(self.codes[rows], self.dictionary)
 
 
-Piece: TypeAlias = np.ndarray | Text | Views | Coded  # An array holds integers.
+Piece: TypeAlias = np.ndarray | Text | Views | DictionaryEncoded  # An array holds integers.
 
 
 @dataclass
@@ -121,7 +121,7 @@ def empty_text(rows: int) -> Text:
 
 
 def _arrays(piece: Piece) -> list[np.ndarray]:
-    if isinstance(piece, Coded):
+    if isinstance(piece, DictionaryEncoded):
         return [piece.codes, *_arrays(piece.dictionary)]
     if isinstance(piece, Views):
         return [np.frombuffer(buffer, np.uint8) for buffer in piece.source.buffers() if buffer]
@@ -129,7 +129,7 @@ def _arrays(piece: Piece) -> list[np.ndarray]:
 
 
 def _nbytes(piece: Piece) -> int:
-    if isinstance(piece, Coded):
+    if isinstance(piece, DictionaryEncoded):
         return piece.codes.nbytes + _nbytes(piece.dictionary)
     if isinstance(piece, Views):
         return piece.views.nbytes + int(piece.buffers[:, 1].sum())
@@ -141,7 +141,7 @@ def _nbytes(piece: Piece) -> int:
 def _value(piece: Piece, row: int) -> int | str:
     if isinstance(piece, np.ndarray):
         return int(piece[row])
-    if isinstance(piece, Coded):
+    if isinstance(piece, DictionaryEncoded):
         return _value(piece.dictionary, int(piece.codes[row]))
     if isinstance(piece, Views):
         text = piece.source[row].as_py()

@@ -19,9 +19,7 @@ def spans_of(size: int) -> tuple[int, int]:
 
 
 @triton.jit(do_not_specialize=["size", "span"])
-def survey_spans(
-    values: tensor, found: tensor, size: tensor, span: tensor, TILE: constexpr
-) -> None:
+def scan_spans(values: tensor, found: tensor, size: tensor, span: tensor, TILE: constexpr) -> None:
     start = tl.program_id(0).to(tl.int64) * span
     lowest = tl.zeros((TILE,), values.dtype.element_ty) + tl.load(values + start)
     highest, trend = lowest, tl.full((TILE,), 1, tl.int32)
@@ -38,11 +36,11 @@ def survey_spans(
     tl.store(found + 2 * spans + tl.program_id(0), tl.min(trend).to(tl.int64))
 
 
-def survey(on: Accelerator, values: Tensor) -> tuple[int, int, int]:
+def range_and_order(on: Accelerator, values: Tensor) -> tuple[int, int, int]:
     if on.is_ascend:
-        return build.survey(on, values)
+        return build.range_and_order(on, values)
     spans, span = spans_of(len(values))
     found = on.allocate((3, spans), torch.int64)
-    on.launch(survey_spans, spans, values.contiguous(), found, len(values), span, TILE=TILE)
+    on.launch(scan_spans, spans, values.contiguous(), found, len(values), span, TILE=TILE)
     lowest, highest, trends = found.tolist()
     return min(lowest), max(highest), min(trends)

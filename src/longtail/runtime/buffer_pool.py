@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from longtail.runtime import arrays
-from longtail.runtime.exclusion import new_lock
+from longtail.runtime.concurrency import new_lock
 
 _LEAST_BYTES = 1 << 17
 _MOST_BYTES = 1 << 29  # Of all blocks together, in use or not.
