@@ -59,4 +59,5 @@ def row(title, work):
 
 def test_the_table_is_current():
     table = "\n".join(row(title, work) for title, work in WORK.items())
-    assert table in (ROOT / "docs" / "ascend.md").read_text(), f"the table should be\n{table}"
+    page = (ROOT / "docs" / "ascend-kernels.md").read_text()
+    assert table in page, f"the table should be\n{table}"
