@@ -1,9 +1,13 @@
 """Fast operators for long-tailed data."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
 from longtail._registration import register_with_libraries as _register
+
+if sys.platform == "win32":
+    raise ImportError("longtail does not run on Windows itself; install it inside WSL 2 instead.")
 
 __version__ = "0.1.0"
 

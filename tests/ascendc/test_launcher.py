@@ -142,7 +142,7 @@ def test_without_triton_each_refusal_names_the_way_out(npu):
         (lt.aggregate(graph, normal(2, 2), edge_weights=weights).sum().backward, "edges' or"),
         (lambda: lt.attention(graph, normal(2, 1, 2), normal(2, 1), normal(2, 1)), "attention has"),
     ]:
-        with pytest.raises(ImportError, match=f"{words}.*`ascend-triton` extra"):
+        with pytest.raises(ImportError, match=f"{words}.*ascend-triton]' in a clone"):
             call()
     with pytest.raises(ValueError, match="'spark' does not run on npu:0"):
         lt.Hasher(9, recipe="spark")(IDS)

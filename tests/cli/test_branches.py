@@ -67,7 +67,7 @@ def test_bad_flags(longtail, tmp_path, monkeypatch):
     assert "must end in" in longtail("branches --plot", tmp_path / "a.txt", status=1).err
     assert "does not exist" in longtail("branches --plot", tmp_path / "no/a.png", status=1).err
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    assert "longtail[plot]" in longtail("branches --plot", tmp_path / "a.png", status=1).err
+    assert "'.[plot]'" in longtail("branches --plot", tmp_path / "a.png", status=1).err
 
 
 def test_a_wrong_result_fails_the_command(longtail, monkeypatch):

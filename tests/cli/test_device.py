@@ -74,7 +74,7 @@ def test_no_such_gpu(refusal, pretend, machine, cause):
 @pytest.mark.parametrize(("name", "extra"), [("cuda", "cuda"), ("npu:0", "ascend")])
 def test_no_torch(refusal, monkeypatch, name, extra):
     monkeypatch.setitem(sys.modules, "torch", None)
-    cause = f"there is no device {name}: torch is not installed; pip install 'longtail[{extra}]'"
+    cause = f"there is no device {name}: torch is not installed; run pip install '.[{extra}]'"
     assert cause in refusal(name)
 
 
@@ -92,12 +92,12 @@ def test_no_triton(refusal, pretend, monkeypatch):
     pretend(gpus=1)
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda n: None if n == "triton" else find(n))
-    assert "cuda:0 needs Triton; install longtail with its `cuda` extra" in refusal("cuda:0")
+    assert "cuda:0 needs Triton; run pip install '.[cuda]' in a clone" in refusal("cuda:0")
 
 
 def test_no_npu(refusal, monkeypatch):
     monkeypatch.delattr(torch, "npu", raising=False)
-    assert "torch has not loaded torch_npu; pip install 'longtail[ascend]'" in refusal("npu")
+    assert "torch has not loaded torch_npu; run pip install '.[ascend]'" in refusal("npu")
     monkeypatch.setattr(torch, "npu", SimpleNamespace(is_available=bool), raising=False)
     assert "torch finds no NPU; check `npu-smi info`" in refusal("npu")
 
@@ -108,7 +108,7 @@ def test_an_npu_without_huaweis_triton(refusal, monkeypatch):
     chip = npu.Npu(torch.device("cpu"), "npu:0", "Ascend910B1")
     monkeypatch.setattr(npu, "has_triton", bool)
     monkeypatch.setattr(dispatch, "backend_named", lambda name: chip)
-    assert "Triton is not installed; install longtail's `ascend-triton` extra" in refusal("npu")
+    assert "Triton is not installed; run pip install '.[ascend-triton]'" in refusal("npu")
 
 
 def test_torchrun_is_refused_before_the_ranks_meet(refusal, pretend, monkeypatch):

@@ -93,7 +93,7 @@ def test_unusable_edges_are_refused(longtail, edges, rows, message):
 
 
 def test_vectors_that_cannot_fit_are_refused(longtail, monkeypatch):
-    monkeypatch.setattr(capacity, "machine_memory", lambda: 2**30)
+    monkeypatch.setattr(capacity, "usable_memory", lambda: 2**30)
     assert "lower --dims" in longtail(EMBED, "--undirected --dims 9999999", status=1).err
 
 

@@ -76,7 +76,7 @@ def test_plot_labels_stay_text(longtail, flags):
         ("--budget 5", "--budget"),
         ("--recipe spark", "add --slots"),
         ("--plot a.txt", ".png"),
-        ("--plot a.png", "longtail[plot]"),
+        ("--plot a.png", "'.[plot]'"),
     ],
 )
 def test_refusals(longtail, monkeypatch, flags, message):

@@ -106,7 +106,7 @@ def test_one_long_id_is_refused_in_npz_and_cuts_a_tables_chunk(monkeypatch):
 def test_work_beyond_the_memory_is_refused(longtail, ring, monkeypatch, command, flag):
     if command.startswith("train"):
         pytest.importorskip("torch")
-    monkeypatch.setattr(capacity, "machine_memory", lambda: 3 << 19)
+    monkeypatch.setattr(capacity, "usable_memory", lambda: 3 << 19)
     message = longtail(command, status=1).err.splitlines()[-1]
     assert "GiB" in message
     assert flag in message

@@ -332,7 +332,7 @@ def test_a_sum_over_samples_is_warned_of(longtail):
 
 def test_training_says_that_it_needs_torch(longtail, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
-    assert "pip install 'longtail[torch]'" in longtail("train", FILES, "-o m", status=1).err
+    assert "pip install '.[torch]'" in longtail("train", FILES, "-o m", status=1).err
 
 
 @pytest.mark.parametrize("flags", ["", "--val-share 0 --test-share 0"])

@@ -110,7 +110,7 @@ def test_launches_are_captured_and_replayed(gpu):
 def test_a_missing_cuda_core_is_named_on_first_use(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.core", None)
     module = runpy.run_path(cuda.__file__)
-    with pytest.raises(ImportError, match=r"cuda\.core.*`cuda` extra"):
+    with pytest.raises(ImportError, match=r"cuda\.core.*'\.\[cuda\]'"):
         module["compile_cubin"]("", 90)
 
 

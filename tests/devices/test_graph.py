@@ -253,7 +253,7 @@ def test_refusals(device):
             ValueError,
             r"dst\[0\] is 3",
         ),
-        (lambda: lt.Graph.from_edges(put([2**60]), put([0])), ValueError, "GB of row pointers"),
+        (lambda: lt.Graph.from_edges(put([2**60]), put([0])), ValueError, "GiB of row pointers"),
         (lambda: lt.Graph.from_edges(put([0]), put([0, 1])), ValueError, "one of each"),
         (lambda: lt.Graph.from_edges(put([0]), [0]), ValueError, "dst is a list on the host"),
         (lambda: lt.Graph.from_edges(x[0], x[0]), TypeError, "must hold integers"),

@@ -424,4 +424,4 @@ try:
 except ModuleNotFoundError as error:
     print(error)
 """
-    assert "pip install 'longtail[sklearn]'" in run_python(code).stdout
+    assert "pip install '.[sklearn]'" in run_python(code).stdout

@@ -188,4 +188,4 @@ try:
 except ImportError as error:
     print(error)
 """
-    assert "pip install 'longtail[pyg]'" in run_python(code).stdout
+    assert "pip install '.[pyg]'" in run_python(code).stdout

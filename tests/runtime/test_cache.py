@@ -37,6 +37,7 @@ def install(tmp_path):
     """The environment of a private copy of the package, with an empty cache."""
     package = tmp_path / "longtail"
     shutil.copytree(Path(longtail.__file__).with_name("runtime"), package / "runtime")
+    shutil.copy(Path(longtail.__file__).with_name("_limits.py"), package)
     (package / "__init__.py").touch()
     (package / "probe.py").write_text(PROBE)
     (package / "probe_helper.py").write_text(HELPER.format(100))

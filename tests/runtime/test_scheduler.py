@@ -68,6 +68,7 @@ def test_a_plan_fits_its_buffer_and_grows_with_the_work():
 
 def test_default_threads_follow_affinity_and_omp_num_threads(monkeypatch):
     monkeypatch.setattr(threads, "_chosen", None)
+    monkeypatch.setattr("longtail._limits.cpu_quota", lambda: None)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 3, 4, 9}, raising=False)
     for setting, expected in {"": 4, "2": 2, "3,1": 3, "99": 4, "0": 4, "many": 4}.items():
         monkeypatch.setenv("OMP_NUM_THREADS", setting)

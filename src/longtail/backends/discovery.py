@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from longtail._extras import how_to_install
 from longtail.runtime.backend import Backend
 from longtail.runtime.chips import chip_of
 
@@ -32,7 +33,7 @@ def count_devices(kind: str) -> tuple[int, Callable[[], int]]:
 
 def why_none(kind: str) -> str:
     """The cause and the way out, where `count_devices` finds none."""
-    extra = f"pip install 'longtail[{'ascend' if kind == 'npu' else kind}]'"
+    extra = how_to_install("ascend" if kind == "npu" else kind)
     try:
         import torch
     except ImportError as error:
@@ -69,7 +70,7 @@ def _open_gpu(device: "torch.device", name: str, model: str) -> Backend:
     import torch
 
     if importlib.util.find_spec("triton") is None:
-        raise ImportError(f"{device} needs Triton; install longtail with its `cuda` extra")
+        raise ImportError(f"{device} needs Triton; {how_to_install('cuda')}")
     from longtail.backends.triton.backend import Triton
 
     if torch.version.hip or torch.cuda.get_device_capability(device) < (8, 0):

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longtail._extras import how_to_install
 from longtail.backends.ascendc import cann
 from longtail.backends.ascendc.backend import AscendC
 from longtail.backends.ascendc.hashing import RECIPES
@@ -30,7 +31,7 @@ from longtail.runtime.backend import (
 from longtail.runtime.chips import chip_of
 from longtail.runtime.choice import ASCENDC, chosen
 
-_GET_TRITON = "install longtail's `ascend-triton` extra"
+_GET_TRITON = how_to_install("ascend-triton")
 _PLAIN_FORMATS = (0, 1, 2, 30)  # torch_npu's NCHW, NHWC, ND and NCDHW, which lie as strides say.
 
 

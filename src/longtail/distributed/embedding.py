@@ -26,6 +26,7 @@ from longtail.hashing import SlotTable
 from longtail.nn import HashedEmbeddingBag
 from longtail.runtime.arrays import FLOAT32, is_tensor
 from longtail.runtime.buffers import as_floats
+from longtail.runtime.capacity import describe_memory
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -132,7 +133,8 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         except (MemoryError, ValueError) as error:
             raise ValueError(
                 f"a rank's {shape[0]:,} rows of {shape[1]} values need "
-                f"{shape[0] * shape[1] * dtype.itemsize / 1e9:,.0f} GB; use more ranks"
+                f"{shape[0] * shape[1] * dtype.itemsize / 1e9:,.0f} GB; use more ranks "
+                f"({describe_memory()})"
             ) from error
 
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Tensor:

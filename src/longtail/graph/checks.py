@@ -8,7 +8,7 @@ import numpy as np
 from longtail.runtime.arrays import FLOAT32, FLOAT64, HALF_TYPES, INT64, type_name
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.buffers import as_reals, widened
-from longtail.runtime.capacity import machine_memory
+from longtail.runtime.capacity import describe_memory, usable_memory
 
 
 def integers(on: Backend, value: Any, name: str) -> Buffer:
@@ -81,14 +81,13 @@ def edge_lists(sources: int, destinations: int, size: tuple[int, int], undirecte
 
 
 def fits_memory(count: int) -> bool:
-    return 8 * count <= machine_memory()
+    return 8 * count <= usable_memory()
 
 
 def _too_many(count: int, cause: str) -> ValueError:
     return ValueError(
-        f"{cause}: {count:,} nodes need {8 * count // 10**9:,} GB of row pointers, and this "
-        f"machine has {machine_memory() // 10**9} GB; "
-        "renumber sparse ids with lt.unique, or hash them"
+        f"{cause}: {count:,} nodes need {8 * count >> 30:,} GiB of row pointers, and "
+        f"{describe_memory()}; renumber sparse ids with lt.unique, or hash them"
     )
 
 

@@ -1,5 +1,10 @@
 """PyTorch layers over the operators."""
 
+from longtail._extras import needs_extra
+
+with needs_extra("torch", __name__):
+    import torch  # noqa: F401
+
 from longtail.nn.collection import EmbeddingCollection
 from longtail.nn.dgl import from_dgl_state_dict
 from longtail.nn.embedding import HashedEmbedding, HashedEmbeddingBag

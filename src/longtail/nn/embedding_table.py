@@ -26,6 +26,7 @@ from longtail.nn import embedding_growth as growth
 from longtail.nn.reparametrized import parameter, to_serve
 from longtail.nn.wrappers import watch_wrappers
 from longtail.runtime.arrays import whole_number
+from longtail.runtime.capacity import describe_memory
 from longtail.runtime.concurrency import uninterrupted
 from longtail.runtime.dispatch import refuse_script, uncompiled
 
@@ -55,7 +56,8 @@ class EmbeddingTable(torch.nn.Module):
         except (MemoryError, ValueError) as error:
             raise ValueError(
                 f"{shape[0]:,} rows of {dim} values need "
-                f"{math.prod(shape) * like.itemsize / 1e9:,.0f} GB; use fewer slots"
+                f"{math.prod(shape) * like.itemsize / 1e9:,.0f} GB; use fewer slots "
+                f"({describe_memory()})"
             ) from error
         self.reset_parameters()
 

@@ -1,15 +1,9 @@
 """Subclasses of PyG's layers, models and loaders, which give PyG's results."""
 
-try:
+from longtail._extras import needs_extra
+
+with needs_extra("pyg", __name__, "The layers of longtail.nn need no PyG"):
     import torch_geometric  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name not in ("torch", "torch_geometric"):
-        raise
-    raise ModuleNotFoundError(
-        f"longtail.pyg needs {error.name}; install it with pip install 'longtail[pyg]'. "
-        "The layers of longtail.nn need no PyG",
-        name=error.name,
-    ) from error
 
 from longtail.pyg.acceleration import accelerate
 from longtail.pyg.gat_conv import GATConv

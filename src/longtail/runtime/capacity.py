@@ -1,21 +1,30 @@
-"""How much memory the machine has, and refusing work that needs more."""
+"""How much memory the process may use, and refusing work that needs more."""
 
 import functools
 
+from longtail._limits import memory_limit
+
 
 @functools.cache
-def machine_memory() -> int:
-    """In bytes."""
+def usable_memory() -> int:
+    """In bytes: the machine's, or its container's limit if that is less."""
     import psutil
 
-    return int(psutil.virtual_memory().total)
+    total = int(psutil.virtual_memory().total)
+    return min(total, memory_limit() or total)
+
+
+def describe_memory() -> str:
+    """A clause that says how much there is, and which limit that is."""
+    size = f"{usable_memory() / 2**30:,.1f} GiB"
+    if usable_memory() == memory_limit():
+        return f"this container (cgroup) is limited to {size}"
+    return f"this machine has {size}"
 
 
 def check_fits_memory(size: int, what: str, way_out: str = "") -> None:
-    if size > machine_memory():
+    if size > usable_memory():
         # A float cannot hold every int.
         needed = f"{size / 2**30:,.1f}" if size < 2**80 else f"over {2**50:,}"
-        cause = (
-            f"{what} would take {needed} GiB, and this machine has {machine_memory() / 2**30:.1f}"
-        )
+        cause = f"{what} would take {needed} GiB, and {describe_memory()}"
         raise ValueError(f"{cause}; {way_out}" if way_out else cause)

@@ -14,6 +14,8 @@ import threading
 from collections.abc import Callable
 from queue import SimpleQueue
 
+from longtail._limits import usable_cores
+
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among Linux's process flags.
 _MOST_THREADS = 1024
 
@@ -33,14 +35,14 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """The most threads that a call uses.
 
-    Unless set, that is the cores this process may run on, or `OMP_NUM_THREADS` if it is fewer.
+    Unless set, that is the least of the cores this process may run on, its container's CPU quota
+    and `OMP_NUM_THREADS`.
     """
     if _chosen:
         return _chosen
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limit = int(outermost) if outermost.isdecimal() else 0
-    return min(cores or 1, limit or _MOST_THREADS)
+    return min(usable_cores(), limit or _MOST_THREADS)
 
 
 def run_on_torch_team(function: int, data: int, workers: int) -> bool:
@@ -49,7 +51,8 @@ def run_on_torch_team(function: int, data: int, workers: int) -> bool:
     if not hasattr(torch, "get_num_threads") or not (parallel := _torch_parallel()):
         return False
     team = torch.get_num_threads()  # type: ignore[union-attr]
-    if team < workers:
+    # torch ignores a CPU quota, and all of a larger team would spin that quota away.
+    if team < workers or (team > workers and team > usable_cores()):
         return False
     # The whole team, even for fewer workers: OpenMP ends the threads that a region leaves out.
     parallel(function, data, team, 0)

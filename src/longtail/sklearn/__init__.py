@@ -1,15 +1,9 @@
 """A subclass of scikit-learn's `FeatureHasher`, which gives scikit-learn's matrix."""
 
-try:
+from longtail._extras import needs_extra
+
+with needs_extra("sklearn", __name__, 'lt.Hasher(n, recipe="sklearn") gives the same columns'):
     import sklearn  # noqa: F401
-except ModuleNotFoundError as error:
-    if error.name != "sklearn":
-        raise
-    raise ModuleNotFoundError(
-        "longtail.sklearn needs scikit-learn; install it with pip install 'longtail[sklearn]'. "
-        'longtail.Hasher(n, recipe="sklearn") gives the same columns without it',
-        name=error.name,
-    ) from error
 
 from longtail.sklearn.feature_hasher import FeatureHasher
 

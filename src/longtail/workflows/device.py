@@ -8,7 +8,7 @@ from typing import Any
 
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Backend
-from longtail.runtime.capacity import machine_memory
+from longtail.runtime.capacity import usable_memory
 from longtail.runtime.choice import chosen
 from longtail.workflows import torchrun
 
@@ -74,7 +74,7 @@ def device_memory(on: Backend) -> int:
     import torch
 
     if (device := torch_device(on)).type == dispatch.HOST:
-        return machine_memory()
+        return usable_memory()
     return int(getattr(torch, device.type).get_device_properties(device).total_memory)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from longtail._extras import needs_extra
 from longtail.hashing.inspection import IdReport
 from longtail.runtime.saving import check_output
 from longtail.workflows.figures import save_figure
@@ -25,10 +26,8 @@ def check_plot(path: str, inputs: Sequence[str]) -> None:
     if Path(path).suffix.lower()[1:] not in _FORMATS:
         raise ValueError(f"--plot is {path}; end its name with .png, .svg or .pdf")
     check_output(path, inputs)
-    try:
+    with needs_extra("plot", "--plot"):
         import matplotlib  # noqa: F401
-    except ImportError:
-        raise ImportError("--plot needs Matplotlib: pip install 'longtail[plot]'") from None
 
 
 def plot(inspection: Inspection, path: str, inputs: Sequence[str]) -> None:

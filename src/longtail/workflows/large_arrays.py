@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from longtail.runtime.arrays import FLOAT32, empty
-from longtail.runtime.capacity import machine_memory
+from longtail.runtime.capacity import usable_memory
 
 _VALUES_IN_A_CHUNK = 1 << 22
 # A layer holds three such arrays at once, and the mapped inputs need room too.
-_LARGEST_IN_MEMORY = machine_memory() // 8
+_LARGEST_IN_MEMORY = usable_memory() // 8
 
 
 def chunks(rows: int, width: int) -> Iterator[slice]:

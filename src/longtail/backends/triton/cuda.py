@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longtail._extras import how_to_install
 from longtail.backends.triton.accelerator import Accelerator
 
 
@@ -23,8 +24,8 @@ def _core() -> Any:
             return core
         cause = "the installed cuda-core is too old"
     raise ImportError(
-        f"this function needs NVIDIA's cuda.core on a GPU ({cause}); install longtail with its "
-        "`cuda` extra, beside a CUDA build of torch 2.10 or later"
+        f"this function needs NVIDIA's cuda.core on a GPU ({cause}); {how_to_install('cuda')}, "
+        "beside a CUDA build of torch 2.10 or later"
     )
 
 

@@ -17,6 +17,7 @@ from longtail.frontends.torch.tools import check_readable
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import BFLOAT16, empty
 from longtail.runtime.backend import Backend, Buffer
+from longtail.runtime.capacity import check_fits_memory
 from longtail.runtime.dispatch import HOST
 
 _HUGE_FROM_BYTES = 1 << 22
@@ -119,6 +120,8 @@ def new_table(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) 
     size = math.prod(shape) * dtype.itemsize
     if device.type != HOST or size < _HUGE_FROM_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
+    # A container's limit would not refuse it here, but end the process as the rows are filled.
+    check_fits_memory(size, f"a tensor of the shape {tuple(shape)}")
     return torch.from_numpy(empty((size,), np.dtype(np.uint8))).view(dtype).view(shape)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from longtail._extras import needs_extra
 from longtail.runtime.saving import PathLike, check_output
 from longtail.workflows.branches.study import Measurement, Study
 from longtail.workflows.figures import save_figure
@@ -19,10 +20,8 @@ def check_plot(path: PathLike, inputs: Sequence[PathLike]) -> None:
     if Path(path).suffix.lower() not in _SUFFIXES:
         raise ValueError(f"--plot is {path}; its name must end in {', '.join(_SUFFIXES)}")
     check_output(path, inputs)
-    try:
+    with needs_extra("plot", "--plot"):
         import matplotlib  # noqa: F401
-    except ImportError:
-        raise ImportError("--plot needs Matplotlib: pip install 'longtail[plot]'") from None
 
 
 def save_plot(study: Study, path: PathLike) -> None:

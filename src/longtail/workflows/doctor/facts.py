@@ -7,7 +7,9 @@ from importlib import metadata
 from typing import Any
 
 import longtail
+from longtail._limits import cpu_quota
 from longtail.runtime import cache, dispatch, get_num_threads, host
+from longtail.runtime.capacity import describe_memory
 
 _PACKAGES = (
     "numpy", "numba", "llvmlite", "pyarrow", "scipy", "safetensors",
@@ -23,11 +25,13 @@ def facts() -> dict[str, str]:
     devices = ["cpu", *map(_describe_device, dispatch.accelerators())]  # Loads torch, if it can.
     if (torch := sys.modules.get("torch")) and torch.version.cuda:
         versions.append(f"torch's CUDA {torch.version.cuda}")
+    quota = f", under a CPU quota of {cpu_quota()}" if cpu_quota() else ""
     return {
         "Versions": ", ".join(versions),
         "Vector unit": f"{host.CPU}, {host.VECTOR_REGISTERS} registers of "
         f"{8 * host.VECTOR_BYTES} bits",
-        "Threads": str(get_num_threads()),
+        "Threads": f"{get_num_threads()}{quota}",
+        "Memory": describe_memory(),
         "CPU caches": f"{host.L2_BYTES >> 10:,} KiB L2, {host.L3_BYTES >> 10:,} KiB L3",
         "Kernel cache": _describe_cache(),
         "Devices": ", ".join(devices),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+from longtail._extras import needs_extra
 from longtail.io.columns import items
 from longtail.io.graphs import GraphData
 from longtail.runtime.saving import check_output
@@ -28,15 +29,8 @@ def check_outputs(output: str, plot: str | None, inputs: Sequence[str]) -> None:
 
 
 def require_torch() -> None:
-    try:
+    with needs_extra("torch", "training", "`longtail embed --model` runs a model without it"):
         import torch  # noqa: F401
-    except ModuleNotFoundError as error:
-        if error.name != "torch":
-            raise
-        raise ImportError(
-            "training needs PyTorch: pip install 'longtail[torch]'. "
-            "`longtail embed --model` runs a trained model without it"
-        ) from None
 
 
 def inputs_of(data: GraphData, reading: dict[str, Any]) -> Inputs:
