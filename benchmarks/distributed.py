@@ -96,7 +96,7 @@ def traffic(ranks: Ranks) -> Iterator[Result]:
     sent = sum(values[0].nbytes * (sum(rows) - rows[ranks.rank]) for values, rows in messages)
     slots, mine = hasher(ids), layer.local_slots
     remote = np.count_nonzero((slots < mine.start) | (slots >= mine.stop))
-    loads = ranks.gather(messages[3][0].nbytes)  # The rows follow the slots and two meetings.
+    loads = ranks.gather(messages[3][0].nbytes)  # The rows follow the slots and two handshakes.
     yield from balance_and_bytes(
         f"clicks on each of {RANKS} ranks", loads, sum(ranks.gather(sent)) / RANKS,
         sum(ranks.gather(remote)) * (4 + 2 * 4 * DIM) / RANKS,

@@ -21,7 +21,7 @@ from longtail.distributed import folder as checkpoint_folder
 def begin(rank, size, path, optimizer, sharded=True):
     run = Run(rank, size, sharded=sharded, optimizer=optimizer, eps=1e-5).train(0, 10)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shard, "PIECE_BYTES", 1000)  # Pieces then straddle the loading ranks.
+        patch.setattr(shard, "_PIECE_BYTES", 1000)  # Pieces then straddle the loading ranks.
         save_checkpoint(run.state | {"step": 10}, path)
     return run.weights()
 
@@ -174,7 +174,7 @@ def peak_memory():
 
 
 def hold_a_large_table(rank, size, path):
-    shard.PIECE_BYTES = 1 << 20
+    shard._PIECE_BYTES = 1 << 20
     for slots in (1 << 19, 1 << 23):  # The first turn loads the code.
         Path("/proc/self/clear_refs").write_text("5")  # Forget the peak so far.
         before = peak_memory()

@@ -40,7 +40,7 @@ def files(tmp_path, monkeypatch):
 def as_a_rank(rank, size, folder, *commands):
     os.chdir(folder)
     os.environ.update(TORCHELASTIC_RUN_ID="test", RANK=str(rank), WORLD_SIZE=str(size))
-    neighbors.VALUES_IN_A_CHUNK = large_arrays._VALUES_IN_A_CHUNK = 400  # So that there are many.
+    neighbors._VALUES_IN_A_CHUNK = large_arrays._VALUES_IN_A_CHUNK = 400  # So that there are many.
     layerwise._BYTES_IN_A_BLOCK = 50_000
     with open(f"said-{rank}", "w") as said:
         sys.stdout = sys.stderr = said

@@ -120,5 +120,5 @@ def test_a_device_finds_the_hosts_route(num_rows, size, data):
     with on_a_device() as on:
         found = route(on, torch.from_numpy(slots), bounds)
     assert found.counts == expected.counts
-    np.testing.assert_array_equal(found.wanted.numpy(), expected.wanted.numpy(), strict=True)
-    np.testing.assert_array_equal(found.places.numpy(), expected.places.numpy(), strict=True)
+    np.testing.assert_array_equal(found.distinct.numpy(), expected.distinct.numpy(), strict=True)
+    np.testing.assert_array_equal(found.inverse.numpy(), expected.inverse.numpy(), strict=True)

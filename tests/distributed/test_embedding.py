@@ -127,9 +127,9 @@ def send_one_hot_id(rank, size):
     # A rank that nobody asked must count the step too, or its bias correction would lag.
     assert optimizer.state[layer.weight]["step"] == 1
     served = size * (HASHER(np.array([7]))[0] in layer.local_slots)
-    meeting = size  # The first one carries the counts.
-    assert sent[:5] == [meeting, 1, meeting, served, meeting]  # Slots, then rows.
-    assert sent[5:] == [meeting, 1, meeting]  # Gradients.
+    handshake = size  # The first one carries the counts.
+    assert sent[:5] == [handshake, 1, handshake, served, handshake]  # Slots, then rows.
+    assert sent[5:] == [handshake, 1, handshake]  # Gradients.
     assert layer(torch.empty(0, 4, dtype=torch.int64)).shape == (0, DIM)
     # A rank with no batch of its own is asked for more slots than it has made room for.
     torch.manual_seed(0)

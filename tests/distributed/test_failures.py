@@ -17,12 +17,12 @@ import torch.distributed as dist
 import longtail as lt
 from distributed.ranks import launch
 from longtail.distributed import ShardedEmbeddingBag, load_checkpoint, save_checkpoint
-from longtail.distributed.neighbors import Neighbors
+from longtail.distributed.neighbors import ShardedAggregator
 from longtail.distributed.ranks import Ranks
 
 HASHER, IDS = lt.Hasher(101), torch.arange(24).view(8, 3)
 # These find out who is to be told, or do the telling. They allocate next to nothing.
-MESSENGERS = {"meeting.py", "errors.py", "contextlib.py"}
+MESSENGERS = {"handshakes.py", "errors.py", "contextlib.py"}
 SOURCES = {
     str(path)
     for path in Path(lt.distributed.__file__).parent.glob("*.py")
@@ -85,13 +85,13 @@ def fail_in_a_step(rank, size):
     layer = ShardedEmbeddingBag(HASHER, 4, mode="sum")
     weights, expected = torch.ones(IDS.shape, requires_grad=True), layer(IDS)
     graph = lt.Graph.from_edges(np.arange(30) % 7, np.arange(30) % 9, num_nodes=9)
-    neighbors = Neighbors(graph, 2, Ranks.of())
+    neighbors = ShardedAggregator(graph, 2, Ranks.of())
     rows = np.ones((len(neighbors.nodes), 2), np.float32)
     failed = [
         fail_everywhere(rank, 1, lambda: ShardedEmbeddingBag(HASHER, 4), depth=1),
         fail_everywhere(rank, 1, lambda: layer(IDS, None, weights)),
         fail_everywhere(rank, 1, torch.Tensor.backward, lambda: [layer(IDS, None, weights).sum()]),
-        fail_everywhere(rank, 1, lambda: Neighbors(graph, 2, Ranks.of()), depth=1),
+        fail_everywhere(rank, 1, lambda: ShardedAggregator(graph, 2, Ranks.of()), depth=1),
         fail_everywhere(rank, 1, lambda: neighbors.reduce(rows, "mean")),
     ]
     assert torch.equal(layer(IDS), expected)
@@ -152,7 +152,7 @@ def raise_awkward_errors(rank, size):
     with pytest.raises(TypeError, match="pickle"):
         Ranks.of().gather(threading.Lock() if rank else None)
     with pytest.raises(ZeroDivisionError):
-        Ranks.of().on_first(lambda: 1 / 0)
+        Ranks.of().on_rank_zero(lambda: 1 / 0)
     assert Ranks.of().gather(rank) == [0, 1]
 
 

@@ -15,7 +15,8 @@ from pyarrow import parquet
 
 import longtail as lt
 from longtail.cli.main import main
-from longtail.models import files, storage
+from longtail.models import model_file
+from longtail.models.kinds import KINDS
 from longtail.workflows.hash_plan import load_plan
 from mutation import mutated_bytes, mutated_documents, share_refused
 
@@ -47,7 +48,7 @@ def test_models_with_every_kind_of_layer():
     holders = dict.fromkeys(("rows", "bags", "conv", "sage", "typed"), model)
     holders |= dict.fromkeys(("gcn", "gat", "gin", "stack"), more)
     kinds = {holder[name]._saved().kind for name, holder in holders.items()}
-    assert kinds | {lt.load_model(SHARED)["all"]._saved().kind} == set(storage.KINDS)
+    assert kinds | {lt.load_model(SHARED)["all"]._saved().kind} == set(KINDS)
     for name, holder in holders.items():
         np.testing.assert_allclose(run_layer(holder, name), holder[f"gave.{name}"], atol=1e-6)
     assert (model["half"].tolist(), model.metadata) == ([1.5], {"note": "é"})
@@ -109,14 +110,14 @@ def test_a_hash_plan_gives_the_slots_that_it_gave(tmp_path, saved):
 @pytest.fixture
 def with_header(monkeypatch):
     """Files are read as if they had these entries, under a right checksum."""
-    entries, read = {}, files.File.__init__
+    entries, read = {}, model_file.ModelFile.__init__
 
     def read_and_change(file, source):
         read(file, source)
         file.header |= {key: json.dumps(value) for key, value in entries.items()}
 
-    monkeypatch.setattr(files.File, "__init__", read_and_change)
-    monkeypatch.setattr(files.File, "check_all", lambda _: None)
+    monkeypatch.setattr(model_file.ModelFile, "__init__", read_and_change)
+    monkeypatch.setattr(model_file.ModelFile, "check_all", lambda _: None)
     return entries
 
 

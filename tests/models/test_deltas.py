@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import longtail as lt
-from longtail.models import blocks, deltas
+from longtail.models import deltas, row_blocks
 from models.recommender import IDS, WIDTH, answers, build, stored, train
 
 
@@ -43,7 +43,7 @@ def whole(parts, **options):
     st.booleans(),
 )
 def test_a_base_and_its_deltas_are_the_whole_model(monkeypatch, events, form, mmap):
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(row_blocks, "_BLOCK_BYTES", 500)
     parts, kind = build(form[0]), form[1]
     lt.save_model(parts, "0", quantize=kind)
     model = lt.load_model("0", mmap=mmap)
@@ -197,7 +197,7 @@ def test_no_copy_of_a_model_gets_part_of_an_update(dtype, kind):
 
 
 def test_most_of_a_large_array_goes_as_all_of_it(monkeypatch):
-    monkeypatch.setattr(deltas, "_LITTLE_BYTES", 1000)
+    monkeypatch.setattr(deltas, "_SMALL_PATCH_BYTES", 1000)
     parts = {"large": np.zeros((100, 8)), "small": np.zeros((10, 8))}
     lt.save_model(parts, "0")
     parts["large"][:60] = parts["small"][:6] = 1

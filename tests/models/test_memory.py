@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import longtail as lt
-from longtail.models import blocks, container, files
+from longtail.models import model_file, row_blocks, safetensors_file
 from models.recommender import IDS, answers, build
 from support import run_python
 
@@ -45,8 +45,8 @@ def peak_of(function):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_nothing_holds_a_table_twice(monkeypatch, dtype):
-    monkeypatch.setattr(blocks, "_BLOCK_BYTES", 1 << 14)
-    monkeypatch.setattr(blocks, "get_num_threads", lambda: 1)
+    monkeypatch.setattr(row_blocks, "_BLOCK_BYTES", 1 << 14)
+    monkeypatch.setattr(row_blocks, "get_num_threads", lambda: 1)
     parts = large(lt.Hasher(ROWS), dtype)
     size = parts["rows"].weight.nbytes
     assert peak_of(lambda: lt.save_model(parts, "0")) < size / 4
@@ -78,7 +78,7 @@ def test_a_file_larger_than_memory_is_mapped():
     text = json.dumps({"x": {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}}).encode()
     Path("holes").write_bytes(len(text).to_bytes(8, "little") + text)
     os.truncate("holes", 8 + len(text) + size)
-    with closing(container.Container("holes")) as source:
+    with closing(safetensors_file.SafetensorsFile("holes")) as source:
         os.remove("holes")
         source.read_header()
         assert source.mapped(source.find_tensors())["x"][size - 1] == 0
@@ -117,7 +117,7 @@ def test_threads_that_come_first_together_build_one_index():
 
 
 def test_what_a_mapped_file_has_checked_and_when(monkeypatch):
-    monkeypatch.setattr(files, "_CHECKED_WHEN_MAPPED", 1000)
+    monkeypatch.setattr(model_file, "_BYTES_CHECKED_WHEN_MAPPED", 1000)
     lt.save_model(parts := large(lt.SlotTable(ROWS)), "model")
     sound = Path("model").read_bytes()
 

@@ -4,7 +4,7 @@ import safetensors.numpy
 import torch
 
 import longtail as lt
-from longtail.models import files
+from longtail.models import model_file
 from longtail.models.layer import Saved
 
 IDS = np.array([[1, 2], [0, 2**40], [7, 0]])
@@ -105,7 +105,7 @@ def test_other_files_are_told_apart(path, monkeypatch):
     with pytest.raises(ValueError, match="not a saved model"):
         lt.load_model(path)
     with monkeypatch.context() as later:
-        later.setattr(files, "FIRST", "3")
+        later.setattr(model_file, "VERSION_1", "3")
         lt.save_model({}, path)
     with pytest.raises(ValueError, match=r"version '3'.*upgrade"):
         lt.load_model(path)

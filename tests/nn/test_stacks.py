@@ -10,7 +10,7 @@ from scipy import sparse
 
 import longtail as lt
 from layers import IN, NODES, OUT, edge_index, gradients, random_features, sparse_features, twins
-from longtail.models.storage import KINDS
+from longtail.models.kinds import KINDS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR|invariant)")
 

@@ -10,10 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim import Optimizer
 
 from longtail.distributed import folder
-from longtail.distributed.loading import Loading, tables_in
+from longtail.distributed.loading import LoadPlan, tables_in
 from longtail.distributed.optimizer_state import is_by_row
 from longtail.distributed.ranks import Ranks
-from longtail.distributed.shard import Shard, span
+from longtail.distributed.shard import Shard, row_span
 from longtail.frontends.torch.table_state import parameters_of, sharded_layer
 from longtail.runtime.saving import PathLike
 
@@ -30,8 +30,9 @@ def save_checkpoint(state: Mapping[str, Any], path: PathLike, *, process_group: 
     with ranks.task("save_checkpoint"):
         from longtail.distributed.stored import write  # On first use: it takes a second.
 
-        values = ranks.together(lambda: _flatten(state))
-        save = Path(path) / ranks.on_first(lambda: folder.begin_save(Path(path)))
+        with ranks.task():
+            values = _flatten(state)
+        save = Path(path) / ranks.on_rank_zero(lambda: folder.begin_save(Path(path)))
         write(save, values, ranks)
         if ranks.rank == 0:
             parts = {name: _kind(part) for name, part in state.items()}
@@ -43,19 +44,19 @@ def load_checkpoint(state: Mapping[str, Any], path: PathLike) -> dict[str, Any]:
 
     A rank reads only its own rows. A table loads into a sharded or a single-process layer alike.
     """
-    from longtail.distributed.stored import Stored
+    from longtail.distributed.stored import SaveReader
 
     index = _checked_index(state, path)
-    loading = Loading(stored := Stored(index.save))
+    plan = LoadPlan(stored := SaveReader(index.save))
     for name, part in state.items():
         if isinstance(part, torch.nn.Module):
-            loading.add_module(_unwrap(part), f"{name}.")
+            plan.add_module(_unwrap(part), f"{name}.")
         elif isinstance(part, Optimizer):
-            loading.add_optimizer(part, f"{name}.")
+            plan.add_optimizer(part, f"{name}.")
         else:
-            loading.add_other(part, name)
+            plan.add_other(part, name)
     values = stored.read(name for name, kind in index.parts.items() if kind == _VALUE)
-    loading.restore()
+    plan.restore()
     return values
 
 
@@ -137,7 +138,7 @@ def _module_entries(module: torch.nn.Module) -> dict[str, Any]:
         for name, value in module.state_dict().items()
     }
     tables = tables_in(module).items()
-    return entries | {name: Shard(layer.weight, *span(layer.weight)) for name, layer in tables}
+    return entries | {name: Shard(layer.weight, *row_span(layer.weight)) for name, layer in tables}
 
 
 def _optimizer_entries(optimizer: Optimizer) -> dict[str, Any]:
@@ -150,5 +151,5 @@ def _optimizer_entries(optimizer: Optimizer) -> dict[str, Any]:
                     "checkpoint cannot hold; use an optimizer of lt.optim"
                 )
             by_row = is_by_row(value, parameter)
-            entries[f"state.{i}.{key}"] = Shard(value, *span(parameter)) if by_row else value
+            entries[f"state.{i}.{key}"] = Shard(value, *row_span(parameter)) if by_row else value
     return entries

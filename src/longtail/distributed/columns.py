@@ -36,15 +36,15 @@ def joined(feeds: Mapping[str, Feed], layer: Any) -> tuple[Tensor, Tensor, Tenso
     """Slots, bounds and weights, with the bags of one column after those of another."""
     slots, bounds = zip(*slots_of(feeds, layer), strict=True)
     ends, start = [bounds[0][:1]], 0
-    for some, own in zip(slots, bounds, strict=True):
-        ends.append(own[1:] + start)
-        start += len(some)
-    given, weights = [as_tensor(feed.sample_weights) for feed in feeds.values()], None
-    if any(some is not None for some in given):
+    for column_slots, column_bounds in zip(slots, bounds, strict=True):
+        ends.append(column_bounds[1:] + start)
+        start += len(column_slots)
+    by_column, weights = [as_tensor(feed.sample_weights) for feed in feeds.values()], None
+    if any(some is not None for some in by_column):
         dtype = torch.promote_types(next(layer.parameters()).dtype, torch.float32)
         parts = (
-            torch.ones_like(ids, dtype=dtype) if own is None else own.reshape(-1).to(dtype)
-            for ids, own in zip(slots, given, strict=True)
+            torch.ones_like(ids, dtype=dtype) if values is None else values.reshape(-1).to(dtype)
+            for ids, values in zip(slots, by_column, strict=True)
         )
         weights = torch.cat(list(parts))
     return torch.cat(slots), torch.cat(ends), weights

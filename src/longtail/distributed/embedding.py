@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from longtail.distributed import columns, exchange, tools
+from longtail.distributed import columns, exchange, refusals
 from longtail.distributed.exchange import Call
 from longtail.distributed.optimizer_state import mark_optimizer_states
 from longtail.distributed.ranks import Ranks
@@ -68,7 +68,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "weight":  # FSDP puts its own tensor here, as it wraps the layer.
-            tools.refuse_resharding(self, value)
+            refusals.refuse_resharding(self, value)
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -76,7 +76,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
         self._claim_weight()
 
     def register_parameter(self, name: str, param: torch.nn.Parameter | None) -> None:
-        tools.refuse_resharding(self, param)
+        refusals.refuse_resharding(self, param)
         super().register_parameter(name, param)
         self._claim_weight()
 
@@ -140,17 +140,17 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Tensor:
         if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
             return torch.compiler.disable(self._look_up)(ids, offsets, sample_weights, hashed)
-        tools.refuse_tracers()
+        refusals.refuse_tracers()
         # The seed is the same on every rank, and differs between layers.
         name = f"{type(self).__name__} {self._init_seed % 2**32:08x}"
         with self._ranks.task(f"the forward pass of {name}"):
-            tools.refuse_replication(weight := self.weight)
-            tools.refuse_tangents(weight, sample_weights)
+            refusals.refuse_replication(weight := self.weight)
+            refusals.refuse_tangents(weight, sample_weights)
             with self._refusing():
                 plan = self._route(ids, offsets, sample_weights, hashed)
             call = Call(self._ranks, name, self._lookup, plan, offsets)
-            out, kept = exchange.forward(call, weight, sample_weights)
-        return exchange.attach(out, kept, weight, sample_weights)
+            out, for_backward = exchange.forward(call, weight, sample_weights)
+        return exchange.attach(out, for_backward, weight, sample_weights)
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
@@ -165,7 +165,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
 
     @contextmanager
     def _reading_batch(self) -> Iterator[None]:
-        tools.refuse_tracers()
+        refusals.refuse_tracers()
         with self._ranks.task("the reading of a collection's batch"), self._refusing():
             yield
 
@@ -212,16 +212,16 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any) -> None:
         name, slots = prefix + "weight", self.local_slots
-        given: Any = state_dict.get(name)
-        if is_tensor(given):
-            is_shard = isinstance(given, Shard)
-            if len(given) != self.num_embeddings or (is_shard and given.first != slots.start):
+        saved: Any = state_dict.get(name)
+        if is_tensor(saved):
+            is_shard = isinstance(saved, Shard)
+            if len(saved) != self.num_embeddings or (is_shard and saved.first != slots.start):
                 raise ValueError(
-                    f"{name} is {given if is_shard else f'of the shape {tuple(given.shape)}'}, but "
+                    f"{name} is {saved if is_shard else f'of the shape {tuple(saved.shape)}'}, but "
                     f"this rank holds the rows {slots.start} to {slots.stop} of "
                     f"{self.num_embeddings}; lt.distributed.load_checkpoint reshards a table"
                 )
-            state_dict[name] = given.local if is_shard else given[slots.start : slots.stop]
+            state_dict[name] = saved.local if is_shard else saved[slots.start : slots.stop]
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 

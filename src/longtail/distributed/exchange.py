@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from longtail.distributed import tools
+from longtail.distributed import refusals
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import Route
 from longtail.embedding import gradients, operators
@@ -27,69 +27,76 @@ class Call(NamedTuple):
     offsets: Any
 
 
-class Kept(NamedTuple):
-    """What the backward pass needs."""
-
+class _BackwardState(NamedTuple):
     ranks: Ranks
     task: str
     bags: Bags
-    serving: Any  # The node of the lookup in this rank's own rows, or None if they are frozen.
-    wanted: list[int]  # Rows from each rank.
-    asked: list[int]  # Rows for each rank.
+    local_lookup: Any  # The autograd node of the lookup in this rank's rows; None if frozen.
+    counts_in: list[int]  # Rows from each rank.
+    counts_out: list[int]  # Rows for each rank.
     rows: Tensor | None  # Those that arrived, if a gradient depends on their values.
 
 
-def forward(call: Call, weight: Tensor, sample_weights: Any) -> tuple[Tensor, Kept | None]:
+def forward(
+    call: Call, weight: Tensor, sample_weights: Any
+) -> tuple[Tensor, _BackwardState | None]:
     """The pooled bags, outside autograd. Call it in a task."""
-    ranks, name, lookup, (slots, wanted, places), offsets = call
-    slots, asked, serial = ranks.send(slots, wanted)
+    ranks, name, lookup, (slots, counts_in, inverse), offsets = call
+    slots, counts_out, serial = ranks.all_to_all_unsized(slots, counts_in)
     single_rows = Lookup(READY_SLOTS, None, sparse=lookup.sparse)
     served = operators.look_up(single_rows, weight, slots, None, None)
-    serving = served.grad_fn
+    local_lookup = served.grad_fn
     with record("exchange rows", served.nbytes):
-        rows = ranks.swap(served.detach(), asked, wanted)
+        rows = ranks.all_to_all(served.detach(), counts_out, counts_in)
     del served
-    of_factors = torch.is_grad_enabled() and getattr(sample_weights, "requires_grad", False)
-    on, buffers = to_buffers(ARGUMENTS, (rows, places, offsets, sample_weights))
-    pooling, remembers = lookup._replace(addressing=READY_SLOTS), bool(serving or of_factors)
-    out, bags = operators.forward(on, pooling, *buffers, remembers)  # type: ignore[call-arg]
+    train_weights = torch.is_grad_enabled() and getattr(sample_weights, "requires_grad", False)
+    on, buffers = to_buffers(ARGUMENTS, (rows, inverse, offsets, sample_weights))
+    pooling = lookup._replace(addressing=READY_SLOTS)
+    needs_backward = bool(local_lookup or train_weights)
+    out, bags = operators.forward(on, pooling, *buffers, needs_backward)  # type: ignore[call-arg]
     if bags is None:
         return to_tensor(out), None
     task = f"the backward pass of {name}, call {serial}"
-    needed = rows if of_factors or lookup.mode == "max" else None
+    needed = rows if train_weights or lookup.mode == "max" else None
     # No gradient travels to a frozen table, so each rank then goes back on its own.
-    kept = Kept(ranks if serving else Ranks(), task, bags, serving, wanted, asked, needed)
-    return to_tensor(out), kept
+    state = _BackwardState(
+        ranks if local_lookup else Ranks(), task, bags, local_lookup, counts_in, counts_out, needed
+    )
+    return to_tensor(out), state
 
 
-def attach(out: Tensor, kept: Kept | None, weight: Tensor, sample_weights: Any) -> Tensor:
+def attach(
+    out: Tensor, state: _BackwardState | None, weight: Tensor, sample_weights: Any
+) -> Tensor:
     """Put `out` into autograd. Outside the task: checkpointing ends a rerun here, by raising."""
-    return out if kept is None else _Exchange.apply(weight, sample_weights, (out, kept))
+    return out if state is None else _Exchange.apply(weight, sample_weights, (out, state))
 
 
 class _Exchange(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, weight: Tensor, sample_weights: Any, done: tuple[Tensor, Kept]) -> Tensor:
-        out, kept = done
+    def forward(
+        ctx: Any, weight: Tensor, sample_weights: Any, done: tuple[Tensor, _BackwardState]
+    ) -> Tensor:
+        out, state = done
         is_tensor = isinstance(sample_weights, Tensor)
-        ctx.kept, ctx.weight = kept._replace(rows=None), weight
+        ctx.state, ctx.weight = state._replace(rows=None), weight
         ctx.constant = None if is_tensor else sample_weights
         # Always two tensors. Activation checkpointing reruns the layer if it saved any, and the
         # ranks must agree on that even where only some of them were given weights.
-        saved = kept.rows, sample_weights if is_tensor else None
+        saved = state.rows, sample_weights if is_tensor else None
         ctx.is_saved = [value is not None for value in saved]
         ctx.save_for_backward(*(out.new_empty(0) if value is None else value for value in saved))
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        tools.refuse_tracers(gradient)
-        with ctx.kept.ranks.task(ctx.kept.task):
+        refusals.refuse_tracers(gradient)
+        with ctx.state.ranks.task(ctx.state.task):
             (rows, sample_weights), (has_rows, has_weights) = ctx.saved_tensors, ctx.is_saved
-            kept = ctx.kept._replace(rows=rows if has_rows else None)
+            state = ctx.state._replace(rows=rows if has_rows else None)
             sample_weights = sample_weights if has_weights else ctx.constant
             found = _Gradients.apply(
-                gradient, ctx.weight, sample_weights, kept, ctx.needs_input_grad[1]
+                gradient, ctx.weight, sample_weights, state, ctx.needs_input_grad[1]
             )
         return *found, None
 
@@ -99,24 +106,25 @@ class _Gradients(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, gradient: Tensor, weight: Tensor, sample_weights: Any, kept: Kept,
-        of_factors: bool,
+        ctx: Any, gradient: Tensor, weight: Tensor, sample_weights: Any, state: _BackwardState,
+        train_weights: bool,
     ) -> tuple[Tensor | None, Tensor | None]:  # fmt: skip
-        ranks, _, bags, serving, wanted, asked, rows = kept
-        summed, shares = gradients.backward(
-            bags, rows, sample_weights, gradient, serving is not None, of_factors, False
+        ranks, _, bags, local_lookup, counts_in, counts_out, rows = state
+        summed, per_id = gradients.backward(
+            bags, rows, sample_weights, gradient, local_lookup is not None, train_weights, False
         )
-        of_table = of_weights = None
+        table_grad = weights_grad = None
         if isinstance(summed, gradients.RowGradient):
             values = to_tensor(summed.values)  # Of all the rows, since each was wanted for a bag.
             with record("exchange gradients", values.nbytes):
-                arrived = ranks.swap(values, wanted, asked)
+                arrived = ranks.all_to_all(values, counts_in, counts_out)
             del summed, values
             # Not through `autograd.grad`, which would run the weight's hooks a second time.
-            of_table = serving.apply(arrived.div_(ranks.size) if ranks.size > 1 else arrived)[0]
-        if shares is not None:
-            of_weights = to_tensor(shares).to(sample_weights.dtype).view(sample_weights.shape)
-        return of_table, of_weights
+            mean = arrived.div_(ranks.size) if ranks.size > 1 else arrived
+            table_grad = local_lookup.apply(mean)[0]
+        if per_id is not None:
+            weights_grad = to_tensor(per_id).to(sample_weights.dtype).view(sample_weights.shape)
+        return table_grad, weights_grad
 
     @staticmethod
     def backward(ctx: Any, *unused: Any) -> Any:

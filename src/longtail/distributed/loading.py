@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from longtail.distributed.shard import Shard, span
+from longtail.distributed.shard import Shard, row_span
 from longtail.embedding.state import TABLE
 from longtail.frontends.torch.table_state import parameters_of, sharded_layer
 from longtail.frontends.torch.tensors import new_table
@@ -18,7 +18,7 @@ from longtail.nn.embedding_entries import HASHER, take
 from longtail.nn.embedding_table import EmbeddingTable
 
 if TYPE_CHECKING:
-    from longtail.distributed.stored import Stored
+    from longtail.distributed.stored import SaveReader
 
 
 def tables_in(module: torch.nn.Module) -> dict[str, EmbeddingTable]:
@@ -30,10 +30,10 @@ def tables_in(module: torch.nn.Module) -> dict[str, EmbeddingTable]:
     }
 
 
-class Loading:
+class LoadPlan:
     """The `add_` methods change nothing. `restore` makes the changes that they have prepared."""
 
-    def __init__(self, stored: "Stored") -> None:
+    def __init__(self, stored: "SaveReader") -> None:
         self._stored = stored
         self._modules: list[tuple[torch.nn.Module, dict[str, Any]]] = []
         self._layers: list[tuple[EmbeddingTable, dict[str, Any]]] = []
@@ -41,28 +41,30 @@ class Loading:
         self._others: list[Callable[[], Any]] = []
 
     def add_module(self, module: torch.nn.Module, prefix: str) -> None:
-        stored, tables, own = self._stored, tables_in(module), module.state_dict()
+        stored, tables, current = self._stored, tables_in(module), module.state_dict()
         for name, layer in tables.items():
             self._add_rows(prefix + name, layer)
         found = stored.read(name for name in stored.names(prefix) if name not in self._rows)
         entries = {name.removeprefix(prefix): value for name, value in found.items()}
-        entries |= {name: own[name] for name in tables}  # Its own rows, which copies nothing.
+        entries |= {name: current[name] for name in tables}  # Its own rows, which copies nothing.
         # torch loads layer by layer, and refuses only at the end. So a layer is given its own keys
         # until all else is in.
         held_back: dict[str, Any] = {}
         for name, layer in tables.items():
             if (start := name.removesuffix("weight")) + HASHER in entries:
                 take(layer._lookup.addressing, dict(entries), start)
-                its = {n.removeprefix(start): v for n, v in entries.items() if n.startswith(start)}
-                self._layers.append((layer, its))
+                layer_entries = {
+                    n.removeprefix(start): v for n, v in entries.items() if n.startswith(start)
+                }
+                self._layers.append((layer, layer_entries))
                 names = start + HASHER, start + TABLE
-                held_back |= {n: value for n, value in own.items() if n.startswith(names)}
-        first = type(own)(entries | held_back)
-        first._metadata = own._metadata  # type: ignore[attr-defined]
-        self._modules.append((module, first))
+                held_back |= {n: value for n, value in current.items() if n.startswith(names)}
+        initial = type(current)(entries | held_back)
+        initial._metadata = current._metadata  # type: ignore[attr-defined]
+        self._modules.append((module, initial))
 
     def _add_rows(self, name: str, layer: EmbeddingTable) -> None:
-        shard = self._rows[name] = Shard(layer.weight, *span(layer.weight))
+        shard = self._rows[name] = Shard(layer.weight, *row_span(layer.weight))
         if (shape := self._stored.shape(name)) != shard.shape:
             found = f"the shape {shape}" if shape else "no such table"
             raise ValueError(
@@ -82,7 +84,7 @@ class Loading:
             if shape and int(number) < len(parameters):
                 parameter = parameters[int(number)]
                 is_alike = len(shape) == parameter.ndim and shape[0] > 1
-                if parameter.numel() and shape[0] == span(parameter)[1]:
+                if parameter.numel() and shape[0] == row_span(parameter)[1]:
                     by_row[name] = parameter, key
                 elif sharded_layer(parameter) is not None or is_alike:
                     raise ValueError(
@@ -126,5 +128,5 @@ class Loading:
             shape = len(parameter), *(stored.shape(name) or ())[1:]
             rows = new_table(shape, stored.dtype(name), parameter.device)
             optimizer.state[parameter][key] = rows
-            targets[name] = Shard(rows, *span(parameter))
+            targets[name] = Shard(rows, *row_span(parameter))
         stored.read_into(targets)

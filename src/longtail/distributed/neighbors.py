@@ -16,9 +16,9 @@ from longtail.graph import Graph, aggregate
 from longtail.runtime.arrays import index_type
 from longtail.runtime.dispatch import host
 
-VALUES_IN_A_CHUNK = 1 << 24
+_VALUES_IN_A_CHUNK = 1 << 24
 
-_JOINS = {"sum": (np.add, 0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
+_COMBINERS = {"sum": (np.add, 0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
 
 
 class _Edges(NamedTuple):
@@ -39,7 +39,7 @@ def split_by_edges(indptr: np.ndarray, num_ranks: int) -> np.ndarray:
     return np.searchsorted(work, [int(work[-1]) * r // num_ranks for r in range(num_ranks + 1)])
 
 
-class Neighbors:
+class ShardedAggregator:
     """The edges into this rank's `nodes`, for rows of up to `width` values. Every rank calls."""
 
     def __init__(self, graph: Graph, width: int, ranks: Ranks) -> None:
@@ -74,30 +74,32 @@ class Neighbors:
         self._local = edges(is_local, sources[is_local] - first, stop - first)
 
         remote = np.flatnonzero(~is_local)
-        wanted, counts, places = route(host(), sources[remote], self.bounds)
+        wanted, counts, inverse = route(host(), sources[remote], self.bounds)
         asked = np.array(ranks.gather(counts))  # [who asks, who holds]
         busiest = int(max(asked.sum(0).max(), asked.sum(1).max()))
-        num_rounds = -(-busiest * width // VALUES_IN_A_CHUNK)
+        num_rounds = -(-busiest * width // _VALUES_IN_A_CHUNK)
         # Wanted row i comes in round i mod num_rounds, so every round asks all owners evenly.
-        positions, turns = np.divmod(places.numpy(), max(num_rounds, 1))
+        positions, turns = np.divmod(inverse.numpy(), max(num_rounds, 1))
         order = np.argsort(turns.astype(np.min_scalar_type(num_rounds)), kind="stable")
         cuts = np.searchsorted(turns[order], np.arange(num_rounds + 1))
         owners = np.repeat(np.arange(ranks.size), counts)
         self._rounds = []
         for turn, (begin, end) in enumerate(pairwise(cuts)):
             received = np.bincount(owners[turn::num_rounds], minlength=ranks.size).tolist()
-            served, sent, _ = ranks.send(wanted[turn::num_rounds], received)
+            served, sent, _ = ranks.all_to_all_unsized(wanted[turn::num_rounds], received)
             chosen = order[begin:end]
             part = edges(remote[chosen], positions[chosen], sum(received))
             self._rounds.append(_Round(served.numpy().copy(), sent, received, part))
 
     def _reduce(self, rows: np.ndarray, reduce: str) -> np.ndarray:
-        combine = reduce if reduce in _JOINS else "sum"
-        join, start = _JOINS[combine]
+        combine = reduce if reduce in _COMBINERS else "sum"
+        join, start = _COMBINERS[combine]
         out = np.full(rows.shape, start, rows.dtype)
         out[self._local.targets] = aggregate(self._local.graph, rows, reduce=combine)
         for served, sent, received, (graph, targets) in self._rounds:
-            chunk = self._ranks.swap(torch.from_numpy(rows.take(served, axis=0)), sent, received)
+            chunk = self._ranks.all_to_all(
+                torch.from_numpy(rows.take(served, axis=0)), sent, received
+            )
             part = aggregate(graph, chunk.numpy(), reduce=combine)
             out[targets] = join(part, out[targets], out=part)
         out[self.degrees == 0] = 0

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from longtail.distributed.shard import Shard, span
+from longtail.distributed.shard import Shard, row_span
 from longtail.frontends.torch.table_state import parameters_of, sharded_layer
 
 
@@ -23,7 +23,7 @@ def is_by_row(value: Any, parameter: Tensor) -> bool:
 
 @functools.cache
 def mark_optimizer_states() -> None:
-    """From now on, every optimizer's state dict has a sharded table's state as `LocalRows`.
+    """From now on, every optimizer's state dict has a sharded table's state as `_LocalRows`.
 
     torch has hooks only on single optimizers, and none by which to learn of one before its first
     step. By then it may have state: Adagrad's from the start, and any that it has loaded.
@@ -37,7 +37,7 @@ def mark_optimizer_states() -> None:
 
     Optimizer.state_dict = state_dict  # type: ignore[method-assign, assignment]
     # `async_save` may hand the state to a process of its own, which must still know the rows.
-    ForkingPickler.register(LocalRows, lambda rows: (_marked, (Tensor.detach(rows), *rows.span)))
+    ForkingPickler.register(_LocalRows, lambda rows: (_marked, (Tensor.detach(rows), *rows.span)))
 
 
 def _mark(optimizer: Optimizer, state_dict: dict[str, Any]) -> None:
@@ -46,13 +46,13 @@ def _mark(optimizer: Optimizer, state_dict: dict[str, Any]) -> None:
     for key, parameter in zip(keys, parameters_of(optimizer), strict=True):
         if key in states and (layer := sharded_layer(parameter)) and layer._ranks.size > 1:
             states[key] = {
-                name: _marked(value, *span(parameter)) if is_by_row(value, parameter) else value
+                name: _marked(value, *row_span(parameter)) if is_by_row(value, parameter) else value
                 for name, value in states[key].items()
             }
 
 
-def _marked(values: Tensor, first: int, total: int) -> "LocalRows":
-    rows: Any = Tensor._make_subclass(LocalRows, values)
+def _marked(values: Tensor, first: int, total: int) -> "_LocalRows":
+    rows: Any = Tensor._make_subclass(_LocalRows, values)
     rows.span = first, total
     return rows
 
@@ -61,7 +61,7 @@ def _keeping_the_mark(method: Any) -> Any:
     return lambda rows, *args, **options: _marked(method(rows, *args, **options), *rows.span)
 
 
-class LocalRows(Tensor):
+class _LocalRows(Tensor):
     """This rank's rows. To all but the checkpoint library a plain tensor, and pickled as one."""
 
     span: tuple[int, int]

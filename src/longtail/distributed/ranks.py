@@ -12,10 +12,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from longtail.distributed import meeting
+from longtail.distributed import handshakes
 from longtail.frontends.torch.tensors import new_table
 
-Value = TypeVar("Value")
+_Value = TypeVar("_Value")
 
 _PAUSE_AT_EXIT = 0.1  # Seconds.
 _SPARE_VALUES = 1 << 12
@@ -31,7 +31,7 @@ def _pause_at_exit() -> None:
     atexit.register(time.sleep, _PAUSE_AT_EXIT)
 
 
-class Arrival(NamedTuple):
+class _Received(NamedTuple):
     values: Tensor  # In the order of their senders.
     counts: list[int]
     serial: int = 0  # The same on every rank, and differs between exchanges.
@@ -67,71 +67,67 @@ class Ranks(NamedTuple):
         with self.reporting(name):
             yield
         if self.size > 1:
-            with meeting.meeting(self.group, "at its end", task=name):
+            with handshakes.handshake(self.group, "at its end", task=name):
                 pass
 
     def reporting(self, name: str | None = None) -> AbstractContextManager[None]:
-        """A `task` without the meeting at its end, for code that leads up to one anyway."""
-        return meeting.reporting(self.group, name) if self.size > 1 else nullcontext()
+        """A `task` without the handshake at its end, for code that leads up to one anyway."""
+        return handshakes.reporting(self.group, name) if self.size > 1 else nullcontext()
 
     def report(self, error: BaseException) -> None:
         """Inside a task, give the others this error in place of the one that is being raised."""
         if self.size > 1:
-            meeting.report(self.group, error)
+            handshakes.report(self.group, error)
 
     def leave(self) -> None:
         """The last exchange is over, and nobody will hear of a later error."""
         if self.size > 1:
-            meeting.leave(self.group)
+            handshakes.leave(self.group)
 
-    def together(self, action: Callable[[], Value]) -> Value:
-        """`action` as a task."""
-        with self.task():
-            return action()
-
-    def on_first(self, action: Callable[[], Value]) -> Value:
+    def on_rank_zero(self, action: Callable[[], _Value]) -> _Value:
         """Run `action` on rank 0, and give its value or its error to all."""
         with self.task():
-            return cast(Value, self.gather(action() if self.rank == 0 else None)[0])
+            return cast(_Value, self.gather(action() if self.rank == 0 else None)[0])
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather(self, value: _Value) -> list[_Value]:
         """Every rank's value, on every rank."""
         if self.size == 1:
             return [value]
         with self.reporting():
             data = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
-            copies = data.to(meeting.device_for(self.group)).repeat(self.size)
-            values, counts, _ = self.send(copies, [len(data)] * self.size)
+            copies = data.to(handshakes.device_for(self.group)).repeat(self.size)
+            values, counts, _ = self.all_to_all_unsized(copies, [len(data)] * self.size)
         return [pickle.loads(part.numpy()) for part in values.cpu().split(counts)]
 
-    def send(self, values: Tensor, sent: list[int]) -> Arrival:
-        """`swap` for a flat tensor, where the ranks do not know how much will arrive."""
+    def all_to_all_unsized(self, values: Tensor, sent: list[int]) -> _Received:
+        """`all_to_all` for a flat tensor, where the ranks do not know how much will arrive."""
         if self.size == 1:
-            return Arrival(values, sent)
+            return _Received(values, sent)
         with self.reporting():
-            # A guess, made before the meeting. If every rank's holds, there need be no second one.
+            # Guessed before the handshake. If every rank's guess holds, no second one is needed.
             room, values = values.new_empty(2 * len(values) + _SPARE_VALUES), values.contiguous()
-            with meeting.meeting(self.group, "sending", sent, len(room)) as messages:
+            with handshakes.handshake(self.group, "sending", sent, len(room)) as messages:
                 _, serials, counts, most, rooms = zip(*messages, strict=True)
                 received, out = list(counts), room[: sum(counts)]
                 if fits := sum(most) <= min(rooms):
                     dist.all_to_all_single(out, values, received, sent, self.group)
-            return Arrival(out if fits else self.swap(values, sent, received), received, serials[0])
+            out = out if fits else self.all_to_all(values, sent, received)
+            return _Received(out, received, serials[0])
 
-    def swap(self, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
+    def all_to_all(self, values: Tensor, sent: list[int], received: list[int]) -> Tensor:
         """Send rank r the next `sent[r]` rows of `values`, and join what arrives, in rank order."""
         if self.size == 1:
             return values
         with self.reporting():
             out = new_table((sum(received), *values.shape[1:]), values.dtype, values.device)
             values = values.contiguous()
-            with meeting.meeting(self.group, "swapping rows"):
+            with handshakes.handshake(self.group, "swapping rows"):
                 dist.all_to_all_single(out, values, received, sent, self.group)
         return out
 
-    def add_up(self, *tensors: Tensor) -> None:
+    def all_reduce(self, *tensors: Tensor) -> None:
         """Each one's sum over the ranks, in place."""
         if self.size > 1:
-            with self.reporting(), meeting.meeting(self.group, f"adding up {len(tensors)}"):
+            with self.reporting(), handshakes.handshake(self.group, f"adding up {len(tensors)}"):
                 for values in tensors:
                     dist.all_reduce(values, group=self.group)

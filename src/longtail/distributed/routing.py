@@ -17,9 +17,9 @@ from longtail.runtime.buffers import filled
 
 
 class Route(NamedTuple):
-    wanted: Tensor  # The distinct slots, rising, each counted from its owner's first row.
+    distinct: Tensor  # The slots, ascending, each counted from its owner's first row.
     counts: list[int]  # How many of them each rank holds.
-    places: Tensor  # Shaped like the slots: where each is in `wanted`, or -1.
+    inverse: Tensor  # Shaped like the slots: where each is in `distinct`, or -1.
 
 
 def even_bounds(num_rows: int, num_ranks: int) -> np.ndarray:
@@ -30,10 +30,10 @@ def even_bounds(num_rows: int, num_ranks: int) -> np.ndarray:
 def route(on: Backend, slots: Buffer, bounds: np.ndarray) -> Route:
     """Each slot is -1 or below `bounds[-1]`. Only the ranks' counts are read from a device."""
     rows, groups = on.group_by_slot(slots.reshape(-1), int(bounds[-1]), None)
-    places = filled(on, (groups.num_sources,), index_type(groups.num_sources), -1)
-    places[groups.columns] = on.edge_rows(groups)
+    inverse = filled(on, (groups.num_sources,), index_type(groups.num_sources), -1)
+    inverse[groups.columns] = on.edge_rows(groups)
     firsts = to_tensor(on.upload(bounds))
     counts = torch.searchsorted(to_tensor(rows), firsts).diff()
-    wanted = to_tensor(rows) - firsts[torch.searchsorted(firsts, to_tensor(rows), right=True) - 1]
+    distinct = to_tensor(rows) - firsts[torch.searchsorted(firsts, to_tensor(rows), right=True) - 1]
     narrow = torch.int32 if np.diff(bounds).max() <= 2**31 else torch.int64
-    return Route(wanted.to(narrow), counts.tolist(), to_tensor(places).view(slots.shape))
+    return Route(distinct.to(narrow), counts.tolist(), to_tensor(inverse).view(slots.shape))

@@ -8,10 +8,10 @@ from torch import Tensor
 from longtail.frontends.torch.table_state import sharded_layer
 
 # The reader takes in a stored piece whole, so this bounds the memory that loading adds.
-PIECE_BYTES = 1 << 26
+_PIECE_BYTES = 1 << 26
 
 
-def span(parameter: Tensor) -> tuple[int, int]:
+def row_span(parameter: Tensor) -> tuple[int, int]:
     """A parameter's first row, and the number of rows on all ranks."""
     layer = sharded_layer(parameter)
     if layer is None:
@@ -57,7 +57,7 @@ class Shard(Tensor):
 
     @property
     def _piece_rows(self) -> int:
-        return max(1, PIECE_BYTES // max(1, self.local[:1].nbytes))
+        return max(1, _PIECE_BYTES // max(1, self.local[:1].nbytes))
 
     # These three are the checkpoint library's protocol. It is slow to import, so they do it late.
 

@@ -14,7 +14,7 @@ from longtail.distributed.folder import read_contents
 from longtail.distributed.ranks import Ranks
 
 # A value that is no tensor is stored whole, under its one name.
-_AS_GIVEN = {"flatten_state_dict": False, "flatten_sharded_tensors": False}
+_NO_FLATTENING = {"flatten_state_dict": False, "flatten_sharded_tensors": False}
 
 
 def write(save: Path, values: dict[str, Any], ranks: Ranks) -> None:
@@ -22,7 +22,7 @@ def write(save: Path, values: dict[str, Any], ranks: Ranks) -> None:
     # The writer keeps a file's tensors until it closes the file: from a device, those are copies.
     on_host = all(value.is_cpu for value in values.values() if isinstance(value, torch.Tensor))
     writer = dcp.FileSystemWriter(save, single_file_per_rank=on_host)
-    planner = dcp.DefaultSavePlanner(**_AS_GIVEN, dedup_save_to_lowest_rank=True)
+    planner = dcp.DefaultSavePlanner(**_NO_FLATTENING, dedup_save_to_lowest_rank=True)
     is_first = ranks.rank == 0
 
     def writing() -> AbstractContextManager[None]:
@@ -38,7 +38,7 @@ def write(save: Path, values: dict[str, Any], ranks: Ranks) -> None:
         with writing():
             plans, metadata = planner.create_global_plan(plans)
             plans = writer.prepare_global_plan(plans)
-    plan = ranks.on_first(lambda: plans)[ranks.rank]
+    plan = ranks.on_rank_zero(lambda: plans)[ranks.rank]
     with writing():
         written = writer.write_data(planner.finish_plan(plan), planner).wait()
     results = ranks.gather(written)
@@ -47,14 +47,14 @@ def write(save: Path, values: dict[str, Any], ranks: Ranks) -> None:
             writer.finish(metadata, results)
 
 
-class _Rehearsal(dcp.DefaultLoadPlanner):
+class _DryRunPlanner(dcp.DefaultLoadPlanner):
     """Reads every piece, and puts it nowhere."""
 
     def resolve_tensor(self, read_item: dcp.ReadItem) -> torch.Tensor:
         return torch.empty(read_item.lengths, device="meta")
 
 
-class Stored:
+class SaveReader:
     """One save, which each rank reads on its own."""
 
     def __init__(self, save: Path) -> None:
@@ -81,11 +81,11 @@ class Stored:
         return values
 
     def read_into(self, targets: dict[str, Any]) -> None:
-        self._load(targets, dcp.DefaultLoadPlanner(**_AS_GIVEN))
+        self._load(targets, dcp.DefaultLoadPlanner(**_NO_FLATTENING))
 
     def check(self, targets: dict[str, Any]) -> None:
         """Fail where `read_into` would, and change nothing."""
-        self._load(targets, _Rehearsal(**_AS_GIVEN))
+        self._load(targets, _DryRunPlanner(**_NO_FLATTENING))
 
     def _load(self, targets: dict[str, Any], planner: dcp.LoadPlanner) -> None:
         failure = f"cannot read the checkpoint {self._save.parent}"

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from longtail.models import files, whole
-from longtail.models.blocks import BYTE, Rows
-from longtail.models.deltas import DAMAGED, Delta, Patch, State, folder_of
+from longtail.models import model_file, whole_model
+from longtail.models.deltas import DAMAGED, Delta, Patch, SavedState, folder_of
+from longtail.models.row_blocks import BYTE, RowBlocks
 from longtail.runtime.saving import PathLike, check_output
 
 _NAME_THEM = "pass the whole model and each delta, in order: since=[model, delta, ...]"
 
 
-def read_state(since: Any, output: PathLike) -> State:
+def read_state(since: Any, output: PathLike) -> SavedState:
     """`since` is a file, whose earlier files are found, or a list of them all."""
     paths = list(since) if isinstance(since, list | tuple) else [since]
     if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
@@ -27,12 +27,12 @@ def read_state(since: Any, output: PathLike) -> State:
         chain.insert(0, _header(_parent(chain)))
     check_output(output, [file.path for file in chain])
     base, *deltas = chain
-    with files.blaming(base.path):
+    with model_file.blaming(base.path):
         base.check_all()
-        contents, arrays = whole.outline(base, base.load)
-        owners = whole.owners_of(contents)
-        known = base.header.get("fingerprint") or whole.fingerprint(contents, arrays, owners)
-    state = State([base.path], known, contents, arrays, owners)
+        contents, arrays = whole_model.outline(base, base.load)
+        owners = whole_model.owners_of(contents)
+        known = base.header.get("fingerprint") or whole_model.fingerprint(contents, arrays, owners)
+    state = SavedState([base.path], known, contents, arrays, owners)
     patches: dict[str, list[Patch]] = {}
     for file in deltas:
         if not file.is_delta or _delta(file).before != state.fingerprint:
@@ -40,7 +40,7 @@ def read_state(since: Any, output: PathLike) -> State:
                 f"{file.path} was not saved since {state.paths[-1]} as that file is now; "
                 f"{_NAME_THEM}, or save the whole model, without since"
             )
-        with files.blaming(file.path, DAMAGED):
+        with model_file.blaming(file.path, DAMAGED):
             file.check_all()
             _advance(state, Delta(file), patches)
     for name, rows in state.arrays.items():
@@ -49,18 +49,18 @@ def read_state(since: Any, output: PathLike) -> State:
     return state
 
 
-def _header(path: PathLike) -> files.File:
+def _header(path: PathLike) -> model_file.ModelFile:
     """Closed again, since a chain may have more files than a process may hold open."""
-    with files.opened(path) as file:
+    with model_file.opened(path) as file:
         return file
 
 
-def _delta(file: files.File) -> Delta:
-    with files.blaming(file.path, DAMAGED):
+def _delta(file: model_file.ModelFile) -> Delta:
+    with model_file.blaming(file.path, DAMAGED):
         return Delta(file)
 
 
-def _parent(chain: Sequence[files.File]) -> PathLike:
+def _parent(chain: Sequence[model_file.ModelFile]) -> PathLike:
     """Where it lay as seen from its child, or beside its child."""
     child = chain[0]
     named, folder = _delta(child).parent, folder_of(child.path)
@@ -74,7 +74,7 @@ def _parent(chain: Sequence[files.File]) -> PathLike:
     )
 
 
-def _advance(state: State, delta: Delta, patches: dict[str, list[Patch]]) -> None:
+def _advance(state: SavedState, delta: Delta, patches: dict[str, list[Patch]]) -> None:
     """`state.arrays` keeps each array's latest whole form, and `patches` what came after that."""
     arrays = {}
     for name in delta.arrays:
@@ -94,7 +94,7 @@ def _advance(state: State, delta: Delta, patches: dict[str, list[Patch]]) -> Non
     state.fingerprint, state.contents, state.arrays = delta.after, delta.contents, arrays
 
 
-def _patched(first: Rows, patches: Sequence[Patch]) -> Rows:
+def _patched(first: RowBlocks, patches: Sequence[Patch]) -> RowBlocks:
     def read(start: int, stop: int) -> np.ndarray:
         block = first.read(min(start, first.length), min(stop, first.length))
         if len(block) < stop - start:  # It has grown, and the patches hold every new row.
@@ -106,4 +106,4 @@ def _patched(first: Rows, patches: Sequence[Patch]) -> Rows:
                 block[numbers[low:high] - start] = values.read(low, high)
         return block
 
-    return Rows(first.dtype, (patches[-1].length, *first.shape[1:]), read)
+    return RowBlocks(first.dtype, (patches[-1].length, *first.shape[1:]), read)

@@ -10,9 +10,9 @@ import numpy as np
 
 from longtail.embedding.quantized import Quantized, quantize
 from longtail.hashing import SlotTable
-from longtail.models.container import METADATA
 from longtail.models.contents import EMBEDDINGS, Contents
 from longtail.models.layer import Guarded
+from longtail.models.safetensors_file import METADATA
 from longtail.runtime.arrays import BFLOAT16, as_input, view
 from longtail.runtime.dispatch import front_end
 
@@ -24,8 +24,8 @@ def is_layer(value: Any) -> bool:
 def members(value: Any) -> list[tuple[Any, Any]] | None:
     """What a dict, a torch module or a MindSpore Cell holds, by name. None for anything else."""
     if _is_instance(value, "torch.nn", "Module"):
-        own = (value.named_parameters, value.named_buffers)
-        held = [dict(named(recurse=False, remove_duplicate=False)) for named in own]
+        getters = (value.named_parameters, value.named_buffers)
+        held = [dict(named(recurse=False, remove_duplicate=False)) for named in getters]
         held.append(value._modules)
     elif _is_instance(value, "mindspore.nn", "Cell"):
         held = [value._params, value._buffers, value._cells]
@@ -49,7 +49,7 @@ def collect(
     found = _Collector(Contents(as_json(metadata)), kind_of)
     parts = list(_parts(model, "", reading))
     for name, _ in parts:
-        found.take(name)
+        found.claim_name(name)
     layers = {name: part for name, part in parts if is_layer(part)}
     for name in sorted(layers):
         found.layer_names.setdefault(id(layers[name]), name)
@@ -70,9 +70,9 @@ class _Collector:
         self.layer_names: dict[int, str] = {}
         self._names: dict[Hashable, str] = {}
         self._taken = {METADATA}
-        self._alive: list[Any] = []  # Or another value could come by the same address.
+        self._alive: list[Any] = []  # Kept, or a later value could reuse an address.
 
-    def take(self, name: str) -> None:
+    def claim_name(self, name: str) -> None:
         if name in self._taken:
             raise ValueError(f"the name {name!r} is taken; give each part its own")
         self._taken.add(name)
@@ -86,7 +86,7 @@ class _Collector:
         entry = {"kind": saved.kind, "config": saved.config, "tensors": [*saved.tensors], **more}
         self.contents.layers[name] = entry
         for key, value in saved.tensors.items():
-            self.take(full := f"{name}.{key}")
+            self.claim_name(full := f"{name}.{key}")
             if not isinstance(value, SlotTable):
                 is_table = saved.kind in EMBEDDINGS and key == "weight"
                 (self._add_weight if is_table else self.add_array)(full, value)
@@ -94,7 +94,7 @@ class _Collector:
                 self.contents.tables[full] = value
         for index, (key, member) in enumerate(saved.layers.items()):
             if id(member) not in self.layer_names:
-                self.take(inner := f"{name}.{index}")  # A key could hold a dot.
+                self.claim_name(inner := f"{name}.{index}")  # A key could hold a dot.
                 self.layer_names[id(member)] = inner
                 self.add_layer(inner, member, inner=True)
             entry.setdefault("layers", {})[key] = self.layer_names[id(member)]

@@ -9,26 +9,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.models import files, whole
-from longtail.models.blocks import Rows
+from longtail.models import model_file, whole_model
 from longtail.models.contents import Contents
-from longtail.models.tables import Owners
+from longtail.models.row_blocks import RowBlocks
+from longtail.models.slot_tables import RowOwners
 from longtail.runtime.arrays import index_type, type_name
 from longtail.runtime.saving import PathLike
 
 DAMAGED = "a damaged delta"
-_LITTLE_BYTES = 1 << 26
+_SMALL_PATCH_BYTES = 1 << 26
 
 
 @dataclass
-class State:
+class SavedState:
     """A model as its files leave it. `contents` has no arrays: they are read by blocks."""
 
     paths: list[PathLike]  # The whole model, and then each delta.
     fingerprint: str
     contents: Contents
-    arrays: dict[str, Rows]
-    owners: dict[str, Owners]
+    arrays: dict[str, RowBlocks]
+    owners: dict[str, RowOwners]
 
 
 class Patch(NamedTuple):
@@ -36,7 +36,7 @@ class Patch(NamedTuple):
 
     length: int
     numbers: np.ndarray  # Rising.
-    values: Rows
+    values: RowBlocks
 
 
 class Reassignment(NamedTuple):
@@ -50,21 +50,23 @@ class Reassignment(NamedTuple):
 class Delta:
     """An open delta file. Its tensors are named `<role>/<name>`."""
 
-    def __init__(self, file: files.File) -> None:
-        self.file, told = file, json.loads(file.header["delta"])
+    def __init__(self, file: model_file.ModelFile) -> None:
+        self.file, described = file, json.loads(file.header["delta"])
         self.parent, self.before, self.after = (
-            told["parent"],
-            told["before"],
+            described["parent"],
+            described["before"],
             file.header["fingerprint"],
         )
-        self.arrays: dict[str, int | None] = told["arrays"]  # All of them; a patched one's length.
-        self.capacities: dict[str, int] = told["capacities"]
+        self.arrays: dict[str, int | None] = described[
+            "arrays"
+        ]  # All of them; a patched one's length.
+        self.capacities: dict[str, int] = described["capacities"]
         self.contents = Contents.of_header(file.header)
 
     def is_replaced(self, name: str) -> bool:
         return f"whole/{name}" in self.file.tensors
 
-    def patch(self, name: str, old: Rows) -> Patch | None:
+    def patch(self, name: str, old: RowBlocks) -> Patch | None:
         if (length := self.arrays[name]) is None:
             return None
         numbers, values = self.file.load(f"numbers/{name}"), self.file.tensors[f"values/{name}"]
@@ -80,8 +82,8 @@ class Delta:
         return Reassignment(*(self.file.load(f"{role}/{name}") for role in Reassignment._fields))
 
 
-def write(contents: Contents, path: PathLike, base: State) -> None:
-    arrays, owners = whole.rows_of(contents), whole.owners_of(contents)
+def write(contents: Contents, path: PathLike, base: SavedState) -> None:
+    arrays, owners = whole_model.rows_of(contents), whole_model.owners_of(contents)
     if difference := next(differences(base.contents, base.arrays, contents, arrays), None):
         raise ValueError(
             f"since is {base.paths[-1]}, and a delta cannot lead from it to this model: "
@@ -99,15 +101,15 @@ def write(contents: Contents, path: PathLike, base: State) -> None:
     for name, new in owners.items():
         changes = _reassignment(base.owners[name].grown(new.ids.size), new)._asdict()
         tensors |= {f"{role}/{name}": values for role, values in changes.items()}
-    told = {
+    described = {
         "parent": os.path.relpath(os.path.realpath(base.paths[-1]), folder_of(path)),
         "before": base.fingerprint,
         "arrays": lengths,
         "capacities": {name: each.ids.size for name, each in owners.items()},
     }
-    header = contents.header() | {"version": files.SECOND, "delta": json.dumps(told)}
-    header["fingerprint"] = whole.fingerprint(contents, arrays, owners)
-    files.write(path, header, tensors, {}, inputs=base.paths)
+    header = contents.header() | {"version": model_file.VERSION_2, "delta": json.dumps(described)}
+    header["fingerprint"] = whole_model.fingerprint(contents, arrays, owners)
+    model_file.write(path, header, tensors, {}, inputs=base.paths)
 
 
 def folder_of(path: PathLike) -> Path:
@@ -115,7 +117,7 @@ def folder_of(path: PathLike) -> Path:
 
 
 def differences(
-    old: Contents, old_arrays: dict[str, Rows], new: Contents, new_arrays: dict[str, Rows]
+    old: Contents, old_arrays: dict[str, RowBlocks], new: Contents, new_arrays: dict[str, RowBlocks]
 ) -> Iterator[str]:
     """In words, what no update can change: programs hold the layers, and rely on their widths."""
     for name in sorted(old.layers.keys() ^ new.layers.keys()):
@@ -142,18 +144,18 @@ def _settings(layer: dict[str, Any]) -> dict[str, Any]:
     config = dict(layer.get("config", {}))
     if "table" in config:
         config["table"] = config["table"] | {"capacity": None}
-    elif whole.has_identity_recipe(config):
+    elif whole_model.has_identity_recipe(config):
         config["hasher"] = config["hasher"] | {"num_slots": None}
     return layer | {"config": None} | {f"option {key}": value for key, value in config.items()}
 
 
-def _form(contents: Contents, rows: Rows, name: str) -> tuple[str, int, tuple[int, ...]]:
+def _form(contents: Contents, rows: RowBlocks, name: str) -> tuple[str, int, tuple[int, ...]]:
     if form := contents.quantized.get(name):
         return form["kind"], rows.length, (form["dim"],)
     return type_name(rows.dtype), rows.length, rows.shape[1:]
 
 
-def _changed_rows(old: Rows | None, new: Rows) -> np.ndarray | None:
+def _changed_rows(old: RowBlocks | None, new: RowBlocks) -> np.ndarray | None:
     """By their bits. None if it is better, or the only way, to replace the array."""
     if old is None or (old.dtype, len(old.shape), old.shape[1:]) != (
         new.dtype,
@@ -170,16 +172,16 @@ def _changed_rows(old: Rows | None, new: Rows) -> np.ndarray | None:
             differs = old.read(start, stop).view(word) != new.read(start, stop).view(word)
             is_changed[start:stop] = differs.any(axis=1)
 
-    new.each(compare)
+    new.map_blocks(compare)
     dtype = index_type(new.length)
     size = int(np.count_nonzero(is_changed)) * (new.row_bytes + dtype.itemsize)
     # The changed rows are copied to be written, which must not double a large table's memory.
-    if size >= new.nbytes or size > max(new.nbytes // 2, _LITTLE_BYTES):
+    if size >= new.nbytes or size > max(new.nbytes // 2, _SMALL_PATCH_BYTES):
         return None
     return np.flatnonzero(is_changed).astype(dtype)
 
 
-def _reassignment(old: Owners, new: Owners) -> Reassignment:
+def _reassignment(old: RowOwners, new: RowOwners) -> Reassignment:
     rows = np.flatnonzero(new.is_used & (~old.is_used | (old.ids != new.ids)))
     freed = np.flatnonzero(old.is_used & ~new.is_used)
     return Reassignment(rows.astype(np.int32), new.ids[rows], freed.astype(np.int32))

@@ -39,7 +39,7 @@ class _Embedding(Layer, UpdatedInPlace):
         tensors = {"weight": self.weight, **table_of(self._lookup.addressing)}
         return self._source._replace(tensors=tensors)
 
-    def _become(self, newer: Any) -> None:
+    def _take_values_of(self, newer: Any) -> None:
         self._source, self.weight = newer._source, newer.weight
         if self._lookup.addressing.has_table:  # The table has changed in place.
             self._source = self._saved()

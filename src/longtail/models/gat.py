@@ -8,7 +8,7 @@ from longtail.graph.attend import checked_slope
 from longtail.layers import gat
 from longtail.layers.gat_edges import checked_fill
 from longtail.layers.inputs import Size
-from longtail.models import features
+from longtail.models import numpy_toolkit
 from longtail.models.layer import Layer, Saved, request
 
 
@@ -49,6 +49,6 @@ class GATConv(Layer):
     ) -> Any:  # fmt: skip
         """`edge_index` is a Graph, a [2, edges] array, a Block, or a SciPy matrix as `adj_t`."""
         if edge_attr is not None and self.lin_edge is not None:
-            edge_attr = features.cast(np.asarray(edge_attr), self.lin_edge.weight, "edge_attr")
+            edge_attr = numpy_toolkit.cast(np.asarray(edge_attr), self.lin_edge.weight, "edge_attr")
         passed = x, edge_index, edge_attr, size, return_attention_weights, gathered
-        return gat.gat_conv(features, self, *passed)
+        return gat.gat_conv(numpy_toolkit, self, *passed)

@@ -6,7 +6,7 @@ import numpy as np
 
 from longtail.graph import Graph
 from longtail.layers import gcn
-from longtail.models import features
+from longtail.models import numpy_toolkit
 from longtail.models.layer import Layer, Saved, request
 from longtail.runtime.arrays import view
 
@@ -31,4 +31,4 @@ class GCNConv(Layer):
     ) -> np.ndarray:
         """`edge_index` is a Graph, a [2, edges] array, a Block, or a SciPy matrix as `adj_t`."""
         weights = None if edge_weight is None else view(edge_weight, "edge_weight")
-        return gcn.gcn_conv(features, self, x, edge_index, weights, gathered)
+        return gcn.gcn_conv(numpy_toolkit, self, x, edge_index, weights, gathered)

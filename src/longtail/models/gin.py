@@ -6,7 +6,7 @@ import numpy as np
 
 from longtail.layers import gin
 from longtail.layers.inputs import Size
-from longtail.models import features, steps
+from longtail.models import numpy_toolkit, steps
 from longtail.models.layer import Layer, Saved, request
 
 
@@ -24,4 +24,4 @@ class GINConv(Layer):
         self, x: Any, edge_index: Any, size: Size | None = None, *, gathered: bool = True
     ) -> np.ndarray:
         """`edge_index` is a Graph, a [2, edges] array, a Block, or a SciPy matrix as `adj_t`."""
-        return gin.gin_conv(features, self, x, edge_index, size, gathered)
+        return gin.gin_conv(numpy_toolkit, self, x, edge_index, size, gathered)

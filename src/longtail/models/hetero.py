@@ -10,7 +10,7 @@ from longtail.graph.operators import checked_activation
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
 from longtail.layers import hetero
-from longtail.models import features
+from longtail.models import numpy_toolkit
 from longtail.models.layer import Layer, Saved, request
 from longtail.models.sage import SAGEConv
 
@@ -46,7 +46,7 @@ class HeteroSAGEConv(Layer):
         edge_weight_dict: Mapping[Relation, Any] | None = None, *, gathered: bool = True,
     ) -> dict[str, np.ndarray]:  # fmt: skip
         inputs = x_dict, edge_index_dict, edge_weight_dict
-        return hetero.hetero_conv(features, self, *inputs, gathered)
+        return hetero.hetero_conv(numpy_toolkit, self, *inputs, gathered)
 
     def _conv(self, relation: Relation) -> SAGEConv:
         return self.convs[relation]

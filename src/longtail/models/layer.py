@@ -15,7 +15,7 @@ from longtail.layers.toolkit import Affine
 from longtail.models.guard import Guard
 from longtail.runtime.arrays import FLOAT32, FLOAT64, FLOAT_TYPES, convert, type_name
 
-Method = TypeVar("Method", bound=Callable[..., Any])
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 
 class Saved(NamedTuple):
@@ -76,7 +76,7 @@ class UpdatedInPlace:
         return self
 
 
-def request(method: Method) -> Method:
+def request(method: _Method) -> _Method:
     """A method that sees all of an update or none."""
 
     @functools.wraps(method)
@@ -84,7 +84,7 @@ def request(method: Method) -> Method:
         with self._reading:
             return method(self, *arguments, **options)
 
-    return cast(Method, guarded)
+    return cast(_Method, guarded)
 
 
 class Layer(Guarded):
@@ -96,7 +96,7 @@ class Layer(Guarded):
     def _saved(self) -> Saved:
         return self._source
 
-    def _become(self, newer: Any) -> None:
+    def _take_values_of(self, newer: Any) -> None:
         """Take over the values of a layer that differs in nothing else. It must not fail."""
         vars(self).update(vars(newer))
 

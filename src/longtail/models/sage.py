@@ -7,7 +7,7 @@ import numpy as np
 from longtail.graph.operators import REDUCTIONS, checked_activation
 from longtail.layers import sage
 from longtail.layers.stack import steps_after
-from longtail.models import features
+from longtail.models import numpy_toolkit
 from longtail.models.layer import Layer, Saved, request
 from longtail.models.stack import Stack
 from longtail.runtime.arrays import view
@@ -38,7 +38,7 @@ class SAGEConv(Layer):
     ) -> np.ndarray:  # fmt: skip
         """`edge_index` is a Graph, a [2, edges] array, a Block, or a SciPy matrix as `adj_t`."""
         weights = None if edge_weight is None else view(edge_weight, "edge_weight")
-        return sage.sage_conv(features, self, x, edge_index, size, weights, gathered)
+        return sage.sage_conv(numpy_toolkit, self, x, edge_index, size, weights, gathered)
 
     def _weights(self, width: int, root_width: int | None) -> sage.Weights:
         return sage.Weights(self.weight, self.self_weight, self.bias, self.projection)

@@ -8,7 +8,7 @@ import numpy as np
 from longtail.graph import Block
 from longtail.layers import stack
 from longtail.layers.inputs import as_graph
-from longtail.models import features, steps
+from longtail.models import numpy_toolkit, steps
 from longtail.models.gat import GATConv
 from longtail.models.gcn import GCNConv
 from longtail.models.gin import GINConv
@@ -21,9 +21,9 @@ class Stack(Layer):
     def __init__(self, saved: Saved, kinds: Mapping[str, Callable[[Saved], Any]]) -> None:
         super().__init__(saved)
         self._kinds, self._config = kinds, self._as_stack(saved.config)
-        self.jk_mode, layers = self._config["jk"], self._config["layers"]
-        if self.jk_mode not in (None, "last", "cat", "max"):
-            raise ValueError(f"jk is {self.jk_mode!r}")
+        self._jk_mode, layers = self._config["jk"], self._config["layers"]
+        if self._jk_mode not in (None, "last", "cat", "max"):
+            raise ValueError(f"jk is {self._jk_mode!r}")
         if not layers:
             raise ValueError(f"a {saved.kind} has no layers")
         self.convs = [
@@ -40,9 +40,9 @@ class Stack(Layer):
             if inputs != width:
                 raise ValueError(f"convs.{index} takes {inputs} columns, not {width}")
             self._widths.append(width := _width_after(after, outputs, f"convs.{index}"))
-        if self.jk_mode == "max" and len(set(self._widths)) > 1:
+        if self._jk_mode == "max" and len(set(self._widths)) > 1:
             raise ValueError(f"jk is 'max', but the layers' widths are {self._widths}")
-        width = sum(self._widths) if self.jk_mode == "cat" else width
+        width = sum(self._widths) if self._jk_mode == "cat" else width
         self.out_channels = _width_after(self._output, width, "the layers")
 
     def _as_stack(self, config: dict[str, Any]) -> dict[str, Any]:
@@ -56,12 +56,14 @@ class Stack(Layer):
         self, x: Any, edge_index: Any, edge_weight: Any = None, *, gathered: bool = False
     ) -> np.ndarray:
         """`edge_index` is what the layers take, or a sampler's blocks."""
-        x, count = features.as_features(x, "x"), len(self.convs)
+        x, count = numpy_toolkit.as_features(x, "x"), len(self.convs)
         graphs = stack.graph_of_each_layer(edge_index, edge_weight, count)
         # These give a matrix other loops than its Graph.
         has_loops = any(isinstance(conv, GCNConv | GATConv) for conv in self.convs)
-        if not isinstance(graphs[0], Block) and not (has_loops and features.is_matrix(edge_index)):
-            graphs = [as_graph(features, edge_index, x, x, None, None)[0]] * count
+        if not isinstance(graphs[0], Block) and not (
+            has_loops and numpy_toolkit.is_matrix(edge_index)
+        ):
+            graphs = [as_graph(numpy_toolkit, edge_index, x, x, None, None)[0]] * count
         takes_weights = not any(isinstance(conv, GATConv | GINConv) for conv in self.convs)
         weights = stack.weight_keywords(edge_weight, takes_weights)
 
@@ -69,10 +71,10 @@ class Stack(Layer):
             x = self.convs[index](x, graph, **weights, gathered=gathered or index > 0)
             return self._after[index](x)
 
-        return self._read_out(*stack.layer_outputs(layer, x, graphs, self.jk_mode))
+        return self._read_out(*stack.layer_outputs(layer, x, graphs, self._jk_mode))
 
     def _read_out(self, *outputs: np.ndarray) -> np.ndarray:
-        return self._output(stack.joined(features, self.jk_mode, list(outputs)))
+        return self._output(stack.joined(numpy_toolkit, self._jk_mode, list(outputs)))
 
 
 def widths_of(conv: Any) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.layers.toolkit import Affine, through
-from longtail.models import features
+from longtail.models import numpy_toolkit
 from longtail.models.layer import Saved
 
 Step = Callable[[np.ndarray], np.ndarray]
@@ -42,7 +42,7 @@ _ACTIVATIONS: dict[str, Callable[..., np.ndarray]] = {
     "hardsigmoid": lambda x: np.clip(x + 3, 0, 6) / 6,
     "hardswish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "hardtanh": lambda x, least, most: np.clip(x, least, most),
-    "leaky_relu": features.leaky_relu,
+    "leaky_relu": numpy_toolkit.leaky_relu,
     "mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
     "relu": lambda x: np.maximum(x, 0),
     "selu": lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
@@ -65,7 +65,7 @@ class Steps(NamedTuple):
         if self.inputs not in (None, x.shape[1]):
             raise ValueError(f"x has {x.shape[1]} columns, but the layer takes {self.inputs}")
         for step in self.steps:
-            x = through(features, step, x, "x")
+            x = through(numpy_toolkit, step, x, "x")
         return x
 
 
@@ -93,7 +93,7 @@ def _load_step(
     if op == "prelu":
         slopes = saved.parameter(f"{prefix}weight", None)
         width = None if len(slopes) == 1 else len(slopes)
-        return lambda x: features.leaky_relu(x, slopes), width, width
+        return lambda x: numpy_toolkit.leaky_relu(x, slopes), width, width
     if op in ("batch_norm", "layer_norm"):
         step, width = _load_norm(saved, op, float(options["eps"]), prefix)
         return step, width, width
@@ -118,6 +118,6 @@ def _load_norm(saved: Saved, op: str, eps: float, prefix: str) -> tuple[Step, in
         if mean is None:
             x /= np.sqrt(np.square(x).mean(1, keepdims=True) + eps)
         x = x if scale is None else np.multiply(x, scale, out=x)
-        return x if shift is None else features.add(x, shift)
+        return x if shift is None else numpy_toolkit.add(x, shift)
 
     return normalize, width

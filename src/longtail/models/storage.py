@@ -10,15 +10,13 @@ from typing import Any
 import numpy as np
 
 from longtail.embedding.quantized import bits_of
-from longtail.models import chain, collecting, deltas, files, updates, whole
+from longtail.models import chain, collecting, deltas, model_file, updates, whole_model
 from longtail.models.contents import Contents
 from longtail.models.guard import Guard, bound_exit
 from longtail.models.kinds import KINDS, build_layers
 from longtail.models.layer import Guarded, Layer, UpdatedInPlace
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
 from longtail.runtime.saving import PathLike, check_output
-
-__all__ = ["KINDS", "Model", "load_model", "save_model", "stated_format"]
 
 
 class Model(Guarded, UpdatedInPlace, Mapping[str, Any]):
@@ -28,7 +26,7 @@ class Model(Guarded, UpdatedInPlace, Mapping[str, Any]):
     """
 
     _fingerprint: str | None = None  # Of what it holds. Where that is unknown, update computes it.
-    _narrow: Mapping[str, np.ndarray] = {}  # The plain bfloat16 tensors, as they were saved.
+    _bfloat16_tensors: Mapping[str, np.ndarray] = {}  # Plain ones, as they were saved.
 
     def __init__(self, parts: dict[str, Any], metadata: dict[str, Any]) -> None:
         self._parts, self.metadata = parts, metadata
@@ -85,13 +83,13 @@ class Model(Guarded, UpdatedInPlace, Mapping[str, Any]):
                 "update cannot run inside `with model:` or another request of its thread, whose "
                 "end it would wait for; call it afterwards, or in another thread"
             )
-        with files.opened(path) as file:
+        with model_file.opened(path) as file:
             if not file.is_delta:
                 raise ValueError(
                     f"{path} is a whole model, and update takes a delta; open it with "
                     "lt.load_model, or save one with since="
                 )
-            with files.blaming(path, deltas.DAMAGED):
+            with model_file.blaming(path, deltas.DAMAGED):
                 delta = deltas.Delta(file)
             while not self._apply(delta):
                 pass  # Another thread's update came first.
@@ -101,7 +99,7 @@ class Model(Guarded, UpdatedInPlace, Mapping[str, Any]):
             parts = self._parts
             old, layers = collecting.collect(self._to_save(), {}, reading)
             self._check_next(delta, old)
-            with files.blaming(delta.file.path, deltas.DAMAGED):
+            with model_file.blaming(delta.file.path, deltas.DAMAGED):
                 new, steps = updates.prepare(old, layers, delta)
                 state = _state_of(new, layers, delta.after, self)
 
@@ -119,8 +117,8 @@ class Model(Guarded, UpdatedInPlace, Mapping[str, Any]):
         has_admitted = any(table._epoch for table in contents.tables.values())  # By `insert`.
         if self._fingerprint is None or has_admitted:
             contents = replace(contents, metadata=collecting.as_json(self.metadata))
-            arrays, owners = whole.rows_of(contents), whole.owners_of(contents)
-            self._fingerprint = whole.fingerprint(contents, arrays, owners)
+            arrays, owners = whole_model.rows_of(contents), whole_model.owners_of(contents)
+            self._fingerprint = whole_model.fingerprint(contents, arrays, owners)
         if self._fingerprint == delta.before:
             return
         if self._fingerprint == delta.after:
@@ -135,7 +133,7 @@ class Model(Guarded, UpdatedInPlace, Mapping[str, Any]):
         """With bfloat16 tensors as they were saved, unless the program has written to them."""
         return self._parts | {
             name: values
-            for name, values in self._narrow.items()
+            for name, values in self._bfloat16_tensors.items()
             if np.array_equal(convert(values, FLOAT32), self._parts[name], equal_nan=True)
         }
 
@@ -185,7 +183,7 @@ def save_model(
                 "tables are quantized; omit it"
             )
         if base is None:
-            whole.write(contents, path)
+            whole_model.write(contents, path)
         else:
             deltas.write(contents, path, base)
 
@@ -198,14 +196,14 @@ def load_model(path: PathLike, *, mmap: bool = False) -> Model:
     """
     if not isinstance(mmap, bool | np.bool_):
         raise TypeError(f"mmap must be True or False, not {mmap!r:.60}")
-    with files.opened(path) as file:
+    with model_file.opened(path) as file:
         if file.is_delta:
             raise ValueError(
                 f"{path} is a delta, which holds only what changed since an earlier file; load "
                 "the whole model that it follows, and pass this to model.update"
             )
-        with files.blaming(path):
-            contents = whole.read(file, mmap=bool(mmap))
+        with model_file.blaming(path):
+            contents = whole_model.read(file, mmap=bool(mmap))
             kinds = [layer["kind"] for layer in contents.distinct_layers().values()]
             if not (unknown := [kind for kind in kinds if kind not in KINDS]):
                 model = Model.__new__(Model)
@@ -215,9 +213,9 @@ def load_model(path: PathLike, *, mmap: bool = False) -> Model:
     raise ValueError(f"{path} has a layer of the unknown kind {unknown[0]!r}; upgrade longtail")
 
 
-def stated_format(path: PathLike) -> object:
+def metadata_format(path: PathLike) -> object:
     """The `format` in a model's metadata, with no array read. `load_model` says what is wrong."""
-    with suppress(OSError, ValueError), files.opened(path) as file, files.blaming(path):
+    with suppress(OSError, ValueError), model_file.opened(path) as file, model_file.blaming(path):
         return json.loads(file.header["metadata"])["format"]
     return None
 
@@ -229,17 +227,21 @@ def _state_of(
     """A Model's attributes."""
     names = sorted({*contents.arrays, *contents.aliases} - {*contents.layer_tensors()})
     plain = {name: contents.arrays[contents.stored(name)] for name in names}
-    narrow = {name: values for name, values in plain.items() if values.dtype == BFLOAT16}
-    wide = {id(values): earlier[n] for n, values in earlier._narrow.items()} if earlier else {}
-    for name, values in narrow.items():
-        if id(values) not in wide:
-            wide[id(values)] = convert(values, FLOAT32)
-        plain[name] = wide[id(values)]
+    bfloat16 = {name: values for name, values in plain.items() if values.dtype == BFLOAT16}
+    as_float32 = (
+        {id(values): earlier[n] for n, values in earlier._bfloat16_tensors.items()}
+        if earlier
+        else {}
+    )
+    for name, values in bfloat16.items():
+        if id(values) not in as_float32:
+            as_float32[id(values)] = convert(values, FLOAT32)
+        plain[name] = as_float32[id(values)]
     named = {name: layers[name] for name, layer in contents.layers.items() if "inner" not in layer}
     metadata = {**json.loads(contents.metadata)}
     return {
         "_parts": named | plain,
         "metadata": metadata,
-        "_narrow": narrow,
+        "_bfloat16_tensors": bfloat16,
         "_fingerprint": fingerprint,
     }

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from longtail.hashing import SlotTable
-from longtail.models import deltas, whole
-from longtail.models.blocks import Rows, as_bytes
+from longtail.models import deltas, whole_model
 from longtail.models.contents import Contents
 from longtail.models.deltas import Delta, Reassignment
 from longtail.models.kinds import build_layers
 from longtail.models.layer import Layer
+from longtail.models.row_blocks import RowBlocks, as_bytes
 from longtail.runtime.arrays import empty
 
 
@@ -21,22 +21,24 @@ def prepare(
 ) -> tuple[Contents, list[Callable[[], None]]]:
     """What the model will hold, and the steps to it. Nothing that a request sees changes here."""
     new, steps = replace(delta.contents, arrays={}, tables={}), []
-    were_guarded, guarded = _read_only_by_lookups(old), _read_only_by_lookups(new)
+    were_in_place, are_in_place = _read_only_by_lookups(old), _read_only_by_lookups(new)
     for name in delta.arrays:
-        new.arrays[name], step = _array(name, old, delta, name in were_guarded & guarded)
-        if name in guarded - were_guarded and new.arrays[name] is old.arrays.get(name):
+        new.arrays[name], step = _array(name, old, delta, name in were_in_place & are_in_place)
+        if name in are_in_place - were_in_place and new.arrays[name] is old.arrays.get(name):
             new.arrays[name] = _copy(old.arrays[name], len(old.arrays[name]))
         steps += step
     for name, table in old.tables.items():
         new.tables[name], step = _table(table, delta.capacities[name], delta.reassignment(name))
         steps += step
-    for difference in deltas.differences(old, whole.rows_of(old), new, whole.rows_of(new)):
+    for difference in deltas.differences(
+        old, whole_model.rows_of(old), new, whole_model.rows_of(new)
+    ):
         raise ValueError(difference)
     newer = build_layers(new)
     for name, layer in new.distinct_layers().items():
         tensors = {new.stored(f"{name}.{key}") for key in layer["tensors"]} & new.arrays.keys()
         if any(new.arrays[each] is not old.arrays[each] for each in tensors):
-            steps.append(partial(layers[name]._become, newer[name]))
+            steps.append(partial(layers[name]._take_values_of, newer[name]))
     return new, steps
 
 
@@ -52,7 +54,7 @@ def _array(
     if delta.is_replaced(name):
         return delta.file.load(f"whole/{name}"), []
     array = old.arrays[name]
-    if (patch := delta.patch(name, Rows.of(array))) is None:
+    if (patch := delta.patch(name, RowBlocks.of(array))) is None:
         return array, []
     numbers, values = patch.numbers, delta.file.load(f"values/{name}")
     if in_place and patch.length == len(array) and array.flags.writeable:
@@ -102,7 +104,7 @@ def _take_ids(table: SlotTable, grown: SlotTable) -> None:
 
 
 def _load_kernels() -> None:
-    """Or requests would wait for the compiler."""
+    """Before the update holds up requests, which would otherwise wait for the compiler."""
     table, row = SlotTable(1), np.zeros(1, np.int32)
     for owner in (1, 2):
         table._reassign(row, np.array([owner]), row[:0])

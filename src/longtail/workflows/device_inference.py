@@ -51,7 +51,7 @@ def embed_on_device(
 
 def _working_bytes(encoder: Stack, graph: Graph) -> int:
     width = max(layerwise.widest(encoder, index) for index in range(len(encoder.convs)))
-    kept = sum(encoder._widths) if encoder.jk_mode in ("cat", "max") else 0
+    kept = sum(encoder._widths) if encoder._jk_mode in ("cat", "max") else 0
     copies = 1 + any(isinstance(conv, GCNConv | GATConv) for conv in encoder.convs)  # With loops.
     edges = copies * layerwise.BYTES_IN_AN_EDGE * graph.num_edges
     return edges + 4 * graph.num_nodes * (_MATRICES_AT_ONCE * width + kept)
@@ -65,7 +65,7 @@ def _all_at_once(
         report("Embedding", index, len(layers))
         return layers[index](x if index else upload_features(on, x.whole(folder)), graph)
 
-    outputs = layer_outputs(layer, features, [graph.to(on.name)] * len(layers), encoder.jk_mode)
+    outputs = layer_outputs(layer, features, [graph.to(on.name)] * len(layers), encoder._jk_mode)
     out = allocate(graph.num_nodes, encoder.out_channels, folder)
     for chunk in chunks(len(out), sum(x.shape[1] for x in outputs)):
         out[chunk] = encoder._read_out(*(on.download(x[chunk]) for x in outputs))

@@ -8,7 +8,7 @@ import numpy as np
 from longtail.graph import Graph, aggregate
 from longtail.io.progress import Report, silent
 from longtail.layers.sage import convolve_in_chunks
-from longtail.models import features as kit
+from longtail.models import numpy_toolkit
 from longtail.models.sage import SAGEConv
 from longtail.models.stack import Stack, widths_of
 from longtail.runtime.backend import Backend
@@ -73,4 +73,4 @@ def _run_sage(conv: SAGEConv, graph: Graph, x: NodeFeatures, folder: str) -> np.
     products, out = allocate(rows, width, folder), allocate(rows, width, folder)
     gather = functools.partial(aggregate, graph, reduce=conv.aggr, out=out)
     parts = chunks(rows, max(x.shape[1], width))
-    return convolve_in_chunks(kit, conv, x.__getitem__, parts, products, gather, None)
+    return convolve_in_chunks(numpy_toolkit, conv, x.__getitem__, parts, products, gather, None)

@@ -20,15 +20,15 @@ def by_layers(
     encoder: Stack, x: Any, layer: Callable[[int, Any], np.ndarray], folder: str, report: Report
 ) -> np.ndarray:
     """`layer(index, x)` gives the rows of that graph layer, after the steps that follow it."""
-    count, keeps_all = len(encoder.convs), encoder.jk_mode in ("cat", "max")
+    count, keeps_all = len(encoder.convs), encoder._jk_mode in ("cat", "max")
 
     def run(index: int, x: Any, graph: None) -> np.ndarray:
         report("Embedding", index, count)
         x = layer(index, x)
         return spilled(x, folder) if keeps_all and is_too_large(len(x), sum(encoder._widths)) else x
 
-    outputs = layer_outputs(run, x, [None] * count, encoder.jk_mode)
-    if encoder.jk_mode is None:
+    outputs = layer_outputs(run, x, [None] * count, encoder._jk_mode)
+    if encoder._jk_mode is None:
         return outputs[0]
     out = allocate(len(outputs[0]), encoder.out_channels, folder)
     return _by_rows(encoder._read_out, outputs, out)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from longtail.io.feature_column import check_encoding
 from longtail.io.id_spaces import DESTINATIONS, NEITHER, SOURCES, Kinds
 from longtail.models import load_model, save_model
-from longtail.models.storage import Model, stated_format
+from longtail.models.storage import Model, metadata_format
 from longtail.runtime.arrays import whole_number
 from longtail.workflows.links.pairs import BOTH, UP, Links
 from longtail.workflows.node_features import Scaling
@@ -33,7 +33,7 @@ class LinkModel:
 
 
 def is_link_model(path: str) -> bool:
-    return stated_format(path) == _FORMAT
+    return metadata_format(path) == _FORMAT
 
 
 def save_link_model(model: LinkModel, path: str, training: dict[str, Any]) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from longtail.distributed.neighbors import Neighbors, split_by_edges
+from longtail.distributed.neighbors import ShardedAggregator, split_by_edges
 from longtail.distributed.ranks import Ranks
 from longtail.distributed.routing import route
 from longtail.graph import Graph
 from longtail.io.progress import Report
 from longtail.layers.sage import convolve_in_chunks
-from longtail.models import features as kit
+from longtail.models import numpy_toolkit
 from longtail.models.sage import SAGEConv
 from longtail.models.stack import Stack, widths_of
 from longtail.runtime.dispatch import host
@@ -35,7 +35,7 @@ def embed_on_ranks(
     sages = [conv for conv in encoder.convs if isinstance(conv, SAGEConv)]
     if sages:
         widest = max(conv.weight.shape[_multiplies_first(conv)] for conv in sages)
-        neighbors = Neighbors(graph, widest, ranks)
+        neighbors = ShardedAggregator(graph, widest, ranks)
     edges = np.diff(graph.indptr[bounds])
     logger.info(f"Embedding on {ranks.size} ranks, of {edges.min():,} to {edges.max():,} edges")
 
@@ -69,10 +69,10 @@ def _by_blocks(
 
 def _fetch(own: np.ndarray, ids: np.ndarray, bounds: np.ndarray, ranks: Ranks) -> np.ndarray:
     """Those nodes' rows, from the ranks that hold them. Every rank calls."""
-    wanted, counts, places = route(host(), ids, bounds)
-    served, sent, _ = ranks.send(wanted, counts)
+    wanted, counts, inverse = route(host(), ids, bounds)
+    served, sent, _ = ranks.all_to_all_unsized(wanted, counts)
     rows = torch.from_numpy(np.asarray(own[served.numpy()], np.float32))
-    return ranks.swap(rows, sent, counts).numpy()[places.numpy()]
+    return ranks.all_to_all(rows, sent, counts).numpy()[inverse.numpy()]
 
 
 def _multiplies_first(conv: SAGEConv) -> bool:
@@ -80,11 +80,11 @@ def _multiplies_first(conv: SAGEConv) -> bool:
     return conv.aggr not in ("max", "min") and conv.weight.shape[1] < conv.weight.shape[0]
 
 
-def _convolve(conv: SAGEConv, neighbors: Neighbors, x: Any, first: int) -> np.ndarray:
+def _convolve(conv: SAGEConv, neighbors: ShardedAggregator, x: Any, first: int) -> np.ndarray:
     """This rank's rows of the layer's output. Its input rows are those of `x` from `first` on."""
     count, dtype, is_early = len(neighbors.nodes), conv.weight.dtype, _multiplies_first(conv)
     return convolve_in_chunks(
-        kit, conv, lambda part: x[first + part.start : first + part.stop],
+        numpy_toolkit, conv, lambda part: x[first + part.start : first + part.stop],
         chunks(count, max(conv.weight.shape)),
         np.empty((count, conv.weight.shape[is_early]), dtype),
         lambda sent: neighbors.reduce(sent, conv.aggr),
@@ -99,7 +99,7 @@ def _collect(rows: np.ndarray, bounds: np.ndarray, ranks: Ranks, folder: str) ->
         for part in chunks(stop - first, width):
             size, sent, received = part.stop - part.start, [0] * ranks.size, [0] * ranks.size
             sent[0], received[sender] = size * (ranks.rank == sender), size * (ranks.rank == 0)
-            arrived = ranks.swap(torch.from_numpy(rows[part][: sent[0]]), sent, received)
+            arrived = ranks.all_to_all(torch.from_numpy(rows[part][: sent[0]]), sent, received)
             out[first + part.start : first + part.stop] = arrived.numpy()
     ranks.gather(None)  # Nobody hangs up before all has arrived.
     ranks.leave()  # Rank 0 may take longer over its files than the others could wait.

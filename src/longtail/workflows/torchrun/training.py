@@ -60,7 +60,7 @@ class RankLearner(Learner[T, B]):
 
     def score(self, batch: B) -> np.ndarray:
         totals = super().score(batch)
-        self._ranks.add_up(torch.from_numpy(totals))
+        self._ranks.all_reduce(torch.from_numpy(totals))
         return totals
 
     def _find_gradients(self, batch: B, place: tuple[int, ...]) -> np.ndarray:
@@ -70,7 +70,7 @@ class RankLearner(Learner[T, B]):
             table.grad = None
         loss, totals = self._loss(batch)
         loss.backward()
-        self._ranks.add_up(torch.from_numpy(totals), self._gradients, *self._statistics)
+        self._ranks.all_reduce(torch.from_numpy(totals), self._gradients, *self._statistics)
         for values in self._statistics:
             values.div_(self._ranks.size)
         self._gradients.div_(totals[2])
@@ -85,7 +85,7 @@ class RankLearner(Learner[T, B]):
             rows, values = gradient.indices()[0], gradient.values().flatten()
         size = self._ranks.size
         rows, values = (
-            self._ranks.send(mine.repeat(size), [len(mine)] * size).values
+            self._ranks.all_to_all_unsized(mine.repeat(size), [len(mine)] * size).values
             for mine in (rows, values)
         )
         values = values.view(len(rows), *table.shape[1:])

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from longtail.models.storage import KINDS
+from longtail.models.kinds import KINDS
 from longtail.nn import GAT, GCN, GIN, GraphSAGE
 from longtail.workflows.heads import Head
 from longtail.workflows.train.learner import Learner

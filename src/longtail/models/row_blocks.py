@@ -11,13 +11,13 @@ import numpy as np
 
 from longtail.runtime.threads import get_num_threads
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 BYTE = np.dtype(np.uint8)
 _BLOCK_BYTES = 1 << 22  # Stored digests depend on it.
 
 
-class Rows(NamedTuple):
+class RowBlocks(NamedTuple):
     """`read(start, stop)` gives those rows as a matrix of bytes. A scalar is one row."""
 
     dtype: np.dtype
@@ -25,7 +25,7 @@ class Rows(NamedTuple):
     read: Callable[[int, int], np.ndarray]
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "Rows":
+    def of(cls, values: np.ndarray) -> "RowBlocks":
         matrix = as_bytes(values)
         return cls(values.dtype, values.shape, lambda start, stop: matrix[start:stop])
 
@@ -47,7 +47,7 @@ class Rows(NamedTuple):
         step = max(1, _BLOCK_BYTES // self.row_bytes)
         return [(start, min(start + step, self.length)) for start in range(0, self.length, step)]
 
-    def each(self, function: Callable[[int, int], Result]) -> list[Result]:
+    def map_blocks(self, function: Callable[[int, int], _Result]) -> list[_Result]:
         """`function(start, stop)` for each block. Hashing and reading let other threads run."""
         spans = self.spans()
         if len(spans) < 2 or not threading.main_thread().is_alive():  # No pool starts at exit.
@@ -57,7 +57,7 @@ class Rows(NamedTuple):
 
     def digest(self) -> str:
         return digest(
-            b"".join(self.each(lambda *span: hashlib.sha256(self.read(*span).data).digest()))
+            b"".join(self.map_blocks(lambda *span: hashlib.sha256(self.read(*span).data).digest()))
         )
 
 

@@ -15,12 +15,12 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from longtail.models.blocks import BYTE, Rows, as_bytes
+from longtail.models.row_blocks import BYTE, RowBlocks, as_bytes
 from longtail.runtime.arrays import BFLOAT16, as_input, empty
 from longtail.runtime.saving import PathLike, atomic_write
 
 METADATA = "__metadata__"
-_LINE = 64  # Bytes. Rows that straddle cache lines take half as long again to look up.
+_CACHE_LINE_BYTES = 64  # Rows that straddle cache lines take half as long again to look up.
 # The library lays tensors out in this order of their types, and then by name.
 _ORDER = ("U64", "I64", "F64", "F32", "U32", "I32", "F16", "U16", "I16", "I8", "U8")
 _TYPES = {name: np.dtype(f"{name[0].lower()}{int(name[1:]) // 8}") for name in _ORDER}
@@ -45,7 +45,7 @@ def starts(arrays: Mapping[str, np.ndarray]) -> dict[str, int]:
 
 def spacer(arrays: Mapping[str, np.ndarray], name: str) -> np.ndarray:
     """Zeros that bring an array to a cache line, if their name sorts just before its own."""
-    return np.zeros(-starts(arrays)[name] % _LINE, BYTE).view(arrays[name].dtype)
+    return np.zeros(-starts(arrays)[name] % _CACHE_LINE_BYTES, BYTE).view(arrays[name].dtype)
 
 
 def write(
@@ -67,10 +67,10 @@ def _padded(header: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> dict
         kind, span = _TYPE_NAMES[values.dtype], [start, start + values.nbytes]
         entries[name] = {"dtype": kind, "shape": values.shape, "data_offsets": span}
     size = 8 + len(json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode())
-    return {**header, "padding": " " * (-size % _LINE)}
+    return {**header, "padding": " " * (-size % _CACHE_LINE_BYTES)}
 
 
-class Container:
+class SafetensorsFile:
     """An open file. After `close` each read opens it again, if it is still the same."""
 
     def __init__(self, path: PathLike) -> None:
@@ -92,7 +92,7 @@ class Container:
             header.pop("padding", None)
         return header
 
-    def find_tensors(self) -> dict[str, Rows]:
+    def find_tensors(self) -> dict[str, RowBlocks]:
         """The library has checked that they follow each other up to the file's end."""
         tensors, start = {}, self._identity[0]
         for name, (kind, shape) in reversed(self._forms.items()):
@@ -100,12 +100,12 @@ class Container:
             self._starts[name] = start = start - tensors[name].nbytes
         return tensors
 
-    def destination(self, name: str, tensor: Rows) -> tuple[np.ndarray, Rows]:
+    def destination(self, name: str, tensor: RowBlocks) -> tuple[np.ndarray, RowBlocks]:
         """New memory for a tensor, and rows that fill it as they are read."""
         matrix = as_bytes(values := empty(tensor.shape, tensor.dtype))
         return values, tensor._replace(read=lambda a, b: self._fill(matrix[a:b], name, a))
 
-    def mapped(self, tensors: Mapping[str, Rows]) -> dict[str, np.ndarray]:
+    def mapped(self, tensors: Mapping[str, RowBlocks]) -> dict[str, np.ndarray]:
         """On the file's own pages. Writing to one makes a copy of it for this process."""
         with self._opened() as file:
             pages = mmap.mmap(file.fileno(), self._identity[0], mmap.MAP_PRIVATE | _NO_RESERVE)
@@ -114,11 +114,11 @@ class Container:
             for name, (dtype, shape, _) in tensors.items()
         }
 
-    def _rows(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> Rows:
+    def _rows(self, name: str, dtype: np.dtype, shape: tuple[int, ...]) -> RowBlocks:
         def read(start: int, stop: int) -> np.ndarray:
             return self._fill(np.empty((stop - start, rows.row_bytes), BYTE), name, start)
 
-        return (rows := Rows(dtype, shape, read))
+        return (rows := RowBlocks(dtype, shape, read))
 
     def _fill(self, matrix: np.ndarray, name: str, row: int) -> np.ndarray:
         left, at = matrix.reshape(-1), self._starts[name] + row * matrix.shape[1]

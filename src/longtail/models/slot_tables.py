@@ -6,40 +6,40 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from longtail.hashing import SlotTable
-from longtail.models.files import blaming
+from longtail.models.model_file import blaming
 from longtail.runtime.concurrency import new_lock, uninterrupted
 from longtail.runtime.saving import PathLike
 
-Fields = Mapping[str, np.ndarray]
+_Fields = Mapping[str, np.ndarray]
 
-_KEPT = ("version", "capacity", "min_count", "evict", "ids")
+_SERVING_FIELDS = ("version", "capacity", "min_count", "evict", "ids")
 
 
-class Owners(NamedTuple):
-    """All of a table that decides a lookup, by row."""
+class RowOwners(NamedTuple):
+    """Which id has each row: all of a SlotTable that decides a lookup."""
 
     is_used: np.ndarray
     ids: np.ndarray  # 0 in a free row.
 
     @classmethod
-    def of(cls, exported: Fields) -> "Owners":
+    def of(cls, exported: _Fields) -> "RowOwners":
         capacity, rows = int(exported["capacity"]), exported["rows"]
         owners = cls(np.zeros(capacity, bool), np.zeros(capacity, np.int64))
         owners.is_used[rows], owners.ids[rows] = True, exported["ids"]
         return owners
 
-    def grown(self, capacity: int) -> "Owners":
+    def grown(self, capacity: int) -> "RowOwners":
         more = capacity - self.ids.size
-        return Owners(*(np.pad(values, (0, more)) for values in self)) if more else self
+        return RowOwners(*(np.pad(values, (0, more)) for values in self)) if more else self
 
 
-def for_serving(exported: Fields) -> dict[str, np.ndarray]:
+def for_serving(exported: _Fields) -> dict[str, np.ndarray]:
     """8 bytes for each id and a bit for each row, where the export has 32 bytes for each id."""
-    used = np.packbits(Owners.of(exported).is_used)
-    return {name: exported[name] for name in _KEPT} | {"used": used}
+    used = np.packbits(RowOwners.of(exported).is_used)
+    return {name: exported[name] for name in _SERVING_FIELDS} | {"used": used}
 
 
-def _with_rows(fields: Fields) -> Fields:
+def _with_rows(fields: _Fields) -> _Fields:
     if "used" not in fields:
         return fields
     return {**fields, "rows": np.flatnonzero(np.unpackbits(fields["used"]))}
@@ -48,7 +48,7 @@ def _with_rows(fields: Fields) -> Fields:
 class StoredTable(SlotTable):
     """A table that reads its ids when it first needs them, and from then on is a SlotTable."""
 
-    def __init__(self, capacity: int, read: Callable[[], Fields], path: PathLike) -> None:
+    def __init__(self, capacity: int, read: Callable[[], _Fields], path: PathLike) -> None:
         self._lock, self._capacity, self._source = new_lock(), capacity, (read, path)
 
     @property
@@ -77,11 +77,11 @@ def build(table: SlotTable) -> SlotTable:
     return table
 
 
-def owners_of(table: SlotTable) -> Owners:
+def owners_of(table: SlotTable) -> RowOwners:
     """Without building a stored table's index."""
     with table._lock:
         if isinstance(table, StoredTable):
             read, path = table._source
             with blaming(path):
-                return Owners.of(_with_rows(read()))
-    return Owners.of(table.export())
+                return RowOwners.of(_with_rows(read()))
+    return RowOwners.of(table.export())

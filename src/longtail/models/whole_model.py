@@ -10,10 +10,10 @@ import numpy as np
 
 from longtail.embedding.state import TABLE
 from longtail.hashing.recipes import IDENTITY
-from longtail.models import container, files, tables
-from longtail.models.blocks import Rows, digest
+from longtail.models import model_file, safetensors_file, slot_tables
 from longtail.models.contents import Contents
-from longtail.models.tables import Owners, StoredTable
+from longtail.models.row_blocks import RowBlocks, digest
+from longtail.models.slot_tables import RowOwners, StoredTable
 from longtail.runtime.arrays import type_name
 from longtail.runtime.saving import PathLike
 
@@ -22,35 +22,35 @@ _LARGE_BYTES = 1 << 14
 
 
 def fingerprint(
-    contents: Contents, arrays: Mapping[str, Rows], owners: Mapping[str, Owners],
+    contents: Contents, arrays: Mapping[str, RowBlocks], owners: Mapping[str, RowOwners],
     digests: Mapping[str, str] | None = None,
 ) -> str:  # fmt: skip
-    """Of all that a request can see, by whatever way the model came to be: deltas rely on it."""
+    """A digest of all that a request can see. It is the same after a load and after an update."""
     known = digests or {}
     values = {
         name: [type_name(rows.dtype), rows.shape, known.get(name) or rows.digest()]
         for name, rows in arrays.items()
     }
-    keys = {name: [Rows.of(part).digest() for part in each] for name, each in owners.items()}
+    keys = {name: [RowBlocks.of(part).digest() for part in each] for name, each in owners.items()}
     groups = contents.layers, contents.aliases, contents.quantized, values, keys
     return digest(json.dumps([contents.metadata, *(sorted(g.items()) for g in groups)]).encode())
 
 
-def rows_of(contents: Contents) -> dict[str, Rows]:
-    return {name: Rows.of(values) for name, values in contents.arrays.items()}
+def rows_of(contents: Contents) -> dict[str, RowBlocks]:
+    return {name: RowBlocks.of(values) for name, values in contents.arrays.items()}
 
 
-def owners_of(contents: Contents) -> dict[str, Owners]:
-    return {name: tables.owners_of(table) for name, table in contents.tables.items()}
+def owners_of(contents: Contents) -> dict[str, RowOwners]:
+    return {name: slot_tables.owners_of(table) for name, table in contents.tables.items()}
 
 
 def write(contents: Contents, path: PathLike) -> None:
     digests = {name: rows.digest() for name, rows in rows_of(contents).items()}
     exports = {name: table.export() for name, table in contents.tables.items()}
-    state = fingerprint(
-        contents, rows_of(contents), {n: Owners.of(e) for n, e in exports.items()}, digests
+    model_fingerprint = fingerprint(
+        contents, rows_of(contents), {n: RowOwners.of(e) for n, e in exports.items()}, digests
     )
-    is_first = _suits_first_version(contents) and all(e["version"] == 1 for e in exports.values())
+    is_version_1 = _suits_version_1(contents) and all(e["version"] == 1 for e in exports.values())
     arrays, layers = dict(contents.arrays), deepcopy(contents.layers)
 
     def is_taken(name: str) -> bool:
@@ -64,21 +64,24 @@ def write(contents: Contents, path: PathLike) -> None:
 
     for name, fields in exports.items():
         layers[layer := name.removesuffix(".table")]["tensors"].remove("table")
-        kept = tables.for_serving(fields) if _is_only_served(contents, name) else fields
+        kept = slot_tables.for_serving(fields) if _is_only_served(contents, name) else fields
         for key, values in kept.items():
             add(layer, TABLE + key, values)
     layer_of = {f"{layer}.weight": layer for layer in contents.embeddings()}
-    for name in container.starts(arrays):
+    for name in safetensors_file.starts(arrays):
         if name in layer_of and arrays[name].nbytes >= _LARGE_BYTES:
-            zeros = container.spacer(arrays, name)
+            zeros = safetensors_file.spacer(arrays, name)
             if zeros.size and not is_taken(f"{layer_of[name]}.{_SPACER}"):
                 add(layer_of[name], _SPACER, zeros)
     header = replace(contents, layers=layers).header()
-    header |= {"version": files.FIRST if is_first else files.SECOND, "fingerprint": state}
-    files.write(path, header, arrays, digests)
+    header |= {
+        "version": model_file.VERSION_1 if is_version_1 else model_file.VERSION_2,
+        "fingerprint": model_fingerprint,
+    }
+    model_file.write(path, header, arrays, digests)
 
 
-def _suits_first_version(contents: Contents) -> bool:
+def _suits_version_1(contents: Contents) -> bool:
     """Whether release 1 would give the same model, or at least the true reason why not."""
     is_flat = all("same" not in each and "layers" not in each for each in contents.layers.values())
     configs = (contents.layers[name]["config"] for name in contents.embeddings())
@@ -95,13 +98,13 @@ def _is_only_served(contents: Contents, table: str) -> bool:
     return all(contents.stored(f"{name}.weight") in contents.quantized for name in users)
 
 
-def read(file: files.File, *, mmap: bool) -> Contents:
+def read(file: model_file.ModelFile, *, mmap: bool) -> Contents:
     if mmap:
         file.check_small()
         mapped = file.mapped()  # Now, since the file will be closed, and may be replaced.
 
         def checked(name: str) -> np.ndarray:
-            file.check(name, Rows.of(mapped[name]))
+            file.check(name, RowBlocks.of(mapped[name]))
             return mapped[name]
 
         contents, arrays = outline(file, checked)
@@ -111,13 +114,13 @@ def read(file: files.File, *, mmap: bool) -> Contents:
     contents, arrays = outline(file, file.load)
     # Tables come first, so that what it takes to build them is free again for the weights.
     for table in contents.tables.values():
-        tables.build(table)
+        slot_tables.build(table)
     return replace(contents, arrays={name: file.load(name) for name in arrays})
 
 
 def outline(
-    file: files.File, load: Callable[[str], np.ndarray]
-) -> tuple[Contents, dict[str, Rows]]:
+    file: model_file.ModelFile, load: Callable[[str], np.ndarray]
+) -> tuple[Contents, dict[str, RowBlocks]]:
     """The contents with tables that are yet to `load` and no arrays; and where those arrays are."""
     arrays = dict(sorted(file.tensors.items()))
     contents = Contents.of_header(file.header)

@@ -7,22 +7,26 @@ from contextlib import closing, contextmanager
 import numpy as np
 from safetensors import SafetensorError
 
-from longtail.models import container
-from longtail.models.blocks import Rows, digest
+from longtail.models import safetensors_file
+from longtail.models.row_blocks import RowBlocks, digest
 from longtail.runtime.arrays import BFLOAT16
 from longtail.runtime.checksum import checksum
 from longtail.runtime.saving import PathLike
 
-FIRST, SECOND = "1", "2"  # Versions. A file has the first unless its contents need the second.
+VERSION_1, VERSION_2 = "1", "2"  # A file has version 1 unless its contents need version 2.
 _FORMAT = "longtail.model"
-_ADDED = ("digests", "fingerprint", "header_digest")  # Release 1 neither writes nor reads these.
-_CHECKED_WHEN_MAPPED = 1 << 24  # Bytes.
+_DIGEST_KEYS = (
+    "digests",
+    "fingerprint",
+    "header_digest",
+)  # Release 1 neither writes nor reads these.
+_BYTES_CHECKED_WHEN_MAPPED = 1 << 24
 _MISMATCH = "its checksum does not match; copy or save it again"
 
 
 @contextmanager
 def blaming(path: PathLike, fault: str = "a damaged model") -> Iterator[None]:
-    """Whatever makes no sense in this block is the file's fault."""
+    """Report an error in this block as a ValueError that says "`path` is `fault`"."""
     try:
         yield
     except (
@@ -45,36 +49,36 @@ def write(
     digests: Mapping[str, str], inputs: Iterable[PathLike] = (),
 ) -> None:  # fmt: skip
     """`digests` has those that are known already."""
-    header, stored = {"format": _FORMAT, **header}, container.as_stored(arrays)
+    header, stored = {"format": _FORMAT, **header}, safetensors_file.as_stored(arrays)
     header["bfloat16"] = json.dumps([n for n, values in arrays.items() if values.dtype == BFLOAT16])
-    tensors = {name: Rows.of(values) for name, values in stored.items()}
+    tensors = {name: RowBlocks.of(values) for name, values in stored.items()}
     header["digests"] = json.dumps({n: digests.get(n) or t.digest() for n, t in tensors.items()})
-    if header["version"] == FIRST:
+    if header["version"] == VERSION_1:
         header["crc32"] = _crc32(header, stored)
     header["header_digest"] = _header_digest(header, tensors)
-    container.write(path, header, stored, inputs)
+    safetensors_file.write(path, header, stored, inputs)
 
 
-class File:
+class ModelFile:
     """A file with a sound header. Its methods' errors lack its name: call them under `blaming`."""
 
-    def __init__(self, source: container.Container) -> None:
+    def __init__(self, source: safetensors_file.SafetensorsFile) -> None:
         self.path, self._source = source.path, source
         with blaming(self.path, "not a whole saved model"):
             self.header = header = source.read_header()
         if header.get("format") != _FORMAT:
             raise ValueError(f"{self.path} is not a saved model; lt.save_model writes one")
-        if (version := header.get("version")) not in (FIRST, SECOND):
+        if (version := header.get("version")) not in (VERSION_1, VERSION_2):
             raise ValueError(
                 f"{self.path} has the model format version {version!r}, and this longtail reads "
-                f"versions {FIRST} and {SECOND}; upgrade longtail"
+                f"versions {VERSION_1} and {VERSION_2}; upgrade longtail"
             )
         with blaming(self.path, "not a whole saved model"):
             self.tensors = source.find_tensors()
         self.is_delta = "delta" in header
         self.digests: dict[str, str] | None = None
         with blaming(self.path):
-            if version != FIRST or any(key in header for key in _ADDED):
+            if version != VERSION_1 or any(key in header for key in _DIGEST_KEYS):
                 if header["header_digest"] != _header_digest(header, self.tensors):
                     raise ValueError(_MISMATCH)
                 self.digests = json.loads(header["digests"])
@@ -86,7 +90,9 @@ class File:
     def check_all(self) -> None:
         """Without keeping any tensor in memory."""
         if self.digests is None:
-            if self.header["crc32"] != _crc32(self.header, container.as_stored(self.mapped())):
+            if self.header["crc32"] != _crc32(
+                self.header, safetensors_file.as_stored(self.mapped())
+            ):
                 raise ValueError(_MISMATCH)
         else:
             for name, rows in self.tensors.items():
@@ -94,7 +100,7 @@ class File:
 
     def check_small(self) -> None:
         """The smallest tensors, as many as a quick start has time for."""
-        left = _CHECKED_WHEN_MAPPED
+        left = _BYTES_CHECKED_WHEN_MAPPED
         for name, rows in sorted(self.tensors.items(), key=lambda pair: pair[1].nbytes):
             if (left := left - rows.nbytes) < 0:
                 return
@@ -102,7 +108,7 @@ class File:
         if self.digests is None:
             self.check_all()
 
-    def check(self, name: str, rows: Rows) -> None:
+    def check(self, name: str, rows: RowBlocks) -> None:
         """A file of release 1 has one sum for all its tensors, which only `check_all` can check."""
         if self.digests is not None and self.digests[name] != rows.digest():
             raise ValueError(_MISMATCH)
@@ -110,7 +116,7 @@ class File:
     def load(self, name: str) -> np.ndarray:
         values, filling = self._source.destination(name, self.tensors[name])
         if self.digests is None:
-            filling.each(filling.read)
+            filling.map_blocks(filling.read)
         self.check(name, filling)
         return values
 
@@ -119,9 +125,9 @@ class File:
 
 
 @contextmanager
-def opened(path: PathLike) -> Iterator[File]:
-    with closing(container.Container(path)) as source:
-        yield File(source)
+def opened(path: PathLike) -> Iterator[ModelFile]:
+    with closing(safetensors_file.SafetensorsFile(path)) as source:
+        yield ModelFile(source)
 
 
 def _crc32(header: Mapping[str, str], stored: Mapping[str, np.ndarray]) -> str:
@@ -129,7 +135,7 @@ def _crc32(header: Mapping[str, str], stored: Mapping[str, np.ndarray]) -> str:
     return checksum([header[key] for key in ("layers", "bfloat16", "metadata")], stored)
 
 
-def _header_digest(header: Mapping[str, str], tensors: Mapping[str, Rows]) -> str:
+def _header_digest(header: Mapping[str, str], tensors: Mapping[str, RowBlocks]) -> str:
     texts = sorted(pair for pair in header.items() if pair[0] != "header_digest")
     forms = sorted((name, rows.dtype.name, rows.shape) for name, rows in tensors.items())
     return digest(json.dumps([texts, forms]).encode())
