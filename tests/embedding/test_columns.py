@@ -10,7 +10,7 @@ import longtail as lt
 from longtail.embedding import reference
 from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.columns import Feed, look_up_columns
-from longtail.embedding.gradients import Unsummed, sum_tables
+from longtail.embedding.gradients import UnsummedGradient, sum_tables
 from longtail.embedding.operators import Lookup
 from longtail.runtime import host
 
@@ -100,7 +100,9 @@ def awkward_share(rng, num_rows):
     slots = rng.choice([even, skewed, np.full(size, -1), np.full(size, num_rows - 1)])
     wide = rng.integers(-4, 5, (2 * bags + 1, 19)).astype(np.float32)
     layouts = wide[:bags, 2:18], wide[::-2][:bags, :16], np.broadcast_to(wide[0, :16], (bags, 16))
-    return Unsummed(bounds, slots.astype(np.int32), None, layouts[rng.integers(3)], num_rows)
+    return UnsummedGradient(
+        bounds, slots.astype(np.int32), None, layouts[rng.integers(3)], num_rows
+    )
 
 
 def test_tables_are_summed_together_wherever_their_gradients_lie():

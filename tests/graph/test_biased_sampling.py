@@ -13,7 +13,7 @@ from scipy import stats
 import longtail as lt
 from graphs import random_edges
 from longtail.graph.sampling import reference
-from longtail.graph.sampling.arguments import PLAIN
+from longtail.graph.sampling.arguments import HOMOGENEOUS
 from longtail.graph.sampling.keys import stream_key
 from longtail.graph.sampling.normalized import normalized_graph
 
@@ -88,7 +88,7 @@ def test_weighted_blocks_equal_the_reference(nodes, fanouts, replace, seed):
     options = {"seed": seed, "replace": replace, "edge_ids": True, "weights": weights}
     blocks = lt.NeighborSampler(GRAPH, fanouts, **options).sample(sorted(nodes))
     for hop, (fanout, block) in enumerate(zip(fanouts, blocks[::-1], strict=True)):
-        key = int(stream_key(seed, 0, hop, PLAIN))
+        key = int(stream_key(seed, 0, hop, HOMOGENEOUS))
         assert by_row(block.graph, block.edge_ids) == [
             reference.weighted_neighbors(
                 INTO[v], weights[INTO[v]].tolist(), v, fanout, replace, key
@@ -176,7 +176,7 @@ def test_a_temporal_sample_is_the_reference_and_never_sees_the_future(
             reached |= set(sources[is_read].tolist())
 
     for hop, (fanout, block) in enumerate(zip(fanouts, blocks, strict=True)):
-        key, expected = int(stream_key(seed, 0, hop, PLAIN)), []
+        key, expected = int(stream_key(seed, 0, hop, HOMOGENEOUS)), []
         for v, limit, bits in zip(nodes.tolist(), now, now.view(np.int64).tolist(), strict=True):
             row = reference.past(INTO[v], exists[INTO[v]], limit, fanout, strategy)
             name = reference.stream_name(v, bits)

@@ -12,7 +12,7 @@ from scipy import stats
 import longtail as lt
 from graphs import random_edges
 from longtail.graph.sampling import reference
-from longtail.graph.sampling.arguments import PLAIN
+from longtail.graph.sampling.arguments import HOMOGENEOUS
 from longtail.graph.sampling.keys import NEGATIVES, stream_key
 
 RATES, RATED, FOLLOWS = ("user", "rates", "film"), ("film", "by", "user"), ("user", "sees", "user")
@@ -55,7 +55,7 @@ def test_blocks_equal_the_reference(nodes, fanouts, replace, seed, epoch):
     )
     rows = rows_of(graph)
     for hop, (fanout, block) in enumerate(zip(fanouts, blocks[::-1], strict=True)):
-        key = int(stream_key(seed, epoch, hop, PLAIN))
+        key = int(stream_key(seed, epoch, hop, HOMOGENEOUS))
         chosen = [reference.neighbors(rows[node], node, fanout, replace, key) for node in nodes]
         sources, places = reference.relabel(nodes, chosen)
         assert contents([block]) == [(sources, len(nodes), places)]
@@ -155,7 +155,7 @@ def test_target_edges_are_sampled_as_if_the_graph_lacked_them(edges, fanout, rep
     expected = lt.NeighborSampler(lacking, [fanout] * 2, replace=replace).sample(seeds, epoch=3)
     assert contents(sample.blocks) == contents(expected)
 
-    rows, key = rows_of(graph), int(stream_key(0, 3, NEGATIVES, PLAIN))
+    rows, key = rows_of(graph), int(stream_key(0, 3, NEGATIVES, HOMOGENEOUS))
     for (u, v), drawn in zip(pairs, seeds[sample.negatives].tolist(), strict=True):
         allowed = [u not in row and node not in (u, v) for node, row in enumerate(rows)]
         assert drawn == reference.negatives(u, v, allowed, 2, key)
@@ -200,7 +200,7 @@ def test_held_out_edges_are_no_negatives(relation):
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=20))
 def test_negatives_of_any_batch_match_the_reference(pairs):
-    graph, key = random_graph(30, 300), int(stream_key(0, 0, NEGATIVES, PLAIN))
+    graph, key = random_graph(30, 300), int(stream_key(0, 0, NEGATIVES, HOMOGENEOUS))
     edges = {(u, v) for v, row in enumerate(rows_of(graph)) for u in row}
     for (u, v), drawn in zip(pairs, negatives_of(graph, *np.array(pairs).T, 20), strict=True):
         allowed = [reference.is_negative(u, node, edges, set(pairs), True) for node in range(30)]

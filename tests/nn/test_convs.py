@@ -19,7 +19,7 @@ from layers import IN, NODES, OUT, random_features, sparse_features
 from longtail.layers.gat import gat_conv
 from longtail.layers.gcn import gcn_conv
 from longtail.layers.gin import gin_conv
-from longtail.nn import features
+from longtail.nn import toolkit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Ss]parse")
 
@@ -278,7 +278,7 @@ def test_inner_layers_may_be_hooked_or_computed(kind, change):
 def test_the_algebra_runs_on_pygs_own_layers(conv, algebra, rest):
     conv, x = conv(), sparse_features()
     conv._cached_graph = None
-    found = algebra(features, conv, x.to_sparse(), EDGES, *rest, True)
+    found = algebra(toolkit, conv, x.to_sparse(), EDGES, *rest, True)
     assert_alike(found, conv, conv(x, EDGES), conv)
 
 

@@ -67,7 +67,7 @@ def test_full_blocks_give_the_whole_graphs_rows(options, layout):
 
 
 def test_the_first_layer_copies_no_features_and_still_trains_them(monkeypatch):
-    monkeypatch.delattr("longtail.nn.features.take_rows")
+    monkeypatch.delattr("longtail.nn.toolkit.take_rows")
     model, (graph, blocks) = lt.nn.GraphSAGE(IN, OUT, 2), graph_and_full_blocks()
     x = random_features().requires_grad_()
     assert_same(model(x, blocks), model, model(x, graph)[SEEDS], model, x)

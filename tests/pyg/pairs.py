@@ -10,7 +10,7 @@ from torch import nn
 
 import longtail as lt
 import longtail.pyg
-from longtail.pyg import obstacles
+from longtail.pyg import fallback
 
 NODES, WIDTH, HEADS = 9, 7, 3
 LAYERS = ["SAGEConv", "GCNConv", "GATConv", "GINConv"]
@@ -79,7 +79,7 @@ def results(module, *arguments, **options):
 @contextlib.contextmanager
 def fused():
     """Our kernels run in the block, and no layer says that it ran PyG's code."""
-    obstacles._said.clear()
+    fallback._warned.clear()
     with lt.profile() as profile, warnings.catch_warnings():
         warnings.filterwarnings("error", "longtail.pyg")
         yield profile
@@ -88,7 +88,7 @@ def fused():
 
 @contextlib.contextmanager
 def unfused(cause):
-    obstacles._said.clear()
+    fallback._warned.clear()
     with pytest.warns(UserWarning, match=f"runs PyG's own code, because .*{cause}") as said:
         yield
     messages = [str(w.message) for w in said if "longtail.pyg" in str(w.message)]

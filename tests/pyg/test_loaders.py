@@ -14,7 +14,7 @@ from torch_geometric.utils import coalesce, subgraph, to_undirected
 
 from graphs import random_edges
 from longtail.graph.sampling import reference
-from longtail.graph.sampling.arguments import PLAIN
+from longtail.graph.sampling.arguments import HOMOGENEOUS
 from longtail.graph.sampling.keys import stream_key
 from longtail.pyg import LinkNeighborLoader, NeighborLoader
 
@@ -79,7 +79,7 @@ def test_a_batch_equals_the_reference(seeds, fanouts, replace, disjoint, bias, s
     nodes, edges = [(v, i * disjoint) for i, v in enumerate(seeds)], []
     node_counts, edge_counts = [len(nodes)], []
     for hop, fanout in enumerate(fanouts):
-        key, known, before = int(stream_key(seed, 0, hop, PLAIN)), len(nodes), len(edges)
+        key, known, before = int(stream_key(seed, 0, hop, HOMOGENEOUS)), len(nodes), len(edges)
         for place in range(known - node_counts[-1], known):
             node, group = nodes[place]
             row = (EDGES[1] == node).nonzero()[:, 0].tolist()

@@ -9,7 +9,7 @@ import torch
 
 import longtail as lt
 from longtail.embedding.addressing import Addressing
-from longtail.frontends.torch.standard import hashing, special
+from longtail.frontends.torch.decompositions import hashing, special
 from longtail.runtime.dispatch import host
 from longtail.special import reference
 from support import onnx_session

@@ -14,7 +14,7 @@ from longtail.embedding.state import TABLE
 from longtail.frontends.torch.table_state import parameters_of, sharded_layer
 from longtail.frontends.torch.tensors import new_table
 from longtail.hashing import SlotTable
-from longtail.nn.embedding_entries import HASHER, take
+from longtail.nn.embedding_state_dict import HASHER, take
 from longtail.nn.embedding_table import EmbeddingTable
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch.tools import exporter, has_tangent, is_transformed, replicator
+from longtail.frontends.torch.tools import exporter, has_tangent, is_transformed, running_ddp
 
 _TRACING_MODES = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FAKE
 
@@ -41,7 +41,7 @@ def refuse_tangents(*values: Any) -> None:
 
 
 def refuse_replication(weight: Tensor) -> None:
-    if replicator([weight]) is not None:
+    if running_ddp([weight]) is not None:
         raise ValueError(
             "DistributedDataParallel has copied rank 0's rows over the other shards; build "
             "the model again and wrap it with lt.distributed.data_parallel(model)"

@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from longtail.embedding.checks import refuse_stray_slots
+from longtail.embedding.checks import refuse_out_of_range_slots
 from longtail.embedding.requests import read_request
 from longtail.hashing import Hasher, SlotTable
 from longtail.hashing.columns import as_column, column_on
 from longtail.hashing.fields import field_masks
-from longtail.hashing.identity import own_slots
+from longtail.hashing.identity import identity_slots
 from longtail.hashing.ids import flat_ids, integers_on
 from longtail.hashing.recipes import IDENTITY
 from longtail.runtime.arrays import INT64, UINT64, view, whole_number
@@ -120,7 +120,7 @@ class Addressing:
             is_plain = column.dtype is not None and column.dtype.kind == "i"
             if is_plain and column.missing is None and on.name == HOST:  # Its kernel checks them.
                 return integers_on(on, column), hashing
-            return self._own_slots(on, column), None
+            return self._identity_slots(on, column), None
         if (request := read_request(ids, self.fields, hashing))[0] is not None:
             return request[0], None if request[1] else hashing
         if not _is_table(ids):
@@ -134,14 +134,14 @@ class Addressing:
     def slots(self, on: Backend, ids: Any, num_rows: int) -> Buffer:
         """Each id's row, or -1, without a lookup."""
         if self.is_identity:
-            return self._own_slots(on, self.hasher._read(on, ids, "ids"))
+            return self._identity_slots(on, self.hasher._read(on, ids, "ids"))
         values, hashing = self.read(on, ids, num_rows)
         if hashing is None:
             lowest, highest, _ = (
                 on.range_and_order(values.reshape(-1)) if values.nbytes else (0, 0, 0)
             )
             if lowest < -1 or highest >= num_rows:
-                refuse_stray_slots(on.download(values), num_rows)
+                refuse_out_of_range_slots(on.download(values), num_rows)
             return values
         slots = on.empty(values.shape, self.hasher._slot_type)
         for index, hasher in enumerate(self.field_hashers):
@@ -156,8 +156,8 @@ class Addressing:
         is_plain = type(ids) is np.ndarray and ids.dtype == INT64 and ids.flags.carray
         return is_plain and self.fields is None and self.padding_id is None
 
-    def _own_slots(self, on: Backend, column: Column) -> Buffer:
-        return own_slots(on, column, "ids", self.hasher.num_slots, self._padding)
+    def _identity_slots(self, on: Backend, column: Column) -> Buffer:
+        return identity_slots(on, column, "ids", self.hasher.num_slots, self._padding)
 
     @property
     def _padding(self) -> int | None:
@@ -262,7 +262,7 @@ def _ready_slots(on: Backend, slots: Any, num_rows: int) -> Buffer:
         return np.where(column.missing.reshape(column.shape), -1, values)
     # As int64, the largest would pass for a missing id.
     if column.dtype == UINT64 and column.size and on.range_and_order(values.reshape(-1))[0] < 0:
-        refuse_stray_slots(on.download(values).view(UINT64), num_rows)
+        refuse_out_of_range_slots(on.download(values).view(UINT64), num_rows)
     return values
 
 

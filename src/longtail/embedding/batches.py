@@ -14,10 +14,10 @@ from longtail.embedding.short_lists import as_integers
 from longtail.runtime.arrays import INT64, is_tensor
 
 # By a layer's key: its lookup, its weight, and whether it inserts ids.
-Tables: TypeAlias = Mapping[str, tuple[Lookup, Any, bool]]
+_Tables: TypeAlias = Mapping[str, tuple[Lookup, Any, bool]]
 
 
-class Source:
+class ColumnSpec:
     """A column of ids, the key of its layer, and the column of its weights if it has one."""
 
     def __init__(self, name: str, layer: str, weights: str | None, lookup: Lookup) -> None:
@@ -45,7 +45,7 @@ class Source:
         return whole, Addressing(whole.hasher, None, padding), mask
 
     def as_field(self, feed: Feed) -> Feed:
-        """Without fields, and with the rows that the layer gives this field's ids."""
+        """The feed as a lookup without fields, which finds the rows that this field's ids have."""
         lookup, weight, ids, bounds, weights, inserts = feed
         whole, field, mask = self._field
         if whole is not lookup.addressing:
@@ -67,11 +67,11 @@ class Source:
         return values ^ mask if present.all() else np.ma.array(values ^ mask, mask=~present)
 
 
-def source_named(sources: list[Source], column: str) -> Source:
-    for source in sources:
-        if source.name == column:
-            return source
-    names = [source.name for source in sources]
+def spec_named(specs: list[ColumnSpec], column: str) -> ColumnSpec:
+    for spec in specs:
+        if spec.name == column:
+            return spec
+    names = [spec.name for spec in specs]
     raise KeyError(f"the collection has no column {column!r}; it has {names!r:.200}")
 
 
@@ -91,14 +91,14 @@ def check_weights(weights: Any, columns: Iterable[str]) -> dict[str, str]:
     return dict(weights)
 
 
-def read_batch(batch: Any, sources: Iterable[Source], tables: Tables) -> dict[str, Feed]:
+def read_batch(batch: Any, specs: Iterable[ColumnSpec], tables: _Tables) -> dict[str, Feed]:
     """The values of ids and offsets, and the numbers of rows, are left for the lookup to check."""
     if type(batch) is not dict:
-        batch = _wanted_columns(batch, sources)
+        batch = _wanted_columns(batch, specs)
     feeds, listed, fields = {}, [], []
-    for source in sources:
-        name, weights = source.name, None
-        lookup, weight, inserts = tables[source.layer]
+    for spec in specs:
+        name, weights = spec.name, None
+        lookup, weight, inserts = tables[spec.layer]
         if name not in batch:
             raise _lacks(name, batch)
         ids, bounds = read_cells(column := batch[name], name)
@@ -109,21 +109,21 @@ def read_batch(batch: Any, sources: Iterable[Source], tables: Tables) -> dict[st
                 f"batch[{name!r}] has a list in each row, but a HashedEmbedding takes one id; give "
                 "the column a HashedEmbeddingBag, which pools a list and also takes single ids"
             )
-        if source.weights is not None:
-            if source.weights not in batch:
-                raise _lacks(source.weights, batch)
+        if spec.weights is not None:
+            if spec.weights not in batch:
+                raise _lacks(spec.weights, batch)
             is_flat = bounds is not None and (type(column) is tuple or is_tensor(column))
-            given = batch[source.weights], source.weights
-            weights = read_weights(*given, (ids, bounds), name, lookup.addressing, is_flat)
+            named = batch[spec.weights], spec.weights
+            weights = read_weights(*named, (ids, bounds), name, lookup.addressing, is_flat)
         if type(ids) is list:
             listed.append(name)
         if lookup.addressing.fields is not None:
-            fields.append(source)
+            fields.append(spec)
         feeds[name] = Feed(lookup, weight, ids, bounds, weights, inserts)
     if listed:
         as_integers(feeds, listed)
-    for source in fields:
-        feeds[source.name] = source.as_field(feeds[source.name])
+    for spec in fields:
+        feeds[spec.name] = spec.as_field(feeds[spec.name])
     return feeds
 
 
@@ -132,7 +132,7 @@ def check_rows(feeds: Mapping[str, Feed]) -> None:
     check_alike({name: count_rows(feed.ids, feed.bounds) for name, feed in feeds.items()}, {})
 
 
-def _wanted_columns(batch: Any, sources: Iterable[Source]) -> dict[str, Any]:
+def _wanted_columns(batch: Any, specs: Iterable[ColumnSpec]) -> dict[str, Any]:
     if isinstance(batch, Mapping):
         names = list(batch.keys())
     elif hasattr(type(batch), "column_names"):
@@ -145,7 +145,7 @@ def _wanted_columns(batch: Any, sources: Iterable[Source]) -> dict[str, Any]:
             f"RecordBatch, not {type(batch).__name__}"
         )
     columns, is_doubled = {}, len(known := set(names)) < len(names)
-    for name in (n for source in sources for n in (source.name, source.weights) if n is not None):
+    for name in (n for spec in specs for n in (spec.name, spec.weights) if n is not None):
         if name not in known:
             raise _lacks(name, names)
         if is_doubled and names.count(name) > 1:

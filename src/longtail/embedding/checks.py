@@ -11,12 +11,12 @@ from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.buffers import as_floats, as_reals, filled, widened
 from longtail.runtime.id_columns import position
 
-MODES = ("sum", "mean", "max")
+_MODES = ("sum", "mean", "max")
 
 
 def mode(value: Any) -> str:
-    if not isinstance(value, str) or value not in MODES:
-        raise ValueError(f"mode must be one of {', '.join(MODES)}, not {value!r}")
+    if not isinstance(value, str) or value not in _MODES:
+        raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {value!r}")
     return value
 
 
@@ -94,9 +94,9 @@ def sample_weights(on: Backend, value: Any, shape: tuple[int, ...], dtype: np.dt
     return on.convert(values, accumulator(dtype)).reshape(-1)
 
 
-def refuse_stray_slots(slots: np.ndarray, num_rows: int) -> None:
-    if (stray := (slots < -1) | (slots >= num_rows)).any():
-        at = int(stray.argmax())
+def refuse_out_of_range_slots(slots: np.ndarray, num_rows: int) -> None:
+    if (is_out_of_range := (slots < -1) | (slots >= num_rows)).any():
+        at = int(is_out_of_range.argmax())
         raise ValueError(
             f"{position('ids', at, slots.shape)} is {slots.flat[at]}, but a ready slot must be a "
             f"row of weight, below {num_rows}, or -1 for a missing id; raw ids need a hasher"

@@ -66,7 +66,7 @@ def check_alike(
 def check_columns(feeds: Mapping[str, Feed], concat: bool) -> None:
     """Refuse what the lookup would, without making it."""
     _read_columns(feeds, concat)
-    _refuse_stray_slots(feeds)
+    _refuse_out_of_range_slots(feeds)
 
 
 def _read_columns(feeds: Mapping[str, Feed], concat: bool) -> tuple[list[tuple[Any, ...]], int]:
@@ -89,11 +89,11 @@ def _read_columns(feeds: Mapping[str, Feed], concat: bool) -> tuple[list[tuple[A
 
 
 def forward_columns(
-    feeds: Mapping[str, Feed], concat: bool, remembers: bool
+    feeds: Mapping[str, Feed], concat: bool, for_backward: bool
 ) -> tuple[list[ndarray], list[Bags]]:
-    """An output for each column, or one for all; and, if it `remembers`, each one's Bags."""
+    """An output for each column, or one for all; and with `for_backward`, each column's Bags."""
     on, (columns, rows) = host(), _read_columns(feeds, concat)
-    outs, calls, bags, allocate = [], [], [], buffer_pool.empty if remembers else empty
+    outs, calls, bags, allocate = [], [], [], buffer_pool.empty if for_backward else empty
     if concat:
         width = sum([column[1].shape[1] for column in columns])
         outs.append(allocate((rows, width), columns[0][1].dtype))
@@ -103,7 +103,7 @@ def forward_columns(
     ):
         if not concat:
             outs.append(allocate((rows, table.shape[1]), table.dtype))
-        if remembers:
+        if for_backward:
             slots, sizes = allocate((ids.size,), index_type(len(table))), np.empty(rows, INT64)
             bags.append(Bags(on, bounds, slots, sizes, len(table), feed.lookup.mode or "sum"))
         arrays = memory_of(table), ids, bounds, longest, factors, outs[-1]
@@ -112,7 +112,7 @@ def forward_columns(
     with on.record("embedding columns", _traffic(calls, outs) if is_profiled() else 0):
         is_sound = on.pool_columns(calls, rows)
     if not is_sound:
-        _refuse_stray_slots(feeds)
+        _refuse_out_of_range_slots(feeds)
     return outs, bags
 
 
@@ -149,7 +149,7 @@ def _traffic(calls: list[Pooling], outs: list[ndarray]) -> int:
     return read + sum(out.nbytes for out in outs)
 
 
-def _refuse_stray_slots(feeds: Mapping[str, Feed]) -> None:
+def _refuse_out_of_range_slots(feeds: Mapping[str, Feed]) -> None:
     for name, feed in feeds.items():
         addressing = feed.lookup.addressing
         try:

@@ -13,7 +13,7 @@ from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator, index_
 from longtail.runtime.backend import Aggregation, Backend, BagGradients, Buffer, Segments
 from longtail.runtime.buffers import as_floats, filled
 from longtail.runtime.dispatch import host
-from longtail.segments.gradients import of_rows_and_weights
+from longtail.segments.gradients import aggregation_gradients
 
 
 class RowGradient(NamedTuple):
@@ -21,7 +21,7 @@ class RowGradient(NamedTuple):
     values: Buffer  # [rows, dim]
 
 
-class Unsummed(BagGradients):
+class UnsummedGradient(BagGradients):
     """A table's gradient, or a part of it, that waits to be summed or applied."""
 
     __slots__ = ()
@@ -34,7 +34,7 @@ class Unsummed(BagGradients):
         shape = (self.num_rows, self.gradient.shape[1])
         return table.shape == shape and accumulator(table.dtype) == self.gradient.dtype
 
-    def without(self, rows: np.ndarray) -> "Unsummed":
+    def without(self, rows: np.ndarray) -> "UnsummedGradient":
         is_gone = np.isin(self.slots, rows)
         if self.bounds is None:
             return self._replace(slots=self.slots[~is_gone], gradient=self.gradient[~is_gone])
@@ -52,8 +52,8 @@ class Unsummed(BagGradients):
         factors = self.factors[groups.columns]
         return add_up(on, rows, Aggregation(segments, self.gradient, "sum", factors), dtype)
 
-    def apart_from(self, gradient: np.ndarray) -> "Unsummed":
-        """On memory of its own, since the caller may change theirs before the step."""
+    def apart_from(self, gradient: np.ndarray) -> "UnsummedGradient":
+        """Copied where it shares memory with `gradient`, which may change before the step."""
         is_shared = np.may_share_memory(self.gradient, gradient)
         return self._replace(
             factors=None if self.factors is None else self.factors.copy(),
@@ -61,7 +61,7 @@ class Unsummed(BagGradients):
         )
 
 
-def sum_tables(tables: Sequence[Sequence[Unsummed]], dtype: np.dtype) -> list[RowGradient]:
+def sum_tables(tables: Sequence[Sequence[UnsummedGradient]], dtype: np.dtype) -> list[RowGradient]:
     """On the host, for tables of one width and type."""
     parts = [part for table in tables for part in table]
     if len(parts) == 1 and parts[0].bounds is None:
@@ -76,7 +76,7 @@ def add_up(on: Backend, rows: Buffer, a: Aggregation, dtype: np.dtype) -> RowGra
 
 
 def checked_bags(on: Backend, slots: Any, bounds: Any, num_rows: int, mode: str) -> Bags:
-    """What `forward` remembered, after a way through other hands."""
+    """The Bags of `forward`, from arrays that a registered operator's caller may have changed."""
     slots = READY_SLOTS.slots(on, slots, num_rows)
     bounds = checks.bag_bounds(on, slots.shape, bounds, True)
     ends = bounds
@@ -91,7 +91,7 @@ def checked_bags(on: Backend, slots: Any, bounds: Any, num_rows: int, mode: str)
 def backward(
     bags: Bags, weight: Any, sample_weights: Any, gradient: Any,
     of_table: bool, of_factors: bool, defers: bool,
-) -> tuple[RowGradient | Unsummed | None, Buffer | None]:  # fmt: skip
+) -> tuple[RowGradient | UnsummedGradient | None, Buffer | None]:  # fmt: skip
     """The gradients that are asked for. Only "max" and `of_factors` need the `weight`.
 
     With `defers`, the table's may be left unsummed, on the memory of the arguments.
@@ -105,7 +105,7 @@ def backward(
     dtype, dim = on.dtype(gradient), gradient.shape[-1]
     gradient = on.convert(gradient, accumulator(dtype)).reshape(len(sizes), dim)
     factors, shares = None, None
-    rows: RowGradient | Unsummed | None = None
+    rows: RowGradient | UnsummedGradient | None = None
     if sample_weights is not None:
         flat = on.read(sample_weights, "per_sample_weights").reshape(-1)
         factors = checks.sample_weights(on, flat, (len(slots),), dtype)
@@ -116,7 +116,7 @@ def backward(
             rows = RowGradient(*by_slot.add_up(bounds, factors, divisors, gradient, dtype))
         elif is_sum:
             divides = mode == "mean" and (not on.defers_gradients or sizes.max(initial=0) > 1)
-            rows = Unsummed(bounds, slots, factors, gradient, num_rows)
+            rows = UnsummedGradient(bounds, slots, factors, gradient, num_rows)
             if divides:
                 counts = on.convert(sizes + (sizes == 0), accumulator(dtype))
                 rows = rows._replace(gradient=on.divide_rows(gradient, counts))
@@ -128,7 +128,7 @@ def backward(
             if table.shape != (num_rows, dim) or on.dtype(table) != dtype:
                 raise ValueError("weight has changed its shape or type since the lookup; repeat it")
             touched, a, kept = _on_touched_rows(bags, table, factors)
-            values, dots = of_rows_and_weights(on, a, gradient, of_winners, of_factors)
+            values, dots = aggregation_gradients(on, a, gradient, of_winners, of_factors)
             if values is not None:
                 rows = RowGradient(touched, on.convert(values, dtype))
             if dots is not None:

@@ -15,22 +15,24 @@ from longtail.runtime.dispatch import front_end, host, uncompiled
 
 
 def read_weights(
-    column: Any, name: str, cells: Cells, of: str, addressing: Addressing, is_flat: bool
+    column: Any, name: str, id_cells: Cells, ids_name: str, addressing: Addressing, is_flat: bool
 ) -> Any:
-    """One weight for each of the ids in `cells`, in their shape.
+    """One weight for each of the ids in `id_cells`, in their shape.
 
     `is_flat` says that the ids came as values and offsets. The weights then need no offsets.
     """
-    (ids, bounds), (weights, own_bounds) = cells, read_cells(column, name)
+    (ids, bounds), (weights, weight_bounds) = id_cells, read_cells(column, name)
     if not is_tensor(weights):
         weights = _as_reals(weights, name)
-    if own_bounds is bounds or (is_flat and own_bounds is None and weights.ndim == 1):
+    if weight_bounds is bounds or (is_flat and weight_bounds is None and weights.ndim == 1):
         shape = ids.shape if hasattr(ids, "ndim") else (len(ids),)
         if weights.shape != shape:
-            weights = _matched(weights, own_bounds, name, cells, of, is_flat)
+            weights = _matched(weights, weight_bounds, name, id_cells, ids_name, is_flat)
     else:
-        weights = _matched(weights, own_bounds, name, cells, of, is_flat)
-    return weights if is_tensor(weights) else _without_nulls(weights, name, cells, of, addressing)
+        weights = _matched(weights, weight_bounds, name, id_cells, ids_name, is_flat)
+    if is_tensor(weights):
+        return weights
+    return _without_nulls(weights, name, id_cells, ids_name, addressing)
 
 
 def _as_reals(values: Any, name: str) -> np.ndarray:
@@ -55,20 +57,22 @@ def _as_reals(values: Any, name: str) -> np.ndarray:
 
 
 @uncompiled
-def _matched(weights: Any, own_bounds: Any, name: str, cells: Cells, of: str, is_flat: bool) -> Any:
+def _matched(
+    weights: Any, weight_bounds: Any, name: str, id_cells: Cells, ids_name: str, is_flat: bool
+) -> Any:
     """The weights in the ids' shape, if each row has as many as it has ids."""
-    ids, bounds = cells
+    ids, bounds = id_cells
     size = ids.shape[0] * ids.shape[1] if is_matrix(ids) else len(ids)
-    has_lists = own_bounds is not None or is_matrix(weights)
-    if is_flat and (own_bounds is bounds or not has_lists):
+    has_lists = weight_bounds is not None or is_matrix(weights)
+    if is_flat and (weight_bounds is bounds or not has_lists):
         raise ValueError(
-            f"batch[{name!r}] has {len(weights)} weights, but batch[{of!r}] has {size} values; "
-            "give each id one weight"
+            f"batch[{name!r}] has {len(weights)} weights, but batch[{ids_name!r}] has {size} "
+            "values; give each id one weight"
         )
-    ours, theirs = _lengths(weights, own_bounds, name), _lengths(ids, bounds, of)
+    ours, theirs = _lengths(weights, weight_bounds, name), _lengths(ids, bounds, ids_name)
     if len(ours) != len(theirs):
         raise ValueError(
-            f"batch[{name!r}] has {len(ours)} rows, but batch[{of!r}] has {len(theirs)}; "
+            f"batch[{name!r}] has {len(ours)} rows, but batch[{ids_name!r}] has {len(theirs)}; "
             "give all columns the same rows"
         )
     # Nulls alone do not show whether a column is one of lists.
@@ -79,7 +83,7 @@ def _matched(weights: Any, own_bounds: Any, name: str, cells: Cells, of: str, is
     if (differ := ours != theirs).any():
         row = int(differ.argmax())
         raise ValueError(
-            f"batch[{name!r}][{row}] has {ours[row]} weights, but batch[{of!r}][{row}] has "
+            f"batch[{name!r}][{row}] has {ours[row]} weights, but batch[{ids_name!r}][{row}] has "
             f"{theirs[row]} ids; give each id one weight"
         )
     return weights.reshape(ids.shape if is_matrix(ids) else -1)
@@ -101,12 +105,12 @@ def _on_host(values: Any, name: str) -> Any:
 
 
 def _without_nulls(
-    weights: np.ndarray, name: str, cells: Cells, of: str, addressing: Addressing
+    weights: np.ndarray, name: str, id_cells: Cells, ids_name: str, addressing: Addressing
 ) -> np.ndarray:
     """Only a missing id may lack a weight."""
     if weights.dtype.kind != "f" or not (is_gap := np.isnan(weights)).any():
         return weights
-    ids, bounds = cells
+    ids, bounds = id_cells
     try:
         values, needs_one = addressing._as_ids(_on_host(ids, "ids"))
     except (TypeError, ValueError):
@@ -120,7 +124,7 @@ def _without_nulls(
         if bounds is not None:
             row = int(np.searchsorted(_on_host(bounds, "offsets"), row, "right")) - 1
         raise ValueError(
-            f"batch[{name!r}][{row}] has a null or NaN for an id of batch[{of!r}]; "
+            f"batch[{name!r}][{row}] has a null or NaN for an id of batch[{ids_name!r}]; "
             "give that id a weight, or drop it"
         )
     return np.where(is_gap, 0, weights)

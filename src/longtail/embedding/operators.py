@@ -57,7 +57,7 @@ def embedding_bag(
     options, front = (mode, bool(include_last_offset)), None
     if type(weight) is not ndarray:
         front = front_end("embedding", weight, ids, offsets, per_sample_weights)
-    if front and front.traces_python():  # A compiler would guard on what is kept.
+    if front and front.traces_python():  # A compiler would guard on the cached lookups.
         lookup = _lookup(hasher, *options)
     elif type(hasher) is not Hasher or type(mode) is not str:
         is_constant = hasher is None and type(mode) is str
@@ -85,9 +85,9 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
         if values is not None:
             kind = weight.dtype if memory is weight else weight.bits
             key = lookup.mode, weight.shape, kind, values.shape, values.dtype, is_ready
-            if (again := addressing.plans.get(key, False)) is False:
-                again = addressing.keep(key, plan_even_bags(lookup, weight, values, is_ready))
-            if again and (out := again(memory, values)) is not None:
+            if (planned := addressing.plans.get(key, False)) is False:
+                planned = addressing.keep(key, plan_even_bags(lookup, weight, values, is_ready))
+            if planned and (out := planned(memory, values)) is not None:
                 return out
             ids = values
             if is_ready:  # Its text is hashed already.
@@ -114,7 +114,7 @@ def plan_even_bags(lookup: Lookup, weight: Any, ids: ndarray, is_ready: bool) ->
 
 def forward(
     on: Backend, lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any,
-    remembers: bool, trains_table: bool = False,
+    for_backward: bool, trains_table: bool = False,
 ) -> tuple[Buffer, Bags | None]:  # fmt: skip
     """`trains_table` says that the Bags will be asked for the table's gradient."""
     table, factors, slots, sizes, bags = read_table(on, weight), None, None, None, None
@@ -126,9 +126,9 @@ def forward(
     (bounds, longest), size = bounds_of(on, lookup, ids.shape, offsets), math.prod(ids.shape)
     if sample_weights is not None:
         factors = checks.sample_weights(on, sample_weights, ids.shape, dtype)
-    allocate = buffer_pool.empty if remembers and on.name == HOST else on.empty
+    allocate = buffer_pool.empty if for_backward and on.name == HOST else on.empty
     out = allocate(_output_shape(lookup, ids, bounds, table), dtype)
-    if remembers:
+    if for_backward:
         slots = None if by_slot else allocate((size,), index_type(len(table)))
         sizes = on.empty((len(bounds) - 1,), INT64)
         found = by_slot.slots if by_slot else slots

@@ -31,12 +31,12 @@ _LANES = 8
 _COPY_BYTES = 1 << 23  # A table that kernels cannot read is copied in pieces of this size.
 
 
-def code_bytes(dim: int, bits: int) -> int:
+def _code_bytes(dim: int, bits: int) -> int:
     return (dim * bits + 7) // 8
 
 
 def row_bytes(dim: int, bits: int) -> int:
-    return code_bytes(dim, bits) + bits  # Two float32 are 8 bytes, and two bfloat16 are 4.
+    return _code_bytes(dim, bits) + bits  # Two float32 are 8 bytes, and two bfloat16 are 4.
 
 
 @dataclass(frozen=True, eq=False)

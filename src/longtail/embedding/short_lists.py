@@ -17,7 +17,7 @@ _KINDS = {int, str, NoneType}
 
 
 def as_integers(feeds: dict[str, Feed], names: list[str]) -> None:
-    """Replace those of the named feeds, whose ids are lists, that lose nothing by it."""
+    """Convert the lists of ids in the named feeds, in place, wherever the result is the same."""
     items: list[int | str] = []
     spans = []
     for name in names:

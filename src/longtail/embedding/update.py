@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 
-from longtail.embedding.gradients import RowGradient, Unsummed, add_up
+from longtail.embedding.gradients import RowGradient, UnsummedGradient, add_up
 from longtail.runtime.arrays import INT64, accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Rates
 from longtail.runtime.dispatch import host
@@ -34,8 +34,8 @@ def rounding_key(seed: int, step: int, skipped: int) -> int:
 
 
 def update(
-    on: Backend, rule: str, rates: Rates, weight: Buffer, gradient: RowGradient | list[Unsummed],
-    state: Sequence[Buffer],
+    on: Backend, rule: str, rates: Rates, weight: Buffer,
+    gradient: RowGradient | list[UnsummedGradient], state: Sequence[Buffer],
 ) -> None:  # fmt: skip
     rates = Rates._make((*map(float, rates[:-1]), rates.rounding_key))
     if isinstance(gradient, RowGradient):

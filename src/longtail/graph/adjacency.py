@@ -10,8 +10,8 @@ from longtail.graph.order import EdgeOrder
 from longtail.runtime.arrays import FLOAT32, FLOAT64, INT64, accumulator
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
+from longtail.segments.cache import cached
 from longtail.segments.factoring import check_size, inherit, mark_factored
-from longtail.segments.gradients import remembered
 
 # What files and pickles call the arrays.
 ARRAYS = ("indptr", "indices", "own_rows", "given", "stored", "weights")
@@ -108,7 +108,7 @@ class Adjacency(NamedTuple):
             return self.to_stored(on.convert(edge_weights, dtype))
         if weights is None or on.dtype(weights) == dtype:
             return weights
-        return remembered(on, self.segments, "converted", lambda: on.convert(weights, dtype))
+        return cached(on, self.segments, "converted", lambda: on.convert(weights, dtype))
 
     def reverse(self) -> "Adjacency":
         on, segments, (num_inputs, inputs, stored), weights = self
@@ -139,7 +139,7 @@ class Adjacency(NamedTuple):
         return Adjacency(on, inherit(segments, turned), order, weights)
 
     def factored(self) -> "Adjacency":
-        """The same arrays. What was derived from them is not shared, as it is plain."""
+        """On the same arrays, but with a new cache: what the old one holds is not factored."""
         if self.weights is not None:
             raise ValueError(
                 "a weighted graph cannot be factored, since each edge scales its source's row "

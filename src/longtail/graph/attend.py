@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 
 from longtail.graph import limits
 from longtail.graph.adjacency import Adjacency
+from longtail.graph.checks import integer
 from longtail.graph.loops import with_loops
 from longtail.graph.operators import check_devices, check_graph, gathered_bytes
-from longtail.graph.sampling.arguments import integer
 from longtail.graph.structure import Graph
 from longtail.hashing.algorithms.fmix import key_of
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import accumulator, is_tensor, type_name
 from longtail.runtime.backend import DRAWS, Aggregation, Backend, Buffer, Segments, Softmax
 from longtail.runtime.buffers import as_floats
-from longtail.segments.gradients import remembered, transpose
+from longtail.segments.cache import cached
+from longtail.segments.gradients import transpose
 
 
 class Inputs(NamedTuple):
@@ -143,7 +144,7 @@ def backward(call: Call, gradient: Any, wanted: Collection[str]) -> dict[str, Bu
         found["destination_scores"] = of_destinations
         if "source_scores" in wanted:
             edges = transposed.indptr, positions, segments.num_edges
-            by_source = remembered(on, transposed, "edges by source", lambda: Segments(*edges))
+            by_source = cached(on, transposed, "edges by source", lambda: Segments(*edges))
             found["source_scores"] = on.empty(softmax.source_scores.shape, dtype)
             on.reduce(Aggregation(by_source, of_edges), found["source_scores"])
         del of_edges

@@ -11,6 +11,15 @@ from longtail.runtime.buffers import as_reals, widened
 from longtail.runtime.capacity import describe_memory, usable_memory
 
 
+def integer(value: Any, name: str, least: int = 0, most: int = 2**64) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not least <= operator.index(value) <= most:
+        bound = f"at least {least}" if value < least else f"at most {most}"
+        raise ValueError(f"{name} must be {bound}, not {value}")
+    return operator.index(value)
+
+
 def integers(on: Backend, value: Any, name: str) -> Buffer:
     """As int32 or int64."""
     values = on.read(value, name)

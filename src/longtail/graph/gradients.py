@@ -5,19 +5,19 @@ from typing import Any
 
 from longtail.graph import limits
 from longtail.graph.operators import Call, gathered_bytes
-from longtail.graph.symmetric import of_stored_weights
+from longtail.graph.symmetric import stored_weight_gradient
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Dense
 from longtail.runtime.buffers import as_floats
-from longtail.segments.gradients import of_rows_and_weights, row_scales
+from longtail.segments.gradients import aggregation_gradients, row_scales
 
-Gradients = dict[str, Any]  # By the names of `Inputs`.
+_Gradients = dict[str, Any]  # By the names of `Inputs`.
 
 _PARAMETERS = frozenset(("weight", "self_weight", "bias"))
 
 
-def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> Gradients:
-    """It lacks an input that had no effect. Only relu without `normalize` needs its `out`."""
+def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> _Gradients:
+    """An input that had no effect is left out. Only relu without `normalize` needs `out`."""
     (adjacency, a, dense, shape, symmetric), on = call, call.adjacency.on
     dtype = accumulator(on.dtype(a.x))
     limits.check_backward(on, a.segments, adjacency.order, wanted)
@@ -36,7 +36,7 @@ def backward(call: Call, out: Any, gradient: Any, wanted: Collection[str]) -> Gr
             found = _of_layer(on, a, dense, gate, gradient, wanted)
     if "edge_weights" in wanted:
         if symmetric is not None:
-            found["edge_weights"] = of_stored_weights(on, symmetric, found["edge_weights"])
+            found["edge_weights"] = stored_weight_gradient(on, symmetric, found["edge_weights"])
         found["edge_weights"] = adjacency.to_inputs(found["edge_weights"])
     return found
 
@@ -47,8 +47,8 @@ def _root_name(a: Aggregation) -> str:
 
 def _of_aggregation(
     on: Backend, a: Aggregation, gradient: Buffer, wanted: Collection[str]
-) -> Gradients:
-    rows, weights = of_rows_and_weights(on, a, gradient, "x" in wanted, "edge_weights" in wanted)
+) -> _Gradients:
+    rows, weights = aggregation_gradients(on, a, gradient, "x" in wanted, "edge_weights" in wanted)
     found = {"x": rows, "edge_weights": weights}
     if a.reduce == "gcn" and _root_name(a) in wanted:
         _add_roots(on, a, found, gradient, row_scales(on, a.segments, "gcn", on.dtype(gradient)))
@@ -58,7 +58,7 @@ def _of_aggregation(
 def _of_layer(
     on: Backend, a: Aggregation, dense: Dense, gate: Buffer | None, gradient: Buffer,
     wanted: Collection[str],
-) -> Gradients:  # fmt: skip
+) -> _Gradients:  # fmt: skip
     scatters_first = _scatters_first(on, a, gradient.shape[1], wanted)
     if dense.normalize:
         rows = on.empty(gradient.shape, on.dtype(gradient))
@@ -67,7 +67,7 @@ def _of_layer(
     elif gate is not None and (scatters_first or not _PARAMETERS.issuperset(wanted)):
         gradient, gate = on.relu_backward(gate, gradient), None  # Else it is read once, by `outer`.
 
-    back, root_back, gathered, found = dense.weight.T, None, None, Gradients()
+    back, root_back, gathered, found = dense.weight.T, None, None, _Gradients()
     if dense.self_weight is not None and _root_name(a) in wanted:
         root_back = dense.self_weight.T
     if scatters_first:
@@ -106,7 +106,7 @@ def _scatters_first(on: Backend, a: Aggregation, outputs: int, wanted: Collectio
 
 
 def _add_roots(
-    on: Backend, a: Aggregation, found: Gradients, values: Buffer, scales: Buffer | None
+    on: Backend, a: Aggregation, found: _Gradients, values: Buffer, scales: Buffer | None
 ) -> None:
     if (so_far := found.get(_root_name(a))) is not None:
         on.add_rows(so_far, a.segments.root_rows, values, scales)

@@ -7,8 +7,8 @@ import numpy as np
 from longtail.runtime.arrays import INT64, index_type
 from longtail.runtime.backend import Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
+from longtail.segments.cache import cached
 from longtail.segments.factoring import inherit
-from longtail.segments.gradients import remembered
 
 _BOOL = np.dtype(bool)
 
@@ -19,26 +19,26 @@ class Looped(NamedTuple):
     segments: Segments
     is_kept: Buffer  # [old edges]
     is_old: Buffer  # [new edges]
-    # A new loop that replaces some stands for the last: its new position, and that one's old.
-    heirs: Buffer
+    # For each node that had loops: its new loop's position, and the old position of its last one.
+    replacements: Buffer
     replaced: Buffer
 
     def to_new(self, on: Backend, values: Buffer, fill: float) -> Buffer:
         """From a value for each old edge to one for each new. A loop that is wholly new: `fill`."""
         out = filled(on, (len(self.is_old),), on.dtype(values), fill)
-        out[self.is_old], out[self.heirs] = values[self.is_kept], values[self.replaced]
+        out[self.is_old], out[self.replacements] = values[self.is_kept], values[self.replaced]
         return out
 
     def to_old(self, on: Backend, gradient: Buffer) -> Buffer:
         """The gradient of `to_new`."""
         out = filled(on, (len(self.is_kept),), on.dtype(gradient), 0)
-        out[self.is_kept], out[self.replaced] = gradient[self.is_old], gradient[self.heirs]
+        out[self.is_kept], out[self.replaced] = gradient[self.is_old], gradient[self.replacements]
         return out
 
 
 def with_loops(on: Backend, segments: Segments, replaces: bool) -> Looped:
-    """The loops that the graph has give way to the new ones, or else stay beside them."""
-    return remembered(on, segments, ("looped", replaces), lambda: _add(on, segments, replaces))
+    """With `replaces` the graph's existing loops are dropped. Otherwise they stay as well."""
+    return cached(on, segments, ("looped", replaces), lambda: _add(on, segments, replaces))
 
 
 def _add(on: Backend, old: Segments, replaces: bool) -> Looped:

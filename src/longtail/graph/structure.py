@@ -48,7 +48,7 @@ class Graph:
             mark_constant(segments, adjacency.weights)
         graph._arrays = list(map(_frozen, map(adjacency.arrays().get, ARRAYS)))
         if tensors := dispatch.loaded_front_end("tensors"):
-            graph._arrays = tensors.vouch_for(graph._arrays, graph._sizes, segments.derived)
+            graph._arrays = tensors.mark_validated(graph._arrays, graph._sizes, segments.derived)
         adjacency.on.synchronize()
         return graph
 

@@ -13,8 +13,9 @@ from longtail.graph.loops import Looped, with_loops
 from longtail.runtime.arrays import accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
 from longtail.runtime.buffers import filled
+from longtail.segments.cache import cached
 from longtail.segments.factoring import Factors, inherit, mark_factors
-from longtail.segments.gradients import mark_constant, remembered
+from longtail.segments.gradients import mark_constant
 
 
 class Loops(NamedTuple):
@@ -60,7 +61,7 @@ def normalized(
             mark_constant(found.segments, found.weights)
         return found
 
-    return remembered(on, segments, (reduce, dtype), find) if edge_weights is None else find()
+    return cached(on, segments, (reduce, dtype), find) if edge_weights is None else find()
 
 
 def _normalize(
@@ -72,8 +73,8 @@ def _normalize(
     if looped is not None and loops is not None:
         segments = looped.segments
         weights = None if weights is None else looped.to_new(on, weights, loops.weight)
-    else:  # What is derived from its own must not hold it.
-        segments = remembered(on, segments, "alias", lambda: _alias(segments))
+    else:  # The result is cached on `segments`, so holding those would make a cycle.
+        segments = cached(on, segments, "alias", lambda: _alias(segments))
     degrees = on.empty((segments.num_rows, 1), dtype)
     on.reduce(Aggregation(segments, filled(on, degrees.shape, dtype, 1), "sum", weights), degrees)
     degrees[degrees == 0] = np.inf
@@ -90,7 +91,7 @@ def _alias(segments: Segments) -> Segments:
     return inherit(segments, Segments(segments.indptr, segments.columns, segments.num_sources))
 
 
-def of_stored_weights(on: Backend, found: Normalized, gradient: Buffer) -> Buffer:
+def stored_weight_gradient(on: Backend, found: Normalized, gradient: Buffer) -> Buffer:
     """From the gradient of `found.weights` to that of the weights which they were made from."""
     segments, weights, scales, looped = found
     rows, shares = on.edge_rows(segments), gradient * weights

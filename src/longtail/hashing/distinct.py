@@ -41,7 +41,7 @@ def unique(ids: Any) -> tuple[Any, Any, Any]:
 
 
 def distinct(ids: np.ndarray, *, num_slots: int | None = None) -> Distinct:
-    """`unique` of flat, contiguous integers. Say so if they are slots: the result is the same."""
+    """`unique` of flat, contiguous integers. `num_slots`, a bound on them, only saves work."""
     bits = ids.view(INT64) if ids.itemsize == 8 else ids
     found = plain(bits) if ids.size <= _PLAIN_UP_TO else partitioned(bits, num_slots)
     return found._replace(values=found.values.view(ids.dtype))

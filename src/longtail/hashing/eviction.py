@@ -15,7 +15,7 @@ from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer
 from longtail.runtime.tiling import plan
 
-Entry = tuple[int, int, int]
+_Entry = tuple[int, int, int]
 
 _LEAST_WINDOW = 1024
 _LEAST_SPARE = 16
@@ -80,23 +80,23 @@ class LeastFrequent:
 
 
 @helper
-def _get(heap: Pointer, i: int) -> Entry:
+def _get(heap: Pointer, i: int) -> _Entry:
     return heap[3 * i], heap[3 * i + 1], heap[3 * i + 2]
 
 
 @helper
-def _put(heap: Pointer, i: int, entry: Entry) -> None:
+def _put(heap: Pointer, i: int, entry: _Entry) -> None:
     heap[3 * i], heap[3 * i + 1], heap[3 * i + 2] = entry
 
 
 @helper
-def _before(a: Entry, b: Entry) -> bool:
+def _before(a: _Entry, b: _Entry) -> bool:
     by_sighting = (a[1] < b[1]) | ((a[1] == b[1]) & (a[2] < b[2]))
     return (a[0] < b[0]) | ((a[0] == b[0]) & by_sighting)
 
 
 @helper
-def _replace_top(heap: Pointer, size: int, entry: Entry) -> None:
+def _replace_top(heap: Pointer, size: int, entry: _Entry) -> None:
     i = 0
     while 2 * i + 1 < size:
         child = 2 * i + 1

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from longtail.hashing.columns import as_column, column_on
-from longtail.hashing.identity import own_slots
+from longtail.hashing.identity import identity_slots
 from longtail.hashing.ids import refuse_missing
 from longtail.hashing.recipes import IDENTITY, READ_DIGITS, RECIPES, key_of, takes_integers
 from longtail.runtime import arrays, buffers, dispatch, profiling
@@ -63,7 +63,7 @@ class Hasher:
         self._write_rule()
 
     def _write_rule(self) -> None:
-        """What a traced program knows of a Hasher. As text, no compiler takes it for a size."""
+        """The Hasher as text, for traced programs: a compiler may take numbers for sizes."""
         rule = f"({self.num_slots}, '{self.recipe}', {self.seed}, {self.id_dtype!r})"
         object.__setattr__(self, "_rule", rule)
 
@@ -209,7 +209,7 @@ class Hasher:
     def _hash(self, named: dict[str, Any], out: Any = None, extra: str = "") -> list[Any]:
         """The slots of one column or of the cross of several, then the `extra` output."""
         front = dispatch.front_end("hashing", *named.values())
-        if front and out is None and front.is_watching(named.values()):
+        if front and out is None and front.intercepts(named.values()):
             return front.hash_columns(self._rule, list(named.values()), extra)
         return self._compute(named, out, extra)
 
@@ -230,7 +230,7 @@ class Hasher:
         with on.record("hash", sum(values.nbytes for values in (*columns, *results))):
             flat = [extras[name].reshape(-1) if name == extra else None for name in _EXTRA_TYPES]
             if self.recipe == IDENTITY:
-                slots[...] = own_slots(on, columns[0], "ids", self.num_slots)
+                slots[...] = identity_slots(on, columns[0], "ids", self.num_slots)
             else:
                 is_reused = out is not None
                 on.hash(self._hashing, columns, slots.reshape(-1), flat[0], flat[1], is_reused)

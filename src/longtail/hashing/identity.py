@@ -12,14 +12,14 @@ from longtail.runtime.dispatch import host
 from longtail.runtime.id_columns import Column, position
 
 
-class StrayId(ValueError):
-    """For a caller that knows more of where the flat `row` came from, such as a file's line."""
+class IdOutOfRange(ValueError):
+    """It carries the flat `row`, so that a caller can name the line of a file instead."""
 
     row: int
     problem: str
 
 
-def own_slots(
+def identity_slots(
     on: Backend, column: Column, name: str, num_slots: int, padding: int | None = None
 ) -> Buffer:
     """The ids as int32 or int64 slots, perhaps on their own memory; -1 for a gap or `padding`."""
@@ -35,15 +35,15 @@ def own_slots(
     if gaps is not None:
         flat = flat | -on.convert(gaps, on.dtype(flat))
     if lowest < 0 or highest >= num_slots or column.dtype is None:
-        is_stray = (flat < 0) | (flat > min(num_slots - 1, highest))
+        is_out_of_range = (flat < 0) | (flat > min(num_slots - 1, highest))
         if column.dtype is None:  # A word's hash might fall within the range.
-            is_stray |= host().digests(KINDS, 0, column) == OTHER_TEXT
+            is_out_of_range |= host().digests(KINDS, 0, column) == OTHER_TEXT
         if padding == -1:
-            is_stray &= flat != -1
+            is_out_of_range &= flat != -1
         if gaps is not None:
-            is_stray &= ~gaps
-        if is_stray.any():
-            _refuse(on, column, int(on.download(is_stray).argmax()), name, num_slots)
+            is_out_of_range &= ~gaps
+        if is_out_of_range.any():
+            _refuse(on, column, int(on.download(is_out_of_range).argmax()), name, num_slots)
     return flat.reshape(column.shape)
 
 
@@ -56,6 +56,6 @@ def _refuse(on: Backend, column: Column, row: int, name: str, num_slots: int) ->
         f"{value!r:.60}, but the recipe {IDENTITY!r} takes only integers from 0 to "
         f"{num_slots - 1}; give it more slots, make that id missing, or use a recipe that hashes"
     )
-    error = StrayId(f"{position(name, row, column.shape)} is {problem}")
+    error = IdOutOfRange(f"{position(name, row, column.shape)} is {problem}")
     error.row, error.problem = row, problem
     raise error

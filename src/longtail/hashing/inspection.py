@@ -12,7 +12,7 @@ from longtail.hashing.collisions import Collisions
 from longtail.hashing.columns import as_column
 from longtail.hashing.distinct import distinct
 from longtail.hashing.hasher import Hasher
-from longtail.hashing.identity import own_slots
+from longtail.hashing.identity import identity_slots
 from longtail.hashing.ids import flat_ids
 from longtail.hashing.recipes import IDENTITY, KINDS
 from longtail.runtime.arrays import whole_number
@@ -102,7 +102,7 @@ def inspect_ids(
 
 def _slots(hasher: Hasher, column: Column) -> np.ndarray:
     if hasher.recipe == IDENTITY:
-        return own_slots(host(), column, "ids", hasher.num_slots).reshape(-1)
+        return identity_slots(host(), column, "ids", hasher.num_slots).reshape(-1)
     slots = np.empty(column.size, hasher._slot_type)
     host().hash(hasher._hashing, [column], slots, None, None, False)
     return slots

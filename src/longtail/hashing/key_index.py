@@ -23,7 +23,7 @@ _HASHED = _BLOCK + _AHEAD
 
 class KeyIndex:
     def __init__(self, capacity: int, keys: np.ndarray | None = None) -> None:
-        """It keeps `keys`, if given, and finds each once its row has been `enter`ed."""
+        """`keys`, by row, is used in place. A key can be found once `enter` has had its row."""
         self.keys = np.zeros(capacity, np.int64) if keys is None else keys  # By row.
         self._slots = np.zeros(1 << (2 * capacity - 1).bit_length(), np.int64)
         self._table = self._slots, self._slots.size - 1, self.keys, TABLE_KEY

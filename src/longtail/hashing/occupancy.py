@@ -1,4 +1,4 @@
-"""Which id has which row of a SlotTable, and who is next. It knows of no lock and no layer."""
+"""Which id has which row of a SlotTable, and which row goes next. The caller holds the lock."""
 
 from collections.abc import Callable
 
@@ -8,17 +8,17 @@ from longtail.hashing.admission import WaitingList
 from longtail.hashing.distinct import distinct
 from longtail.hashing.eviction import LeastFrequent, LeastRecent
 from longtail.hashing.key_index import KeyIndex
-from longtail.hashing.table_state import NO_IDS, TWICE, TableState, damaged
+from longtail.hashing.snapshot import DUPLICATE_ID, NO_IDS, Snapshot, damaged
 
 _ROWS_AT_ONCE = 1 << 18
 _LEAST_WAITING, _MOST_WAITING = 1 << 20, 1 << 29
 
 
 class Occupancy:
-    """All that it does next follows from its `state`: free rows go out lowest first."""
+    """Its `state` decides all its later choices, since free rows are assigned lowest first."""
 
-    def __init__(self, state: TableState, may_keep: bool = False) -> None:
-        """If it `may_keep` the state's arrays, a full table takes them for its own."""
+    def __init__(self, state: Snapshot, may_keep: bool = False) -> None:
+        """With `may_keep`, a full table uses the state's arrays in place of copies."""
         self.capacity, self.min_count, self.evict = state[:3]
         keeps = may_keep and state.ids.size == self.capacity
 
@@ -43,20 +43,20 @@ class Occupancy:
             self.index.enter(ids, rows.astype(np.int32))
             self._is_used[rows] = True
             if (self.index.find(ids) != rows).any():
-                raise damaged(TWICE)
+                raise damaged(DUPLICATE_ID)
         if state.waiting_ids.size and self.index.find(state.waiting_ids).max() >= 0:
-            raise damaged(TWICE)
+            raise damaged(DUPLICATE_ID)
         # One more than the latest sighting of an id that has a row.
         self.clock = 1 if state.last_seen is None else int(state.last_seen.max(initial=-1)) + 1
 
-    def state(self) -> TableState:
+    def state(self) -> Snapshot:
         rows, settings = self.rows(), (self.capacity, self.min_count, self.evict)
-        counts = np.maximum(self._counts[rows], 1)  # A served table may have been told none.
+        counts = np.maximum(self._counts[rows], 1)  # A served table may lack its counts.
         by_row = self.index.keys[rows], counts, self._last_seen[rows]
-        return TableState(*settings, *by_row, *self._waiting.items(), rows)
+        return Snapshot(*settings, *by_row, *self._waiting.items(), rows)
 
     def rows(self) -> np.ndarray:
-        """Those that an id has, rising."""
+        """The rows in use, ascending."""
         return np.flatnonzero(self._is_used[: self._end])
 
     def is_free(self, rows: np.ndarray) -> np.ndarray:
@@ -68,18 +68,18 @@ class Occupancy:
         """Each key's row, the rows newly owned, and those among them that were taken from an id."""
         ids, inverse, counts = distinct(keys)
         rows = self.index.find(ids)
-        known, strangers = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
+        known, unknown = np.flatnonzero(rows >= 0), np.flatnonzero(rows < 0)
         if self.min_count > 1:
-            counts[strangers] += self._waiting.counts(ids[strangers])
-        is_due = counts[strangers] >= self.min_count
-        admitted = strangers[is_due]
+            counts[unknown] += self._waiting.counts(ids[unknown])
+        is_due = counts[unknown] >= self.min_count
+        admitted = unknown[is_due]
         fresh, evicting = np.split(admitted, [self.capacity - self.size])
         if evicting.size:
             self._check_room(known.size, admitted.size)
             check_eviction()
 
         if self.min_count > 1:
-            self._waiting.update(ids[strangers], counts[strangers] * ~is_due)
+            self._waiting.update(ids[unknown], counts[unknown] * ~is_due)
         now, last = self.clock, np.zeros(ids.size, np.int64)
         np.maximum.at(last, inverse, np.arange(now, now + keys.size))
         self.clock = int(max(last[known].max(initial=now - 1), last[admitted].max(initial=-1))) + 1
@@ -88,11 +88,11 @@ class Occupancy:
 
         if fresh.size:
             rows[fresh] = self._take_free(fresh.size)
-            self._give(rows[fresh], ids[fresh], counts[fresh], last[fresh])
+            self._assign(rows[fresh], ids[fresh], counts[fresh], last[fresh])
             self.size += fresh.size
         if evicting.size:
             rows[evicting] = self._take_used(evicting.size, now)
-            self._give(rows[evicting], ids[evicting], counts[evicting], last[evicting])
+            self._assign(rows[evicting], ids[evicting], counts[evicting], last[evicting])
         return rows[inverse], rows[admitted], rows[evicting]
 
     def remove(
@@ -129,11 +129,11 @@ class Occupancy:
             raise ValueError("an id would have two rows of the SlotTable")
 
     def reassign(self, rows: np.ndarray, ids: np.ndarray, freed: np.ndarray) -> None:
-        """Follow another table, whose counts are not told. So nobody is left waiting."""
+        """Apply another table's changes. They come without counts, so the waiting list is reset."""
         named = np.concatenate([rows, freed]).astype(np.int32)
         self._waiting = self._waiting_list(NO_IDS, NO_IDS)
         self._vacate(left := named[self._is_used[named]])
-        self._give(named[: rows.size], np.ascontiguousarray(ids), 0, 0)
+        self._assign(named[: rows.size], np.ascontiguousarray(ids), 0, 0)
         self.size, self.clock = self.size + rows.size - left.size, max(self.clock, 1)
         self._gaps = self._queue = None
 
@@ -154,7 +154,7 @@ class Occupancy:
                 f"{self.capacity}; raise capacity or min_count, or insert fewer ids at a time"
             )
 
-    def _give(
+    def _assign(
         self, rows: np.ndarray, ids: np.ndarray, counts: np.ndarray | int, last: np.ndarray | int
     ) -> None:
         self.index.add(ids, rows)

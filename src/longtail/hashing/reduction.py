@@ -73,7 +73,7 @@ def reducer(bits: int, reads_hash_as: str) -> Helper:
 
 @helper
 def _itself(value: Any, key: uint64, num_slots: uint64, reciprocal: uint64 | None) -> int64:
-    """It may be no slot, which the kernel must check. The id -1 does not pass for a missing one."""
+    """The kernel must check the range. A negative id gives -2, since -1 would mean missing."""
     return int64(value) if int64(value) >= 0 else int64(-2)
 
 

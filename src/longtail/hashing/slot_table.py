@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from longtail.hashing import table_state
+from longtail.hashing import snapshot
 from longtail.hashing.columns import as_column
-from longtail.hashing.fields import field_masks
-from longtail.hashing.followers import Follower, Handover, check_field
+from longtail.hashing.fields import check_field, field_masks
 from longtail.hashing.ids import flat_ids
 from longtail.hashing.key_index import MOST_ROWS
+from longtail.hashing.observers import Handover, Observer
 from longtail.hashing.occupancy import Occupancy
-from longtail.hashing.table_state import NO_IDS, POLICIES, TableState
+from longtail.hashing.snapshot import NO_IDS, POLICIES, Snapshot
 from longtail.runtime import arrays, dispatch
 from longtail.runtime.arrays import whole_number
 from longtail.runtime.concurrency import new_lock, uninterrupted
@@ -32,29 +32,29 @@ class SlotTable:
 
     @dispatch.uncompiled
     def __init__(self, capacity: int, *, min_count: int = 1, evict: str | None = None) -> None:
-        self._start(TableState(capacity, min_count, evict, *[NO_IDS] * 6))
+        self._start(Snapshot(capacity, min_count, evict, *[NO_IDS] * 6))
 
-    def _start(self, state: TableState, may_keep: bool = False) -> None:
+    def _start(self, state: Snapshot, may_keep: bool = False) -> None:
         state = state._replace(
             capacity=whole_number(state.capacity, "capacity", 1, MOST_ROWS),
             min_count=whole_number(state.min_count, "min_count", 1, 2**62),
         )
         if not isinstance(state.evict, str | None) or state.evict not in POLICIES:
             raise ValueError(f'evict must be None, "lru" or "lfu", not {state.evict!r:.60}')
-        with _fitting(state.capacity):
+        with _refusing_out_of_memory(state.capacity):
             # Loading replaces this. The rest is the table's identity, which its holders rely on.
             self._occupancy = Occupancy(state, may_keep)
-            self._given_at = np.zeros(state.capacity, np.int64)
-        self._epoch = 0  # Rises when rows change hands. `_given_at` has each row's latest.
+            self._assigned_at = np.zeros(state.capacity, np.int64)
+        self._epoch = 0  # Rises when rows change hands. `_assigned_at` has each row's latest.
         self._removals = 0  # A digest of the ids removed since replicas last compared theirs.
-        self._is_served = False  # Whether a loaded model reads it, whose rows do not follow it.
-        self._lock = new_lock()  # It guards the followers' rows too.
-        self._followers: dict[weakref.ref[Follower], None] = {}  # In order of arrival.
+        self._is_served = False  # Whether it belongs to a loaded model, which only reads it.
+        self._lock = new_lock()  # It guards the observers' rows too.
+        self._observers: dict[weakref.ref[Observer], None] = {}  # In order of arrival.
         # For a framework: the tensor that stands for this table in compiled code, and the calls
         # that activation checkpointing may repeat.
         front = dispatch.loaded_front_end("tensors")
         self._token = front.token_for(self) if front else None
-        self._calls: list[Any] = []
+        self._checkpointed_lookups: list[Any] = []
 
     @property
     def capacity(self) -> int:
@@ -121,7 +121,7 @@ class SlotTable:
         column = as_column(ids, "ids", mixed=True)
         with record("SlotTable.remove", column.nbytes + 36 * column.size), self._exclusive():
             self._refuse_if_served("remove the ids from")
-            check_field(field, self._live_followers())
+            check_field(field, self._live_observers())
             keys, found = flat_ids(column), np.zeros(column.size, bool)
             present = ... if column.missing is None else ~column.missing
             keys = keys[present] ^ (0 if field is None else field_masks([field]))
@@ -133,7 +133,7 @@ class SlotTable:
     def export(self) -> dict[str, np.ndarray]:
         """The whole state as int64 arrays, fit for `np.savez` or safetensors."""
         with self._lock:
-            return table_state.write(self._occupancy.state())
+            return snapshot.write(self._occupancy.state())
 
     @classmethod
     def from_export(cls, state: Mapping[str, Any]) -> "SlotTable":
@@ -146,13 +146,13 @@ class SlotTable:
         return self.export()
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        self._start(table_state.read(state))
+        self._start(snapshot.read(state))
 
     @classmethod
     def _to_serve(cls, state: Mapping[str, Any]) -> "SlotTable":
         """From an export that may lack its history. It may keep the arrays, and change them."""
         table = cls.__new__(cls)
-        table._start(table_state.read(state, may_lack=True), may_keep=True)
+        table._start(snapshot.read(state, may_lack=True), may_keep=True)
         table._is_served = True
         return table
 
@@ -162,11 +162,11 @@ class SlotTable:
         with uninterrupted(), self._lock:
             yield
 
-    def _add_follower(self, follower: Follower) -> None:
-        self._followers.setdefault(weakref.ref(follower, self._followers.pop))
+    def _add_observer(self, observer: Observer) -> None:
+        self._observers.setdefault(weakref.ref(observer, self._observers.pop))
 
-    def _live_followers(self) -> list[Any]:
-        return [found for held in self._followers.copy() if (found := held()) is not None]
+    def _live_observers(self) -> list[Any]:
+        return [found for held in self._observers.copy() if (found := held()) is not None]
 
     def _refuse_if_served(self, action: str) -> None:
         if self._is_served:
@@ -176,34 +176,34 @@ class SlotTable:
             )
 
     def _check_handover(self, is_removal: bool = False) -> None:
-        for follower in self._live_followers():
-            follower._check_handover(is_removal)
+        for observer in self._live_observers():
+            observer._check_handover(is_removal)
 
-    def _hand_over(self, given: np.ndarray, handover: Handover) -> None:
-        if given.size:
+    def _hand_over(self, assigned: np.ndarray, handover: Handover) -> None:
+        if assigned.size:
             self._epoch += 2
-            # Odd: nobody had the row before.
-            self._given_at[given] = self._epoch - (self._given_at[given] == 0)
-            self._given_at[handover.rows] = self._epoch
+            # An odd epoch marks a row's first assignment.
+            self._assigned_at[assigned] = self._epoch - (self._assigned_at[assigned] == 0)
+            self._assigned_at[handover.rows] = self._epoch
         if handover.rows.size:
-            for call in self._calls:
-                call._before(self, handover)
+            for call in self._checkpointed_lookups:
+                call.before_handover(self, handover)
             done: set[int] = set()
-            for follower in self._live_followers():
-                follower._follow(handover, done)
+            for observer in self._live_observers():
+                observer._on_handover(handover, done)
 
-    def _taken_since(self, epoch: int) -> np.ndarray:
+    def _vacated_since(self, epoch: int) -> np.ndarray:
         """The rows that an id has lost since then."""
-        return np.flatnonzero((self._given_at > epoch) & (self._given_at % 2 == 0))
+        return np.flatnonzero((self._assigned_at > epoch) & (self._assigned_at % 2 == 0))
 
-    def _given_since(self, epoch: int, rows: np.ndarray) -> np.ndarray:
+    def _assigned_since(self, epoch: int, rows: np.ndarray) -> np.ndarray:
         """Which of the rows, among which may be -1, have changed hands since then."""
-        return (rows >= 0) & (self._given_at[rows] > epoch)
+        return (rows >= 0) & (self._assigned_at[rows] > epoch)
 
-    def _take_over(self, other: "SlotTable", loaded: Collection[Follower] = ()) -> None:
-        """Become `other`, which is used up, but keep the way to evict.
+    def _replace_with(self, other: "SlotTable", loaded: Collection[Observer] = ()) -> None:
+        """Take the ids and rows of `other`, which is used up, but keep the eviction policy.
 
-        The `loaded` followers already have its rows. In the others, each id's values move with it.
+        The `loaded` observers already have its rows. In the others, each id's values move with it.
         """
         with self._exclusive():
             if other.capacity != self.capacity:
@@ -217,16 +217,16 @@ class SlotTable:
             self._hand_over(np.r_[lost, coming[ours.is_free(coming)]], handover)
 
     def _grow(self, capacity: int) -> None:
-        """With all of its followers, or not at all. Each id keeps its row."""
-        with self._exclusive(), _fitting(capacity):
+        """With all of its observers, or not at all. Each id keeps its row."""
+        with self._exclusive(), _refusing_out_of_memory(capacity):
             capacity = check_growth(capacity, self.capacity, MOST_ROWS)
             done: set[int] = set()
-            changes = [layer._plan_growth(capacity, done) for layer in self._live_followers()]
+            changes = [layer._plan_growth(capacity, done) for layer in self._live_observers()]
             if capacity > self.capacity:
-                given_at = np.zeros(capacity, np.int64)
-                given_at[: self.capacity] = self._given_at
+                assigned_at = np.zeros(capacity, np.int64)
+                assigned_at[: self.capacity] = self._assigned_at
                 grown = Occupancy(self._occupancy.state()._replace(capacity=capacity))
-                self._occupancy, self._given_at = grown, given_at
+                self._occupancy, self._assigned_at = grown, assigned_at
             for change in changes:
                 change()
 
@@ -252,7 +252,7 @@ def check_growth(capacity: Any, present: int, most: int) -> int:
 
 
 @contextmanager
-def _fitting(capacity: int) -> Iterator[None]:
+def _refusing_out_of_memory(capacity: int) -> Iterator[None]:
     try:
         yield
     except MemoryError:

@@ -6,13 +6,23 @@ import numpy as np
 
 from longtail.graph import Block, Graph, attend
 from longtail.layers import gat_edges
-from longtail.layers.inputs import Sides, Size, sides_of
-from longtail.layers.toolkit import Affine, Array, Features, Map, Toolkit, fitted, through
+from longtail.layers.inputs import LayerInputs, Size, read_inputs
+from longtail.layers.toolkit import (
+    Affine,
+    Array,
+    Features,
+    Submodule,
+    Toolkit,
+    apply_linear,
+    checked_input,
+)
 from longtail.runtime.dispatch import HOST, uncompiled
+
+ATTENTION_VECTORS = ("att_src", "att_dst", "att_edge")
 
 
 class Conv(Protocol):
-    """PyG's attributes. The maps are for `Toolkit.open_map`, and None where they are absent."""
+    """PyG's attributes. The inner layers are for `Toolkit.unwrap_linear`, or None."""
 
     heads: int
     out_channels: int
@@ -59,29 +69,31 @@ def gat_conv(
             )
         if conv.add_self_loops and edge_attr is None:
             edges = kit.coalesce(edges)  # As PyG does in adding the loops.
-    sides = sides_of(kit, x, edges, size, None, gathered)
-    if sides.is_block and edges._has_repeats and conv.add_self_loops:
-        sides = sides._replace(graph=_with_own_loops(edges))
-    inputs = _messages_and_scores(kit, conv, sides)
+    call = read_inputs(kit, x, edges, size, None, gathered)
+    if call.is_block and edges._has_repeats and conv.add_self_loops:
+        call = call._replace(graph=_with_marked_loops(edges))
+    inputs = _messages_and_scores(kit, conv, call)
     share = float(conv.dropout) if conv.training else 0.0
     options = attend.Options(float(conv.negative_slope), share, bool(conv.add_self_loops))
     if edge_attr is None and not return_attention_weights:
-        out = attend.apply(sides.graph, inputs, options, kit.draw_seed() if share else None)
-        return _finish(kit, conv, sides, out)
+        out = attend.apply(call.graph, inputs, options, kit.draw_seed() if share else None)
+        return _finish(kit, conv, call, out)
 
-    listed = gat_edges.listed(kit, sides.graph, options.self_loops)
+    edge_list = gat_edges.edge_pairs(kit, call.graph, options.self_loops)
     edge_scores = None
     if edge_attr is not None:
-        rows = gat_edges.features(kit, sides.graph, listed, edge_attr, conv.fill_value)
-        lin = kit.open_map(conv.lin_edge, rows.shape[1])
+        rows = gat_edges.features(kit, call.graph, edge_list, edge_attr, conv.fill_value)
+        lin = kit.unwrap_linear(conv.lin_edge, rows.shape[1])
         edge_scores = _scores(kit, conv.att_edge, lin, rows, "edge_attr")
-    out, weights = gat_edges.attention(kit, listed, inputs, edge_scores, options)
-    out = _finish(kit, conv, sides, out)
-    return (out, gat_edges.kept(listed, weights)) if return_attention_weights else out
+    out, weights = gat_edges.attention(kit, edge_list, inputs, edge_scores, options)
+    out = _finish(kit, conv, call, out)
+    if not return_attention_weights:
+        return out
+    return out, gat_edges.without_replaced_loops(edge_list, weights)
 
 
 @uncompiled
-def _with_own_loops(block: Block) -> Graph:
+def _with_marked_loops(block: Block) -> Graph:
     """A seed that was drawn twice has two rows. Each must know its loops, to replace them."""
     graph, ids = block.graph.to(HOST), np.asarray(block.sources)
     rows = np.repeat(np.arange(graph.num_destinations), np.diff(graph.indptr))
@@ -89,27 +101,27 @@ def _with_own_loops(block: Block) -> Graph:
     return Graph.from_csr(graph.indptr, columns, num_sources=len(ids)).to(block.graph.device)
 
 
-def _messages_and_scores(kit: Toolkit, conv: Conv, sides: Sides) -> attend.Inputs:
-    x, roots, heads, shared = sides.x, sides.roots, conv.heads, conv.lin
-    lin = kit.open_map(conv.lin_src if shared is None else shared, x.shape[1])
-    messages = through(kit, lin, x, "x")
+def _messages_and_scores(kit: Toolkit, conv: Conv, call: LayerInputs) -> attend.Inputs:
+    x, roots, heads, shared = call.x, call.roots, conv.heads, conv.lin
+    lin = kit.unwrap_linear(conv.lin_src if shared is None else shared, x.shape[1])
+    messages = apply_linear(kit, lin, x, "x")
     if roots is x and shared is not None:
         both = _scores(kit, kit.concatenate([conv.att_src, conv.att_dst]), lin, x, "x", messages)
         of_sources, of_roots = kit.halves(both)
-        of_roots = sides.of_destinations(kit, of_roots)
+        of_roots = call.of_destinations(kit, of_roots)
     else:
         of_sources = _scores(kit, conv.att_src, lin, x, "x", messages)
         if roots is None:
-            of_roots = kit.zeros((sides.graph.num_destinations, heads), of_sources)
+            of_roots = kit.zeros((call.graph.num_destinations, heads), of_sources)
         else:
-            lin = kit.open_map(conv.lin_dst if shared is None else shared, roots.shape[1])
-            of_roots = _scores(kit, conv.att_dst, lin, sides.of_destinations(kit, roots), "x[1]")
+            lin = kit.unwrap_linear(conv.lin_dst if shared is None else shared, roots.shape[1])
+            of_roots = _scores(kit, conv.att_dst, lin, call.of_destinations(kit, roots), "x[1]")
     messages = messages.reshape(messages.shape[0], heads, conv.out_channels)
     return attend.Inputs(messages, of_sources, of_roots)
 
 
 def _scores(
-    kit: Toolkit, vectors: Array, lin: Affine | Map, x: Features, name: str,
+    kit: Toolkit, vectors: Array, lin: Affine | Submodule, x: Features, name: str,
     mapped: Array | None = None,
 ) -> Array:  # fmt: skip
     """[rows, count * heads]: each head of `lin(x)` times [count, heads, width] vectors.
@@ -122,20 +134,20 @@ def _scores(
         weight = lin.weight if kit.TRANSPOSED else lin.weight.T
         folded = (vectors[..., None] * weight.reshape(heads, width, weight.shape[1])).sum(2)
         matrix = folded.reshape(count * heads, weight.shape[1])
-        return kit.project_wide(fitted(kit, x, lin.weight, name), matrix)
-    mapped = through(kit, lin, x, name) if mapped is None else mapped
+        return kit.project_wide(checked_input(kit, x, lin.weight, name), matrix)
+    mapped = apply_linear(kit, lin, x, name) if mapped is None else mapped
     blocks = vectors[:, :, None] * kit.eye(heads, vectors)[:, :, None]  # Block diagonal.
     return kit.project_wide(mapped, blocks.reshape(count * heads, heads * width))
 
 
-def _finish(kit: Toolkit, conv: Conv, sides: Sides, out: Array) -> Array:
+def _finish(kit: Toolkit, conv: Conv, call: LayerInputs, out: Array) -> Array:
     """From [destinations, heads, width]. Sums go in place, before any view is taken."""
     heads, width, res, bias = conv.heads, conv.out_channels, conv.res, conv.bias
     if not conv.concat and heads > 1:
         out, heads = out.mean(1), 1
-    if res is not None and sides.roots is not None:
-        roots = sides.of_destinations(kit, sides.roots)
-        added = through(kit, kit.open_map(res, roots.shape[1]), roots, "x")
+    if res is not None and call.roots is not None:
+        roots = call.of_destinations(kit, call.roots)
+        added = apply_linear(kit, kit.unwrap_linear(res, roots.shape[1]), roots, "x")
         out = kit.accumulate(out, added.reshape(out.shape))
     if bias is not None:
         out = kit.accumulate(out, bias.reshape(out.shape[1:]))

@@ -16,7 +16,7 @@ from longtail.runtime.dispatch import uncompiled
 FILLS = ("add", "sum", "mean", "max", "min")
 
 
-class Listed(NamedTuple):
+class EdgePairs(NamedTuple):
     """The graph's edges, and then the new loops."""
 
     pairs: Array  # [2, edges]: a source and a destination.
@@ -44,18 +44,18 @@ def checked_fill(fill_value: Any) -> Any:
     return fill_value
 
 
-def listed(kit: Toolkit, graph: Graph, self_loops: bool) -> Listed:
+def edge_pairs(kit: Toolkit, graph: Graph, self_loops: bool) -> EdgePairs:
     sources, destinations = graph.num_sources, graph.num_destinations
     pairs = graph._arrays[0] if isinstance(graph, EdgeList) else _stored_edges(graph)
     pairs = kit.as_indices(pairs)
     if not self_loops:
-        return Listed(pairs, pairs[1], 0, sources, destinations)
+        return EdgePairs(pairs, pairs[1], 0, sources, destinations)
     # The smaller, without a comparison, whose outcome a tracer would keep.
     count = (sources + destinations - abs(sources - destinations)) // 2
     src, dst, loops = pairs[0], pairs[1], kit.arange(count, pairs)
     rows = kit.concatenate([dst + (src == dst) * (destinations - dst), loops])
     pairs = kit.concatenate([pairs, kit.stack([loops, loops])], 1)
-    return Listed(pairs, rows, count, sources, destinations)
+    return EdgePairs(pairs, rows, count, sources, destinations)
 
 
 @uncompiled
@@ -66,15 +66,17 @@ def _stored_edges(graph: Graph) -> Buffer:
     return pairs
 
 
-def features(kit: Toolkit, graph: Graph, edges: Listed, edge_attr: Any, fill_value: Any) -> Array:
+def features(
+    kit: Toolkit, graph: Graph, edges: EdgePairs, edge_attr: Any, fill_value: Any
+) -> Array:
     """A row for each listed edge, from one for each edge as it was given."""
     is_flat = getattr(edge_attr, "ndim", None) == 1
     rows = kit.as_features(edge_attr[:, None] if is_flat else edge_attr, "edge_attr")
     is_list = isinstance(graph, EdgeList)
-    given = graph._arrays[0].shape[1] if is_list else graph._sizes[2]
-    if not kit.is_dense(rows) or rows.shape[0] != given:
+    num_inputs = graph._arrays[0].shape[1] if is_list else graph._sizes[2]
+    if not kit.is_dense(rows) or rows.shape[0] != num_inputs:
         raise ValueError(
-            f"edge_attr must be dense with a row for each of the {given} edges as given, not "
+            f"edge_attr must be dense with a row for each of the {num_inputs} edges as given, not "
             f"{'' if kit.is_dense(rows) else 'sparse '}of the shape {tuple(rows.shape)}"
         )
     if not is_list:
@@ -92,7 +94,7 @@ def features(kit: Toolkit, graph: Graph, edges: Listed, edge_attr: Any, fill_val
 
 
 def attention(
-    kit: Toolkit, edges: Listed, inputs: attend.Inputs, edge_scores: Array | None,
+    kit: Toolkit, edges: EdgePairs, inputs: attend.Inputs, edge_scores: Array | None,
     options: attend.Options,
 ) -> tuple[Array, Array]:  # fmt: skip
     """What `attend.apply` gives, and the [edges, heads] weights."""
@@ -113,7 +115,7 @@ def attention(
     return kit.stack(parts, 1), weights
 
 
-def kept(edges: Listed, weights: Array) -> tuple[Array, Array]:
+def without_replaced_loops(edges: EdgePairs, weights: Array) -> tuple[Array, Array]:
     """The edges and their weights, without the loops that gave way."""
     is_kept = edges.rows != edges.num_destinations
     return edges.pairs[:, is_kept], weights[is_kept]

@@ -7,8 +7,8 @@ from longtail.graph.operators import Inputs, Options, apply
 from longtail.graph.sampling.normalized import normalized_graph
 from longtail.graph.structure import EdgeList
 from longtail.graph.symmetric import Loops, reduction_for
-from longtail.layers.inputs import as_graph, is_pair, sides_of
-from longtail.layers.toolkit import Affine, Array, Features, Toolkit, fitted, through
+from longtail.layers.inputs import as_graph, is_pair, read_inputs
+from longtail.layers.toolkit import Affine, Array, Features, Toolkit, apply_linear, checked_input
 from longtail.runtime.dispatch import uncompiled
 
 
@@ -19,7 +19,7 @@ class Conv(Protocol):
     cached: bool
     add_self_loops: bool
     normalize: bool
-    lin: Any  # For `Toolkit.open_map`.
+    lin: Any  # For `Toolkit.unwrap_linear`.
     bias: Array | None
     # The first call's graph and reduction, if `cached`. `reset_parameters` sets it to None.
     _cached_graph: tuple[Graph, str] | None
@@ -46,7 +46,7 @@ def gcn_conv(
     if is_pair(x):
         raise ValueError("GCNConv needs one set of nodes, but x is a pair; use SAGEConv or GATConv")
     if isinstance(edges, Block):
-        graph, x, _, _, _ = sides_of(kit, x, edges, None, None, gathered)
+        graph, x, _, _, _ = read_inputs(kit, x, edges, None, None, gathered)
         if conv.normalize:
             graph = _of_block(conv, edges, edge_weight)
         return _convolve(kit, conv, graph, x, edge_weight, "sum")
@@ -74,7 +74,7 @@ def gcn_conv(
         )
     graph = _constant(graph, edge_weight)
     out = _convolve(kit, conv, graph, x, None, reduce)
-    conv._cached_graph = graph, reduce  # Only one that has worked.
+    conv._cached_graph = graph, reduce  # Only after the call has succeeded.
     return out
 
 
@@ -121,14 +121,14 @@ def _convolve(
     def gather(rows: Array) -> Array:
         return apply(graph, Inputs(rows, None, edge_weight), Options(reduce))
 
-    lin, bias = kit.open_map(conv.lin, x.shape[1]), conv.bias
+    lin, bias = kit.unwrap_linear(conv.lin, x.shape[1]), conv.bias
     if isinstance(lin, Affine) and lin.bias is None and kit.is_dense(x):
-        x, narrows = fitted(kit, x, lin.weight, "x"), lin.narrows(kit)
+        x, narrows = checked_input(kit, x, lin.weight, "x"), lin.narrows(kit)
         if not narrows and kit.needs_gradient(lin.weight):
             # The weight's gradient needs the gathered rows, which the fused kernel does not keep.
             return kit.project(gather(x), lin.weight, bias)
-        if not (narrows and kit.needs_gradient(edge_weight)):  # Whose dot products are as wide.
+        if not (narrows and kit.needs_gradient(edge_weight)):  # Its dot products would be wide.
             inputs = Inputs(x, None, edge_weight, lin.weight, None, bias)
             return apply(graph, inputs, Options(reduce, False, False, kit.TRANSPOSED))
-    out = gather(through(kit, lin, x, "x"))
+    out = gather(apply_linear(kit, lin, x, "x"))
     return out if bias is None else kit.accumulate(out, bias)

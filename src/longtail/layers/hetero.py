@@ -6,7 +6,15 @@ from typing import Any, Protocol
 
 from longtail.graph import Block
 from longtail.graph.sampling.blocks import Relation
-from longtail.layers.toolkit import Array, Features, Map, Toolkit, call_map, check_rows, fitted
+from longtail.layers.toolkit import (
+    Array,
+    Features,
+    Submodule,
+    Toolkit,
+    call_submodule,
+    check_rows,
+    checked_input,
+)
 
 COMBINERS = ("sum", "mean", "max", "min")
 
@@ -19,7 +27,7 @@ class HeteroConv(Protocol):
 
     def _conv(self, relation: Relation, /) -> Any: ...
 
-    def _root(self, kind: str, width: int, /) -> tuple[Array, Array | None] | Map:
+    def _root(self, kind: str, width: int, /) -> tuple[Array, Array | None] | Submodule:
         """The weight and bias of a type that is only ever a source, or a map to call."""
 
 
@@ -71,10 +79,10 @@ def _combine(
         out = functools.reduce(join, parts)
         out = out / len(parts) if layer.combine == "mean" else out
     elif callable(root := layer._root(kind, roots.shape[1])):
-        out = call_map(kit, root, roots)
+        out = call_submodule(kit, root, roots)
     else:
         weight, bias = root
-        out = kit.project(fitted(kit, roots, weight, f"x_dict[{kind!r}]"), weight, bias)
+        out = kit.project(checked_input(kit, roots, weight, f"x_dict[{kind!r}]"), weight, bias)
     return kit.relu(out) if layer.activation else out
 
 

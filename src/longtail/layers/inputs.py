@@ -16,7 +16,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Sides(NamedTuple):
+class LayerInputs(NamedTuple):
     """A graph and the features of its two ends."""
 
     graph: Graph
@@ -30,19 +30,19 @@ class Sides(NamedTuple):
         return kit.first_rows(rows, self.graph.num_destinations) if self.is_block else rows
 
 
-def sides_of(
+def read_inputs(
     kit: Toolkit, x: Any, edges: Any, size: Size | None, edge_weight: Any, gathered: bool
-) -> Sides:
+) -> LayerInputs:
     x, roots = sources_and_roots(kit, x, edges)
     if not isinstance(edges, Block):
         graph, edge_weight = as_graph(kit, edges, x, roots, size, edge_weight)
         check_roots(graph, roots)
-        return Sides(graph, x, roots, edge_weight)
+        return LayerInputs(graph, x, roots, edge_weight)
     if edges._rooted_graph is None:
         raise TypeError("this Block is heterogeneous; pass a pair, and one graph of block.graph")
     check_rows(x, (edges.graph if gathered else edges.global_graph).num_sources, gathered)
     x = x if gathered else kit.take_rows(x, edges.sources)
-    return Sides(as_graph(kit, edges.graph, x, x, size, None)[0], x, x, edge_weight, True)
+    return LayerInputs(as_graph(kit, edges.graph, x, x, size, None)[0], x, x, edge_weight, True)
 
 
 def is_pair(x: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from longtail.graph import Block, Graph, aggregate
+from longtail.graph.checks import integer
 from longtail.graph.operators import (
     REDUCTIONS,
     Inputs,
@@ -13,16 +14,15 @@ from longtail.graph.operators import (
     checked_activation,
     checked_reduction,
 )
-from longtail.graph.sampling.arguments import integer
 from longtail.layers.inputs import Size, as_graph, check_roots, sources_and_roots
 from longtail.layers.toolkit import (
     Array,
     Features,
-    Map,
+    Submodule,
     Toolkit,
-    call_map,
+    call_submodule,
     check_rows,
-    fitted,
+    checked_input,
     require_dense,
 )
 
@@ -34,12 +34,12 @@ class Weights(NamedTuple):
     projection: tuple[Array, Array] | None  # The weight and bias that the sources pass first.
 
 
-class Maps(NamedTuple):
-    """In place of `Weights`: the inner layers themselves, of which one is more than its weight."""
+class Submodules(NamedTuple):
+    """In place of `Weights`, when an inner layer has hooks or is no plain Linear."""
 
-    neighbours: Map
-    roots: Map | None
-    projection: Map | None
+    neighbours: Submodule
+    roots: Submodule | None
+    projection: Submodule | None
 
 
 class Conv(Protocol):
@@ -47,7 +47,7 @@ class Conv(Protocol):
     normalize: bool
     activation: str | None
 
-    def _weights(self, width: int, root_width: int | None, /) -> Weights | Maps:
+    def _weights(self, width: int, root_width: int | None, /) -> Weights | Submodules:
         """For sources and roots of these widths, which a lazy layer learns here."""
 
 
@@ -92,7 +92,7 @@ def sage_conv(
 
 
 def _on_block(
-    kit: Toolkit, block: Block, x: Features, gathered: bool, w: Weights | Maps
+    kit: Toolkit, block: Block, x: Features, gathered: bool, w: Weights | Submodules
 ) -> tuple[Graph, Features, Features]:
     if block._rooted_graph is None:
         raise TypeError("this Block is heterogeneous; use HeteroSAGEConv")
@@ -107,20 +107,21 @@ def _on_block(
 
 
 def _convolve(
-    kit: Toolkit, conv: Conv, w: Weights | Maps, graph: Graph, x: Features, roots: Features | None,
-    edge_weight: Any,
+    kit: Toolkit, conv: Conv, w: Weights | Submodules, graph: Graph, x: Features,
+    roots: Features | None, edge_weight: Any,
 ) -> Array:  # fmt: skip
     reduce = checked_reduction("sum" if conv.aggr == "add" else conv.aggr)
     if roots is None and reduce == "gcn":
         raise ValueError("gcn needs the destinations' features, but x[1] is None")
-    if isinstance(w, Maps):
-        return _through_maps(kit, conv, w, graph, x, roots, reduce, edge_weight)
-    is_one_matrix, x = roots is x, fitted(kit, x, w.weight, "x")
+    if isinstance(w, Submodules):
+        return _through_submodules(kit, conv, w, graph, x, roots, reduce, edge_weight)
+    is_one_matrix, x = roots is x, checked_input(kit, x, w.weight, "x")
     if w.self_weight is None and reduce != "gcn":
         roots = None
     elif roots is not None:
         weight = w.weight if w.self_weight is None else w.self_weight
-        roots = fitted(kit, x, weight, "x") if is_one_matrix else fitted(kit, roots, weight, "x[1]")
+        rows, name = (x, "x") if is_one_matrix else (roots, "x[1]")
+        roots = checked_input(kit, rows, weight, name)
     x = x if w.projection is None else _sources(kit, w, x)
     if kit.is_dense(x) and (roots is x or roots is None or kit.is_dense(roots)):
         parameters = w.weight, None if roots is None else w.self_weight, w.bias
@@ -130,20 +131,20 @@ def _convolve(
     return _with_sparse_features(kit, conv, w, graph, x, roots, reduce, edge_weight)
 
 
-def _through_maps(
-    kit: Toolkit, conv: Conv, maps: Maps, graph: Graph, x: Features, roots: Features | None,
-    reduce: str, edge_weight: Any,
+def _through_submodules(
+    kit: Toolkit, conv: Conv, submodules: Submodules, graph: Graph, x: Features,
+    roots: Features | None, reduce: str, edge_weight: Any,
 ) -> Array:  # fmt: skip
     """Unfused, and in PyG's order."""
     sources = require_dense(kit, x)
-    if maps.projection is not None:
-        sources = kit.relu(maps.projection(sources))
+    if submodules.projection is not None:
+        sources = kit.relu(submodules.projection(sources))
     if reduce == "gcn" and roots is not x:
         sources = sources, require_dense(kit, roots)
-    out = maps.neighbours(aggregate(graph, sources, reduce=reduce, edge_weights=edge_weight))
-    if maps.roots is not None:
+    out = submodules.neighbours(aggregate(graph, sources, reduce=reduce, edge_weights=edge_weight))
+    if submodules.roots is not None:
         check_roots(graph, roots)
-        out = kit.add(out, call_map(kit, maps.roots, roots))
+        out = kit.add(out, call_submodule(kit, submodules.roots, roots))
     return _activate(kit, conv, out)
 
 
@@ -198,13 +199,15 @@ def convolve_in_chunks(
     chunks, w = list(chunks), conv._weights(0, 0)
     assert isinstance(w, Weights)
     for chunk in chunks:
-        sources = _sources(kit, w, fitted(kit, rows(chunk), w.weight, "x"))
+        sources = _sources(kit, w, checked_input(kit, rows(chunk), w.weight, "x"))
         messages[chunk] = kit.project(sources, w.weight, None) if out is None else _dense(sources)
     reduced = gather(messages)
     del messages
     for chunk in chunks:
         found = reduced[chunk] if out is None else kit.project(reduced[chunk], w.weight, None)
-        roots = None if w.self_weight is None else fitted(kit, rows(chunk), w.self_weight, "x")
+        roots = (
+            None if w.self_weight is None else checked_input(kit, rows(chunk), w.self_weight, "x")
+        )
         (reduced if out is None else out)[chunk] = _finish(kit, conv, w, found, roots)
     return reduced if out is None else out
 

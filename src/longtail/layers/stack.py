@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from longtail.graph import Block
 from longtail.layers.toolkit import Array, Features, Toolkit
 
-Step = TypeVar("Step")
+_Step = TypeVar("_Step")
 
 JUMPS = ("last", "cat", "max", "lstm")  # The kinds of jumping knowledge.
 
@@ -35,9 +35,9 @@ def weight_keywords(edge_weight: Any, takes_weights: bool) -> dict[str, Any]:
 
 
 def steps_after(
-    act: Step | None, norm: Step | None, update: Step | None = None, *, act_first: bool = False,
+    act: _Step | None, norm: _Step | None, update: _Step | None = None, *, act_first: bool = False,
     is_activated: bool = False, is_output: bool = False,
-) -> list[Step]:  # fmt: skip
+) -> list[_Step]:  # fmt: skip
     """What follows a layer, in order. `is_activated`: the layer has applied `act` itself."""
     steps = []
     if update is not None:

@@ -7,11 +7,12 @@ from longtail.graph import Graph
 
 Array: TypeAlias = Any  # A dense array of that library.
 Features: TypeAlias = Any  # [nodes, width]: an Array, or sparse rows. Either has a `shape`.
-Map: TypeAlias = Callable[[Array], Array]  # An inner layer that must be called, as for its hooks.
+# An inner layer that must be called, as for its hooks.
+Submodule: TypeAlias = Callable[[Array], Array]
 
 
 class Affine(NamedTuple):
-    """An inner layer that is no more than its parameters."""
+    """A plain linear layer, as its parameters."""
 
     weight: Array
     bias: Array | None
@@ -23,7 +24,7 @@ class Affine(NamedTuple):
 
 
 class Toolkit(Protocol):
-    """A module of these functions: `nn.features` for torch, and `models.features` for NumPy."""
+    """A module of these functions: `nn.toolkit` for torch, and `models.features` for NumPy."""
 
     TRANSPOSED: bool  # Whether weights are [out, in].
 
@@ -51,10 +52,10 @@ class Toolkit(Protocol):
     def project_wide(self, x: Features, weight: Array, /) -> Array:
         """By an [out, in] weight, in float32 or wider even under autocast."""
 
-    def open_map(self, layer: Any, width: int, /) -> Affine | Map:
-        """An inner layer, for inputs of `width`, which a lazy one learns here."""
+    def unwrap_linear(self, layer: Any, width: int, /) -> Affine | Submodule:
+        """A layer's parameters, or the layer if it must be called. A lazy one learns `width`."""
 
-    def open_first(self, layer: Any, width: int, /) -> tuple[Affine, Map] | None:
+    def split_first_linear(self, layer: Any, width: int, /) -> tuple[Affine, Submodule] | None:
         """The linear map that a layer begins with and all the rest, if they can run apart."""
 
     def is_matrix(self, edges: Any, /) -> bool:
@@ -96,20 +97,20 @@ class Toolkit(Protocol):
     def relu(self, x: Array, /) -> Array: ...
 
 
-def fitted(kit: Toolkit, x: Features, weight: Array, name: str) -> Features:
-    """`x`, once it is known to suit the weight."""
+def checked_input(kit: Toolkit, x: Features, weight: Array, name: str) -> Features:
+    """`x`, with its width checked against the weight's, in the type that it is multiplied in."""
     if x.shape[1] != (width := weight.shape[1 if kit.TRANSPOSED else 0]):
         raise ValueError(f"{name} has {x.shape[1]} columns, but the layer's in_channels is {width}")
     return kit.cast(x, weight, name)
 
 
-def through(kit: Toolkit, layer: Affine | Map, x: Features, name: str) -> Array:
+def apply_linear(kit: Toolkit, layer: Affine | Submodule, x: Features, name: str) -> Array:
     if isinstance(layer, Affine):
-        return kit.project(fitted(kit, x, layer.weight, name), layer.weight, layer.bias)
-    return call_map(kit, layer, x)
+        return kit.project(checked_input(kit, x, layer.weight, name), layer.weight, layer.bias)
+    return call_submodule(kit, layer, x)
 
 
-def call_map(kit: Toolkit, layer: Map, x: Features) -> Array:
+def call_submodule(kit: Toolkit, layer: Submodule, x: Features) -> Array:
     return layer(require_dense(kit, x))
 
 

@@ -9,10 +9,10 @@ from mindspore import Parameter, Tensor, nn
 from mindspore.common.initializer import Uniform, initializer
 
 from longtail.frontends.mindspore.compiling import compilable
-from longtail.graph.sampling.arguments import integer
+from longtail.graph.checks import integer
 from longtail.layers.sage import Size, Weights, checked_options, describe, sage_conv
 from longtail.layers.toolkit import Toolkit
-from longtail.mindspore import features, gl
+from longtail.mindspore import gl, toolkit
 from longtail.mindspore.base import FixedTypeCell, checked_type
 from longtail.models.layer import Saved
 
@@ -98,7 +98,7 @@ class _Conv(NamedTuple):
 
 def _run(options: Any, weights: Any, projection: Any, *arguments: Any) -> Tensor:
     conv: Any = _Conv._make((*options, Weights._make((*weights, projection))))
-    return sage_conv(cast(Toolkit, features), conv, *arguments)
+    return sage_conv(cast(Toolkit, toolkit), conv, *arguments)
 
 
 _convolve = compilable(_run, "SAGEConv")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.embedding.batches import Source, read_batch, source_named
+from longtail.embedding.batches import ColumnSpec, read_batch, spec_named
 from longtail.embedding.columns import look_up_columns
 from longtail.models.embedding import HashedEmbedding, HashedEmbeddingBag
 from longtail.models.layer import Layer, Saved, UpdatedInPlace
@@ -20,22 +20,22 @@ class EmbeddingCollection(Layer, UpdatedInPlace):
             isinstance(x, HashedEmbedding | HashedEmbeddingBag) for x in saved.layers.values()
         ):
             raise ValueError("an EmbeddingCollection holds a layer that is no embedding")
-        self._sources = [
-            Source(name, key, weights, self._layers[key]._lookup)
+        self._specs = [
+            ColumnSpec(name, key, weights, self._layers[key]._lookup)
             for name, key, weights in saved.config["columns"]
         ]
-        if not self._sources or len(set(self)) < len(self):
+        if not self._specs or len(set(self)) < len(self):
             raise ValueError("an EmbeddingCollection has no columns, or one twice")
         self._has_bfloat16 = any(x.weight.dtype == BFLOAT16 for x in self._layers.values())
 
     def __getitem__(self, column: str) -> Any:
-        return self._layers[source_named(self._sources, column).layer]
+        return self._layers[spec_named(self._specs, column).layer]
 
     def __iter__(self) -> Iterator[str]:
-        return (source.name for source in self._sources)
+        return (spec.name for spec in self._specs)
 
     def __len__(self) -> int:
-        return len(self._sources)
+        return len(self._specs)
 
     def __repr__(self) -> str:
         return f"EmbeddingCollection({', '.join(f'{name!r}: {self[name]}' for name in self)})"
@@ -44,7 +44,7 @@ class EmbeddingCollection(Layer, UpdatedInPlace):
         """{column: [rows, dim]}, or with `concat` one matrix that has those side by side."""
         with self._reading:
             tables = {key: (x._lookup, x.weight, False) for key, x in self._layers.items()}
-            out = look_up_columns(read_batch(batch, self._sources, tables), concat)
+            out = look_up_columns(read_batch(batch, self._specs, tables), concat)
         if not self._has_bfloat16:
             return out
         return _widened(out) if concat else {name: _widened(part) for name, part in out.items()}

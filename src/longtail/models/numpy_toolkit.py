@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from longtail.graph.structure import EdgeList, Graph, adjacency_of_edges
-from longtail.layers.toolkit import Affine, Map
+from longtail.layers.toolkit import Affine, Submodule
 from longtail.runtime.arrays import as_input, view
 from longtail.runtime.backend import Dense
 from longtail.runtime.dispatch import host
@@ -48,11 +48,11 @@ def coalesce(matrix: Any) -> Any:
     return matrix
 
 
-def open_map(layer: Affine, width: int) -> Affine:
+def unwrap_linear(layer: Affine, width: int) -> Affine:
     return layer
 
 
-def open_first(layer: Any, width: int) -> tuple[Affine, Map] | None:
+def split_first_linear(layer: Any, width: int) -> tuple[Affine, Submodule] | None:
     """`layer` is a `steps.Steps`."""
     if not layer.steps or not isinstance(first := layer.steps[0], Affine):
         return None

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from longtail.layers.toolkit import Affine, through
+from longtail.layers.toolkit import Affine, apply_linear
 from longtail.models import numpy_toolkit
 from longtail.models.layer import Saved
 
@@ -65,7 +65,7 @@ class Steps(NamedTuple):
         if self.inputs not in (None, x.shape[1]):
             raise ValueError(f"x has {x.shape[1]} columns, but the layer takes {self.inputs}")
         for step in self.steps:
-            x = through(numpy_toolkit, step, x, "x")
+            x = apply_linear(numpy_toolkit, step, x, "x")
         return x
 
 

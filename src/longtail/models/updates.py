@@ -100,7 +100,7 @@ def _reassign(table: SlotTable, change: Reassignment) -> None:
 
 def _take_ids(table: SlotTable, grown: SlotTable) -> None:
     with table._lock:
-        table._occupancy, table._given_at = grown._occupancy, grown._given_at
+        table._occupancy, table._assigned_at = grown._occupancy, grown._assigned_at
 
 
 def _load_kernels() -> None:

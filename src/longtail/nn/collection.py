@@ -8,12 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from longtail.embedding.batches import Source, check_rows, check_weights, read_batch, source_named
+from longtail.embedding.batches import ColumnSpec, check_rows, check_weights, read_batch, spec_named
 from longtail.embedding.columns import Feed, check_alike
 from longtail.frontends.torch.embedding_columns import look_up_columns
 from longtail.frontends.torch.tools import is_dynamo_compiling
 from longtail.models.layer import Saved
-from longtail.nn import members
+from longtail.nn.collection_layers import (
+    call_layer,
+    fused_inputs,
+    has_global_hooks,
+    is_plain,
+    is_sharded,
+    unfused_inputs,
+    unwrapped,
+)
 from longtail.nn.embedding_table import EmbeddingTable
 from longtail.runtime.dispatch import refuse_script
 
@@ -34,8 +42,8 @@ class EmbeddingCollection(nn.Module):
         _check_layers(layers)
         weights = check_weights({} if weights is None else weights, layers)
         keys = _keys_of(layers)
-        self._sources = [
-            Source(name, keys[id(layer)], weights.get(name), layer._lookup)
+        self._specs = [
+            ColumnSpec(name, keys[id(layer)], weights.get(name), layer._lookup)
             for name, layer in layers.items()
         ]
         # An optimizer's state goes by position, so the columns' order must have no say in it.
@@ -43,18 +51,18 @@ class EmbeddingCollection(nn.Module):
             self.add_module(keys[id(layer)], layer)
 
     def __getitem__(self, column: str) -> Any:
-        return self._modules[source_named(self._sources, column).layer]
+        return self._modules[spec_named(self._specs, column).layer]
 
     def __iter__(self) -> Iterator[str]:
-        return iter([source.name for source in self._sources])
+        return iter([spec.name for spec in self._specs])
 
     def __len__(self) -> int:
-        return len(self._sources)
+        return len(self._specs)
 
     def extra_repr(self) -> str:
         return "\n".join(
             f"{s.name!r}: {s.layer}" + ("" if s.weights is None else f", weights={s.weights!r}")
-            for s in self._sources
+            for s in self._specs
         )
 
     def forward(self, batch: Any, *, concat: bool = False) -> Any:
@@ -62,122 +70,120 @@ class EmbeddingCollection(nn.Module):
 
         `batch` is a dict of columns, or a table of pandas, Polars or Arrow.
         """
-        if is_dynamo_compiling() and not (torch.compiler.is_exporting() or self._traces(batch)):
+        if is_dynamo_compiling() and not (
+            torch.compiler.is_exporting() or self._is_traceable(batch)
+        ):
             return torch.compiler.disable(self._look_up)(batch, concat)
         return self._look_up(batch, concat)
 
-    def _traces(self, batch: Any) -> bool:
+    def _is_traceable(self, batch: Any) -> bool:
         """Whether the compiler can follow the call. Otherwise it runs between two graphs."""
         if not isinstance(batch, Mapping) or self._sharded():
             return False
-        names = [
-            n for source in self._sources for n in (source.name, source.weights) if n is not None
-        ]
+        names = [n for spec in self._specs for n in (spec.name, spec.weights) if n is not None]
         return all(name in batch and _is_tensors(batch[name]) for name in names)
 
     def _layers(self) -> dict[str, Any]:
-        return {key: members.inner(layer) for key, layer in self._modules.items()}
+        return {key: unwrapped(layer) for key, layer in self._modules.items()}
 
     def _sharded(self) -> dict[str, Any]:
-        return {key: layer for key, layer in self._layers().items() if members.is_sharded(layer)}
+        return {key: layer for key, layer in self._layers().items() if is_sharded(layer)}
 
     def _look_up(self, batch: Any, concat: bool) -> Any:
-        if not (apart := self._apart()):
-            feeds = self._read(batch, apart)
+        if not (unfused := self._unfused_layers()):
+            feeds = self._read(batch, unfused)
             if torch.compiler.is_exporting():
                 check_rows(feeds)  # Or torch would take a list column to have several rows.
             return self._fused(feeds, concat)
         if sharded := self._sharded():
-            found = self._with_shards(batch, apart, sharded)
+            found = self._with_shards(batch, unfused, sharded)
         else:
-            check_rows(feeds := self._read(batch, apart))
-            found = self._locally(feeds, apart)
-        parts = {source.name: found[source.name] for source in self._sources}
+            check_rows(feeds := self._read(batch, unfused))
+            found = self._look_up_locally(feeds, unfused)
+        parts = {spec.name: found[spec.name] for spec in self._specs}
         if not concat:
             return parts
         check_alike(dict.fromkeys(parts, 0), {name: out.dtype for name, out in parts.items()})
         return torch.cat(list(parts.values()), 1)
 
-    def _apart(self) -> dict[str, bool]:
-        """The layers that the one pass cannot stand in for, and whether each must be called."""
-        apart, are_all_hooked = {}, members.has_global_hooks()
+    def _unfused_layers(self) -> dict[str, bool]:
+        """The layers that the fused pass cannot replace, and whether each needs a module call."""
+        unfused, are_all_hooked = {}, has_global_hooks()
         for key, layer in self._modules.items():
-            if not members.is_plain(layer) or (
-                are_all_hooked and members.inner(layer).fields is None
-            ):
-                apart[key] = True
+            if not is_plain(layer) or (are_all_hooked and unwrapped(layer).fields is None):
+                unfused[key] = True
             elif type(layer)._look_up is not EmbeddingTable._look_up:  # type: ignore[union-attr]
-                apart[key] = not members.is_sharded(layer)
-        return apart
+                unfused[key] = not is_sharded(layer)
+        return unfused
 
-    def _read(self, batch: Any, apart: Mapping[str, bool]) -> dict[str, Feed]:
+    def _read(self, batch: Any, unfused: Mapping[str, bool]) -> dict[str, Feed]:
         tables = {
-            key: members.to_call(key, members.inner(layer))
-            if apart and apart.get(key)
-            else members.opened(layer)
+            key: unfused_inputs(key, unwrapped(layer))
+            if unfused and unfused.get(key)
+            else fused_inputs(layer)
             for key, layer in self._modules.items()
         }
-        return read_batch(batch, self._sources, tables)
+        return read_batch(batch, self._specs, tables)
 
     def _fused(self, feeds: dict[str, Feed], concat: bool) -> Any:
         out = look_up_columns(feeds, concat)
         # Another thread's load, with assign=True, may have come between a weight and its keys.
-        while swapped := self._swapped(feeds):
-            feeds = {n: feed._replace(inserts=False) for n, feed in (feeds | swapped).items()}
+        while replaced := self._with_replaced_weights(feeds):
+            feeds = {n: feed._replace(inserts=False) for n, feed in (feeds | replaced).items()}
             out = look_up_columns(feeds, concat)
         return out
 
-    def _swapped(self, feeds: dict[str, Feed]) -> dict[str, Feed]:
-        swapped = {}
-        for source in self._sources:
-            if (feed := feeds.get(source.name)) is not None:
-                layer: Any = self._modules[source.layer]
+    def _with_replaced_weights(self, feeds: dict[str, Feed]) -> dict[str, Feed]:
+        replaced = {}
+        for spec in self._specs:
+            if (feed := feeds.get(spec.name)) is not None:
+                layer: Any = self._modules[spec.layer]
                 if (weight := layer._parameters.get("weight", feed.weight)) is not feed.weight:
-                    swapped[source.name] = feed._replace(weight=weight)
-        return swapped
+                    replaced[spec.name] = feed._replace(weight=weight)
+        return replaced
 
-    def _locally(self, feeds: dict[str, Feed], apart: Mapping[str, bool]) -> dict[str, Tensor]:
+    def _look_up_locally(
+        self, feeds: dict[str, Feed], unfused: Mapping[str, bool]
+    ) -> dict[str, Tensor]:
         """One pass for the columns whose layers allow it, and a call for each of the others."""
-        sources = [source for source in self._sources if source.name in feeds]
-        fused = {s.name: feeds[s.name] for s in sources if s.layer not in apart}
+        specs = [spec for spec in self._specs if spec.name in feeds]
+        fused = {s.name: feeds[s.name] for s in specs if s.layer not in unfused}
         found: dict[str, Tensor] = self._fused(fused, False) if fused else {}
-        for source in sources:
-            if source.layer in apart:
+        for spec in specs:
+            if spec.layer in unfused:
                 try:
-                    found[source.name] = members.call(
-                        self._modules[source.layer], feeds[source.name]
-                    )
+                    found[spec.name] = call_layer(self._modules[spec.layer], feeds[spec.name])
                 except (TypeError, ValueError) as error:
-                    error.add_note(f"This happened in the column {source.name!r}.")
+                    error.add_note(f"This happened in the column {spec.name!r}.")
                     raise
         return found
 
     def _with_shards(
-        self, batch: Any, apart: Mapping[str, bool], sharded: Mapping[str, Any]
+        self, batch: Any, unfused: Mapping[str, bool], sharded: Mapping[str, Any]
     ) -> dict[str, Tensor]:
         """Whatever can refuse a batch comes first, in a block that ends alike on all ranks."""
         with ExitStack() as together:
             for layer in {layer._ranks: layer for layer in sharded.values()}.values():
                 together.enter_context(layer._reading_batch())
-            check_rows(feeds := self._read(batch, apart))
+            check_rows(feeds := self._read(batch, unfused))
             exchanges, later, now = [], dict[str, Feed](), dict[str, Feed]()
             for key, layer in self._layers().items():
-                own = {s.name: feeds[s.name] for s in self._sources if s.layer == key}
-                if key in sharded and not apart[key]:
-                    exchanges.append(layer._join_columns(own))
+                layer_feeds = {s.name: feeds[s.name] for s in self._specs if s.layer == key}
+                if key in sharded and not unfused[key]:
+                    exchanges.append(layer._join_columns(layer_feeds))
                 elif key in sharded or layer._lookup.addressing.has_table:
-                    later |= own  # These talk to the other ranks too.
-                    next(iter(sharded.values()))._check_columns(own, layer)
+                    later |= layer_feeds  # These talk to the other ranks too.
+                    next(iter(sharded.values()))._check_columns(layer_feeds, layer)
                 else:
-                    now |= own
-            found = self._locally(now, apart)
-        found |= self._locally(later, apart)
+                    now |= layer_feeds
+            found = self._look_up_locally(now, unfused)
+        found |= self._look_up_locally(later, unfused)
         for exchange in exchanges:
             found |= exchange()
         return found
 
     def _saved(self) -> Saved:
-        columns = [[source.name, source.layer, source.weights] for source in self._sources]
+        columns = [[spec.name, spec.layer, spec.weights] for spec in self._specs]
         return Saved("EmbeddingCollection", {"columns": columns}, {}, self._layers())
 
 

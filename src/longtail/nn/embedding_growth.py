@@ -22,7 +22,7 @@ def resize(layer: Any, capacity: int) -> None:
     elif addressing.is_identity:
         capacity = check_growth(capacity, layer.num_embeddings, _MOST_SLOTS)
         larger = replace(addressing, hasher=replace(hasher, num_slots=capacity))
-        with uninterrupted(), state_of(layer._own_weight(_REFUSAL)).lock:
+        with uninterrupted(), state_of(layer._plain_weight(_REFUSAL)).lock:
             plan(layer, capacity, set())()
             layer._lookup = layer._lookup._replace(addressing=larger)
     else:
@@ -33,8 +33,8 @@ def resize(layer: Any, capacity: int) -> None:
 
 
 def plan(layer: Any, capacity: int, done: set[int]) -> Callable[[], None]:
-    """See `Follower._plan_growth`."""
-    weight = layer._own_weight(_REFUSAL)
+    """See `Observer._plan_growth`."""
+    weight = layer._plain_weight(_REFUSAL)
     if is_in_fsdp(layer) or state_of(weight).sharded_by:
         raise ValueError(
             f"{_REFUSAL} a sharded weight, whose rows would move between the ranks; "

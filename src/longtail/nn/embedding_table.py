@@ -16,21 +16,20 @@ from longtail.embedding.initial import initial_rows
 from longtail.embedding.operators import Lookup
 from longtail.frontends.torch.embedding import look_up
 from longtail.frontends.torch.table_state import known_state, state_of, watch_optimizers
-from longtail.frontends.torch.tensors import new_table, token_for
+from longtail.frontends.torch.tensors import FLOAT_TYPES, draw_seed, new_table, token_for
 from longtail.frontends.torch.tools import is_in_fsdp
 from longtail.hashing import SlotTable
-from longtail.hashing.followers import Handover
+from longtail.hashing.observers import Handover
 from longtail.models.layer import Saved
-from longtail.nn import embedding_entries as entries
 from longtail.nn import embedding_growth as growth
-from longtail.nn.reparametrized import parameter, to_serve
+from longtail.nn import embedding_state_dict as entries
+from longtail.nn.reparametrized import eval_parameters, parameter
 from longtail.nn.wrappers import watch_wrappers
 from longtail.runtime.arrays import whole_number
 from longtail.runtime.capacity import describe_memory
 from longtail.runtime.concurrency import uninterrupted
 from longtail.runtime.dispatch import refuse_script, uncompiled
 
-_FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _VALUES_AT_ONCE = 1 << 20
 
 
@@ -48,7 +47,7 @@ class EmbeddingTable(torch.nn.Module):
         self.embedding_dim = whole_number(dim, "dim", 1, 2**31)
         self.init_std = checks.init_std(init_std)
         like = torch.empty(0, device=device, dtype=dtype)
-        if like.dtype not in _FLOAT_TYPES:
+        if like.dtype not in FLOAT_TYPES:
             raise TypeError(f"dtype must be float32, float64, float16 or bfloat16, not {dtype}")
         shape = (self.num_embeddings, self.embedding_dim)
         try:
@@ -88,12 +87,12 @@ class EmbeddingTable(torch.nn.Module):
 
     def extra_repr(self) -> str:
         options = {"fields": self.fields, "padding_id": self.padding_id}
-        given = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
-        return f"{self.hasher}, {self.embedding_dim}{given}"
+        shown = "".join(f", {name}={value}" for name, value in options.items() if value is not None)
+        return f"{self.hasher}, {self.embedding_dim}{shown}"
 
     def reset_parameters(self) -> None:
         """Draw all rows again, from a seed that torch's generator gives."""
-        self._init_seed = int(torch.randint(2**63 - 1, (), device="cpu"))
+        self._init_seed = int(draw_seed())
         self._draw(self.weight.detach(), 0)
 
     @uncompiled
@@ -148,7 +147,7 @@ class EmbeddingTable(torch.nn.Module):
             state_of(weight)
         if self._lookup.addressing.has_table:
             table = self.hasher
-            table._add_follower(self)
+            table._add_observer(self)
             if table._token is None:
                 table._token = token_for(table)
             if weight is not None:
@@ -156,14 +155,14 @@ class EmbeddingTable(torch.nn.Module):
 
     def _check_handover(self, is_removal: bool) -> None:
         if is_removal:
-            self._own_weight("remove cannot erase rows of")
+            self._plain_weight("remove cannot erase rows of")
         elif known_state(self._parameters.get("weight")) is None:
             raise ValueError(
                 "the SlotTable is full, and an eviction cannot reset a weight that pruning or a "
                 "parametrization computes, or that torch.func has swapped in; raise its capacity"
             )
 
-    def _own_weight(self, refusal: str) -> Tensor:
+    def _plain_weight(self, refusal: str) -> Tensor:
         if not isinstance(weight := self._parameters.get("weight"), torch.nn.Parameter):
             raise ValueError(
                 f"{refusal} a weight that pruning or a parametrization computes, or that "
@@ -172,14 +171,14 @@ class EmbeddingTable(torch.nn.Module):
             )
         return weight
 
-    def _follow(self, handover: Handover, done: set[int]) -> None:
+    def _on_handover(self, handover: Handover, done: set[int]) -> None:
         loaded = {id(weight) for layer in handover.loaded or () for weight in layer.parameters()}
         for weight in self.parameters():  # Those of a reparametrized weight too.
             has_rows = weight.shape == (self.num_embeddings, self.embedding_dim)
             if has_rows and not weight.is_meta and id(weight) not in done:
                 done.add(id(weight))
                 fresh = None if id(weight) in loaded else self._initial(handover.rows)
-                state_of(weight).follow(weight, handover, fresh)
+                state_of(weight).apply_handover(weight, handover, fresh)
 
     def _plan_growth(self, capacity: int, done: set[int]) -> Callable[[], None]:
         return growth.plan(self, capacity, done)
@@ -192,7 +191,7 @@ class EmbeddingTable(torch.nn.Module):
 
     def _saved_as(self, kind: str, **options: Any) -> Saved:
         addressing = self._lookup.addressing
-        tensors = {**to_serve(self, "weight"), **state.table_of(addressing)}
+        tensors = {**eval_parameters(self, "weight"), **state.table_of(addressing)}
         return Saved(kind, state.describe_addressing(addressing) | options, tensors)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -236,12 +235,12 @@ class EmbeddingTable(torch.nn.Module):
                     self._take_keys(table, not absent, is_assigned)
 
     def _take_keys(self, table: SlotTable, has_rows: bool, is_assigned: bool) -> None:
-        layers, loaded = self.hasher._live_followers(), [self] if has_rows else []
+        layers, loaded = self.hasher._live_observers(), [self] if has_rows else []
         if is_assigned and len(self.hasher):  # Rows that move may be an earlier state dict's.
             for weight in (
                 w for layer in layers if layer not in loaded for w in layer.parameters()
             ):
                 weight.data = weight.data.clone()
-        self.hasher._take_over(table, loaded)
+        self.hasher._replace_with(table, loaded)
         for weight in (weight for layer in layers for weight in layer.parameters()):
-            state_of(weight).settled = self.hasher._epoch
+            state_of(weight).synced_epoch = self.hasher._epoch

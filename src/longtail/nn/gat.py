@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from longtail.graph.sampling.arguments import integer
+from longtail.graph.checks import integer
 from longtail.nn.gat_conv import GATConv
 from longtail.nn.stack import Activation, Norm, Stack
 

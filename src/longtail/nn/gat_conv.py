@@ -7,17 +7,15 @@ from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
 from longtail.graph.attend import checked_share, checked_slope
-from longtail.graph.sampling.arguments import integer
-from longtail.layers.gat import describe, gat_conv
+from longtail.graph.checks import integer
+from longtail.layers.gat import ATTENTION_VECTORS, describe, gat_conv
 from longtail.layers.gat_edges import checked_fill
 from longtail.layers.inputs import Size, checked_keywords
 from longtail.models.layer import Saved
-from longtail.nn import features
+from longtail.nn import toolkit
 from longtail.nn.linear import glorot_, glorot_linear, reset, weights_to_save
 from longtail.nn.pyg_guard import guarded_named_modules
 from longtail.runtime.dispatch import refuse_script
-
-_VECTORS = ("att_src", "att_dst", "att_edge")
 
 
 class GATConv(nn.Module):
@@ -68,7 +66,7 @@ class GATConv(nn.Module):
 
     def reset_parameters(self) -> None:
         reset(self)
-        for name in _VECTORS:
+        for name in ATTENTION_VECTORS:
             if (vector := getattr(self, name)) is not None:
                 glorot_(vector)
         if self.bias is not None:
@@ -88,10 +86,10 @@ class GATConv(nn.Module):
         with their new loops, and an [edges, heads] tensor.
         """
         passed = x, edge_index, edge_attr, size, return_attention_weights, gathered
-        found = gat_conv(features, self, *passed)
+        found = gat_conv(toolkit, self, *passed)
         if return_attention_weights:
-            return features.unviewed(found[0]), found[1]
-        return features.unviewed(found)
+            return toolkit.as_non_view(found[0]), found[1]
+        return toolkit.as_non_view(found)
 
     def _saved(self) -> Saved:
-        return Saved("GATConv", describe(self), weights_to_save(self, *_VECTORS, "bias"))
+        return Saved("GATConv", describe(self), weights_to_save(self, *ATTENTION_VECTORS, "bias"))

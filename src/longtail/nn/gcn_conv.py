@@ -9,7 +9,7 @@ from longtail.graph import Block, Graph
 from longtail.layers.gcn import checked_loops, describe, gcn_conv
 from longtail.layers.inputs import checked_keywords
 from longtail.models.layer import Saved
-from longtail.nn import features
+from longtail.nn import toolkit
 from longtail.nn.linear import glorot_linear, reset, weights_to_save
 from longtail.nn.pyg_guard import guarded_named_modules
 from longtail.runtime.dispatch import refuse_script
@@ -54,7 +54,7 @@ class GCNConv(nn.Module):
         gathered: bool = True,
     ) -> Tensor:  # fmt: skip
         """`x` and `edge_index` are what SAGEConv takes, but for a pair."""
-        return gcn_conv(features, self, x, edge_index, edge_weight, gathered)
+        return gcn_conv(toolkit, self, x, edge_index, edge_weight, gathered)
 
     def _saved(self) -> Saved:
         return Saved("GCNConv", describe(self), weights_to_save(self, "bias"))

@@ -11,9 +11,9 @@ from longtail.graph import Block, Graph
 from longtail.layers.gin import describe, gin_conv
 from longtail.layers.inputs import Size, checked_keywords
 from longtail.models.layer import Saved
-from longtail.nn import features, steps
+from longtail.nn import steps, toolkit
 from longtail.nn.pyg_guard import guarded_named_modules
-from longtail.nn.reparametrized import to_serve
+from longtail.nn.reparametrized import eval_parameters
 from longtail.runtime.dispatch import refuse_script
 
 
@@ -53,8 +53,9 @@ class GINConv(Module):
         gathered: bool = True,
     ) -> Tensor:  # fmt: skip
         """`x` and `edge_index` are what SAGEConv takes."""
-        return gin_conv(features, self, x, edge_index, size, gathered)
+        return gin_conv(toolkit, self, x, edge_index, size, gathered)
 
     def _saved(self) -> Saved:
         config, tensors = steps.describe(self.nn, "nn")
-        return Saved("GINConv", describe(self) | {"nn": config}, to_serve(self, "eps") | tensors)
+        tensors = eval_parameters(self, "eps") | tensors
+        return Saved("GINConv", describe(self) | {"nn": config}, tensors)

@@ -11,7 +11,7 @@ from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
 from longtail.layers.hetero import COMBINERS, hetero_conv, node_types_of, require_keys
 from longtail.models.layer import Saved
-from longtail.nn import features
+from longtail.nn import toolkit
 from longtail.nn.linear import is_plain, linear, reset, weight_for, weights_to_save
 from longtail.nn.sage_conv import SAGEConv
 
@@ -61,7 +61,7 @@ class HeteroSAGEConv(nn.Module):
 
         With a Block, `x_dict` has rows for its sources, or with `gathered=False` for all nodes.
         """
-        return hetero_conv(features, self, x_dict, edge_index_dict, edge_weight_dict, gathered)
+        return hetero_conv(toolkit, self, x_dict, edge_index_dict, edge_weight_dict, gathered)
 
     def _conv(self, relation: Relation) -> Any:
         return self.convs[_key(*relation)]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from longtail.layers.stack import joined
-from longtail.nn import features
+from longtail.nn import toolkit
 
 
 class JumpingKnowledge(nn.Module):
@@ -23,6 +23,6 @@ class JumpingKnowledge(nn.Module):
 
     def forward(self, outputs: list[Tensor]) -> Tensor:
         if self.mode != "lstm":
-            return joined(features, self.mode, outputs)
+            return joined(toolkit, self.mode, outputs)
         layers = torch.stack(outputs, 1)  # [nodes, layers, width]
         return (self.att(self.lstm(layers)[0]).softmax(1) * layers).sum(1)

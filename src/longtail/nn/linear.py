@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import nn
 
-from longtail.graph.sampling.arguments import integer
+from longtail.graph.checks import integer
 from longtail.layers.toolkit import Affine
-from longtail.nn.reparametrized import PARAMETER_HOOKS, parameter, refresh, to_serve
+from longtail.nn.reparametrized import PARAMETER_HOOKS, eval_parameters, parameter, refresh
 
-_MAPS = ("lin", "lin_l", "lin_r", "lin_src", "lin_dst", "lin_edge", "res")
-_LISTS_OF_MAPS = ("updates.", "roots.")
+_LINEAR_NAMES = ("lin", "lin_l", "lin_r", "lin_src", "lin_dst", "lin_edge", "res")
+_LISTS_OF_LINEARS = ("updates.", "roots.")
 
 
 class GlorotLinear(nn.Linear):
@@ -66,7 +66,7 @@ def has_hooks(layer: nn.Module) -> bool:
     return bool(is_hooked or layer._backward_hooks or layer._backward_pre_hooks)
 
 
-def untouched(layer: nn.Module) -> Any:
+def unmodified_parameters(layer: nn.Module) -> Any:
     """The parameters of a Linear that is as it was built, or None: the quickest `is_plain`."""
     if has_hooks(layer):
         return None
@@ -100,11 +100,11 @@ def weight_for(layer: Any, width: int) -> torch.Tensor:
     return layer.weight
 
 
-def open_map(layer: Any, width: int) -> Any:
+def unwrap_linear(layer: Any, width: int) -> Any:
     """An `Affine` for inputs of `width`, or else the layer itself, which must then be called."""
     if not isinstance(layer, nn.Module):
         return layer
-    if held := untouched(layer):
+    if held := unmodified_parameters(layer):
         return Affine(held["weight"], held["bias"])
     if not is_plain(layer):
         return layer
@@ -119,28 +119,28 @@ def check_built(module: nn.Module) -> None:
         )
 
 
-def weights_to_save(module: nn.Module, *own: str) -> dict[str, torch.Tensor]:
-    """Those of its inner linear maps, and its `own` parameters."""
+def weights_to_save(module: nn.Module, *parameters: str) -> dict[str, torch.Tensor]:
+    """Those of its inner linear maps, and the named `parameters` of its own."""
     check_built(module)
-    weights = to_serve(module, *own) if own else {}
-    for name, layer in _maps_in(module, ""):
+    weights = eval_parameters(module, *parameters) if parameters else {}
+    for name, layer in _linears_in(module, ""):
         if not is_linear(layer):
             raise ValueError(
                 f"{name} is a {type(layer).__name__} with a forward of its own, and a saved model "
                 "can run only a plain Linear; merge it into one first"
             )
-        weights |= {f"{name}.{k}": v for k, v in to_serve(layer, "weight", "bias").items()}
+        weights |= {f"{name}.{k}": v for k, v in eval_parameters(layer, "weight", "bias").items()}
     return weights
 
 
-def _maps_in(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
+def _linears_in(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
     """The inner layers of a graph layer, which began as linear maps."""
     for name, part in module._modules.items():
         if part is None:
             continue
         if isinstance(part, nn.ModuleList | nn.ModuleDict) or hasattr(part, "_saved"):
-            yield from _maps_in(part, f"{prefix}{name}.")
-        elif name in _MAPS or prefix in _LISTS_OF_MAPS:
+            yield from _linears_in(part, f"{prefix}{name}.")
+        elif name in _LINEAR_NAMES or prefix in _LISTS_OF_LINEARS:
             yield prefix + name, part
 
 

@@ -8,16 +8,17 @@ import torch
 from torch.utils import data
 
 from longtail.graph import Block, Graph, NeighborSampler
+from longtail.graph.checks import integer
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
 from longtail.runtime import set_num_threads
 from longtail.runtime.arrays import view
 
-Batch = tuple[torch.Tensor, list[Block]]
+_Batch = tuple[torch.Tensor, list[Block]]
 _BATCH_SIZE = 1024
 
 
-class NeighborLoader(data.DataLoader[Batch]):
+class NeighborLoader(data.DataLoader[_Batch]):
     """Gives `(nodes, blocks)` for each batch, with a new order and new samples in each epoch.
 
     `nodes` is ids or a mask, and by default all; for a heterogeneous graph, a pair of a node type
@@ -41,16 +42,16 @@ class NeighborLoader(data.DataLoader[Batch]):
             node_times=node_times, edge_times=edge_times, temporal_strategy=temporal_strategy,
         )  # fmt: skip
         kind, ids = _seeds(nodes, sampler._sizes, sampler._is_typed, times is not None)
-        samples, given = (
-            _Samples(sampler, kind),
-            {} if times is None else {kind or "": ("times", times)},
-        )
-        if seed_times := sampler._population.seed_times({kind or "": ids}, given, "times"):
+        samples = _Samples(sampler, kind)
+        named_times = {} if times is None else {kind or "": ("times", times)}
+        if seed_times := sampler._population.seed_times({kind or "": ids}, named_times, "times"):
             samples.timed, ids = (ids, seed_times[kind or ""]), np.arange(ids.size)
-        size = arguments.integer(batch_size, "batch_size", 1)
+        size = integer(batch_size, "batch_size", 1)
         chosen = _batch_sampler(loader_options, size, bool(drop_last))
         self._batches = (
-            _Batches(ids, size, shuffle, drop_last, seed) if chosen is None else _Drawn(ids, chosen)
+            _Batches(ids, size, shuffle, drop_last, seed)
+            if chosen is None
+            else _SamplerBatches(ids, chosen)
         )
         self._next_epoch = 0
         # With torch's global generator, the number of workers would change dropout's draws.
@@ -59,8 +60,8 @@ class NeighborLoader(data.DataLoader[Batch]):
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, as when resuming. Otherwise passes count from 0."""
-        self._next_epoch = arguments.integer(epoch, "epoch")
-        if isinstance(self._batches, _Drawn):
+        self._next_epoch = integer(epoch, "epoch")
+        if isinstance(self._batches, _SamplerBatches):
             self._batches.set_epoch(self._next_epoch)
 
     def __iter__(self) -> Any:
@@ -90,7 +91,7 @@ class _Batches:
         return ((ids[i * self.size : (i + 1) * self.size], epoch) for i in range(self.count))
 
 
-class _Drawn:
+class _SamplerBatches:
     """As `_Batches`, for the batches of positions that the user's sampler draws."""
 
     def __init__(self, ids: np.ndarray, batch_sampler: Any) -> None:
@@ -111,17 +112,17 @@ class _Drawn:
 
     def _ids_at(self, positions: Iterable[Any]) -> np.ndarray:
         name, last = "a sampler gives positions in nodes, not ids: each", self.ids.size - 1
-        return self.ids[[arguments.integer(position, name, 0, last) for position in positions]]
+        return self.ids[[integer(position, name, 0, last) for position in positions]]
 
 
-class _Samples(data.Dataset[Batch]):
+class _Samples(data.Dataset[_Batch]):
     # A temporal loader's seeds and their times. A batch is then positions among them, not ids.
     timed: tuple[np.ndarray, np.ndarray] | None = None
 
     def __init__(self, sampler: NeighborSampler, kind: str | None) -> None:
         self.sampler, self.kind = sampler, kind
 
-    def __getitem__(self, batch: tuple[np.ndarray, int]) -> Batch:
+    def __getitem__(self, batch: tuple[np.ndarray, int]) -> _Batch:
         if data.get_worker_info() is not None:
             set_num_threads(1)  # As torch does in its workers.
         (ids, epoch), times = batch, None

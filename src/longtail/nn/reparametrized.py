@@ -26,7 +26,7 @@ def refresh(layer: nn.Module) -> None:
 
 
 @torch.no_grad()
-def to_serve(layer: nn.Module, *names: str) -> dict[str, Tensor]:
+def eval_parameters(layer: nn.Module, *names: str) -> dict[str, Tensor]:
     """The parameters that the layer would use after `.eval()`."""
     modes = {part: part.training for part in layer.modules()}
     try:

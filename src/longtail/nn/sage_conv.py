@@ -5,10 +5,17 @@ from typing import Any
 from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
-from longtail.layers.sage import Maps, Size, Weights, checked_options, describe, sage_conv
+from longtail.layers.sage import Size, Submodules, Weights, checked_options, describe, sage_conv
 from longtail.models.layer import Saved
-from longtail.nn import features
-from longtail.nn.linear import is_plain, linear, reset, untouched, weight_for, weights_to_save
+from longtail.nn import toolkit
+from longtail.nn.linear import (
+    is_plain,
+    linear,
+    reset,
+    unmodified_parameters,
+    weight_for,
+    weights_to_save,
+)
 from longtail.nn.pyg_guard import guarded_named_modules
 from longtail.nn.reparametrized import parameter
 from longtail.runtime.dispatch import refuse_script
@@ -58,20 +65,20 @@ class SAGEConv(nn.Module):
         or a Block. With a Block, `x` has a row for each of its sources, or with `gathered=False`
         for each node of the whole graph.
         """
-        return sage_conv(features, self, x, edge_index, size, edge_weight, gathered)
+        return sage_conv(toolkit, self, x, edge_index, size, edge_weight, gathered)
 
-    def _weights(self, width: int, root_width: int | None) -> Weights | Maps:
+    def _weights(self, width: int, root_width: int | None) -> Weights | Submodules:
         modules: Any = self._modules
         lin_l, lin = modules["lin_l"], modules["lin"] if self.project else None
         lin_r = modules["lin_r"] if self.root_weight and root_width is not None else None
-        if lin is None and (left := untouched(lin_l)):
+        if lin is None and (left := unmodified_parameters(lin_l)):
             if lin_r is None:
                 return Weights(left["weight"], None, left["bias"], None)
-            if right := untouched(lin_r):
+            if right := unmodified_parameters(lin_r):
                 return Weights(left["weight"], right["weight"], left["bias"], None)
         for layer in (lin_l, lin_r, lin):
             if layer is not None and not is_plain(layer):
-                return Maps(lin_l, lin_r, lin)
+                return Submodules(lin_l, lin_r, lin)
         projection = None if lin is None else (weight_for(lin, width), lin.bias)
         weight = weight_for(lin_l, width)
         root = None if lin_r is None else weight_for(lin_r, root_width or 0)

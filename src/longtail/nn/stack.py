@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
-from longtail.graph.sampling.arguments import integer
+from longtail.graph.checks import integer
 from longtail.layers.stack import (
     JUMPS,
     graph_of_each_layer,
@@ -18,7 +18,7 @@ from longtail.layers.stack import (
 )
 from longtail.layers.toolkit import check_rows
 from longtail.models.layer import Saved
-from longtail.nn import features, steps
+from longtail.nn import steps, toolkit
 from longtail.nn.jumping import JumpingKnowledge
 from longtail.nn.linear import linear
 from longtail.nn.norms import GraphLayerNorm, new_norm, takes_batch
@@ -106,13 +106,13 @@ class Stack(nn.Module):
         `blocks[0].sources`. The result has a row for each seed. `batch` numbers each node's graph,
         out of `batch_size`, for a `norm` that treats graphs apart.
         """
-        x = features.as_features(x)
+        x = toolkit.as_features(x)
         graphs = graph_of_each_layer(edge_index, edge_weight, self.num_layers)
         if self.training and self.input_dropout:
             if isinstance(graphs[0], Block) and not gathered:
                 check_rows(x, graphs[0].global_graph.num_sources, gathered)
-                x, gathered = features.take_rows(x, graphs[0].sources), True
-            x = features.drop_out(x, self.input_dropout)
+                x, gathered = toolkit.take_rows(x, graphs[0].sources), True
+            x = toolkit.drop_out(x, self.input_dropout)
         share = self.dropout if self.training else 0.0
         return self._run(x, graphs, edge_weight, gathered, share, batch, batch_size)
 
@@ -143,7 +143,7 @@ class Stack(nn.Module):
             for name, step in self._after(index):
                 is_by_graph = batch is not None and name.startswith("norms") and takes_batch(step)
                 x = step(x, batch, batch_size) if is_by_graph else step(x)
-            return features.drop_out(x, dropout) if dropout and not self._is_output(index) else x
+            return toolkit.drop_out(x, dropout) if dropout and not self._is_output(index) else x
 
         outputs = layer_outputs(layer, x, graphs, self.jk_mode)
         if self.jk_mode is None:
@@ -184,17 +184,17 @@ class Stack(nn.Module):
         def described(named: list[tuple[str, Any]]) -> list[dict[str, Any]]:
             found = []
             for name, step in named:
-                config, own = steps.describe(step, name)
+                config, part_tensors = steps.describe(step, name)
                 found += [options | {"path": f".{name}{options['path']}"} for options in config]
-                tensors.update(own)
+                tensors.update(part_tensors)
             return found
 
         layers = []
         for index, conv in enumerate(self.convs):
             if not hasattr(conv, "_saved"):
                 raise ValueError(f"convs.{index} is a {type(conv).__name__}, which cannot be saved")
-            kind, config, own, _ = conv._saved()  # type: ignore[operator]
-            tensors |= {f"convs.{index}.{name}": values for name, values in own.items()}
+            kind, config, part_tensors, _ = conv._saved()  # type: ignore[operator]
+            tensors |= {f"convs.{index}.{name}": values for name, values in part_tensors.items()}
             layers.append({"kind": kind, "config": config, "after": described(self._after(index))})
         output = described([("lin", self.lin)] if self.jk_mode else [])
         return Saved("Stack", {"layers": layers, "jk": self.jk_mode, "output": output}, tensors)

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from longtail.layers.toolkit import Affine, Map
-from longtail.nn.linear import check_built, has_hooks, is_linear, is_plain, open_map
-from longtail.nn.reparametrized import to_serve
+from longtail.layers.toolkit import Affine, Submodule
+from longtail.nn.linear import check_built, has_hooks, is_linear, is_plain, unwrap_linear
+from longtail.nn.reparametrized import eval_parameters
 
 # The activations that can be saved, by their functions' names, with the attributes that they need.
 _ACTIVATIONS: dict[str, tuple[type[nn.Module], tuple[str, ...]]] = {
@@ -67,7 +67,7 @@ def reset(step: Any) -> None:
             reset(child)
 
 
-def open_first(module: Any, width: int) -> tuple[Affine, Map] | None:
+def split_first_linear(module: Any, width: int) -> tuple[Affine, Submodule] | None:
     """The plain Linear that a module begins with, and all that follows; None if it has none."""
     rest: list[Callable[[Tensor], Tensor]] = []
     while isinstance(module, nn.Module) and not is_linear(module):
@@ -82,7 +82,7 @@ def open_first(module: Any, width: int) -> tuple[Affine, Map] | None:
             x = step(x)
         return x
 
-    return open_map(module, width), finish
+    return unwrap_linear(module, width), finish
 
 
 def _is(step: Any, *kinds: type[nn.Module]) -> bool:
@@ -131,7 +131,7 @@ def describe(module: Any, name: str) -> tuple[list[dict[str, Any]], dict[str, Te
         config.append(options | {"path": path})
         if names:
             check_built(step)
-            found = to_serve(step, *names)
+            found = eval_parameters(step, *names)
             tensors |= {f"{label}.{key}".lstrip("."): values for key, values in found.items()}
     return config, tensors
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from longtail.embedding.gradients import RowGradient, Unsummed
+from longtail.embedding.gradients import RowGradient, UnsummedGradient
 from longtail.embedding.update import rounding_key, update
 from longtail.frontends.torch.embedding_gradients import drop_gradient
 from longtail.frontends.torch.row_values import initial_state
@@ -50,22 +50,22 @@ class RowOptimizer(torch.optim.Optimizer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._take_charge()
+        self._attach_to_parameters()
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         for name, default in self.defaults.items():
             _check_option(name, param_group.get(name, default))
         resuming.check_supported(param_group, type(self).__name__)
         super().add_param_group(param_group)
-        self._take_charge()
+        self._attach_to_parameters()
 
-    def _take_charge(self) -> None:
+    def _attach_to_parameters(self) -> None:
         self.defaults.setdefault("seed", 0)  # Release 1 had none.
         for group in self.param_groups:
             group.setdefault("seed", self.defaults["seed"])
-            collects = not group.setdefault("store_grad", self.defaults["store_grad"])
+            is_fused = not group.setdefault("store_grad", self.defaults["store_grad"])
             for parameter in group["params"]:
-                state_of(parameter).attach(self, collects)
+                state_of(parameter).attach(self, is_fused)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         for group in self.param_groups:
@@ -118,9 +118,9 @@ class RowOptimizer(torch.optim.Optimizer):
                 held.enter_context(state_of(parameter).lock)
             super().load_state_dict(state_dict | {"param_groups": groups})
             for parameter, key in pairs:
-                self._own_state(parameter, state_dict["state"].get(key, {}))
+                self._copy_state(parameter, state_dict["state"].get(key, {}))
 
-    def _own_state(self, parameter: Tensor, saved: dict[str, Any]) -> None:
+    def _copy_state(self, parameter: Tensor, saved: dict[str, Any]) -> None:
         """torch shares the saved tensors, or casts them to a type that is too coarse at 16 bits."""
         for name, values in saved.items():
             if values is None:
@@ -135,7 +135,9 @@ class RowOptimizer(torch.optim.Optimizer):
         return parameter.shape[:1] if self._is_rowwise else parameter.shape
 
     @dispatch.uncompiled
-    def _update(self, parameter: Tensor, group: dict[str, Any], pending: list[Unsummed]) -> None:
+    def _update(
+        self, parameter: Tensor, group: dict[str, Any], pending: list[UnsummedGradient]
+    ) -> None:
         if type(parameter) is not torch.nn.Parameter and hasattr(parameter, "device_mesh"):
             raise ValueError(
                 "lt.optim cannot update a DTensor, such as FSDP makes; use torch's optimizer"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch.table_state import sharded_layer, state_of
+from longtail.frontends.torch.tensors import widened
 from longtail.optim.gradients import store_pending
 
 
@@ -31,10 +32,10 @@ def clip_grad_norm_(
         if (layer := sharded_layer(parameter)) is None:
             local += values
         else:  # Every rank answers, with a gradient or without.
-            norm = torch.nn.utils.get_total_norm(_wide(values), norm_type).item()
+            norm = torch.nn.utils.get_total_norm([*map(widened, values)], norm_type).item()
             dtype = torch.promote_types(parameter.dtype, torch.float32)
             spread.append(parameter.new_tensor(layer._ranks.gather(norm), dtype=dtype))
-    parts = _wide(local) + spread
+    parts = [*map(widened, local), *spread]  # The norm of 16-bit values may not fit their type.
     total = torch.nn.utils.get_total_norm(parts, norm_type, error_if_nonfinite, foreach)
     factor = (max_norm / (total + 1e-6)).clamp(max=1)
     for parameter in parameters:
@@ -53,8 +54,3 @@ def _stored_values(parameter: Tensor) -> list[Tensor]:
         parameter.grad = gradient = gradient.coalesce()
         gradient = gradient._values()
     return [gradient] if gradient is not None and gradient.numel() else []
-
-
-def _wide(tensors: list[Tensor]) -> list[Tensor]:
-    """The norm of 16-bit values may not fit their type."""
-    return [values.float() if values.itemsize == 2 else values for values in tensors]

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from longtail.embedding.gradients import RowGradient, Unsummed, sum_tables
+from longtail.embedding.gradients import RowGradient, UnsummedGradient, sum_tables
 from longtail.embedding.update import touched_rows
-from longtail.frontends.torch.embedding_gradients import accumulate, as_gradient, is_untouched
+from longtail.frontends.torch.embedding_gradients import accumulate, as_gradient, has_trusted_rows
 from longtail.frontends.torch.table_state import known_state
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import INT64
@@ -25,15 +25,17 @@ def store_pending(parameter: Tensor) -> bool:
     return True
 
 
-def _checked(on: Backend, weight: Buffer, pending: list[Unsummed]) -> list[Unsummed]:
+def _checked(
+    on: Backend, weight: Buffer, pending: list[UnsummedGradient]
+) -> list[UnsummedGradient]:
     if not all(on.defers_gradients and part.fits(weight) for part in pending):
         raise ValueError("a table has changed its shape or type since backward(); call zero_grad()")
     return pending
 
 
 def gradient_of(
-    on: Backend, parameter: Tensor, weight: Buffer, pending: list[Unsummed]
-) -> RowGradient | list[Unsummed]:
+    on: Backend, parameter: Tensor, weight: Buffer, pending: list[UnsummedGradient]
+) -> RowGradient | list[UnsummedGradient]:
     if parameter.grad is None:
         return _checked(on, weight, pending)
     store_pending(parameter)  # If there is any, the table has another use too.
@@ -55,7 +57,7 @@ def gradient_of(
         )
     values = on.read(gradient._values().to(parameter.dtype), "a gradient").reshape(-1, dim)
     rows = on.read(gradient._indices()[0], "a gradient")
-    if is_untouched(gradient):
+    if has_trusted_rows(gradient):
         return RowGradient(rows, values)
     # torch neither checks a sparse tensor's rows and its mark, nor always keeps the mark.
     return touched_rows(on, rows, values, num_rows)

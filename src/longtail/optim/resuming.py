@@ -6,16 +6,16 @@ from typing import Any
 from torch import Tensor
 
 # torch's options that change the update, and the value at which they do not.
-_ABSENT = {"maximize": False, "nesterov": False, "dampening": 0, "amsgrad": False}
-# Only another kind of optimizer has one of these, or lacks one that ours has.
-_MARKS = (
+_UNSUPPORTED = {"maximize": False, "nesterov": False, "dampening": 0, "amsgrad": False}
+# The options that tell kinds of optimizer apart: a saved state must have the same ones as ours.
+_DISTINGUISHING = (
     "momentum", "lr_decay", "betas", "alpha", "rho", "lambd", "etas", "momentum_decay",
     "max_iter", "beta2_decay", "ns_steps",
 )  # fmt: skip
 
 
 def check_supported(group: Mapping[str, Any], kind: str) -> None:
-    for name, neutral in _ABSENT.items():
+    for name, neutral in _UNSUPPORTED.items():
         if group.get(name, neutral) != neutral:
             raise ValueError(
                 f"lt.optim.{kind} has no {name}={group[name]}, and would take other steps without "
@@ -24,10 +24,10 @@ def check_supported(group: Mapping[str, Any], kind: str) -> None:
 
 
 def adapted_group(saved: Mapping[str, Any], ours: Mapping[str, Any], kind: str) -> dict[str, Any]:
-    """A saved parameter group, with what it leaves unsaid."""
+    """A saved parameter group, checked, with defaults for the options that it lacks."""
     check_supported(saved, kind)
     is_adam = "betas" in ours
-    foreign = [name for name in _MARKS if (name in saved) != (name in ours)]
+    foreign = [name for name in _DISTINGUISHING if (name in saved) != (name in ours)]
     # RAdam and Adamax have Adam's options, but for `amsgrad`. SparseAdam has no `foreach`.
     if foreign or (is_adam and "foreach" in saved and "amsgrad" not in saved):
         raise ValueError(

@@ -8,18 +8,18 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
-from longtail.layers.gat import describe, gat_conv
+from longtail.layers.gat import ATTENTION_VECTORS, describe, gat_conv
 from longtail.layers.gat_edges import FILLS
 from longtail.models.layer import Saved
-from longtail.nn import features
-from longtail.nn.linear import open_map, weights_to_save
+from longtail.nn import toolkit
+from longtail.nn.linear import unwrap_linear, weights_to_save
 from longtail.pyg.inputs import edges_of, is_edge_list, pair_of
-from longtail.pyg.layer import Fusing, as_unfused
+from longtail.pyg.layer import FusedLayer, as_unfused
 
 __all__ = ["GATConv"]
 
 
-class GATConv(Fusing, torch_geometric.nn.GATConv):
+class GATConv(FusedLayer, torch_geometric.nn.GATConv):
     """PyG's GATConv, with its arguments and its results, on `lt.attention`."""
 
     # propagate_type: (x: OptPairTensor, alpha: Tensor)
@@ -49,15 +49,15 @@ class GATConv(Fusing, torch_geometric.nn.GATConv):
             _check_loops(edge_index, roots, size)
         edges, size = edges_of(self, edge_index, sources, roots, size)
         if roots is not None and hasattr(self._modules.get("res"), "_hook"):
-            open_map(self.res, roots.shape[1])  # PyG draws this lazy weight before the others.
-        out = features.unviewed(gat_conv(features, self, x, edges, None, size, None, True))
-        if features.may_cast(sources):  # PyG's attention has the type of its parameters.
+            unwrap_linear(self.res, roots.shape[1])  # PyG draws this lazy weight before the others.
+        out = toolkit.as_non_view(gat_conv(toolkit, self, x, edges, None, size, None, True))
+        if toolkit.may_cast(sources):  # PyG's attention has the type of its parameters.
             return out.to(torch.promote_types(out.dtype, self.att_src.dtype))
         return out
 
     def _saved(self) -> Saved:
         self._check_servable()
-        tensors = weights_to_save(self, "att_src", "att_dst", "att_edge", "bias")
+        tensors = weights_to_save(self, *ATTENTION_VECTORS, "bias")
         config = describe(self)
         if isinstance(fill := config["fill_value"], str) and fill not in FILLS:
             if self.lin_edge is not None:

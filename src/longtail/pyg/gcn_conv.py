@@ -10,15 +10,15 @@ from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.typing import Adj, OptTensor
 
 from longtail.frontends.torch.conversions import while_unchanged
-from longtail.frontends.torch.tools import is_watched
+from longtail.frontends.torch.tools import is_intercepted
 from longtail.graph import Graph
 from longtail.layers.gcn import describe, gcn_conv
 from longtail.models.layer import Saved
-from longtail.nn import features
+from longtail.nn import toolkit
 from longtail.nn.linear import weights_to_save
 from longtail.pyg.inputs import edges_of, is_edge_list, pair_of
-from longtail.pyg.layer import Fusing, as_unfused
-from longtail.pyg.propagation import around_aggregation
+from longtail.pyg.layer import FusedLayer, as_unfused
+from longtail.pyg.propagation import with_fused_propagate
 
 __all__ = ["GCNConv"]
 
@@ -33,7 +33,7 @@ class _Normalized(NamedTuple):
     normalize: bool = False
 
 
-class GCNConv(Fusing, torch_geometric.nn.GCNConv):
+class GCNConv(FusedLayer, torch_geometric.nn.GCNConv):
     """PyG's GCNConv, with its arguments and its results, normalised inside the operator."""
 
     # propagate_type: (x: Tensor, edge_weight: OptTensor)
@@ -52,7 +52,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
             raise ValueError("x is not one tensor")
         pair_of(self, x, may_be_sparse=True)
         is_list, cache = is_edge_list(edge_index), self._cached_edge_index
-        if self.cached and self.normalize and cache is None and is_list and not is_watched():
+        if self.cached and self.normalize and cache is None and is_list and not is_intercepted():
             # A checkpoint's second run must save the tensors that its first did.
             options = self.improved, self.add_self_loops, self.flow, x.dtype
             cache = self._cached_edge_index = gcn_norm(
@@ -60,13 +60,13 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
             )
         if self.normalize and cache is not None and _is_constant(cache[1], x):
             conv: Any = _Normalized(self.lin, self.bias)
-            out = gcn_conv(features, conv, x, self._graph_of_cache(x), None, True)
+            out = gcn_conv(toolkit, conv, x, self._graph_of_cache(x), None, True)
         elif not self._is_covered(x, edge_index, edge_weight if is_list else None):
-            return around_aggregation(self, x, edge_index, edge_weight)
+            return with_fused_propagate(self, x, edge_index, edge_weight)
         else:
             edges, _ = edges_of(self, edge_index, x, x, None)
-            out = gcn_conv(features, self, x, edges, edge_weight if is_list else None, True)
-        return self._promoted(out, x, edge_weight) if features.may_cast(x) else out
+            out = gcn_conv(toolkit, self, x, edges, edge_weight if is_list else None, True)
+        return self._promoted(out, x, edge_weight) if toolkit.may_cast(x) else out
 
     def _is_covered(self, x: Tensor, edge_index: Tensor, edge_weight: Any) -> bool:
         if self.normalize and edge_index.layout is torch.sparse_csc:
@@ -78,8 +78,8 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
         if not isinstance(edge_weight, Tensor) or edge_weight.dtype != x.dtype:
             return False
         # A node's last loop alone counts, but PyG gives its gradient to each.
-        is_learned = self.add_self_loops and features.needs_gradient(edge_weight)
-        return not (is_learned and (is_watched() or _repeats_a_loop(edge_index)))
+        is_learned = self.add_self_loops and toolkit.needs_gradient(edge_weight)
+        return not (is_learned and (is_intercepted() or _repeats_a_loop(edge_index)))
 
     def _graph_of_cache(self, x: Tensor) -> Graph:
         """It is kept for as long as PyG's cache is there and unchanged."""
@@ -107,7 +107,7 @@ class GCNConv(Fusing, torch_geometric.nn.GCNConv):
 
 def _is_constant(weights: Tensor | None, x: Tensor) -> bool:
     """Whether PyG's cache can be a Graph, for these features."""
-    if weights is None or weights.requires_grad or is_watched():
+    if weights is None or weights.requires_grad or is_intercepted():
         return False
     return x.ndim == 2 and weights.dtype == x.dtype
 

@@ -9,17 +9,17 @@ from torch_geometric.typing import Adj, OptPairTensor, Size
 
 from longtail.layers.gin import gin_conv
 from longtail.models.layer import Saved
-from longtail.nn import features
-from longtail.nn.gin_conv import GINConv as OwnGINConv
+from longtail.nn import toolkit
+from longtail.nn.gin_conv import GINConv as NativeGINConv
+from longtail.pyg.fallback import reduction_of
 from longtail.pyg.inputs import edges_of, names_its_aggregator, pair_of
-from longtail.pyg.layer import Fusing, as_unfused
-from longtail.pyg.obstacles import reduction_of
-from longtail.pyg.propagation import around_aggregation, shares_ties
+from longtail.pyg.layer import FusedLayer, as_unfused
+from longtail.pyg.propagation import shares_ties, with_fused_propagate
 
 __all__ = ["GINConv"]
 
 
-class GINConv(Fusing, torch_geometric.nn.GINConv):
+class GINConv(FusedLayer, torch_geometric.nn.GINConv):
     """PyG's GINConv, with its arguments and its results, without a row for each edge."""
 
     # propagate_type: (x: OptPairTensor)
@@ -39,12 +39,12 @@ class GINConv(Fusing, torch_geometric.nn.GINConv):
             or not names_its_aggregator(self)
             or shares_ties(self.aggr, edge_index, sources)
         ):
-            return around_aggregation(self, x, edge_index, size)
+            return with_fused_propagate(self, x, edge_index, size)
         edges, size = edges_of(self, edge_index, sources, roots, size)
-        return gin_conv(features, self, x, edges, size, True)
+        return gin_conv(toolkit, self, x, edges, size, True)
 
     def _saved(self) -> Saved:
         self._check_servable()
-        saved = OwnGINConv._saved(self)
+        saved = NativeGINConv._saved(self)
         saved.config["aggr"] = reduction_of(self)
         return saved

@@ -4,15 +4,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Parameter
 from torch_geometric import EdgeIndex
 
-from longtail.frontends.torch.tools import is_watched
+from longtail.frontends.torch.tensors import FLOAT_TYPES, PLAIN_TYPES
+from longtail.frontends.torch.tools import is_intercepted
 from longtail.layers.inputs import Size
-from longtail.pyg.obstacles import reduction_of
+from longtail.pyg.fallback import reduction_of
 from longtail.runtime.dispatch import BACK_ENDS
-
-_FLOATS = torch.float32, torch.float64, torch.bfloat16, torch.float16
 
 
 def pair_of(layer: Any, x: Any, may_be_sparse: bool = False) -> tuple[Tensor, Tensor | None]:
@@ -31,11 +29,11 @@ def pair_of(layer: Any, x: Any, may_be_sparse: bool = False) -> tuple[Tensor, Te
 
 
 def _check_features(layer: Any, x: Any, may_be_sparse: bool) -> None:
-    if type(x) not in (Tensor, Parameter) and not (isinstance(x, Tensor) and is_watched()):
+    if type(x) not in PLAIN_TYPES and not (isinstance(x, Tensor) and is_intercepted()):
         raise ValueError(f"x is a {type(x).__name__}")
     if not x.is_cpu and x.device.type not in BACK_ENDS:
         raise ValueError(f"longtail has no kernels for the device {x.device.type}")
-    if x.dtype not in _FLOATS:
+    if x.dtype not in FLOAT_TYPES:
         raise ValueError(f"x is {x.dtype}")
     if x.layout is not torch.strided and (x.requires_grad or not may_be_sparse):
         raise ValueError("x is sparse")
@@ -44,7 +42,7 @@ def _check_features(layer: Any, x: Any, may_be_sparse: bool) -> None:
 
 
 def is_edge_list(edge_index: Any) -> bool:
-    """Or else it is a sparse tensor."""
+    """False for a sparse tensor."""
     if not isinstance(edge_index, Tensor):
         raise ValueError(f"edge_index is a {type(edge_index).__name__}")
     return edge_index.layout is torch.strided

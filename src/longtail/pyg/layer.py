@@ -7,24 +7,24 @@ from typing import Any, Self
 from torch_geometric.nn import Linear, MessagePassing
 
 from longtail.nn.linear import LINEAR_TYPES
-from longtail.pyg.obstacles import REDUCTIONS, STEPS, obstacle_in, say_once
+from longtail.pyg.fallback import REDUCTIONS, STEPS, fallback_cause, warn_once
 
 # PyG's generated `propagate` imports * from the module of each base class.
-__all__ = ["Fusing"]
+__all__ = ["FusedLayer"]
 
 _LIBRARIES = "longtail.pyg.", "torch_geometric.", "torch."
 
 LINEAR_TYPES.append(Linear)
 
 
-class Fusing:
+class FusedLayer:
     """Comes before PyG's class among the bases.
 
     `_fused` takes `forward`'s arguments, and raises a ValueError with the cause where it cannot
     give PyG's result. `_unfused` is PyG's `forward`.
     """
 
-    # PyG keeps what it finds here for explainers. That of its own class would ignore their masks.
+    # PyG saves this for explainers. The one that it generated for its class ignores their masks.
     propagate = MessagePassing.propagate
 
     _fused_reductions = frozenset(REDUCTIONS.values())
@@ -41,18 +41,18 @@ class Fusing:
                         cls._overridden_step = step
 
     def _fused_or_not(self: Any, *arguments: Any) -> Any:
-        if (cause := obstacle_in(self)) is None:
+        if (cause := fallback_cause(self)) is None:
             try:
                 return self._fused(*arguments)
             except (ImportError, TypeError, ValueError) as refusal:
                 cause = str(refusal)
         out = self._unfused(*arguments)  # For bad input, this raises what PyG's users expect.
-        say_once(type(self).__name__, cause)
+        warn_once(type(self).__name__, cause)
         return out
 
     def _check_servable(self: Any) -> None:
-        cause = obstacle_in(self)
-        if not is_as_defined(self):
+        cause = fallback_cause(self)
+        if not has_library_forward(self):
             cause = "it has a forward of its own"
         elif self.flow != "source_to_target" or self.node_dim not in (-2, 0):
             cause = "its flow or node_dim is not the default"
@@ -63,7 +63,7 @@ class Fusing:
             )
 
     def __prepare_scriptable__(self) -> Self:
-        say_once(type(self).__name__, "TorchScript cannot compile the fused form")
+        warn_once(type(self).__name__, "TorchScript cannot compile the fused form")
         return self
 
     def _set_jittable_templates(self: Any, raise_on_error: bool = False) -> None:
@@ -83,6 +83,6 @@ def as_unfused(forward: Any) -> Callable[..., Any]:
     return copy
 
 
-def is_as_defined(module: Any) -> bool:
+def has_library_forward(module: Any) -> bool:
     """Whether its `forward` is ours or PyG's, and no user's."""
     return "forward" not in vars(module) and type(module).forward.__module__.startswith(_LIBRARIES)

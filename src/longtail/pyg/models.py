@@ -7,8 +7,8 @@ import torch_geometric.nn
 from longtail.layers.stack import steps_after
 from longtail.models.layer import Saved
 from longtail.nn.stack import Stack
-from longtail.pyg.layer import Fusing, is_as_defined
-from longtail.pyg.obstacles import say_once
+from longtail.pyg.fallback import warn_once
+from longtail.pyg.layer import FusedLayer, has_library_forward
 from longtail.pyg.swapping import swap
 
 
@@ -17,12 +17,12 @@ class _OnFusedLayers:
 
     def init_conv(self, *arguments: Any, **options: Any) -> Any:
         swap(conv := super().init_conv(*arguments, **options))  # type: ignore[misc]
-        if not isinstance(conv, Fusing):
-            say_once(type(self).__name__, f"{type(conv).__name__} has no fused form")
+        if not isinstance(conv, FusedLayer):
+            warn_once(type(self).__name__, f"{type(conv).__name__} has no fused form")
         return conv
 
     def _saved(self: Any) -> Saved:
-        if not is_as_defined(self):
+        if not has_library_forward(self):
             raise ValueError(
                 f"a saved model cannot run this {type(self).__name__}, because it has a forward "
                 "of its own; save its parts, such as model.convs"

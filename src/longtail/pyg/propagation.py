@@ -11,13 +11,13 @@ from torch import Tensor
 from longtail.frontends.torch.tools import is_differentiating
 from longtail.graph import aggregate
 from longtail.layers.inputs import as_graph
-from longtail.nn import features
+from longtail.nn import toolkit
+from longtail.pyg.fallback import reduction_of
 from longtail.pyg.inputs import edges_of, is_edge_list
-from longtail.pyg.obstacles import reduction_of
-from longtail.pyg.ties import extreme
+from longtail.pyg.ties import aggregate_sharing_ties
 
 
-def around_aggregation(layer: Any, *arguments: Any) -> Tensor:
+def with_fused_propagate(layer: Any, *arguments: Any) -> Tensor:
     return type(layer)._unfused(_Propagating(layer), *arguments)
 
 
@@ -42,11 +42,11 @@ class _Propagating:
         rows = by_node.flatten(1)  # A batch of features for one graph is one wide matrix.
         roots = None if roots is None else roots.movedim(-2, 0)
         weights = edge_weight if is_edge_list(edges) else None
-        graph, weights = as_graph(features, edges, rows, roots, size, weights)
+        graph, weights = as_graph(toolkit, edges, rows, roots, size, weights)
         if weights is not None:
             rows = rows.to(torch.promote_types(rows.dtype, weights.dtype))
         if shares_ties(reduce, edge_index, x):
-            out = extreme(graph, rows, reduce)
+            out = aggregate_sharing_ties(graph, rows, reduce)
         else:
             out = aggregate(graph, rows, reduce=reduce, edge_weights=weights)
         return out.view(out.shape[0], *by_node.shape[1:]).movedim(0, -2).contiguous()

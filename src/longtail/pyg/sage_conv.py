@@ -7,15 +7,15 @@ import torch_geometric.nn
 from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, Size
 
-from longtail.layers.sage import Maps, Weights, describe, sage_conv
+from longtail.layers.sage import Submodules, Weights, describe, sage_conv
 from longtail.models.layer import Saved
-from longtail.nn import features
+from longtail.nn import toolkit
 from longtail.nn.linear import weights_to_save
-from longtail.nn.sage_conv import SAGEConv as OwnSAGEConv
+from longtail.nn.sage_conv import SAGEConv as NativeSAGEConv
+from longtail.pyg.fallback import reduction_of
 from longtail.pyg.inputs import edges_of, pair_of
-from longtail.pyg.layer import Fusing, as_unfused
-from longtail.pyg.obstacles import reduction_of
-from longtail.pyg.propagation import around_aggregation, shares_ties
+from longtail.pyg.layer import FusedLayer, as_unfused
+from longtail.pyg.propagation import shares_ties, with_fused_propagate
 
 __all__ = ["SAGEConv"]
 
@@ -28,11 +28,11 @@ class _Conv(NamedTuple):
     normalize: bool
     activation: None = None
 
-    def _weights(self, width: int, root_width: int | None) -> Weights | Maps:
-        return OwnSAGEConv._weights(self.layer, width, root_width)
+    def _weights(self, width: int, root_width: int | None) -> Weights | Submodules:
+        return NativeSAGEConv._weights(self.layer, width, root_width)
 
 
-class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
+class SAGEConv(FusedLayer, torch_geometric.nn.SAGEConv):
     """PyG's SAGEConv, with its arguments and its results, as one fused operator."""
 
     # propagate_type: (x: OptPairTensor)
@@ -50,13 +50,13 @@ class SAGEConv(Fusing, torch_geometric.nn.SAGEConv):
             sources.ndim != 2
             or (roots is not None and roots.ndim != 2)
             or shares_ties(reduce, edge_index, sources, self.project)
-            or (self.normalize and features.may_cast(sources))  # Autocast may widen the norm.
+            or (self.normalize and toolkit.may_cast(sources))  # Autocast may widen the norm.
             or (self.root_weight and self._has_root_bias())
         ):
-            return around_aggregation(self, x, edge_index, size)
+            return with_fused_propagate(self, x, edge_index, size)
         edges, size = edges_of(self, edge_index, sources, roots, size)
         conv: Any = _Conv(self, reduce, self.normalize)
-        return sage_conv(features, conv, x, edges, size, None, True)
+        return sage_conv(toolkit, conv, x, edges, size, None, True)
 
     def _has_root_bias(self) -> bool:
         """Only a `lin_r` that a user has put in can."""

@@ -14,7 +14,7 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.utils import to_torch_csr_tensor
 
 from longtail.frontends.torch.conversions import entries
-from longtail.graph.sampling.arguments import PLAIN
+from longtail.graph.sampling.arguments import HOMOGENEOUS
 from longtail.graph.sampling.blocks import Relation
 
 Transform = Callable[[Any], Any] | None
@@ -25,7 +25,7 @@ _VALUES = "edge_values_of_adj_t"  # PyG takes a name with "edge" for an attribut
 def edge_stores(data: Any) -> dict[Relation, Any]:
     if isinstance(data, HeteroData):
         return dict(data.edge_items())
-    return {PLAIN: data._store} if isinstance(data, Data) else {}
+    return {HOMOGENEOUS: data._store} if isinstance(data, Data) else {}
 
 
 def has_matrix(store: Any) -> bool:

@@ -9,8 +9,9 @@ import torch
 from torch_geometric import sampler as pyg
 from torch_geometric.sampler.base import DataType, SubgraphType
 
+from longtail.frontends.torch.tensors import draw_seed
 from longtail.graph.sampling import arguments, subgraphs
-from longtail.graph.sampling.arguments import PLAIN
+from longtail.graph.sampling.arguments import HOMOGENEOUS
 from longtail.graph.sampling.population import Arrays, Population
 from longtail.pyg import sampler_inputs as inputs
 from longtail.runtime import set_num_threads
@@ -61,15 +62,15 @@ class NeighborSampler(pyg.NeighborSampler):
 
     def sample_from_edges(self, inputs: Any, neg_sampling: Any = None) -> Any:
         """torch would round integers to compare them with floats, and let later negatives pass."""
-        if neg_sampling is None or self.node_time is None or (given := inputs.time) is None:
+        if neg_sampling is None or self.node_time is None or (link_times := inputs.time) is None:
             return super().sample_from_edges(inputs, neg_sampling)
-        inputs, count, kind = copy.copy(inputs), len(given), self._population.time_type
+        inputs, count, kind = copy.copy(inputs), len(link_times), self._population.time_type
         inputs.time = torch.from_numpy(
-            arguments.times("edge_label_time", given.cpu(), count, "link", kind)
+            arguments.times("edge_label_time", link_times.cpu(), count, "link", kind)
         )
         out = super().sample_from_edges(inputs, neg_sampling)
         *rest, times = out.metadata  # The links' times, repeated for their negatives.
-        out.metadata = *rest, given[torch.arange(len(times)) % count]
+        out.metadata = *rest, link_times[torch.arange(len(times)) % count]
         return out
 
     def _unwrapped(self, values: dict[Any, Any]) -> Any:
@@ -77,12 +78,12 @@ class NeighborSampler(pyg.NeighborSampler):
 
     def _fanouts(self) -> dict[Any, list[int]]:
         """Read for each batch, as PyG does: a program may set `num_neighbors` between them."""
-        given = self.num_neighbors.get_values(self.edge_types if self.is_hetero else None)
-        if isinstance(given, dict) and not self.is_hetero:
+        counts = self.num_neighbors.get_values(self.edge_types if self.is_hetero else None)
+        if isinstance(counts, dict) and not self.is_hetero:
             raise TypeError("num_neighbors is a dict, but the data has no edge types; give a list")
         return {
             key: arguments.hop_counts(hops, "num_neighbors") if len(hops) else []
-            for key, hops in (given if self.is_hetero else {PLAIN: given}).items()
+            for key, hops in (counts if self.is_hetero else {HOMOGENEOUS: counts}).items()
         }
 
     def _sample(self, seed: Any, seed_time: Any = None, **_: Any) -> Any:
@@ -90,10 +91,12 @@ class NeighborSampler(pyg.NeighborSampler):
             set_num_threads(1)  # As torch does in its workers.
         population, is_induced = self._population, self.subgraph_type == SubgraphType.induced
         seeds = arguments.seeds(_on_host(seed), population.sizes, self.is_hetero)
-        given = arguments.by_key(_on_host(seed_time), "the seeds' times", seeds, self.is_hetero)
-        times = population.seed_times(seeds, given, "input_time")
+        named_times = arguments.by_key(
+            _on_host(seed_time), "the seeds' times", seeds, self.is_hetero
+        )
+        times = population.seed_times(seeds, named_times, "input_time")
         # torch seeds each worker anew in each epoch.
-        key = int(torch.randint(2**63 - 1, (), device="cpu"))
+        key = int(draw_seed())
         draws = subgraphs.Draws(self._fanouts(), bool(self.replace), key)
         if self.disjoint:
             sample = subgraphs.sample_disjoint(population, seeds, draws, times)

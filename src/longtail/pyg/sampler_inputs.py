@@ -8,22 +8,22 @@ from torch_geometric.data import HeteroData
 
 from longtail.frontends.torch.conversions import entries
 from longtail.graph import Graph
-from longtail.graph.sampling.arguments import PLAIN, Named
+from longtail.graph.sampling.arguments import HOMOGENEOUS, NamedArrays
 from longtail.graph.sampling.blocks import Relation
 from longtail.pyg.sampled_matrices import edge_stores, has_matrix
 
 
-class Inputs(NamedTuple):
+class _Inputs(NamedTuple):
     sizes: dict[str, int]
     graphs: dict[Relation, Graph]
     index_type: torch.dtype  # Of the data's edges, and so of a batch's.
-    weights: Named
-    node_times: Named
-    edge_times: Named
+    weights: NamedArrays
+    node_times: NamedArrays
+    edge_times: NamedArrays
     matrices: list[Relation]  # Those whose edges are a torch sparse `adj_t`.
 
 
-def of_data(data: Any, time_attr: str | None, weight_attr: str | None) -> Inputs:
+def of_data(data: Any, time_attr: str | None, weight_attr: str | None) -> _Inputs:
     edges = edge_stores(data)
     if isinstance(data, HeteroData):
         kinds = dict.fromkeys([*data.node_types, *(kind for key in edges for kind in key[::2])])
@@ -44,17 +44,17 @@ def of_data(data: Any, time_attr: str | None, weight_attr: str | None) -> Inputs
     if weight_attr is not None and not weights:
         raise ValueError(f"weight_attr is {weight_attr!r}, but no edges have that attribute")
     matrices = [key for key, store in edges.items() if has_matrix(store)]
-    return Inputs(sizes, *_graphs(ends, sizes), weights, node_times, edge_times, matrices)
+    return _Inputs(sizes, *_graphs(ends, sizes), weights, node_times, edge_times, matrices)
 
 
-def of_stores(sampler: Any, time_attr: str | None) -> Inputs:
+def of_stores(sampler: Any, time_attr: str | None) -> _Inputs:
     """From what PyG's sampler has read of a FeatureStore and a GraphStore."""
     if sampler.is_hetero:
         sizes, times = sampler.num_nodes, sampler.node_time or {}
         names = sampler.to_rel_type.items()
         columns = {key: (sampler.row_dict[name], sampler.colptr_dict[name]) for key, name in names}
     else:
-        sizes, columns = {"": sampler.num_nodes}, {PLAIN: (sampler.row, sampler.colptr)}
+        sizes, columns = {"": sampler.num_nodes}, {HOMOGENEOUS: (sampler.row, sampler.colptr)}
         times = {} if sampler.node_time is None else {"": sampler.node_time}
     if time_attr is not None and not times:
         raise ValueError(
@@ -66,14 +66,14 @@ def of_stores(sampler: Any, time_attr: str | None) -> Inputs:
         for key, (sources, pointers) in columns.items()
     }
     node_times = {kind: (f"the times of {_path(kind)}", each) for kind, each in times.items()}
-    return Inputs(sizes, *_graphs(ends, sizes), {}, node_times, {}, [])
+    return _Inputs(sizes, *_graphs(ends, sizes), {}, node_times, {}, [])
 
 
 def _path(key: Any) -> str:
-    return "data" if key in ("", PLAIN) else f"data[{key!r}]"
+    return "data" if key in ("", HOMOGENEOUS) else f"data[{key!r}]"
 
 
-def _attribute(stores: dict[Any, Any], name: str | None) -> Named:
+def _attribute(stores: dict[Any, Any], name: str | None) -> NamedArrays:
     return {
         key: (f"{_path(key)}.{name}", torch.as_tensor(store[name]).detach().cpu())
         for key, store in stores.items()

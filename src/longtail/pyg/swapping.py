@@ -5,11 +5,11 @@ from typing import Any
 from torch.jit import ScriptModule
 from torch_geometric.nn import MessagePassing
 
+from longtail.pyg.fallback import fallback_cause
 from longtail.pyg.gat_conv import GATConv
 from longtail.pyg.gcn_conv import GCNConv
 from longtail.pyg.gin_conv import GINConv
-from longtail.pyg.layer import Fusing
-from longtail.pyg.obstacles import obstacle_in
+from longtail.pyg.layer import FusedLayer
 from longtail.pyg.sage_conv import SAGEConv
 
 _LAYERS = {ours.__bases__[-1]: ours for ours in (SAGEConv, GCNConv, GATConv, GINConv)}
@@ -29,8 +29,8 @@ def why_unfused(module: Any) -> str | None:
         return "it is TorchScript" if is_one_of_them else None
     if not isinstance(module, MessagePassing):
         return None
-    if isinstance(module, Fusing):
-        return obstacle_in(module)
+    if isinstance(module, FusedLayer):
+        return fallback_cause(module)
     if type(module) in _LAYERS:
         return "its forward has been replaced"
     kind = type(module).__name__

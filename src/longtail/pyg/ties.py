@@ -10,9 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch.standard.segments import widened
-from longtail.frontends.torch.tensors import to_tensor
-from longtail.frontends.torch.tools import is_followed_backward, is_watched, take_known
+from longtail.frontends.torch.tensors import to_tensor, widened
+from longtail.frontends.torch.tools import (
+    is_backward_intercepted,
+    is_intercepted,
+    take_saved_objects,
+)
 from longtail.graph import Graph, aggregate
 from longtail.runtime import arrays
 from longtail.runtime.backend import Segments
@@ -23,24 +26,24 @@ from longtail.runtime.tiling import Plan, plan
 from longtail.segments.gradients import transpose
 
 
-def extreme(graph: Graph, x: Tensor, reduce: str) -> Tensor:
-    if is_watched() or not x.is_cpu:
+def aggregate_sharing_ties(graph: Graph, x: Tensor, reduce: str) -> Tensor:
+    if is_intercepted() or not x.is_cpu:
         raise ValueError(f"PyG's gradient of {reduce} has a fused form only on the CPU, eagerly")
-    return _Extreme.apply(x, graph, reduce)
+    return _SharingTies.apply(x, graph, reduce)
 
 
-class _Extreme(torch.autograd.Function):
+class _SharingTies(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, graph: Graph, reduce: str) -> Tensor:
         out = aggregate(graph, x, reduce=reduce)
         ctx.save_for_backward(x, out)
-        ctx.known = graph._adjacency.segments
+        ctx.saved_objects = graph._adjacency.segments
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x, out), segments = ctx.saved_tensors, take_known(ctx)
-        share = _share_by_torch if is_followed_backward(gradient) else _share
+        (x, out), segments = ctx.saved_tensors, take_saved_objects(ctx)
+        share = _share_by_torch if is_backward_intercepted(gradient) else _share
         found = share(segments, *map(widened, (x, out, gradient)))
         return found.to(x.dtype), None, None
 

@@ -9,7 +9,7 @@ from longtail.runtime import dispatch
 from longtail.runtime.arrays import INT64, accumulator
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
 from longtail.runtime.buffers import as_floats, as_reals, filled
-from longtail.segments.gradients import of_rows_and_weights
+from longtail.segments.gradients import aggregation_gradients
 
 INPUTS = ("queries", "items")
 
@@ -33,16 +33,18 @@ def backward(
         rows, places = on.group_by_slot(indices.reshape(-1), len(items), None)
         pairs = Segments(places.indptr, places.columns // indices.shape[1], len(queries))
         weights = on.convert(gradient, dtype).reshape(-1)[places.columns]
-        left, right = given = on.convert(queries, dtype), on.convert(items[rows], dtype)
+        left, right = unscaled = on.convert(queries, dtype), on.convert(items[rows], dtype)
         if metric == "cosine":
             left, right = _unit_rows(on, left), _unit_rows(on, right)
         a = Aggregation(pairs, left, "sum", weights)
         if "queries" in wanted:
-            part = of_rows_and_weights(on, a, right, True, False)[0]
-            found["queries"] = _through_unit(given[0], left, part) if metric == "cosine" else part
+            part = aggregation_gradients(on, a, right, True, False)[0]
+            found["queries"] = (
+                _through_unit(unscaled[0], left, part) if metric == "cosine" else part
+            )
         if "items" in wanted:
             on.reduce(a, part := on.empty(tuple(right.shape), dtype))
-            part = _through_unit(given[1], right, part) if metric == "cosine" else part
+            part = _through_unit(unscaled[1], right, part) if metric == "cosine" else part
             found["items"][rows] = part
     return found
 

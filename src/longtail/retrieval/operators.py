@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from longtail.graph.checks import integer
 from longtail.graph.operators import check_devices
-from longtail.graph.sampling.arguments import integer
 from longtail.graph.structure import Graph
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import INT64, accumulator, convert, type_name
 from longtail.runtime.backend import Backend, Buffer, Exclusions, Search, Segments
 from longtail.runtime.buffers import as_floats, filled
 from longtail.runtime.capacity import check_fits_memory
-from longtail.segments.gradients import remembered
+from longtail.segments.cache import cached
 
 _ROWS_AT_ONCE = 1 << 14  # While looking for a bad value.
 
@@ -115,7 +115,7 @@ def _exclusions(on: Backend, segments: Segments, queries: int, items: int) -> Ex
         keys = on.convert(on.edge_rows(segments), INT64) * items + segments.columns
         return Exclusions(segments.indptr, on.sorted(keys))
 
-    return remembered(on, segments, "exclusions", sort)
+    return cached(on, segments, "exclusions", sort)
 
 
 def _not_finite(on: Backend, search: Search) -> ValueError:

@@ -1,1 +1,1 @@
-"""What a graph's rows and an embedding's bags share, as both are segments."""
+"""Code for segments: lists of rows to gather, in CSR form, as a graph's rows and bags both are."""

@@ -1,22 +1,10 @@
 """The gradients of an aggregation, as more primitives. All are in the accumulator's type."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 import numpy as np
 
 from longtail.runtime.backend import Aggregation, Backend, Buffer, Segments
+from longtail.segments.cache import cached
 from longtail.segments.factoring import Factors, factors_of, inherit, mark_factors
-
-Value = TypeVar("Value")
-
-
-def remembered(on: Backend, segments: Segments, key: Any, make: Callable[[], Value]) -> Value:
-    if key not in segments.derived:
-        value = make()
-        on.synchronize()
-        segments.derived[key] = value
-    return segments.derived[key]
 
 
 def transpose(on: Backend, segments: Segments) -> tuple[Segments, Buffer]:
@@ -27,7 +15,7 @@ def transpose(on: Backend, segments: Segments) -> tuple[Segments, Buffer]:
         turned, positions = on.group_edges(on.edge_rows(segments), segments.columns, *sizes, False)
         return inherit(segments, turned), positions
 
-    return remembered(on, segments, "transposed", turn)
+    return cached(on, segments, "transposed", turn)
 
 
 def mark_constant(segments: Segments, weights: Buffer) -> None:
@@ -39,7 +27,7 @@ def _transposed_weights(on: Backend, segments: Segments, weights: Buffer) -> Buf
     (transposed, positions), key = transpose(on, segments), ("constant weights", id(weights))
     if key not in segments.derived:
         return weights[positions]
-    turned = remembered(on, transposed, key, lambda: weights[positions])
+    turned = cached(on, transposed, key, lambda: weights[positions])
     if (factors := factors_of(segments, weights)) is not None:
         mark_factors(transposed, turned, Factors(factors.of_rows, factors.of_sources))
     return turned
@@ -50,10 +38,10 @@ def row_scales(on: Backend, segments: Segments, reduce: str, dtype: np.dtype) ->
     if reduce not in ("mean", "gcn"):
         return None
     key = int(reduce == "gcn"), dtype
-    return remembered(on, segments, key, lambda: on.row_scales(segments, *key))
+    return cached(on, segments, key, lambda: on.row_scales(segments, *key))
 
 
-def of_rows_and_weights(
+def aggregation_gradients(
     on: Backend, a: Aggregation, gradient: Buffer, of_rows: bool, of_weights: bool
 ) -> tuple[Buffer | None, Buffer | None]:
     """The gradients of `a.x` as gathered, and of the edges' weights, if they are asked for."""
@@ -69,7 +57,7 @@ def of_rows_and_weights(
             factors = None if a.weights is None else _transposed_weights(on, segments, a.weights)
             if scales is not None:
                 key = ("edge scales", a.reduce, dtype)
-                shares = remembered(on, transposed, key, lambda: scales[transposed.columns])
+                shares = cached(on, transposed, key, lambda: scales[transposed.columns])
                 mark_factors(transposed, shares, Factors(of_sources=scales))
                 factors = shares if factors is None else factors * shares
             rows = on.empty((segments.num_sources, gradient.shape[1]), dtype)

@@ -46,10 +46,8 @@ def hash_frame(frame: Any, n_features: int, signed: bool) -> Entries:
         raise TypeError(
             f"raw_X is a {type(frame).__name__}, not a table in memory; collect it first"
         )
-    hasher, one_each = (
-        Hasher(n_features, recipe="sklearn"),
-        np.arange(len(frame) + 1, dtype=np.int64),
-    )
+    hasher = Hasher(n_features, recipe="sklearn")
+    one_each = np.arange(len(frame) + 1, dtype=np.int64)
     columns = [_hash_column(*column, one_each, hasher, signed) for column in _columns(frame)]
     size = sum(np.count_nonzero(column.values != 0) for column in columns)
     out = Entries(np.zeros_like(one_each), np.empty(size + 1, np.int32), np.empty(size + 1))

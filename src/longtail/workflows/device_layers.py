@@ -17,7 +17,7 @@ from longtail.models.gcn import GCNConv
 from longtail.models.gin import GINConv
 from longtail.models.layer import Saved
 from longtail.models.stack import Stack
-from longtail.nn import features as kit
+from longtail.nn import toolkit as kit
 from longtail.nn.steps import activation
 from longtail.runtime.backend import Backend
 from longtail.workflows.uploads import upload

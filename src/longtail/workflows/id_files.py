@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.hashing import Hasher
-from longtail.hashing.identity import StrayId
+from longtail.hashing.identity import IdOutOfRange
 from longtail.hashing.recipes import READ_DIGITS, takes_integers
 from longtail.io import cells
 from longtail.io.columns import Columns, items
@@ -35,7 +35,7 @@ class Ids(NamedTuple):
     def slots(self, hasher: Hasher) -> np.ndarray:
         try:
             return hasher(self.values)
-        except StrayId as error:
+        except IdOutOfRange as error:
             raise ValueError(f"{self.place(error.row)}: the id is {error.problem}") from None
 
     def shaped(self, results: np.ndarray) -> pa.Array:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from longtail.graph import Graph
-from longtail.nn.features import Features, SparseRows, as_features
+from longtail.nn.toolkit import Features, SparseRows, as_features
 from longtail.runtime.backend import Backend
 
 

@@ -1,13 +1,14 @@
 """`attention` on tensors."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from mindspore import Tensor
 
 from longtail.frontends.mindspore.calls import call
-from longtail.frontends.mindspore.operation import Values
+from longtail.frontends.mindspore.operation import Operation, Values
 from longtail.graph.attend import Call, Inputs, Options, backward, checked, forward
 from longtail.graph.structure import Graph
 
@@ -18,16 +19,15 @@ def apply(graph: Graph, inputs: Inputs, options: Options, seed: Any) -> Tensor:
     return call(_Attention(graph, options, seed), inputs._asdict())
 
 
-class _Attention(NamedTuple):
+@dataclass
+class _Attention(Operation):
     graph: Graph
     options: Options
     seed: int | None
 
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        return (Inputs._fields,)
+    groups = (Inputs._fields,)
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         return forward(self._checked(values)), None
 
     def backward(
@@ -35,9 +35,6 @@ class _Attention(NamedTuple):
         wanted: Collection[str],
     ) -> Values:  # fmt: skip
         return backward(self._checked(values), gradient, wanted)
-
-    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
-        return {}
 
     def _checked(self, values: Values) -> Call:
         inputs = Inputs(*map(values.get, Inputs._fields))

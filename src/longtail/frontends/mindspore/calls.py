@@ -26,12 +26,12 @@ def call(operation: Operation, arguments: Values) -> Tensor:
             )
     tensors = {name: value for name, value in arguments.items() if isinstance(value, Tensor)}
     inputs = {name: value for name, value in tensors.items() if program.is_placeholder(value)}
-    if inputs and (noted := program.current.get()):
+    if inputs and (trace := program.current.get()):
         # A primitive cannot take an empty tensor, but there a placeholder is as good as the value.
         inputs = {name: value for name, value in inputs.items() if value.size}
         primitive, example = custom.primitive_for(operation, _read(arguments, tensors), [*inputs])
-        padding = [noted.padding] * (custom.NUM_INPUTS - len(inputs))
-        return noted.add(primitive, [*inputs.values(), *padding], to_tensor(example))
+        padding = [trace.padding] * (custom.NUM_INPUTS - len(inputs))
+        return trace.add(primitive, [*inputs.values(), *padding], to_tensor(example))
     check_not_interpreted()
     if not any(map(tools.is_differentiated, tensors.values())):
         return to_tensor(operation.forward(_read(arguments, tensors), False)[0])
@@ -57,12 +57,12 @@ class _Recorded(mindspore._Function):
         values = _read(constants, dict(zip(names, inputs, strict=True)))
         result, memo = operation.forward(values, True)
         ctx.save_for_backward(*inputs, out := to_tensor(result))
-        ctx.known = operation, constants, names, memo
+        ctx.saved_objects = operation, constants, names, memo
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (*inputs, out), (operation, constants, names, memo) = ctx.saved_tensors, ctx.known
+        (*inputs, out), (operation, constants, names, memo) = ctx.saved_tensors, ctx.saved_objects
         values = _read(constants, dict(zip(names, inputs, strict=True)))
         needs = dict(zip(names, ctx.needs_input_grad[3:], strict=True))
         wanted = [name for group in operation.groups for name in group if needs.get(name)]

@@ -37,9 +37,9 @@ def compilable(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 def run(primitive: ops.Primitive, shape: tuple[int, ...], *inputs: Tensor) -> Tensor:
     """One of MindSpore's own primitives, whose result has this shape and the first input's type."""
-    if (noted := program.current.get()) is None:
+    if (trace := program.current.get()) is None:
         return primitive(*inputs)
-    return noted.add(primitive, inputs, _placeholder(shape, inputs[0].dtype))
+    return trace.add(primitive, inputs, _placeholder(shape, inputs[0].dtype))
 
 
 def _flat(arguments: Any) -> Any:  # MindSpore compiles this too.
@@ -72,19 +72,23 @@ class _Expansion(ops.PrimitiveWithInfer):
     def __infer__(self, *described: dict[str, Any]) -> dict[str, Any]:
         _check_compiler(self.name)
         keywords, *values = (self._example(d["value"], d["dtype"], d["shape"]) for d in described)
-        noted = program.Program(_flat(values))
-        token = program.current.set(noted)
+        trace = program.Program(_flat(values))
+        token = program.current.set(trace)
         try:
             result = self(keywords, *values)[-1]
         finally:
             program.current.reset(token)
-        if not noted.steps:
+        if not trace.steps:
             raise ValueError(
                 f"no argument of {self.name} is a tensor of the compiled graph; call it outside "
                 "mindspore.jit or the Cell's construct, and pass its result"
             )
-        numbers = noted.numbers(result) if isinstance(result, tuple) else noted.numbers([result])[0]
-        return {"dtype": None, "shape": None, "value": (tuple(noted.steps), noted.padding, numbers)}
+        numbers = trace.numbers(result) if isinstance(result, tuple) else trace.numbers([result])[0]
+        return {
+            "dtype": None,
+            "shape": None,
+            "value": (tuple(trace.steps), trace.padding, numbers),
+        }
 
     def _example(self, value: Any, dtype: Any, shape: Any, is_member: bool = False) -> Any:
         """A placeholder for a tensor, and a constant as it is."""

@@ -1,7 +1,8 @@
 """Lookups on tensors. MindSpore's optimizers take dense gradients, so the table's is one."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from mindspore import Tensor
@@ -10,7 +11,7 @@ from longtail.embedding.gradients import RowGradient, backward
 from longtail.embedding.operators import ARGUMENTS, Bags, Lookup, forward
 from longtail.frontends.mindspore import program
 from longtail.frontends.mindspore.calls import call
-from longtail.frontends.mindspore.operation import Values
+from longtail.frontends.mindspore.operation import Operation, Values
 from longtail.runtime.dispatch import host, refuse_mixing
 
 
@@ -30,16 +31,15 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
     return call(_LookUp(lookup), dict(zip(ARGUMENTS, arguments, strict=True)))
 
 
-class _LookUp(NamedTuple):
+@dataclass
+class _LookUp(Operation):
     lookup: Lookup
 
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        return ("weight",), ("per_sample_weights",)
+    groups = ("weight",), ("per_sample_weights",)
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, Bags | None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, Bags | None]:
         weight, ids, offsets, factors = map(values.get, ARGUMENTS)
-        return forward(host(), self.lookup, weight, ids, offsets, factors, remembers)
+        return forward(host(), self.lookup, weight, ids, offsets, factors, for_backward)
 
     def backward(
         self, values: Values, out: np.ndarray, memo: Any, gradient: np.ndarray,

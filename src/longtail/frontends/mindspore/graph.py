@@ -1,7 +1,8 @@
 """`aggregate` and `sage` on tensors."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from mindspore import Tensor, ops
@@ -9,7 +10,7 @@ from mindspore import Tensor, ops
 from longtail.frontends.mindspore import program
 from longtail.frontends.mindspore.calls import call
 from longtail.frontends.mindspore.compiling import run
-from longtail.frontends.mindspore.operation import Values
+from longtail.frontends.mindspore.operation import Operation, Values
 from longtail.frontends.mindspore.tensors import check_output
 from longtail.graph.gradients import backward
 from longtail.graph.operators import Call, Inputs, Options, checked, forward
@@ -31,15 +32,14 @@ def apply(graph: Graph, inputs: Inputs, options: Options, out: Any) -> Tensor:
     return run(_COPY, result.shape, result) if is_exposed else result
 
 
-class _Layer(NamedTuple):
+@dataclass
+class _Layer(Operation):
     graph: Graph
     options: Options
 
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        return ("x", "destinations"), ("edge_weights",), ("weight", "self_weight", "bias")
+    groups = ("x", "destinations"), ("edge_weights",), ("weight", "self_weight", "bias")
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         return forward(self._checked(values)), None
 
     def backward(
@@ -49,9 +49,6 @@ class _Layer(NamedTuple):
         found = backward(self._checked(values), out, gradient, wanted)
         turned = {"weight", "self_weight"}.intersection(wanted) if self.options.transposed else ()
         return found | {name: found[name].T for name in turned}
-
-    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
-        return {}
 
     def _checked(self, values: Values) -> Call:
         if "edge_index" in values:

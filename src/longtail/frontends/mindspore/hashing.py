@@ -10,11 +10,11 @@ from mindspore import Tensor
 from longtail.embedding.addressing import hasher_of_rule
 from longtail.frontends.mindspore import program
 from longtail.frontends.mindspore.calls import call
-from longtail.frontends.mindspore.operation import Constant, Values
+from longtail.frontends.mindspore.operation import Operation, Values
 from longtail.hashing import Hasher
 
 
-def is_watching(columns: Iterable[Any]) -> bool:
+def intercepts(columns: Iterable[Any]) -> bool:
     return any(map(program.is_placeholder, columns))
 
 
@@ -24,9 +24,9 @@ def hash_columns(rule: str, columns: list[Any], extra: str) -> list[Tensor]:
 
 
 @dataclass
-class _Hash(Constant):
+class _Hash(Operation):
     hasher: Hasher
     extra: str  # The output in place of the slots, if any.
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         return self.hasher._compute(dict(values), None, self.extra)[-1], None

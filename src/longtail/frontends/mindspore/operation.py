@@ -1,7 +1,7 @@
 """An operator with its gradient, on NumPy arrays: what PyNative and graph mode both run."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -10,36 +10,25 @@ from longtail.runtime.arrays import convert
 Values = Mapping[str, Any]  # A call's array arguments by name. Its tensors are arrays by now.
 
 
-class Operation(Protocol):
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        """The arguments that have a gradient. Those in one group share most of its work."""
+class Operation:
+    """It has no gradient, unless it sets `groups` and overrides `backward`."""
 
-    def forward(self, values: Values, remembers: bool, /) -> tuple[np.ndarray, Any]:
-        """The result and, if it `remembers`, a memo that saves `backward` some work."""
+    # The arguments that have a gradient. Those in one group share most of its work.
+    groups: tuple[tuple[str, ...], ...] = ()
+
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, Any]:
+        """The result and, with `for_backward`, a memo that saves `backward` some work."""
+        raise NotImplementedError
 
     def backward(
         self, values: Values, out: np.ndarray, memo: Any, gradient: np.ndarray,
-        wanted: Collection[str], /,
-    ) -> Values:  # fmt: skip
-        """`memo` may be None. The result may lack an argument that had no effect."""
-
-    def examples(self, values: Values, placeholders: Collection[str], /) -> Values:
-        """Values for those placeholders whose zeros would be refused."""
-
-
-class Constant:
-    """An operation without a gradient."""
-
-    groups: tuple[tuple[str, ...], ...] = ()
-
-    def backward(
-        self, values: Values, out: np.ndarray, memo: None, gradient: np.ndarray,
         wanted: Collection[str],
     ) -> Values:  # fmt: skip
+        """`memo` may be None. The result may lack an argument that had no effect."""
         return {}
 
     def examples(self, values: Values, placeholders: Collection[str]) -> Values:
+        """Values for those placeholders whose zeros would be refused."""
         return {}
 
 

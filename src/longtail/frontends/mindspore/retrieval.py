@@ -1,13 +1,14 @@
 """`top_k` on tensors. An operation has one result, so one searches and two more part its result."""
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from mindspore import Tensor
 
 from longtail.frontends.mindspore.calls import call
-from longtail.frontends.mindspore.operation import Constant, Values
+from longtail.frontends.mindspore.operation import Operation, Values
 from longtail.graph.structure import Graph
 from longtail.retrieval.gradients import INPUTS, backward
 from longtail.retrieval.operators import forward
@@ -22,30 +23,29 @@ def top_k(
     return call(_Indices(), found), call(_Scores(metric), inputs | found)
 
 
-class _Search(Constant):
+class _Search(Operation):
     """[2, queries, k] integers: the indices, and the bits of the scores as float64."""
 
     def __init__(self, k: int, metric: str, exclude: Graph | None) -> None:
         self.options = k, metric, None if exclude is None else exclude._on_host[:2]
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         indices, scores = forward(values["queries"], values["items"], *self.options)
         return np.stack([indices, scores.astype(FLOAT64).view(INT64)]), None
 
 
-class _Indices(Constant):
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+class _Indices(Operation):
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         return values["found"][0].copy(), None  # The backward pass reads the original.
 
 
-class _Scores(NamedTuple):
+@dataclass
+class _Scores(Operation):
     metric: str
 
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        return ("queries",), ("items",)
+    groups = ("queries",), ("items",)
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         dtype = accumulator(np.asarray(values["items"]).dtype)
         return values["found"][1].view(FLOAT64).astype(dtype), None
 
@@ -55,6 +55,3 @@ class _Scores(NamedTuple):
     ) -> Values:  # fmt: skip
         queries, items = map(values.get, INPUTS)
         return backward(queries, items, self.metric, values["found"][0], gradient, wanted)
-
-    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
-        return {}

@@ -1,12 +1,13 @@
 """A simt function on tensors."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from longtail.frontends.mindspore.calls import call
-from longtail.frontends.mindspore.operation import Values
+from longtail.frontends.mindspore.operation import Operation, Values
 from longtail.runtime.arrays import FLOAT32, convert
 from longtail.runtime.dispatch import host
 from longtail.simt import binding
@@ -20,14 +21,14 @@ def apply(function: Function, args: Sequence[Any], out: Any) -> Any:
     return call(_Elementwise(function), dict(zip(function._names, args, strict=True)))
 
 
-class _Elementwise(NamedTuple):
+@dataclass
+class _Elementwise(Operation):
     function: Function
 
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        return tuple((name,) for name in self.function._names)
+    def __post_init__(self) -> None:
+        self.groups = tuple((name,) for name in self.function._names)
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         return self.function._evaluate(host(), [values[n] for n in self.function._names]), None
 
     def backward(
@@ -43,9 +44,6 @@ class _Elementwise(NamedTuple):
                     part = convert(gradient, FLOAT32) * plan.derivative(index).run(host(), args)
                     found[parameter.name] = _summed(np.asarray(part), values[parameter.name].shape)
         return found
-
-    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
-        return {}
 
 
 def _summed(part: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

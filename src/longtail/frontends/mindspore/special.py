@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Collection
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 from mindspore import Tensor
 
 from longtail.frontends.mindspore.calls import call
-from longtail.frontends.mindspore.operation import Values
+from longtail.frontends.mindspore.operation import Operation, Values
 from longtail.runtime.arrays import FLOAT32, convert
 from longtail.runtime.dispatch import host
 from longtail.special.functions import evaluate
@@ -19,14 +19,13 @@ def apply(name: str, x: Tensor) -> Tensor:
     return call(_Special(name), {"x": x})
 
 
-class _Special(NamedTuple):
+@dataclass
+class _Special(Operation):
     name: str
 
-    @property
-    def groups(self) -> tuple[tuple[str, ...], ...]:
-        return (("x",),)
+    groups = (("x",),)
 
-    def forward(self, values: Values, remembers: bool) -> tuple[np.ndarray, None]:
+    def forward(self, values: Values, for_backward: bool) -> tuple[np.ndarray, None]:
         return evaluate(host(), self.name, values["x"]), None
 
     def backward(
@@ -37,6 +36,3 @@ class _Special(NamedTuple):
         with np.errstate(all="ignore"):  # The slope of log10 at 0 is infinite, and no fault.
             slopes = slope(self.name, x, functools.partial(evaluate, host()), np.where)
             return {"x": factor * slopes}
-
-    def examples(self, values: Values, placeholders: Collection[str]) -> Values:
-        return {}

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from longtail.frontends.torch import graph_derivatives as derivatives
 from longtail.frontends.torch import tools
+from longtail.frontends.torch.decompositions import attention as decomposed
+from longtail.frontends.torch.decompositions.graph import Arrays, gather_messages
 from longtail.frontends.torch.graph_operators import GRAPH, adjacency_in, arrays_of, sized
 from longtail.frontends.torch.registry import Gradient, define
-from longtail.frontends.torch.standard import attention as standard
-from longtail.frontends.torch.standard.graph import Arrays, gather_messages
 from longtail.frontends.torch.tensors import as_tensor, to_tensor
 from longtail.graph.adjacency import ARRAYS, Adjacency
 from longtail.graph.attend import Inputs, Options, backward, checked, checked_share, forward
@@ -34,7 +34,7 @@ def apply(graph: Graph, inputs: Inputs, options: Options, seed: Any) -> Tensor:
             "seed must be an integer, or an int64 tensor without dimensions, "
             f"not {seed.dtype} of the shape {tuple(seed.shape)}"
         )
-    if not tools.is_watched():
+    if not tools.is_intercepted():
         seed = seed if seed is None else int(seed)
         if torch.is_grad_enabled() and any(value.requires_grad for value in tensors):
             return _record(graph._adjacency, options, seed, *tensors)
@@ -43,7 +43,7 @@ def apply(graph: Graph, inputs: Inputs, options: Options, seed: Any) -> Tensor:
     if not tools.is_differentiating(*tensors):
         return _attention(*arrays, *tensors, seed, *options)
     _attention(*arrays, *(value.detach() for value in tensors), seed, *options)  # For its checks.
-    return standard.attention(arrays, tensors, options, seed, derivatives.gather)
+    return decomposed.attention(arrays, tensors, options, seed, derivatives.gather)
 
 
 def _as_tensor(seed: Any) -> Tensor | None:
@@ -61,18 +61,18 @@ def _gradients(
     return [to_tensor(found[name]) if name in wanted else None for name in Inputs._fields]
 
 
-def _followed_gradients(
+def _traceable_gradients(
     graph: Arrays, inputs: Sequence[Tensor], options: Options, seed: Tensor | None,
     gradient: Tensor, needed: Sequence[bool],
 ) -> Sequence[Tensor | None]:  # fmt: skip
     """For a backward pass that is traced, or differentiated in its turn."""
-    if torch.is_grad_enabled() or tools.is_differentiating(gradient):
+    if tools.is_backward_differentiated(gradient):
         return derivatives.gradients(
-            lambda views: standard.attention(graph, views, options, seed, derivatives.gather),
+            lambda views: decomposed.attention(graph, views, options, seed, derivatives.gather),
             inputs, gradient, needed,
         )  # fmt: skip
-    found = iter(_backward(*graph, *inputs, seed, *options, gradient, list(needed)))
-    return [next(found) if is_needed else None for is_needed in needed]
+    found = _backward(*graph, *inputs, seed, *options, gradient, list(needed))
+    return derivatives.for_each_input(found, needed)
 
 
 class _Attention(torch.autograd.Function):
@@ -80,16 +80,16 @@ class _Attention(torch.autograd.Function):
     def forward(ctx: Any, adjacency: Adjacency, options: Options, seed: Any, *inputs: Any) -> Any:
         out = forward(checked(adjacency, Inputs(*inputs), options, seed))
         ctx.save_for_backward(*inputs)
-        ctx.known = adjacency, options, seed
+        ctx.saved_objects = adjacency, options, seed
         return to_tensor(out)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, needed = ctx.saved_tensors, ctx.needs_input_grad[3:]
-        adjacency, options, seed = tools.take_known(ctx)
-        if torch.is_grad_enabled() or tools.is_watched():
+        adjacency, options, seed = tools.take_saved_objects(ctx)
+        if torch.is_grad_enabled() or tools.is_intercepted():
             graph, seed = arrays_of(Graph._holding(adjacency)), _as_tensor(seed)
-            found = _followed_gradients(graph, inputs, options, seed, gradient, needed)
+            found = _traceable_gradients(graph, inputs, options, seed, gradient, needed)
         else:
             found = _gradients(adjacency, inputs, options, seed, gradient, needed)
         return None, None, None, *found
@@ -137,14 +137,14 @@ def _save(ctx: Any, arguments: Sequence[Any], output: Tensor) -> None:
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     (*saved, seed), needed = ctx.saved_tensors, ctx.needs_input_grad[_COUNT : _COUNT + 3]
     graph, inputs = Arrays(*saved[: len(ARRAYS)], *ctx.sizes), saved[len(ARRAYS) :]
-    found = _followed_gradients(graph, inputs, ctx.options, seed, gradient, needed)
+    found = _traceable_gradients(graph, inputs, ctx.options, seed, gradient, needed)
     return *[None] * _COUNT, *found
 
 
 _attention = define(
     f"attention({GRAPH}, {_INPUTS}, {_OPTIONS}) -> Tensor",
     _run, _fake, gradient=Gradient(_save, _differentiate),
-    standard=lambda *arguments: standard.attention(*_split(arguments), gather_messages),
+    decomposition=lambda *arguments: decomposed.attention(*_split(arguments), gather_messages),
 )  # fmt: skip
 _backward = define(
     f"attention_backward({GRAPH}, {_INPUTS}, {_OPTIONS}, Tensor gradient, bool[] needed) "

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch import tensors
-from longtail.frontends.torch.tools import is_inside_compiled, is_watched
+from longtail.frontends.torch.tools import is_inside_compiled, is_intercepted
 from longtail.graph import checks
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.structure import EdgeList, Graph, adjacency_of_edges
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Segments
 
-Converted = TypeVar("Converted")
+_Converted = TypeVar("_Converted")
 
 _MOST_VIEWS = 16  # Of one storage: batches may be slices of a long list of edges.
 _FEW_EDGES = 8192  # The CPU converts these in about the time that it takes to recognise them.
@@ -30,10 +30,10 @@ def _checksum(tensor: Tensor) -> object:
 
 
 def while_unchanged(
-    indices: list[Tensor], meaning: Any, convert: Callable[[], Converted]
-) -> Converted:
+    indices: list[Tensor], meaning: Any, convert: Callable[[], _Converted]
+) -> _Converted:
     """The result is kept for as long as the memory of `indices[0]`."""
-    known = tensors.notes_on(indices[0]).setdefault("conversions", {})
+    known = tensors.storage_notes(indices[0]).setdefault("conversions", {})
     view = meaning, *[(t.storage_offset(), t.shape, t.stride(), t.dtype) for t in indices]
     checksums = [_checksum(tensor) for tensor in indices]
     old_checksums, converted = known.pop(view, (None, None))
@@ -67,7 +67,7 @@ def graph_of_edges(edge_index: Tensor, sources: int, destinations: int) -> Graph
     if type(edge_index).__name__ == "EdgeIndex":  # PyG's wrapper, which has no memory of its own.
         edge_index = edge_index.as_tensor()  # type: ignore[attr-defined]
     size = sources, destinations
-    adjacency = None if is_watched() else adjacency_of(edge_index, size)
+    adjacency = None if is_intercepted() else adjacency_of(edge_index, size)
     return EdgeList(edge_index, size, adjacency)
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch import tensors
-from longtail.frontends.torch.tools import is_only_observed
+from longtail.frontends.torch.tools import is_eager_or_profiled
 from longtail.runtime.dispatch import HOST, host
 
 _LEVELS = 1 << 16  # Each value gets 16 random bits.
@@ -32,6 +32,6 @@ def dropout(x: Tensor, share: float) -> Tensor:
     threshold = round(share * _LEVELS)
     is_ours = tensors.device_of(x) == HOST and x.dtype in (torch.float32, torch.float64)
     # Tracers can follow torch's dropout, and on an accelerator it is fast as it is.
-    if not is_only_observed() or not is_ours or not 0 < threshold < _LEVELS:
+    if not is_eager_or_profiled() or not is_ours or not 0 < threshold < _LEVELS:
         return torch.nn.functional.dropout(x, share)
-    return _Dropout.apply(x, int(torch.randint(2**63 - 1, (), device="cpu")), threshold)
+    return _Dropout.apply(x, int(tensors.draw_seed()), threshold)

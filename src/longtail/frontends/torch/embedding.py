@@ -7,26 +7,24 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
-from longtail.embedding.gradients import Unsummed
+from longtail.embedding.gradients import UnsummedGradient
 from longtail.embedding.operators import ARGUMENTS, Lookup, forward, plan_even_bags
 from longtail.embedding.quantized import Quantized
 from longtail.frontends.torch import embedding_traced as traced
 from longtail.frontends.torch import tensors, tools
-from longtail.frontends.torch.embedding_record import (
-    NO_OWNER,
-    Record,
-    recording,
+from longtail.frontends.torch.embedding_context import (
+    NO_LEAF,
+    LookupContext,
+    leaf_context,
     save,
     saved,
 )
 from longtail.frontends.torch.table_rows import found_rows
-from longtail.frontends.torch.tensors import to_array, to_buffers, to_tensor
-from longtail.frontends.torch.tools import is_dynamo_compiling, is_watched
+from longtail.frontends.torch.tensors import PLAIN_TYPES, to_array, to_buffers, to_tensor
+from longtail.frontends.torch.tools import is_dynamo_compiling, is_intercepted
 from longtail.hashing.distinct import distinct
 from longtail.runtime.dispatch import HOST, host
 from longtail.runtime.profiling import active as is_profiled
-
-_PLAIN = (Tensor, torch.nn.Parameter)
 
 traces_python = is_dynamo_compiling
 
@@ -35,7 +33,7 @@ def look_up(
     lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any, inserts: bool = False
 ) -> Any:
     """With `inserts`, a SlotTable admits the ids first."""
-    if is_watched():
+    if is_intercepted():
         run = traced.look_up
         if is_dynamo_compiling() and not (tools.exporter() or _is_traceable(lookup, ids)):
             run = torch.compiler.disable(look_up)
@@ -70,7 +68,7 @@ def _is_traceable(lookup: Lookup, ids: Any) -> bool:
 
 def _by_address(lookup: Lookup, weight: Any, ids: Tensor) -> Any:
     """A small lookup on the CPU, or None. Making arrays of its tensors would double its time."""
-    if type(weight) not in _PLAIN or is_profiled() or weight.is_neg() or ids.is_neg():
+    if type(weight) not in PLAIN_TYPES or is_profiled() or weight.is_neg() or ids.is_neg():
         return None
     if not tensors.device_of(weight) == tensors.device_of(ids) == HOST:
         return None
@@ -81,22 +79,22 @@ def _by_address(lookup: Lookup, weight: Any, ids: Tensor) -> Any:
     except RuntimeError:  # It is sparse, or has no memory of its own.
         return None
     key = lookup.mode, weight.shape, weight.dtype, ids.shape, ids.dtype
-    if (again := lookup.addressing.plans.get(key, False)) is False:
+    if (planned := lookup.addressing.plans.get(key, False)) is False:
         arrays = to_array(weight, "weight"), to_array(ids, "ids")
-        again = lookup.addressing.keep(key, plan_even_bags(lookup, *arrays, False))
-    return again(table, values) if again and not (table | values) & 7 else None
+        planned = lookup.addressing.keep(key, plan_even_bags(lookup, *arrays, False))
+    return planned(table, values) if planned and not (table | values) & 7 else None
 
 
 def _record(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any) -> Tensor:
-    owner = recording(lookup, weight)
-    if traced.reads_evictable_rows(lookup, owner[3], sample_weights):
+    leaf_fields = leaf_context(lookup, weight)
+    if traced.reads_evictable_rows(lookup, leaf_fields[3], sample_weights):
         slots = lookup.addressing.slots(host(), ids, len(weight))
         touched, places, _ = distinct(slots.astype(np.int64).ravel())
         rows = look_up(Lookup(READY_SLOTS, None, False, lookup.sparse), weight, touched, None, None)
         places = np.where(slots < 0, -1, places.reshape(slots.shape))
         ready = lookup._replace(addressing=READY_SLOTS)
-        return _LookUp.apply(rows, places, offsets, sample_weights, ready, NO_OWNER)
-    return _LookUp.apply(weight, ids, offsets, sample_weights, lookup, owner)
+        return _LookUp.apply(rows, places, offsets, sample_weights, ready, NO_LEAF)
+    return _LookUp.apply(weight, ids, offsets, sample_weights, lookup, leaf_fields)
 
 
 class _LookUp(torch.autograd.Function):
@@ -105,24 +103,30 @@ class _LookUp(torch.autograd.Function):
     @staticmethod
     def forward(
         ctx: Any, weight: Any, ids: Any, offsets: Any, sample_weights: Any, lookup: Lookup,
-        owner: Any,
+        leaf_fields: Any,
     ) -> Tensor:  # fmt: skip
         on, buffers = to_buffers(ARGUMENTS, (weight, ids, offsets, sample_weights))
         trains = ctx.needs_input_grad[0]
         out, bags = forward(on, lookup, *buffers, True, trains)  # type: ignore[call-arg]
-        ctx.record = Record._make((*owner, bags))
+        ctx.lookup_context = LookupContext._make((*leaf_fields, bags))
         needs_table = lookup.mode == "max" or ctx.needs_input_grad[3]
         save(ctx, (weight if needs_table else None, sample_weights))
         return to_tensor(out)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (weight, factors), record, needed = saved(ctx), ctx.record, ctx.needs_input_grad[0:4:3]
-        if torch.is_grad_enabled() or is_watched():
-            of_table, of_factors = record.followed_gradients(weight, factors, gradient, needed)
+        (weight, factors), context, needed = (
+            saved(ctx),
+            ctx.lookup_context,
+            ctx.needs_input_grad[0:4:3],
+        )
+        if torch.is_grad_enabled() or is_intercepted():
+            of_table, of_factors = context.traceable_gradients(weight, factors, gradient, needed)
         else:
-            rows, of_factors = record.gradients(weight, factors, gradient, needed, record.defers())
-            if isinstance(rows, Unsummed):
+            rows, of_factors = context.gradients(
+                weight, factors, gradient, needed, context.defers()
+            )
+            if isinstance(rows, UnsummedGradient):
                 rows = rows.apart_from(to_array(gradient, "gradient"))
-            of_table = None if rows is None else record.deliver(rows)
+            of_table = None if rows is None else context.deliver(rows)
         return of_table, None, None, of_factors, None, None

@@ -20,7 +20,7 @@ from longtail.runtime.dispatch import HOST
 
 
 def look_up_columns(feeds: Mapping[str, Feed], concat: bool) -> Any:
-    is_plain = not (tools.is_watched() or tools.is_inside_compiled())
+    is_plain = not (tools.is_intercepted() or tools.is_inside_compiled())
     if is_plain:
         _check_before_inserting(feeds, concat)
     together = _fit_for_one_pass(feeds) if is_plain else {}
@@ -28,7 +28,9 @@ def look_up_columns(feeds: Mapping[str, Feed], concat: bool) -> Any:
         outs = _in_one_pass(feeds, concat)
         return outs[0] if concat else dict(zip(feeds, outs, strict=True))
     found = dict(zip(together, _in_one_pass(together, False), strict=True)) if together else {}
-    found = {name: found[name] if name in found else _alone(name, feeds[name]) for name in feeds}
+    found = {
+        name: found[name] if name in found else _look_up_alone(name, feeds[name]) for name in feeds
+    }
     types = {name: out.dtype for name, out in found.items() if concat}
     check_alike({name: out.shape[0] for name, out in found.items()}, types)
     return torch.cat(list(found.values()), 1) if concat else found
@@ -62,7 +64,7 @@ def as_bags(feed: Feed) -> tuple[Any, Any, Any]:
     return ids, torch.arange(len(ids) + 1), factors
 
 
-def _alone(name: str, feed: Feed) -> Tensor:
+def _look_up_alone(name: str, feed: Feed) -> Tensor:
     lookup = feed.lookup._replace(mode=feed.lookup.mode or "sum", include_last_offset=True)
     try:
         return embedding.look_up(lookup, feed.weight, *as_bags(feed), feed.inserts)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import READY_SLOTS
-from longtail.embedding.gradients import RowGradient, Unsummed
-from longtail.frontends.torch.standard import embedding as standard
-from longtail.frontends.torch.standard import segments
+from longtail.embedding.gradients import RowGradient, UnsummedGradient
+from longtail.frontends.torch.decompositions import embedding as decomposed
+from longtail.frontends.torch.decompositions import segments
 from longtail.frontends.torch.table_state import state_of
-from longtail.frontends.torch.tensors import to_tensor
+from longtail.frontends.torch.tensors import to_tensor, widened
 from longtail.hashing import SlotTable
 
 ROWS = "none"  # The registered operators' mode that gives each id's own row.
@@ -50,7 +50,7 @@ class _AsSparse(torch.autograd.Function):
 def mark_coalesced(weight: Tensor) -> None:
     """Autograd drops the mark on the way to `.grad`, and torch's optimizers would sort again."""
     with (state := state_of(weight)).lock:  # Autograd calls this without it.
-        gradient, ours, state.coming_rows = weight.grad, state.coming_rows, None
+        gradient, ours, state.incoming_rows = weight.grad, state.incoming_rows, None
     if gradient is None or not gradient.is_sparse or gradient.sparse_dim() != 1:
         return
     rows = gradient._indices()[0]
@@ -64,7 +64,7 @@ def mark_coalesced(weight: Tensor) -> None:
         gradient._coalesced_(True)
 
 
-def is_untouched(gradient: Tensor) -> bool:
+def has_trusted_rows(gradient: Tensor) -> bool:
     """Whether this is one lookup's gradient on a device, as it was made. Its rows need no check."""
     mark = getattr(gradient, "_longtail", None)
     return mark is not None and not gradient.is_inference() and mark == _signature(gradient)
@@ -106,22 +106,22 @@ def drop_gradient(weight: Tensor) -> None:
     del gradient
 
 
-def still_owned(found: Any, table: SlotTable | None, epoch: int) -> Any:
-    """A RowGradient or an Unsummed, without the rows that other ids have taken since `epoch`."""
+def without_reassigned_rows(found: Any, table: SlotTable | None, epoch: int) -> Any:
+    """A gradient, summed or not, without the rows that other ids have taken since `epoch`."""
     if table is None or table._epoch == epoch:
         return found
-    if isinstance(found, Unsummed):
-        return found.without(found.slots[table._given_since(epoch, found.slots)])
-    kept = ~table._given_since(epoch, to_tensor(found.rows).cpu().numpy())
+    if isinstance(found, UnsummedGradient):
+        return found.without(found.slots[table._assigned_since(epoch, found.slots)])
+    kept = ~table._assigned_since(epoch, to_tensor(found.rows).cpu().numpy())
     return RowGradient(found.rows[kept], found.values[kept])
 
 
-def differentiable(
+def differentiable_gradients(
     slots: Tensor, bounds: Tensor, weight: Tensor | None, factors: Tensor | None, mode: str,
     gradient: Tensor, needed: Sequence[bool], sparse: bool,
 ) -> tuple[RowGradient | None, Tensor | None]:  # fmt: skip
     """For a backward pass that is itself differentiated. It takes a row for each id."""
-    kept, keeps, dim = slots >= 0, torch.is_grad_enabled(), gradient.shape[-1]
+    kept, create_graph, dim = slots >= 0, torch.is_grad_enabled(), gradient.shape[-1]
     bags, slots = segments.segment_of_each(bounds, len(slots))[kept], slots[kept].long()
     with torch.enable_grad():
         if weight is None:  # Nothing that is asked for depends on its values.
@@ -129,13 +129,13 @@ def differentiable(
         else:
             options = None, None, READY_SLOTS.rule, ROWS, False, sparse
             rows = torch.ops.longtail.embedding_bag(weight, slots, *options)[0]
-        rows = segments.widened(rows).requires_grad_()
+        rows = widened(rows).requires_grad_()
         view = None if factors is None else factors.view_as(factors)
         shares = None if view is None else view.reshape(-1)[kept]
-        out = standard.pool(rows, bags, len(bounds) - 1, shares, mode)
+        out = decomposed.pool(rows, bags, len(bounds) - 1, shares, mode)
         wanted: list[Any] = [rows, view] if needed[1] else [rows]
         incoming = gradient.reshape(out.shape).to(out.dtype)
-    of_rows, *of_factors = torch.autograd.grad(out, wanted, incoming, create_graph=keeps)
+    of_rows, *of_factors = torch.autograd.grad(out, wanted, incoming, create_graph=create_graph)
     touched, places = slots.unique(return_inverse=True)
     values = of_rows.new_zeros(len(touched), dim).index_add(0, places, of_rows).to(gradient.dtype)
     return RowGradient(touched, values) if needed[0] else None, next(iter(of_factors), None)

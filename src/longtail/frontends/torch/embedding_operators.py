@@ -14,17 +14,17 @@ from longtail.embedding.addressing import READY_SLOTS, Addressing
 from longtail.embedding.gradients import backward, checked_bags
 from longtail.embedding.operators import ARGUMENTS, Lookup, forward
 from longtail.frontends.torch import tools
+from longtail.frontends.torch.decompositions import embedding as decomposed
+from longtail.frontends.torch.decompositions import hashing as decomposed_hashing
 from longtail.frontends.torch.embedding_gradients import (
     ROWS,
     add,
     as_gradient,
-    differentiable,
+    differentiable_gradients,
     keep_coalesced,
-    still_owned,
+    without_reassigned_rows,
 )
 from longtail.frontends.torch.registry import Gradient, define
-from longtail.frontends.torch.standard import embedding as standard
-from longtail.frontends.torch.standard import hashing as standard_hashing
 from longtail.frontends.torch.table_rows import found_rows
 from longtail.frontends.torch.tensors import holder_of, to_buffers, to_tensor
 from longtail.hashing import SlotTable
@@ -67,7 +67,7 @@ def _run_in_table(*arguments: Any) -> tuple[Tensor, ...]:
 
 def _addressing_in(table: SlotTable, rule: str) -> Addressing:
     """A layer's own, if there is one: it has its fields' keys worked out."""
-    known = {layer._lookup.addressing.rule: layer for layer in table._live_followers()}
+    known = {layer._lookup.addressing.rule: layer for layer in table._live_observers()}
     return known[rule]._lookup.addressing if rule in known else Addressing.of_rule(rule, table)
 
 
@@ -86,12 +86,12 @@ def _fake(weight: Tensor, ids: Tensor, offsets: Tensor | None, *rest: Any) -> tu
     return (weight.new_empty(*shape, weight.shape[1]), slots, bounds, epoch)[: 4 if table else 3]
 
 
-def _standard(*arguments: Any) -> tuple[Tensor, ...]:
+def _decompose(*arguments: Any) -> tuple[Tensor, ...]:
     weight, ids, offsets, factors, rule, mode, has_last, _ = arguments
     addressing, (out, like, _) = _addressing(rule), _fake(*arguments)
-    slots = ids.long() if addressing.hasher is None else standard_hashing.slots(addressing, ids)
-    bounds = standard.bounds_of(ids, offsets, mode, has_last)
-    pooled = standard.pool_slots(weight, slots.reshape(-1), bounds, factors, mode)
+    slots = ids.long() if addressing.hasher is None else decomposed_hashing.slots(addressing, ids)
+    bounds = decomposed.bounds_of(ids, offsets, mode, has_last)
+    pooled = decomposed.pool_slots(weight, slots.reshape(-1), bounds, factors, mode)
     return pooled.reshape(out.shape), slots.reshape(-1).to(like.dtype), bounds
 
 
@@ -104,14 +104,16 @@ def _run_backward(
     on, buffers = to_buffers(names, (gradient, slots, bounds, weight, factors))
     bags = checked_bags(on, buffers[1], buffers[2], num_rows, "sum" if mode == ROWS else mode)
     rows, shares = backward(bags, weight, factors, gradient, of_table, of_factors, False)
-    found = [as_gradient(_owned(rows, token, epoch), num_rows, sparse)] if of_table else []
+    found = (
+        [as_gradient(_without_reassigned(rows, token, epoch), num_rows, sparse)] if of_table else []
+    )
     if factors is not None and shares is not None:
         found.append(to_tensor(shares).to(factors.dtype).view(factors.shape))
     return found
 
 
-def _owned(rows: Any, token: Any, epoch: Any) -> Any:
-    return rows if token is None else still_owned(rows, holder_of(token), int(epoch))
+def _without_reassigned(rows: Any, token: Any, epoch: Any) -> Any:
+    return rows if token is None else without_reassigned_rows(rows, holder_of(token), int(epoch))
 
 
 def _fake_backward(gradient: Tensor, *rest: Any) -> list[Tensor]:
@@ -135,8 +137,8 @@ def _save(ctx: Any, arguments: Any, output: tuple[Tensor, ...]) -> None:
     weight, _, _, factors, _, ctx.mode, _, sparse, *table = arguments
     (_, slots, bounds, *epoch), ctx.num_rows = output, weight.shape[0]
     reads_table = ctx.mode == "max" or ctx.needs_input_grad[3]
-    owner = (table[0], epoch[0]) if table else (None, None)
-    ctx.save_for_backward(slots, bounds, weight if reads_table else None, factors, *owner)
+    token_and_epoch = (table[0], epoch[0]) if table else (None, None)
+    ctx.save_for_backward(slots, bounds, weight if reads_table else None, factors, *token_and_epoch)
     is_compiled = isinstance(weight, FunctionalTensor)  # Which never says that it is a leaf.
     ctx.sparse = sparse and ctx.needs_input_grad[0] and (is_compiled or weight.is_leaf)
     ctx.parts = _parts_of(weight) if ctx.sparse and is_compiled else None
@@ -181,24 +183,26 @@ def _add(parts: list[Tensor], sparse: bool) -> Tensor:
     return total.detach() if sparse else total.contiguous()
 
 
-def followed_gradients(
+def traceable_gradients(
     gradient: Tensor, saved: Sequence[Any], num_rows: int, mode: str, sparse: bool,
     needed: Sequence[bool],
 ) -> tuple[Any, Any]:  # fmt: skip
     """For a backward pass that is traced, or differentiated in its turn."""
     slots, bounds, weight, factors, token, epoch = saved
     sparse = sparse and not tools.is_transformed()  # These have no sparse tensors.
-    if not (torch.is_grad_enabled() or tools.is_differentiating(gradient)):
+    if not tools.is_backward_differentiated(gradient):
         found = iter(_backward(gradient, *saved, num_rows, mode, sparse, *needed))
         return next(found) if needed[0] else None, next(found, None)
     sparse = sparse and not tools.has_tangent(gradient)
-    rows, shares = differentiable(slots, bounds, weight, factors, mode, gradient, needed, sparse)
-    return rows and as_gradient(_owned(rows, token, epoch), num_rows, sparse), shares
+    rows, shares = differentiable_gradients(
+        slots, bounds, weight, factors, mode, gradient, needed, sparse
+    )
+    return rows and as_gradient(_without_reassigned(rows, token, epoch), num_rows, sparse), shares
 
 
 def _differentiate(ctx: Any, gradient: Tensor, *unused: Any) -> tuple[Tensor | None, ...]:
     options = ctx.num_rows, ctx.mode, ctx.sparse, ctx.needs_input_grad[0:4:3]
-    of_table, of_factors = followed_gradients(gradient, ctx.saved_tensors, *options)
+    of_table, of_factors = traceable_gradients(gradient, ctx.saved_tensors, *options)
     if ctx.parts is not None:
         of_table = _collect(ctx.parts, of_table)
     return of_table, None, None, of_factors
@@ -208,7 +212,7 @@ def _differentiate(ctx: Any, gradient: Tensor, *unused: Any) -> tuple[Tensor | N
 # table's epoch. A SlotTable is in no saved program: `table` finds it in this process alone.
 look_up = define(
     f"embedding_bag({_LOOKUP}) -> (Tensor, Tensor, Tensor)",
-    _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
+    _run, _fake, gradient=Gradient(_save, _differentiate), decomposition=_decompose,
 )  # fmt: skip
 look_up_in_table = define(
     f"table_bag({_LOOKUP}, Tensor table, bool is_ready, bool inserts, Tensor? after) "

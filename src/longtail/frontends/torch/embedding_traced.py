@@ -11,7 +11,7 @@ from longtail.embedding.addressing import READY_SLOTS
 from longtail.embedding.operators import Lookup
 from longtail.frontends.torch import embedding_operators as operators
 from longtail.frontends.torch import tools
-from longtail.frontends.torch.standard import embedding as standard
+from longtail.frontends.torch.decompositions import embedding as decomposed
 from longtail.frontends.torch.table_rows import found_rows
 from longtail.frontends.torch.table_state import known_state
 from longtail.frontends.torch.tensors import as_tensor, to_tensor
@@ -56,19 +56,19 @@ def look_up(
             return look_up(ready, weight, to_tensor(slots), offsets, factors, False)
     state, is_exported = known_state(weight), tools.exporter() is not None
     if addressing.has_table and is_exported:
-        slots = standard.frozen_slots(addressing, values)
+        slots = decomposed.frozen_slots(addressing, values)
         return look_up(ready, weight, slots, offsets, factors, False)
 
     table = addressing.hasher if addressing.has_table else None
     if addressing.hasher is None and state is not None and not is_exported:
         table = state.table
-    is_dense = state is not None and state.replicated == "dense"
+    is_dense = state is not None and state.ddp_layout == "dense"
     lookup = lookup._replace(sparse=lookup.sparse and weight.is_leaf and not is_dense)
     if is_differentiating:
         fixed = weight.detach(), values, offsets, None if factors is None else factors.detach()
         out, slots, bounds = _call(lookup, table, inserts, *fixed)
         mode = lookup.mode or "sum"
-        return standard.pool_slots(weight, slots.long(), bounds, factors, mode).view(out.shape)
+        return decomposed.pool_slots(weight, slots.long(), bounds, factors, mode).view(out.shape)
     if not reads_evictable_rows(lookup, table, factors):
         return _call(lookup, table, inserts, weight, values, offsets, factors)[0]
     rows, slots, _ = _call(lookup._replace(mode=None), table, inserts, weight, values, None, None)

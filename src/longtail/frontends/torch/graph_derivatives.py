@@ -9,23 +9,23 @@ which is linear in each of its three arguments. So the derivative of one is anot
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from longtail.frontends.torch.standard import graph as standard
-from longtail.frontends.torch.standard.graph import Arrays
+from longtail.frontends.torch.decompositions import graph as decomposed
+from longtail.frontends.torch.decompositions.graph import Arrays
 from longtail.graph.operators import Options
 
-kernels = torch.ops.longtail  # By name: `graph_operators` registers them with these derivatives.
+_operators = torch.ops.longtail  # By name: `graph_operators` registers them with these derivatives.
 _X, _WEIGHTS, _GRADIENT = range(3)
 
 
 def layer(graph: Arrays, inputs: Sequence[Any], options: Options) -> Tensor:
     """The inputs must have been checked."""
-    return standard.layer(graph, inputs, options, gather)
+    return decomposed.layer(graph, inputs, options, gather)
 
 
 def gradients(
@@ -33,25 +33,32 @@ def gradients(
     needed: Sequence[bool],
 ) -> list[Tensor | None]:  # fmt: skip
     """For a backward pass that is itself differentiated."""
-    pairs, keeps = list(zip(inputs, needed, strict=False)), torch.is_grad_enabled()
+    pairs, create_graph = list(zip(inputs, needed, strict=False)), torch.is_grad_enabled()
     with torch.enable_grad():  # Views, since one input may be another, or be made from it.
         views = [value.view_as(value) if is_needed else value for value, is_needed in pairs]
         out = function(views)
     wanted = [view for view, (_, is_needed) in zip(views, pairs, strict=True) if is_needed]
-    found = torch.autograd.grad(out, wanted, gradient, create_graph=keeps, materialize_grads=True)
-    results = iter(found)
-    return [next(results) if is_needed else None for _, is_needed in pairs]
+    found = torch.autograd.grad(
+        out, wanted, gradient, create_graph=create_graph, materialize_grads=True
+    )
+    return for_each_input(found, needed[: len(pairs)])
+
+
+def for_each_input(gradients: Iterable[Tensor], needed: Iterable[bool]) -> list[Tensor | None]:
+    """From the gradients of the needed inputs alone, with None for the others."""
+    found = iter(gradients)
+    return [next(found) if is_needed else None for is_needed in needed]
 
 
 def gather(graph: Arrays, x: Tensor, edge_weights: Tensor | None, reduce: str) -> Tensor:
     if reduce == "sum":
         return _partial(_GRADIENT, [x, edge_weights, None], graph)
     fixed = None if edge_weights is None else edge_weights.detach()
-    winners = kernels.winners(*graph, x.detach(), fixed, reduce)
+    winners = _operators.winners(*graph, x.detach(), fixed, reduce)
     # An empty row's winner is -1, which finds the zeros that are added last.
     columns = torch.cat([graph.indices.long(), winners.new_full((1,), x.shape[0])])
     out = torch.cat([x, x.new_zeros(1, x.shape[1])]).gather(0, columns[winners])
-    if (weights := standard.stored_weights(graph, edge_weights, x)) is None:
+    if (weights := decomposed.stored_weights(graph, edge_weights, x)) is None:
         return out
     return out * torch.cat([weights, weights.new_zeros(1)])[winners]
 
@@ -79,10 +86,10 @@ class _Partial(torch.autograd.Function):
     def forward(x: Tensor, weights: Tensor | None, gradient: Tensor, *rest: Any) -> Tensor:
         (*arrays, sources, rows, edges, by), options = rest, Options("sum")
         if by == _GRADIENT:
-            return kernels.aggregate(*rest[:-1], x, None, weights, "sum")
+            return _operators.aggregate(*rest[:-1], x, None, weights, "sum")
         inputs, needed = [x, None, weights], [by == _X, False, by == _WEIGHTS]
         sizes = [sources, rows, edges]
-        return kernels.graph_backward(arrays, sizes, inputs, needed, None, gradient, *options)[0]
+        return _operators.graph_backward(arrays, sizes, inputs, needed, None, gradient, *options)[0]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:

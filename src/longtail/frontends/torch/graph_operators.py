@@ -13,10 +13,16 @@ from torch import Tensor
 
 from longtail.frontends.torch import conversions, tools
 from longtail.frontends.torch import graph_derivatives as derivatives
+from longtail.frontends.torch.decompositions import graph as decomposed
+from longtail.frontends.torch.decompositions.graph import Arrays
 from longtail.frontends.torch.registry import Gradient, define
-from longtail.frontends.torch.standard import graph as standard
-from longtail.frontends.torch.standard.graph import Arrays
-from longtail.frontends.torch.tensors import to_arrays, to_buffers, to_tensor, vouch_for, vouched
+from longtail.frontends.torch.tensors import (
+    derived_if_validated,
+    mark_validated,
+    to_arrays,
+    to_buffers,
+    to_tensor,
+)
 from longtail.graph import operators
 from longtail.graph.adjacency import ARRAYS, Adjacency
 from longtail.graph.gradients import backward
@@ -46,7 +52,7 @@ def record(graph: Graph, inputs: list[Any], options: Options) -> Tensor:
 
 
 def _check_keeps_factoring(graph: Graph) -> None:
-    """An operator finds the shared sums through `vouch_for`'s note on the graph's own tensors."""
+    """An operator finds the shared sums by `mark_validated`'s note on the graph's tensors."""
     if tool := tools.exporter():
         raise ValueError(
             f"{tool} cannot save a factored graph's shared sums; "
@@ -106,7 +112,7 @@ def _adjacency(graph: list[Any], sizes: list[int]) -> Adjacency:
     sources, destinations, num_inputs = sizes
     on, buffers = to_buffers(ARRAYS, graph)
     arrays = {n: on.read(a, n) for n, a in zip(ARRAYS, buffers, strict=True) if a is not None}
-    if (derived := vouched(graph, sizes)) is not None:
+    if (derived := derived_if_validated(graph, sizes)) is not None:
         adjacency = Adjacency.of_arrays(on, arrays, sources, num_inputs)
         adjacency.segments.derived = derived
         return adjacency
@@ -121,7 +127,7 @@ def _run_sort(edge_index: Tensor, sources: int, destinations: int) -> list[Tenso
     adjacency = conversions.adjacency_of(edge_index, (sources, destinations))
     arrays = [a if a is None else a + 0 for a in map(adjacency.arrays().get, ARRAYS)]
     sizes, derived = (sources, destinations, edge_index.shape[1]), adjacency.segments.derived
-    return [tensor for tensor in vouch_for(arrays, sizes, derived) if tensor is not None]
+    return [tensor for tensor in mark_validated(arrays, sizes, derived) if tensor is not None]
 
 
 def _fake_sort(edge_index: Tensor, sources: int, destinations: Any) -> list[Tensor]:
@@ -133,8 +139,8 @@ def _fake_sort(edge_index: Tensor, sources: int, destinations: Any) -> list[Tens
     return [edge_index.new_empty(size, dtype=dtype) for size, dtype in sizes]
 
 
-def _standard_sort(*arguments: Any) -> list[Tensor]:
-    pairs = zip(standard.sort_edges(*arguments), _fake_sort(*arguments), strict=True)
+def _decompose_sort(*arguments: Any) -> list[Tensor]:
+    pairs = zip(decomposed.sort_edges(*arguments), _fake_sort(*arguments), strict=True)
     return [values.to(like.dtype) for values, like in pairs]
 
 
@@ -174,8 +180,8 @@ def _fake(*arguments: Any) -> Tensor:
     return x.new_empty(graph.rows, dense[0].shape[not options.transposed] if dense else x.shape[1])
 
 
-def _standard(*arguments: Any) -> Tensor:
-    return standard.layer(*_split(arguments), standard.gather_messages)
+def _decompose(*arguments: Any) -> Tensor:
+    return decomposed.layer(*_split(arguments), decomposed.gather_messages)
 
 
 def _run_winners(*arguments: Any) -> Tensor:
@@ -214,29 +220,29 @@ def _save(ctx: Any, arguments: Sequence[Any], output: Tensor) -> None:
     ctx.save_for_backward(*graph[:-3], *inputs, output if needs_out else None)
 
 
-def followed_gradients(
+def traceable_gradients(
     graph: Arrays, inputs: list[Any], needed: Sequence[bool], out: Tensor | None, gradient: Tensor,
     options: Options,
 ) -> list[Tensor | None]:  # fmt: skip
     """For a backward pass that is traced, or differentiated in its turn."""
     needed = needed[: len(inputs)]
-    if torch.is_grad_enabled() or tools.is_differentiating(gradient):
+    if tools.is_backward_differentiated(gradient):
         return derivatives.gradients(
             lambda views: derivatives.layer(graph, views, options), inputs, gradient, needed
         )
-    found = iter(_backward(graph[:-3], graph[-3:], inputs, needed, out, gradient, *options))
-    return [next(found) if is_needed else None for is_needed in needed]
+    found = _backward(graph[:-3], graph[-3:], inputs, needed, out, gradient, *options)
+    return derivatives.for_each_input(found, needed)
 
 
 def _differentiate(ctx: Any, gradient: Tensor) -> tuple[Any, ...]:
     (*saved, out), needed = ctx.saved_tensors, ctx.needs_input_grad[_COUNT:]
     graph, inputs = Arrays(*saved[: len(ARRAYS)], *ctx.sizes), saved[len(ARRAYS) :]
-    return *[None] * _COUNT, *followed_gradients(graph, inputs, needed, out, gradient, ctx.options)
+    return *[None] * _COUNT, *traceable_gradients(graph, inputs, needed, out, gradient, ctx.options)
 
 
 _sort_edges = define(
     "sort_edges(Tensor edge_index, SymInt sources, SymInt destinations) -> Tensor[]",
-    _run_sort, _fake_sort, standard=_standard_sort,
+    _run_sort, _fake_sort, decomposition=_decompose_sort,
 )  # fmt: skip
 _sort_edges_by_tensors = define(
     "sort_edges_by_tensors(Tensor edge_index, Tensor sources, Tensor destinations) -> Tensor[]",
@@ -246,12 +252,12 @@ _sort_edges_by_tensors = define(
 _aggregate = define(
     f"aggregate({GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, str reduce) "
     "-> Tensor",
-    _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
+    _run, _fake, gradient=Gradient(_save, _differentiate), decomposition=_decompose,
 )  # fmt: skip
 _sage = define(
     f"sage({GRAPH}, Tensor x, Tensor? destinations, Tensor? edge_weights, Tensor weight, "
     f"Tensor? self_weight, Tensor? bias, {_OPTIONS}) -> Tensor",
-    _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
+    _run, _fake, gradient=Gradient(_save, _differentiate), decomposition=_decompose,
 )  # fmt: skip
 _backward = define(
     "graph_backward(Tensor?[] graph, SymInt[] sizes, Tensor?[] inputs, bool[] needed, "

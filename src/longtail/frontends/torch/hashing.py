@@ -8,15 +8,15 @@ from torch import Tensor
 
 from longtail.embedding.addressing import hasher_of_rule
 from longtail.frontends.torch import tools
+from longtail.frontends.torch.decompositions import hashing as decomposed
 from longtail.frontends.torch.registry import define
-from longtail.frontends.torch.standard import hashing as standard
 from longtail.hashing import Hasher
 
 _TYPES = {"fingerprints": torch.uint16, "signs": torch.int8}
 
 
-def is_watching(columns: Iterable[Any]) -> bool:
-    return tools.is_watched() and all(isinstance(ids, Tensor) for ids in columns)
+def intercepts(columns: Iterable[Any]) -> bool:
+    return tools.is_intercepted() and all(isinstance(ids, Tensor) for ids in columns)
 
 
 def hash_columns(rule: str, columns: list[Tensor], extra: str) -> list[Tensor]:
@@ -33,10 +33,11 @@ def _fake(columns: list[Tensor], rule: str, output: str) -> Tensor:
     return columns[0].new_empty(columns[0].shape, dtype=_TYPES.get(output, slot_type))
 
 
-def _standard(columns: list[Tensor], rule: str, output: str) -> Tensor:
-    return standard.hash_columns(hasher_of_rule(rule), columns, output)
+def _decompose(columns: list[Tensor], rule: str, output: str) -> Tensor:
+    return decomposed.hash_columns(hasher_of_rule(rule), columns, output)
 
 
 _hash = define(
-    "hash(Tensor[] columns, str hasher, str output) -> Tensor", _run, _fake, standard=_standard
-)
+    "hash(Tensor[] columns, str hasher, str output) -> Tensor",
+    _run, _fake, decomposition=_decompose,
+)  # fmt: skip

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longtail.frontends.torch.tensors import to_tensor
-from longtail.frontends.torch.tools import is_followed_backward, is_watched
+from longtail.frontends.torch.tensors import PLAIN_TYPES, to_tensor
+from longtail.frontends.torch.tools import is_backward_intercepted, is_intercepted
 from longtail.runtime.backend import Dense
 from longtail.runtime.dispatch import host
 
@@ -19,7 +19,7 @@ _OURS_FROM_ROWS = 1 << 10  # Fewer do not repay packing the weight.
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear`."""
-    if is_watched() or torch._C._is_any_autocast_enabled() or not _is_ours(x, weight, bias):
+    if is_intercepted() or torch._C._is_any_autocast_enabled() or not _is_ours(x, weight, bias):
         return functional.linear(x, weight, bias)
     return _Linear.apply(x, weight, bias)
 
@@ -30,7 +30,7 @@ def _is_ours(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
         return False
     tensors = (x, weight) if bias is None else (x, weight, bias)
     return (bias is None or bias.shape == weight.shape[:1]) and all(
-        type(t) in (Tensor, torch.nn.Parameter)
+        type(t) in PLAIN_TYPES
         and (t.is_cpu and t.layout is torch.strided and t.dtype == torch.float32 and t.numel())
         for t in tensors
     )
@@ -51,7 +51,7 @@ class _Linear(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), on, of_bias = ctx.saved_tensors, host(), ctx.needs_input_grad[2]
         found: list[Tensor | None] = [None, None, None]
-        if is_followed_backward(gradient):
+        if is_backward_intercepted(gradient):
             found[0] = None if weight is None else gradient @ weight
             found[1] = None if x is None else gradient.T @ x
             return *found[:2], gradient.sum(0) if of_bias else None

@@ -3,7 +3,7 @@
 It loads each part that `dispatch` finds by name: the compiler misses one that loads as it traces.
 """
 
-from longtail.frontends.torch import (
+from longtail.frontends.torch import (  # noqa: F401
     attention,
     conversions,
     embedding,
@@ -14,15 +14,3 @@ from longtail.frontends.torch import (
     special,
     tensors,
 )
-
-__all__ = [
-    "attention",
-    "conversions",
-    "embedding",
-    "graph",
-    "hashing",
-    "retrieval",
-    "simt",
-    "special",
-    "tensors",
-]

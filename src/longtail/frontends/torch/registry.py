@@ -23,10 +23,10 @@ class Gradient(NamedTuple):
 
 def define(
     schema: str, run: Callable[..., Any], fake: Callable[..., Any], *,
-    gradient: Gradient | None = None, standard: Callable[..., Any] | None = None,
+    gradient: Gradient | None = None, decomposition: Callable[..., Any] | None = None,
     changes: int | None = None, mapped: Callable[..., Any] | None = None,
 ) -> Any:  # fmt: skip
-    """`fake` gives empty outputs of the right shapes, and `standard` the same values for ONNX.
+    """`fake` gives empty outputs of the right shapes, and `decomposition` the values for ONNX.
 
     An operator with an effect names the argument whose holder it `changes`: see `_in_order`.
     `mapped` is its rule under vmap, if it has a better one than a loop.
@@ -44,9 +44,9 @@ def define(
         if changes is not None:
             record = functools.partial(_in_order, record, changes)
         _library.impl(name, record, "Autograd", with_keyset=True)
-    if standard is not None:
+    if decomposition is not None:
         # The ONNX exporter reads the first table. The second keeps fake tensors from using it.
-        _decomp.decomposition_table[operator], _decomp.meta_table[operator] = standard, fake
+        _decomp.decomposition_table[operator], _decomp.meta_table[operator] = decomposition, fake
     return operator
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch.tensors import to_tensor
-from longtail.frontends.torch.tools import is_watched
+from longtail.frontends.torch.tools import is_intercepted
 from longtail.runtime.arrays import FLOAT32, empty
 
 
@@ -24,7 +24,7 @@ class _Relu(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
         (out,) = ctx.saved_tensors
-        if torch.is_grad_enabled() or is_watched():
+        if torch.is_grad_enabled() or is_intercepted():
             return torch.ops.aten.threshold_backward(gradient, out, 0)
         result = to_tensor(empty(tuple(out.shape), FLOAT32))  # On huge pages, unlike torch's own.
         return torch.ops.aten.threshold_backward.grad_input(gradient, out, 0, grad_input=result)
@@ -32,6 +32,6 @@ class _Relu(torch.autograd.Function):
 
 def relu_(x: Tensor) -> Tensor:
     is_ours = x.device.type == "cpu" and x.dtype == torch.float32
-    if is_watched():  # Selective checkpointing may have kept `x`.
+    if is_intercepted():  # Selective checkpointing may have kept `x`.
         return x.relu()
     return _Relu.apply(x) if is_ours else x.relu_()

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from longtail.frontends.torch import graph_derivatives as derivatives
 from longtail.frontends.torch import tools
+from longtail.frontends.torch.decompositions import retrieval as decomposed
+from longtail.frontends.torch.decompositions.graph import Arrays
 from longtail.frontends.torch.graph_operators import GRAPH, adjacency_in, arrays_of
 from longtail.frontends.torch.registry import Gradient, define
-from longtail.frontends.torch.standard import retrieval as standard
-from longtail.frontends.torch.standard.graph import Arrays
 from longtail.frontends.torch.tensors import as_tensor, to_arrays, to_tensor
 from longtail.graph.adjacency import ARRAYS
 from longtail.graph.structure import Graph
@@ -27,7 +27,7 @@ _NO_GRAPH = (None,) * len(ARRAYS) + (0, 0, 0)
 def top_k(
     queries: Any, items: Any, k: int, metric: str, exclude: Graph | None
 ) -> tuple[Tensor, Tensor]:
-    if not (tools.is_watched() or _needs_gradient(queries) or _needs_gradient(items)):
+    if not (tools.is_intercepted() or _needs_gradient(queries) or _needs_gradient(items)):
         held = None if exclude is None else exclude._adjacency[:2]
         return _search(queries, items, k, metric, held)
     queries, items = inputs = as_tensor(queries), as_tensor(items)
@@ -57,12 +57,12 @@ def _search(
 
 def _scores_of(inputs: Sequence[Tensor], metric: str, indices: Tensor) -> Tensor:
     """The chosen pairs' scores, with derivatives of any order. A pad has 0."""
-    queries, items = standard.compared_rows(inputs[0], inputs[1], metric)
-    (count, k), stray = indices.shape, items.shape[0]
+    queries, items = decomposed.compared_rows(inputs[0], inputs[1], metric)
+    (count, k), pad_row = indices.shape, items.shape[0]
     items = torch.cat([items, items.new_zeros(1, items.shape[1])])  # A row for the pads.
     indptr = torch.arange(count + 1, device=indices.device) * k
-    columns = torch.where(indices < 0, stray, indices).flatten()
-    pairs = Arrays(indptr, columns, None, None, None, None, stray + 1, count, count * k)
+    columns = torch.where(indices < 0, pad_row, indices).flatten()
+    pairs = Arrays(indptr, columns, None, None, None, None, pad_row + 1, count, count * k)
     return torch.where(indices < 0, 0, derivatives.edge_dot(pairs, items, queries).view(count, k))
 
 
@@ -82,8 +82,8 @@ def _fake(queries: Tensor, items: Tensor, k: int, *rest: Any) -> tuple[Tensor, T
     return items.new_empty(shape, dtype=dtype), items.new_empty(shape, dtype=torch.int64)
 
 
-def _standard(queries: Tensor, items: Tensor, k: int, metric: str, *rest: Any) -> Any:
-    return standard.top_k(queries, items, k, checked_metric(metric), _graph_in(rest))[::-1]
+def _decompose(queries: Tensor, items: Tensor, k: int, metric: str, *rest: Any) -> Any:
+    return decomposed.top_k(queries, items, k, checked_metric(metric), _graph_in(rest))[::-1]
 
 
 def _run_backward(
@@ -106,22 +106,22 @@ def _save(ctx: Any, arguments: Sequence[Any], output: tuple[Tensor, Tensor]) -> 
 
 def _differentiate(ctx: Any, gradient: Tensor, of_indices: Any) -> tuple[Any, ...]:
     (*inputs, indices), needed, metric = ctx.saved_tensors, ctx.needs_input_grad[:2], ctx.metric
-    if torch.is_grad_enabled() or tools.is_differentiating(gradient):
+    if tools.is_backward_differentiated(gradient):
         return tuple(
             derivatives.gradients(
                 lambda views: _scores_of(views, metric, indices), inputs, gradient, needed
             )
         )
-    run = _backward if tools.is_watched() else _run_backward
-    found = iter(run(inputs[0], inputs[1], metric, indices, gradient, list(needed)))
-    return tuple(next(found) if is_needed else None for is_needed in needed)
+    run = _backward if tools.is_intercepted() else _run_backward
+    found = run(inputs[0], inputs[1], metric, indices, gradient, list(needed))
+    return tuple(derivatives.for_each_input(found, needed))
 
 
 # In `torch.topk`'s order: `torch.library.opcheck` fails on integers that come before floats.
 _top_k = define(
     f"top_k(Tensor queries, Tensor items, SymInt k, str metric, {_EXCLUDE}) "
     "-> (Tensor scores, Tensor indices)",
-    _run, _fake, gradient=Gradient(_save, _differentiate), standard=_standard,
+    _run, _fake, gradient=Gradient(_save, _differentiate), decomposition=_decompose,
 )  # fmt: skip
 _backward = define(
     "top_k_backward(Tensor queries, Tensor items, str metric, Tensor indices, Tensor gradient, "

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from longtail.frontends.torch.tensors import new_table
-from longtail.hashing.followers import Handover
+from longtail.hashing.observers import Handover
 
 
-class RowState(NamedTuple):
+class _RowState(NamedTuple):
     """One of an optimizer's tensors, `holder[name]`."""
 
     holder: dict[str, Any]
@@ -28,13 +28,13 @@ def initial_state(name: str, group: dict[str, Any]) -> float:
     return float(group.get(option, 0))
 
 
-def row_states(optimizer: Optimizer, weight: Tensor, sizes: Collection[int]) -> Iterator[RowState]:
+def row_states(optimizer: Optimizer, weight: Tensor, sizes: Collection[int]) -> Iterator[_RowState]:
     """What it keeps for the weight's rows, when there were as many as one of `sizes`."""
     for group in optimizer.param_groups:
         if any(member is weight for member in group["params"]):
             for name, values in (holder := optimizer.state.get(weight, {})).items():
                 if isinstance(values, Tensor) and values.ndim and len(values) in sizes:
-                    yield RowState(holder, name, initial_state(name, group))
+                    yield _RowState(holder, name, initial_state(name, group))
 
 
 def hand_over(values: Tensor, handover: Handover, fresh: Tensor | float) -> None:

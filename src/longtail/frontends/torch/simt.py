@@ -20,19 +20,18 @@ from longtail.frontends.torch.simt_operands import (
     device_of,
     plan_for,
 )  # fmt: skip
+from longtail.frontends.torch.tensors import PLAIN_TYPES
 from longtail.runtime import dispatch
 from longtail.runtime.backend import Backend
 from longtail.simt import binding
 from longtail.simt.compiled import BY_KEY, Function
 from longtail.simt.plans import Plan, plan_of
 
-_PLAIN = (Tensor, torch.nn.Parameter)
-
 
 def apply(function: Function, args: Sequence[Any], out: Any) -> Any:
     if out is not None:
         return _write(function, args, out)
-    if not tools.is_watched() and _are_plain(args) and not _are_tracked(args):
+    if not tools.is_intercepted() and _are_plain(args) and not _are_tracked(args):
         return tensors.to_tensor(function._evaluate(*_place(function._names, args)))
     operands, kinds = as_operands(function, args)
     if tools.is_dynamo_compiling():
@@ -55,7 +54,7 @@ def _place(names: Sequence[str], args: Sequence[Any]) -> tuple[Backend, Sequence
 def _are_plain(args: Sequence[Any]) -> bool:
     """Whether the tensors among them have values, and no behaviour of their own."""
     for arg in args:
-        if arg.is_meta if type(arg) in _PLAIN else isinstance(arg, Tensor):
+        if arg.is_meta if type(arg) in PLAIN_TYPES else isinstance(arg, Tensor):
             return False
     return True
 
@@ -87,15 +86,15 @@ def _describe(key: str, kinds: tuple[Any, ...]) -> tuple[str, str]:
 
 def _call_whole(text: str, *operands: Tensor) -> Tensor:
     """The compiler notes this call without reading it, as it cannot read a Function's `jvp`."""
-    return _call(plan_of(text), operands, is_followed=True)  # It hides forward mode from us.
+    return _call(plan_of(text), operands, is_traced=True)  # It hides forward mode from us.
 
 
-def _call(plan: Plan, operands: Sequence[Tensor], is_followed: bool = False) -> Tensor:
+def _call(plan: Plan, operands: Sequence[Tensor], is_traced: bool = False) -> Tensor:
     if plan.routine.type.kind != "f":
         operands = [operand.detach() for operand in operands]
-    if is_followed or tools.takes_derivatives(*operands):
+    if is_traced or tools.takes_derivatives(*operands):
         return _Transformable.apply(plan, *operands)
-    if tools.is_watched() or not _are_plain(operands):
+    if tools.is_intercepted() or not _are_plain(operands):
         return _simt(operands, plan.text, plan.by, None)
     return (_Recorded.apply if _are_tracked(operands) else _evaluate)(plan, *operands)
 
@@ -115,9 +114,8 @@ def _pull_back(
     for index, operand in enumerate(operands):
         if needed[index] and gradient is not None:
             slopes = slope(index)
-            part = (
-                slopes * gradient if tools.is_followed_backward(gradient) else slopes.mul_(gradient)
-            )
+            is_traced = tools.is_backward_intercepted(gradient)
+            part = slopes * gradient if is_traced else slopes.mul_(gradient)
             found[index] = part.sum_to_size(operand.shape).to(operand.dtype)  # Rounded once.
     return found
 
@@ -219,5 +217,5 @@ def _refuse_onnx(operands: list[Tensor], text: str, *rest: Any) -> NoReturn:
 
 _simt = define(
     "simt(Tensor[] arguments, str function, int[] by, Tensor? after) -> Tensor", _run, _fake,
-    gradient=Gradient(_save, _differentiate), standard=_refuse_onnx, mapped=_map,
+    gradient=Gradient(_save, _differentiate), decomposition=_refuse_onnx, mapped=_map,
 )  # fmt: skip

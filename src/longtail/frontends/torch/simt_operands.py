@@ -34,7 +34,7 @@ def as_operands(function: Function, args: Sequence[Any]) -> tuple[list[Tensor], 
         if type(arg) in _NUMBERS or isinstance(arg, float):
             operand, kind = _number(arg)
         elif isinstance(arg, Tensor):
-            operand, kind = arg, _type_name(arg)
+            operand, kind = arg, tensors.type_name(arg)
         else:
             operand, kind = _array(function, name, arg, device)
         operands.append(operand)
@@ -59,22 +59,18 @@ def _number(number: Any) -> tuple[Tensor, int | float]:
 
 
 def _array(
-    function: Function, name: str, given: Any, device: torch.device
+    function: Function, name: str, value: Any, device: torch.device
 ) -> tuple[Tensor, str | float]:
     """A copy, since autograd would not see the array change."""
     if tools.is_dynamo_compiling():
-        operand = torch.as_tensor(np.array(given), device=HOST)
+        operand = torch.as_tensor(np.array(value), device=HOST)
         if operand.dtype == torch.float64 and not operand.ndim:  # It shows np.float64 as an array.
             return operand, 0.0
     else:
-        values = arrays.view(given, name)
+        values = arrays.view(value, name)
         binding.parameter_type(name, function._declared.get(name), values.dtype.newbyteorder("="))
         operand = tensors.as_tensor(values)
-    return operand if operand.ndim else operand.to(device), _type_name(operand)
-
-
-def _type_name(operand: Tensor) -> str:
-    return str(operand.dtype).removeprefix("torch.")
+    return operand if operand.ndim else operand.to(device), tensors.type_name(operand)
 
 
 def device_of(operands: Sequence[Tensor]) -> torch.device:

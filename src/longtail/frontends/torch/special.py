@@ -9,20 +9,20 @@ import torch
 from torch.autograd import forward_ad
 
 from longtail.frontends.torch import tensors, tools
+from longtail.frontends.torch.decompositions import special as decomposed
 from longtail.frontends.torch.registry import Gradient, define
-from longtail.frontends.torch.standard import special as standard
 from longtail.runtime.arrays import FLOAT32
 from longtail.runtime.dispatch import HOST, backend_of, host
 from longtail.runtime.profiling import active as is_profiled
 from longtail.special import functions
 from longtail.special.slopes import differentiable_slope, slope
 
-TYPES = (torch.float32, torch.float16, torch.bfloat16)
+_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 _OPERATORS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {}
 
 
 def apply(name: str, x: torch.Tensor) -> torch.Tensor:
-    is_plain = type(x) is torch.Tensor and not x.requires_grad and not tools.is_watched()
+    is_plain = type(x) is torch.Tensor and not x.requires_grad and not tools.is_intercepted()
     if is_plain and tensors.device_of(x) == HOST:  # The dispatcher is slower than a small call.
         values = tensors.view(x, "x")  # A parameter, as FSDP's are, is not plain.
         is_few = values.dtype is FLOAT32 and values.size <= 1024  # Their output needs no aligning.
@@ -30,8 +30,8 @@ def apply(name: str, x: torch.Tensor) -> torch.Tensor:
             functions.plan(host(), name, FLOAT32)((values,), out := np.empty(values.shape, FLOAT32))
             return torch.from_numpy(out)
         return tensors.to_tensor(functions.evaluate(host(), name, values))
-    if x.dtype not in TYPES:
-        raise functions.wrong_type(name, str(x.dtype).removeprefix("torch."))
+    if x.dtype not in _TYPES:
+        raise functions.wrong_type(name, tensors.type_name(x))
     if tools.is_differentiating(x) or (not tools.is_compiling() and tools.is_transformed()):
         return _Transformable.apply(x, name)
     return _OPERATORS[name](x)
@@ -95,5 +95,5 @@ for _name in functions.FUNCTIONS:
         functools.partial(_forward, _name),
         lambda x: x.new_empty(x.shape),
         gradient=Gradient(_save, functools.partial(_backward, _name)),
-        standard=functools.partial(standard.evaluate, _name),
+        decomposition=functools.partial(decomposed.evaluate, _name),
     )

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from longtail.frontends.torch.row_values import grown, row_states
-from longtail.frontends.torch.table_graphs import replace_values
+from longtail.frontends.torch.stale_autograd import replace_values
 from longtail.frontends.torch.table_state import state_of
 
 
@@ -20,9 +20,9 @@ def plan_growth(
     `draw(values, start)` writes the first values of the rows from `start` on.
     """
     state, present = state_of(weight), len(weight)
-    if state.wrappers:
+    if state.ddp_wrappers:
         gc.collect()  # A wrapper that was deleted lingers in a cycle.
-    if state.wrappers:
+    if state.ddp_wrappers:
         raise ValueError(
             "resize cannot grow a weight that DistributedDataParallel holds; delete the wrapper, "
             "resize on every rank, and wrap the model again"
@@ -44,8 +44,8 @@ def plan_growth(
         ) from error
 
     def change() -> None:
-        for call in () if state.table is None else state.table._calls:
-            call._moved(weight.data_ptr(), values.data_ptr())
+        for call in () if state.table is None else state.table._checkpointed_lookups:
+            call.weight_moved(weight.data_ptr(), values.data_ptr())
         replace_values(weight, values)
         weight.grad = gradient
         state.pending[:] = [part._replace(num_rows=num_rows) for part in state.pending]

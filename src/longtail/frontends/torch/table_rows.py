@@ -11,7 +11,7 @@ import torch
 from longtail.embedding import checks
 from longtail.embedding.addressing import spread
 from longtail.embedding.operators import Lookup, bounds_of
-from longtail.frontends.torch import recomputation, tools
+from longtail.frontends.torch import checkpointing, tools
 from longtail.hashing import SlotTable
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import FLOAT64
@@ -37,21 +37,21 @@ def found_rows(
         if sample_weights is not None:
             checks.sample_weights(on, sample_weights, keys.shape, FLOAT64)
     keys = keys[present]
-    everyones, ours = _of_all_ranks(table, keys) if inserts else (keys, slice(None))
+    all_keys, ours = _of_all_ranks(table, keys) if inserts else (keys, slice(None))
     with table._lock:
-        if (call := recomputation.first_run(table, keys)) is not None:
-            with recomputation.as_it_was(table, call, weight):
+        if (call := checkpointing.find_first_run(table, keys)) is not None:
+            with checkpointing.rewound(table, call, weight):
                 yield spread(call.rows.copy(), present)
         else:
-            rows = table.insert(everyones)[0][ours] if inserts else table.lookup(keys)
-            recomputation.note(table, keys, rows)
+            rows = table.insert(all_keys)[0][ours] if inserts else table.lookup(keys)
+            checkpointing.record(table, keys, rows)
             yield spread(rows, present)
 
 
 def _of_all_ranks(table: SlotTable, keys: np.ndarray) -> tuple[np.ndarray, slice]:
     """Replicas share their gradients by row, so each inserts the ids of all, in one order."""
-    weights = (p for layer in table._live_followers() for p in layer.parameters())
-    if (wrapper := tools.replicator(weights)) is None:
+    weights = (p for layer in table._live_observers() for p in layer.parameters())
+    if (wrapper := tools.running_ddp(weights)) is None:
         return keys, slice(None)
     if wrapper._join_config.enable:
         raise ValueError(

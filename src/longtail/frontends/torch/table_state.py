@@ -11,35 +11,36 @@ from torch import Tensor
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from longtail.embedding.gradients import Unsummed
+from longtail.embedding.gradients import UnsummedGradient
 from longtail.frontends.torch.row_values import grown, hand_over, row_states, without_rows
 from longtail.frontends.torch.tensors import mark_changed
 from longtail.hashing import SlotTable
-from longtail.hashing.followers import Handover
+from longtail.hashing.observers import Handover
 from longtail.runtime.concurrency import new_lock
 from longtail.runtime.dispatch import uncompiled
 
-_making = new_lock()
+_creation_lock = new_lock()
 
 
 class TableState:
-    """Its weight holds it. With a SlotTable, that is the owner: this shares its lock."""
+    """Stored on the weight: see `state_of`. With a SlotTable, it uses that table's lock."""
 
     def __init__(self) -> None:
         self.lock = new_lock()  # Held to hand rows over, to queue a gradient and to take a step.
         self.table: SlotTable | None = None
-        self.settled = 0  # The table's epoch at the last step or load.
+        self.synced_epoch = 0  # The table's epoch at the last step or load.
         self.optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
         self.reloaded: weakref.WeakSet[Optimizer] = weakref.WeakSet()  # Since their last step.
-        # Those of the optimizers with `store_grad=False`, and the gradients that wait for them.
-        self.collectors: weakref.WeakSet[Optimizer] = weakref.WeakSet()
-        self.pending: list[Unsummed] = []
+        # The optimizers with `store_grad=False`, and the gradients that wait for their step.
+        self.fused_optimizers: weakref.WeakSet[Optimizer] = weakref.WeakSet()
+        self.pending: list[UnsummedGradient] = []
         self.is_table = False  # A 16-bit layer's weight is one even with a dense gradient.
-        self.was_pending = False  # Whether clipping has moved those to `.grad`, until the step.
-        self.coming_rows: Tensor | None = None  # A lookup's on a device, until they reach `.grad`.
+        self.was_pending = False  # Whether clipping has moved `pending` to `.grad`, until the step.
+        # The rows of a lookup's gradient on a device, until it reaches `.grad`.
+        self.incoming_rows: Tensor | None = None
         # The gradient that DistributedDataParallel expects, once it has the weight.
-        self.replicated: Literal["sparse", "dense"] | None = None
-        self.wrappers: weakref.WeakSet[Any] = weakref.WeakSet()  # Its own, which fix the shape.
+        self.ddp_layout: Literal["sparse", "dense"] | None = None
+        self.ddp_wrappers: weakref.WeakSet[Any] = weakref.WeakSet()  # They fix its shape.
         self.former_sizes: set[int] = set()  # The numbers of rows that the weight has outgrown.
         self.sharded_by: weakref.ref[Any] | None = None  # The layer, if this is one rank's rows.
 
@@ -48,22 +49,22 @@ class TableState:
 
     def join(self, table: SlotTable) -> None:
         if self.table is not table:
-            self.table, self.lock, self.settled = table, table._lock, table._epoch
+            self.table, self.lock, self.synced_epoch = table, table._lock, table._epoch
             watch_optimizers()
 
-    def attach(self, optimizer: Optimizer, collects: bool) -> None:
+    def attach(self, optimizer: Optimizer, is_fused: bool) -> None:
         """The latest optimizer decides where gradients go."""
         with self.lock:
-            if not (collects and self.collectors):
-                self.collectors.clear()
+            if not (is_fused and self.fused_optimizers):
+                self.fused_optimizers.clear()
                 self.pending.clear()
-            self._meet(optimizer)
-            if collects:
-                self.collectors.add(optimizer)
+            self._register(optimizer)
+            if is_fused:
+                self.fused_optimizers.add(optimizer)
                 watch_optimizers()
 
-    def follow(self, weight: Tensor, handover: Handover, fresh: Tensor | None) -> None:
-        """Give the rows `fresh` values, unless they were just loaded, and no past."""
+    def apply_handover(self, weight: Tensor, handover: Handover, fresh: Tensor | None) -> None:
+        """Clear the rows' gradients and optimizer state, and write `fresh` into them if given."""
         if fresh is not None:
             hand_over(weight.data, handover, fresh)
             mark_changed(weight)  # No lookup's backward pass reads it, but another's may.
@@ -73,7 +74,7 @@ class TableState:
             if handover.is_removal and weight.grad.is_sparse and not weight.grad.requires_grad:
                 weight.grad = without_rows(weight.grad, handover)
         if handover.loaded is not None and self.table is not None:
-            self.settled = self.table._epoch
+            self.synced_epoch = self.table._epoch
         for optimizer in list(self.optimizers):
             # A state that was loaded a moment ago belongs to the keys that are loaded now.
             if handover.loaded is None or optimizer not in self.reloaded:
@@ -83,19 +84,19 @@ class TableState:
         with self.lock:
             if self._is_behind(optimizer):
                 self._catch_up(optimizer, weight)
-                self._meet(optimizer)
+                self._register(optimizer)
                 self.reloaded.discard(optimizer)
             if self.table is not None:
-                self.settled = self.table._epoch
+                self.synced_epoch = self.table._epoch
             # Only ours have `store_grad`. Another would find no gradient, and train nothing.
-            if self.pending and self.collectors and "store_grad" not in optimizer.defaults:
+            if self.pending and self.fused_optimizers and "store_grad" not in optimizer.defaults:
                 raise ValueError(
                     f"{type(optimizer).__name__} cannot see the gradient of a table that a "
                     "longtail optimizer with store_grad=False also holds; give it to one of them"
                 )
 
     def begin_save(self, optimizer: Optimizer, weight: Tensor) -> None:
-        """It stays behind, since its state may yet turn out to belong to keys that are loaded."""
+        """Catch up, but stay `_is_behind`: its state may belong to keys that are loaded later."""
         with self.lock:
             if self._is_behind(optimizer):
                 self._catch_up(optimizer, weight)
@@ -109,9 +110,11 @@ class TableState:
         for part in row_states(optimizer, weight, self.former_sizes):
             part.holder[part.name] = grown(part.values, len(weight), part.initial)
         if self.table is not None:
-            _hand_over_state(optimizer, weight, Handover(self.table._taken_since(self.settled)))
+            _hand_over_state(
+                optimizer, weight, Handover(self.table._vacated_since(self.synced_epoch))
+            )
 
-    def _meet(self, optimizer: Optimizer) -> None:
+    def _register(self, optimizer: Optimizer) -> None:
         self.optimizers.add(optimizer)
         if _after_load not in optimizer._optimizer_load_state_dict_post_hooks.values():
             optimizer.register_load_state_dict_post_hook(_after_load)
@@ -119,7 +122,7 @@ class TableState:
 
 def state_of(weight: Tensor) -> TableState:
     if (state := known_state(weight)) is None:
-        with _making:
+        with _creation_lock:
             state = vars(weight)["_longtail"] = known_state(weight) or TableState()
     return state
 

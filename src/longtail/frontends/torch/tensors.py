@@ -20,8 +20,10 @@ from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.capacity import check_fits_memory
 from longtail.runtime.dispatch import HOST
 
+FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)  # Any other subclass may have behaviour of its own.
 _HUGE_FROM_BYTES = 1 << 22
-_COMPOSED = tools.COMPOSED.data  # type: ignore[attr-defined]  # Empty without FSDP, and quick to ask.
+_FSDP_STATES = tools.FSDP_STATES.data  # type: ignore[attr-defined]  # Empty without FSDP, and quick to ask.
 
 
 def device_of(value: Tensor) -> str:
@@ -30,7 +32,7 @@ def device_of(value: Tensor) -> str:
 
 def to_array(value: Tensor, name: str) -> np.ndarray:
     """On the same memory, unless that is FSDP's: a view from NumPy would keep it from freeing."""
-    if _COMPOSED and tools.is_gathered(value):
+    if _FSDP_STATES and tools.is_fsdp_gathered(value):
         value = value.clone()
     if _is_tracing() or _len_torch_dispatch_stack() or forward_ad._current_level >= 0:
         check_readable(value, name)
@@ -38,7 +40,7 @@ def to_array(value: Tensor, name: str) -> np.ndarray:
 
 
 def view(value: Tensor, name: str) -> np.ndarray:
-    """`to_array`, where no tool is watching and no FSDP is in use."""
+    """`to_array`, for callers that know that no tool intercepts and no FSDP is in use."""
     if value.dtype is not torch.bfloat16 and not (value.requires_grad and is_grad_enabled()):
         try:
             return value.numpy()
@@ -69,7 +71,7 @@ def to_host(value: Tensor, name: str) -> np.ndarray:
 def to_arrays(names: Sequence[str], values: Sequence[Any]) -> list[Any] | None:
     """The values with each tensor as an array, or None if one lies on another device."""
     found = list(values)
-    is_plain = not (_COMPOSED or _is_tracing() or _len_torch_dispatch_stack())
+    is_plain = not (_FSDP_STATES or _is_tracing() or _len_torch_dispatch_stack())
     read = view if is_plain and forward_ad._current_level < 0 else to_array  # One look for all.
     for index, value in enumerate(values):
         if value is not None and isinstance(value, Tensor):
@@ -103,6 +105,19 @@ def as_tensor(value: Any) -> Any:
     return torch.from_numpy(values.astype(values.dtype.newbyteorder("=")))
 
 
+def widened(values: Tensor) -> Tensor:
+    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
+
+
+def type_name(values: Tensor) -> str:
+    return str(values.dtype).removeprefix("torch.")
+
+
+def draw_seed() -> Tensor:
+    """From torch's generator, which `manual_seed` fixes and a checkpoint rewinds."""
+    return torch.randint(2**63 - 1, (), device="cpu")
+
+
 def check_output(out: Tensor) -> None:
     if out.requires_grad:
         raise ValueError("out requires a gradient, which writing into it would lose; omit out")
@@ -129,12 +144,12 @@ def token_for(holder: object) -> Tensor:
     """A tensor that stands for an object among a compiled program's inputs, while it lives."""
     with torch.inference_mode(False), _disable_current_modes():
         token = torch.zeros(1, dtype=torch.int64, device=HOST)
-    notes_on(token)["holder"] = weakref.ref(holder)
+    storage_notes(token)["holder"] = weakref.ref(holder)
     return token
 
 
 def holder_of(token: Tensor) -> Any:
-    if (holder := notes_on(token).get("holder", lambda: None)()) is None:
+    if (holder := storage_notes(token).get("holder", lambda: None)()) is None:
         raise ValueError(
             "this traced program has lost its SlotTable, which was freed or is in another process; "
             "use torch.export, which saves the table's ids"
@@ -142,7 +157,9 @@ def holder_of(token: Tensor) -> Any:
     return holder
 
 
-def vouch_for(arrays: list[Buffer | None], sizes: Sequence[int], derived: dict[Any, Any]) -> Any:
+def mark_validated(
+    arrays: list[Buffer | None], sizes: Sequence[int], derived: dict[Any, Any]
+) -> Any:
     """A Graph's arrays as tensors, with a note on their memory that they are checked and fixed.
 
     It changes no result: a registered operator checks arrays that have no such note.
@@ -151,17 +168,17 @@ def vouch_for(arrays: list[Buffer | None], sizes: Sequence[int], derived: dict[A
         tensors: list[Any] = [None if values is None else to_tensor(values) for values in arrays]
         tensors = [t.clone() if t is not None and t.is_inference() else t for t in tensors]
     # The note keeps the others alive, so that no other tensor can take their addresses.
-    notes_on(tensors[0])["checked"] = _identity(tensors, sizes), derived, tensors[1:]
+    storage_notes(tensors[0])["checked"] = _identity(tensors, sizes), derived, tensors[1:]
     return tensors
 
 
-def vouched(tensors: list[Any], sizes: Sequence[int]) -> dict[Any, Any] | None:
+def derived_if_validated(tensors: list[Any], sizes: Sequence[int]) -> dict[Any, Any] | None:
     """What was derived from these arrays, if they are a Graph's."""
-    identity, derived, _ = notes_on(tensors[0]).get("checked", (None, None, None))
+    identity, derived, _ = storage_notes(tensors[0]).get("checked", (None, None, None))
     return derived if identity == _identity(tensors, sizes) else None
 
 
-def notes_on(tensor: Tensor) -> dict[Any, Any]:
+def storage_notes(tensor: Tensor) -> dict[Any, Any]:
     """A dict that lasts as long as the tensor's memory."""
     return vars(tensor.untyped_storage()).setdefault("_longtail", {})
 

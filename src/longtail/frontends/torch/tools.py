@@ -1,4 +1,4 @@
-"""Which of torch's tools is at work on this thread."""
+"""Which of torch's tools is at work on this thread: a compiler, tracer, transform or wrapper."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -11,7 +11,7 @@ from torch._C._dynamo.eval_frame import get_eval_frame_callback
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
-from torch.distributed._composable_state import _module_state_mapping as COMPOSED
+from torch.distributed._composable_state import _module_state_mapping as FSDP_STATES
 from torch.nn.parallel import DistributedDataParallel
 
 from longtail.frontends.torch.backward_thread import backward_on_this_thread
@@ -22,7 +22,7 @@ disable = torch.compiler.disable
 profiling.hold_in_profiles(backward_on_this_thread)
 
 
-def is_watched() -> bool:
+def is_intercepted() -> bool:
     """Whether a tool follows each operator, and so would not see a kernel that is called bare."""
     return (
         is_dynamo_compiling()
@@ -33,14 +33,14 @@ def is_watched() -> bool:
     )
 
 
-def is_only_observed() -> bool:
-    """Whether any watcher is one like a profiler's, which lets a call run once and as it is."""
+def is_eager_or_profiled() -> bool:
+    """Whether no tool is at work but one like a profiler, which runs each call as it is."""
     if is_compiling() or _is_tracing() or is_transformed() or forward_ad._current_level >= 0:
         return False
-    return not is_in_make_fx() and not _has_mode(torch._C._TorchDispatchModeKey.FAKE)
+    return not _is_in_make_fx() and not _has_mode(torch._C._TorchDispatchModeKey.FAKE)
 
 
-def is_in_make_fx() -> bool:
+def _is_in_make_fx() -> bool:
     return _has_mode(torch._C._TorchDispatchModeKey.PROXY)
 
 
@@ -99,7 +99,7 @@ def exporter() -> str | None:
 def check_readable(value: Tensor, name: str) -> None:
     """Refuse a tensor whose use by a bare kernel a tool would miss, or take for a constant."""
     tool = exporter()
-    if is_in_make_fx():
+    if _is_in_make_fx():
         tool = tool or "make_fx"
     elif tool is None and not is_transformed() and has_tangent(value):
         tool = "forward-mode differentiation"
@@ -115,31 +115,36 @@ def cannot_follow(tool: str, name: str) -> ValueError:
     )
 
 
-def is_followed_backward(gradient: Tensor) -> bool:
+def is_backward_differentiated(gradient: Tensor) -> bool:
+    """Whether a derivative is being taken of the backward pass that got `gradient`."""
+    return torch.is_grad_enabled() or is_differentiating(gradient)
+
+
+def is_backward_intercepted(gradient: Tensor) -> bool:
     """Whether the pass is differentiated, traced or batched, and so needs torch's operators."""
-    return torch.is_grad_enabled() or is_watched() or not torch._C._has_storage(gradient)
+    return torch.is_grad_enabled() or is_intercepted() or not torch._C._has_storage(gradient)
 
 
-def take_known(ctx: Any) -> Any:
-    """`ctx.known`, freed as torch frees the saved tensors: a kept loss must not hold a graph."""
-    known = ctx.known
+def take_saved_objects(ctx: Any) -> Any:
+    """They are freed when torch frees the saved tensors: a kept loss must not hold a Graph."""
+    objects = ctx.saved_objects
     if not torch._C._autograd._get_current_graph_task_keep_graph():
-        ctx.known = None
-    return known
+        ctx.saved_objects = None
+    return objects
 
 
 def is_in_fsdp(layer: torch.nn.Module) -> bool:
     return "_is_fsdp_managed_module" in layer.__dict__
 
 
-def is_gathered(value: Tensor) -> bool:
+def is_fsdp_gathered(value: Tensor) -> bool:
     """Whether FSDP has gathered this parameter, or the one that it is a view of, for a moment."""
     base = value if value._base is None else value._base
-    layers = (layer for root in list(COMPOSED) for layer in root.modules() if is_in_fsdp(layer))
+    layers = (layer for root in list(FSDP_STATES) for layer in root.modules() if is_in_fsdp(layer))
     return any(base is held for layer in layers for held in layer._parameters.values())
 
 
-def replicator(parameters: Iterable[Tensor]) -> Any:
+def running_ddp(parameters: Iterable[Tensor]) -> Any:
     """The DistributedDataParallel that is running, if it keeps one of these alike on all ranks."""
     wrapper: Any = DistributedDataParallel._active_ddp_module
     if wrapper is None or set(map(id, parameters)).isdisjoint(map(id, wrapper._module_parameters)):

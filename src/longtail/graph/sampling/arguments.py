@@ -1,6 +1,5 @@
 """Checks of a sampler's arguments. A plain graph is one relation between nodes of one type."""
 
-import operator
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -13,19 +12,11 @@ from longtail.runtime.arrays import FLOAT64, INT64, UINT64, as_input, convert
 from longtail.runtime.buffers import as_reals
 from longtail.runtime.dispatch import host
 
-PLAIN: Relation = ("", "", "")
+HOMOGENEOUS: Relation = ("", "", "")
 _MOST_DRAWS = 1 << 31
 
-Named = dict[Any, tuple[str, Any]]  # By relation or node type: an array, after its name in errors.
-
-
-def integer(value: Any, name: str, least: int = 0, most: int = 2**64) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not least <= operator.index(value) <= most:
-        bound = f"at least {least}" if value < least else f"at most {most}"
-        raise ValueError(f"{name} must be {bound}, not {value}")
-    return operator.index(value)
+# By relation or node type: the name that errors give an array, and the array.
+NamedArrays = dict[Any, tuple[str, Any]]
 
 
 def relation(value: Any) -> Relation:
@@ -45,7 +36,9 @@ def relations(graph: Any) -> tuple[dict[Relation, Graph], dict[str, int]]:
         )
     is_typed = isinstance(graph, Mapping) and len(graph) > 0
     graphs = (
-        {key: graph[key] for key in sorted(map(relation, graph))} if is_typed else {PLAIN: graph}
+        {key: graph[key] for key in sorted(map(relation, graph))}
+        if is_typed
+        else {HOMOGENEOUS: graph}
     )
     sizes: dict[str, int] = {}
     for key, one in graphs.items():
@@ -66,7 +59,7 @@ def relations(graph: Any) -> tuple[dict[Relation, Graph], dict[str, int]]:
 def fanouts(value: Any, graphs: Mapping[Relation, Graph]) -> dict[Relation, list[int]]:
     if not isinstance(value, Mapping):
         return dict.fromkeys(graphs, hop_counts(value, "fanouts"))
-    if PLAIN in graphs:
+    if HOMOGENEOUS in graphs:
         raise TypeError("fanouts is a dict, but the graph has no relations; give one list")
     if odd := set(value) ^ set(graphs):
         raise ValueError(
@@ -84,7 +77,9 @@ def hop_counts(value: Any, name: str) -> list[int]:
         raise TypeError(f"{name} must be a list such as [15, 10], one for each hop, not {value!r}")
     if len(value) == 0:
         raise ValueError(f"{name} is empty; give one for each layer, or -1 for all neighbours")
-    return [integer(count, f"{name}[{hop}]", -1, _MOST_DRAWS) for hop, count in enumerate(value)]
+    return [
+        checks.integer(count, f"{name}[{hop}]", -1, _MOST_DRAWS) for hop, count in enumerate(value)
+    ]
 
 
 def ids(value: Any, name: str, count: int) -> np.ndarray:
@@ -107,7 +102,7 @@ def seeds(nodes: Any, sizes: Mapping[str, int], is_typed: bool) -> dict[str, np.
     return {kind: ids(value, f"nodes[{kind!r}]", sizes[kind]) for kind, value in nodes.items()}
 
 
-def by_key(value: Any, name: str, keys: Collection[Any], is_typed: bool) -> Named:
+def by_key(value: Any, name: str, keys: Collection[Any], is_typed: bool) -> NamedArrays:
     """An optional array, or for a heterogeneous graph a dict with some of `keys`."""
     if value is None:
         return {}

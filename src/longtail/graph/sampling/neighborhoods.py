@@ -11,7 +11,7 @@ from longtail.graph.structure import Graph
 from longtail.hashing.algorithms.fmix import GOLDEN
 from longtail.runtime.backend import Segments
 from longtail.runtime.profiling import add_bytes
-from longtail.segments.gradients import remembered
+from longtail.segments.cache import cached
 
 _STRIDE = np.uint64(GOLDEN).astype(np.int64)
 
@@ -24,7 +24,7 @@ class Frontier(NamedTuple):
     times: Any = None
 
 
-class Drawn(NamedTuple):
+class _Drawn(NamedTuple):
     indptr: np.ndarray
     positions: np.ndarray  # Among the graph's stored edges.
     ids: np.ndarray  # Of their sources,
@@ -32,7 +32,7 @@ class Drawn(NamedTuple):
 
 
 class Neighborhoods:
-    """Uniform until it is ranked. That takes a value for each stored edge, and sorts them."""
+    """Draws are uniform until a `rank_by_` method sorts each row by a value of its edges."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self._takes_last = graph, False
@@ -79,7 +79,7 @@ class Neighborhoods:
     def expand(
         self, frontier: Frontier, sources: Numbering | GroupNumbering, fanout: int, replace: bool,
         key: np.uint64, visible: Visible | None = None,
-    ) -> Drawn:  # fmt: skip
+    ) -> _Drawn:  # fmt: skip
         """Draws the edges into each node, and adds their sources to the sample."""
         indptr, positions = self._choose(frontier, fanout, replace, key, visible)
         ids = take(self._segments.columns, positions)
@@ -87,7 +87,7 @@ class Neighborhoods:
         add_bytes(2 * indptr.nbytes + 2 * positions.nbytes + 4 * ids.nbytes)
         if self._positions is not None:
             positions = take(self._positions, positions)
-        return Drawn(indptr, positions, ids, sources.add(ids, groups))
+        return _Drawn(indptr, positions, ids, sources.add(ids, groups))
 
     def _choose(
         self, frontier: Frontier, fanout: int, replace: bool, key: np.uint64,
@@ -121,9 +121,7 @@ class Neighborhoods:
         on, segments, order, _ = self.graph._on_host
         ids = order.inputs
         if order.stored is not None:
-            ids = remembered(
-                on, segments, "first inputs", lambda: _firsts(segments.num_edges, *order)
-            )
+            ids = cached(on, segments, "first inputs", lambda: _firsts(segments.num_edges, *order))
         return (positions if ids is None else take(ids, positions)).astype(np.int64, copy=False)
 
 

@@ -13,7 +13,7 @@ from longtail.runtime.backend import Segments
 from longtail.runtime.dispatch import HOST, host, uncompiled
 from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
-from longtail.segments.gradients import remembered
+from longtail.segments.cache import cached
 
 
 @uncompiled
@@ -23,7 +23,7 @@ def normalized_graph(block: Block, loops: Loops | None) -> Graph:
     A row's sampled edges stand for all of its edges. With all of them the sum is exact.
     """
     whole, (on, segments, *_) = _whole_graph(block), block.graph._adjacency
-    return remembered(
+    return cached(
         on, segments, ("normalized", loops), lambda: _normalize(block, whole, loops).to(on.name)
     )
 
@@ -37,7 +37,7 @@ def scaled_graph(block: Block) -> Graph:
     if block.times is not None or (block._origin is not None and block._origin.is_weighted):
         return block.graph
     whole, (on, segments, *_) = _whole_graph(block), block.graph._adjacency
-    scaled = remembered(on, segments, "scaled", lambda: _scale(block, whole))
+    scaled = cached(on, segments, "scaled", lambda: _scale(block, whole))
     return block.graph if scaled is None else scaled
 
 
@@ -140,7 +140,7 @@ def _normalize(block: Block, whole: Adjacency, loops: Loops | None) -> Graph:
     _, segments, _, weights = block.graph.to(HOST)._adjacency
     ids = _ids(block, whole)
     rows, has_loops, loops = segments.num_rows, loops is not None, loops or Loops(0.0, False)
-    scales, loop_weights = remembered(
+    scales, loop_weights = cached(
         host(), whole.segments, ("node factors", loops), lambda: _node_factors(whole, loops)
     )
     size = segments.num_edges + rows * has_loops

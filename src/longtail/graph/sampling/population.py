@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from longtail.graph.sampling import arguments
-from longtail.graph.sampling.arguments import Named
+from longtail.graph.sampling.arguments import NamedArrays
 from longtail.graph.sampling.blocks import Relation
 from longtail.graph.sampling.kernels import take
 from longtail.graph.sampling.neighborhoods import Neighborhoods
@@ -22,11 +22,11 @@ _EDGE = "edge as given"
 
 
 class Population:
-    """A relation that is given neither weights nor times, nor its sources, is drawn uniformly."""
+    """A relation is drawn uniformly unless it has weights, or its edges or sources have times."""
 
     def __init__(
-        self, graphs: Mapping[Relation, Graph], sizes: Mapping[str, int], weights: Named,
-        node_times: Named, edge_times: Named, temporal_strategy: str,
+        self, graphs: Mapping[Relation, Graph], sizes: Mapping[str, int], weights: NamedArrays,
+        node_times: NamedArrays, edge_times: NamedArrays, temporal_strategy: str,
     ) -> None:  # fmt: skip
         if temporal_strategy not in ("uniform", "last"):
             raise ValueError(
@@ -49,16 +49,20 @@ class Population:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_spare": []}
 
-    def _rank_by_time(self, node_times: Named, edge_times: Named, takes_last: bool) -> None:
-        given = {kind: (*named, self.sizes[kind], "node") for kind, named in node_times.items()}
+    def _rank_by_time(
+        self, node_times: NamedArrays, edge_times: NamedArrays, takes_last: bool
+    ) -> None:
+        named_times = {
+            kind: (*named, self.sizes[kind], "node") for kind, named in node_times.items()
+        }
         for key, named in edge_times.items():
-            given[key] = *named, _num_inputs(self.relations[key].graph), _EDGE
-        times = {key: arguments.times(*each) for key, each in given.items()}
+            named_times[key] = *named, _num_inputs(self.relations[key].graph), _EDGE
+        times = {key: arguments.times(*each) for key, each in named_times.items()}
         has_floats = any(values.size and values.dtype == FLOAT64 for values in times.values())
         self.time_type = FLOAT64 if has_floats else INT64
         for key, values in times.items():
             if values.dtype != self.time_type:
-                times[key] = arguments.times(*given[key], self.time_type)
+                times[key] = arguments.times(*named_times[key], self.time_type)
         self.node_times = {kind: times[kind] for kind in node_times}
 
         for key, edges in self.relations.items():
@@ -70,16 +74,16 @@ class Population:
             if found:
                 edges.rank_by_time(np.maximum(found[0], found[-1], out=found[0]), takes_last)
 
-    def seed_times(self, seeds: Arrays, given: Named, argument: str) -> Arrays | None:
+    def seed_times(self, seeds: Arrays, named_times: NamedArrays, argument: str) -> Arrays | None:
         """The times given, or else the nodes' own. None if there are no times to sample by."""
         if self.time_type is None:
-            if given:
+            if named_times:
                 raise ValueError(f"{argument} is given, but the graph was given no times; omit it")
             return None
         found = {}
         for kind, ids in seeds.items():
-            if kind in given:
-                found[kind] = arguments.times(*given[kind], ids.size, "seed", self.time_type)
+            if kind in named_times:
+                found[kind] = arguments.times(*named_times[kind], ids.size, "seed", self.time_type)
             elif kind in self.node_times:
                 found[kind] = self.node_times[kind][ids]
             else:
@@ -118,9 +122,14 @@ def _listed(graph: Graph, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | 
 
 def _stored_weights(graph: Graph, name: str, value: Any) -> np.ndarray:
     """Merged edges add up one by one, which rounds alike on every processor."""
-    own, values = graph._on_host.weights, view(value, name)
-    if own is not None and (values.ctypes.data, values.shape) == (own.ctypes.data, own.shape):
-        return arguments.weights(name, values, len(own)).copy()  # `graph.weights`, in its order.
+    graph_weights, values = graph._on_host.weights, view(value, name)
+    if graph_weights is not None and (values.ctypes.data, values.shape) == (
+        graph_weights.ctypes.data,
+        graph_weights.shape,
+    ):
+        return arguments.weights(
+            name, values, len(graph_weights)
+        ).copy()  # `graph.weights`, in its order.
     listed, stored = _listed(graph, arguments.weights(name, value, _num_inputs(graph)))
     return listed if stored is None else np.bincount(stored, listed, graph.num_edges).astype(float)
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from longtail.graph.adjacency import Adjacency
+from longtail.graph.checks import integer
 from longtail.graph.order import EdgeOrder
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling import kernels as cpu
-from longtail.graph.sampling.arguments import PLAIN
+from longtail.graph.sampling.arguments import HOMOGENEOUS
 from longtail.graph.sampling.blocks import Block, EdgeSample, Relation
 from longtail.graph.sampling.keys import NEGATIVES, stream_key
 from longtail.graph.sampling.neighborhoods import Frontier
@@ -48,7 +49,7 @@ class NeighborSampler:
     ) -> None:  # fmt: skip
         self._graphs, self._sizes = arguments.relations(graph)
         self._fanouts = arguments.fanouts(fanouts, self._graphs)
-        self._seed, self._replace = arguments.integer(seed, "seed"), bool(replace)
+        self._seed, self._replace = integer(seed, "seed"), bool(replace)
         self._is_typed, self._has_edge_ids = not isinstance(graph, Graph), bool(edge_ids)
         self._population = Population(
             self._graphs, self._sizes,
@@ -59,14 +60,14 @@ class NeighborSampler:
         )  # fmt: skip
         if temporal_strategy != "uniform" and self._population.time_type is None:
             raise ValueError(f"{temporal_strategy=} needs node_times or edge_times")
-        self._origin = Origin(self._graphs.get(PLAIN), weights is not None)
+        self._origin = Origin(self._graphs.get(HOMOGENEOUS), weights is not None)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "_population" not in state:  # From release 1.
             self._population = Population(self._graphs, self._sizes, {}, {}, {}, "uniform")
             self._origin = Origin(None, False)
-        self._origin.graph = self._origin.graph or self._graphs.get(PLAIN)
+        self._origin.graph = self._origin.graph or self._graphs.get(HOMOGENEOUS)
 
     @uncompiled
     def sample(self, nodes: Any, *, epoch: int = 0, times: Any = None) -> list[Block]:
@@ -75,12 +76,12 @@ class NeighborSampler:
         A temporal sampler takes a time for each, by default from `node_times`. For a heterogeneous
         graph `nodes` and `times` are dicts by node type.
         """
-        return self._sample(nodes, arguments.integer(epoch, "epoch"), False, times)
+        return self._sample(nodes, integer(epoch, "epoch"), False, times)
 
     def _sample(self, nodes: Any, epoch: int, may_repeat: bool, times: Any = None) -> list[Block]:
         seeds, population = arguments.seeds(nodes, self._sizes, self._is_typed), self._population
-        given = arguments.by_key(times, "times", seeds, self._is_typed)
-        seed_times = population.seed_times(seeds, given, "times")
+        named_times = arguments.by_key(times, "times", seeds, self._is_typed)
+        seed_times = population.seed_times(seeds, named_times, "times")
         with record("sample", 0):
             if seed_times is None:
                 with population.numberings() as found:
@@ -129,7 +130,7 @@ class NeighborSampler:
         relation = self._target(relation)
         source, _, destination = relation
         passed = src, dst
-        epoch, count = arguments.integer(epoch, "epoch"), arguments.integer(negatives, "negatives")
+        epoch, count = integer(epoch, "epoch"), integer(negatives, "negatives")
         src = arguments.ids(src, "src", self._sizes[source])
         dst = arguments.ids(dst, "dst", self._sizes[destination])
         if src.size != dst.size:
@@ -155,7 +156,7 @@ class NeighborSampler:
             raise ValueError(f"relation is {relation}, but the graph has no relations; omit it")
         if self._is_typed and relation not in self._graphs:
             raise ValueError(f"relation must be one of {list(self._graphs)}, not {relation}")
-        return relation or PLAIN
+        return relation or HOMOGENEOUS
 
     def _negatives(
         self, relation: Relation, src: np.ndarray, dst: np.ndarray, count: int, epoch: int

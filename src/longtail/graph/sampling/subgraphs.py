@@ -25,7 +25,7 @@ class Edges(NamedTuple):
 class Subgraph(NamedTuple):
     nodes: Arrays  # The seeds, then what each hop found.
     edges: dict[Relation, Edges]
-    seeds: Arrays | None  # If disjoint: whose each node is, counting the seeds of all types.
+    seeds: Arrays | None  # If disjoint: each node's seed, numbered across all types.
     nodes_by_hop: dict[str, list[int]]  # The seeds' count comes first.
     edges_by_hop: dict[Relation, list[int]]
 

@@ -10,7 +10,7 @@ from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, stack_array, widen_loop
 from longtail.runtime.unaligned import read64
 
-OTHER_TEXT, NOT_NEGATIVE, NEGATIVE = range(3)  # What `kind` gives.
+OTHER_TEXT, _NOT_NEGATIVE, NEGATIVE = range(3)  # What `kind` gives.
 MINUS, _ZERO = uint64(ord("-")), uint64(ord("0"))
 _BYTE, ZEROS = uint64(0xFF), uint64(0x3030303030303030)
 _MOST_BYTES = 20
@@ -98,10 +98,10 @@ def block_as_ids(lows: Pointer, highs: Pointer, lengths: Pointer, size: int, ids
 @helper
 def kind(text: Pointer, length: int, unused_key: uint64) -> uint64:
     is_number, has_minus, _ = _read(text, length)
-    return uint64(NOT_NEGATIVE + has_minus if is_number else OTHER_TEXT)
+    return uint64(_NOT_NEGATIVE + has_minus if is_number else OTHER_TEXT)
 
 
 @helper
 def short_kind(low: uint64, high: uint64, length: int, unused_key: uint64) -> uint64:
     is_number, has_minus, _ = _read_short(low, high, length)
-    return uint64(NOT_NEGATIVE + has_minus if is_number else OTHER_TEXT)
+    return uint64(_NOT_NEGATIVE + has_minus if is_number else OTHER_TEXT)

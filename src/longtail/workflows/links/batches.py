@@ -7,7 +7,7 @@ import torch
 
 from longtail.graph import Graph, NeighborSampler
 from longtail.graph.sampling.normalized import scaled_graph
-from longtail.nn.features import Features
+from longtail.nn.toolkit import Features
 from longtail.workflows.links import scoring
 from longtail.workflows.links.problem import Stage
 from longtail.workflows.train.batches import Batches, divide

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from longtail.nn.features import project
+from longtail.nn.toolkit import project
 from longtail.optim import AdamW
 from longtail.runtime.dispatch import HOST
 from longtail.workflows.links.batches import Inputs, LinkBatch, LinkBatches

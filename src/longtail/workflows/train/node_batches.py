@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from longtail.graph import Block, Graph, NeighborSampler
-from longtail.nn.features import Features
+from longtail.nn.toolkit import Features
 from longtail.workflows.device import can_stay_on, is_host
 from longtail.workflows.train.batches import Batches, divide
 from longtail.workflows.train.problem import Problem

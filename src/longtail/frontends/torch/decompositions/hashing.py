@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import Addressing
-from longtail.frontends.torch.standard import segments
+from longtail.frontends.torch.decompositions import segments
+from longtail.frontends.torch.tensors import type_name
 from longtail.hashing import Hasher
 from longtail.hashing.algorithms import fmix, murmur3, xxh64
 from longtail.hashing.algorithms.xxh64 import _P1, _P2, _P3, _P4, _P5
@@ -25,14 +26,14 @@ from longtail.hashing.recipes import (
     integer_hash,
 )
 
-Key = Tensor | int  # A number, a key for each field, or the hash that seeds the next in a cross.
-Hash = Callable[[Tensor, Key], Tensor]  # Of int64 ids.
+_Key = Tensor | int  # A number, a key for each field, or the hash that seeds the next in a cross.
+_Hash = Callable[[Tensor, _Key], Tensor]  # Of int64 ids.
 
 
 def hash_columns(hasher: Hasher, columns: Sequence[Tensor], output: str) -> Tensor:
     """The "slots", "fingerprints" or "signs" of one column, or the slots of a cross of several."""
     if hasher.recipe == IDENTITY:
-        return _own_slots(hasher, columns[0], None).to(getattr(torch, hasher._slot_type.name))
+        return _identity_slots(hasher, columns[0], None).to(getattr(torch, hasher._slot_type.name))
     rules = RECIPES[hasher.recipe]
     key = _signed(hasher._hashing.keys[0], rules.bits)
     h = _hash(hasher, columns[0], key) if len(columns) == 1 else _cross(hasher, columns, key)
@@ -49,7 +50,7 @@ def slots(addressing: Addressing, ids: Tensor) -> Tensor:
     assert hashing is not None
     addressing.check_columns(ids.shape)
     if hasher.recipe == IDENTITY:
-        return _own_slots(hasher, ids, hashing.padding)
+        return _identity_slots(hasher, ids, hashing.padding)
     bits = RECIPES[hasher.recipe].bits
     dtype = torch.int64 if bits == 64 else torch.int32
     # The exporter loses a `torch.tensor` made in a decomposition. It folds these into one constant.
@@ -65,25 +66,26 @@ def seeded_hashes(ids: Tensor, seed: Tensor) -> Tensor:
 
 
 def _checked_type(hasher: Hasher, ids: Tensor) -> np.dtype:
-    name = str(ids.dtype).removeprefix("torch.")
+    name = type_name(ids)
     if not name.startswith(("int", "uint")):
         raise TypeError(f"ids must be integers, not {name}")
     hasher._check_integers(np.dtype(name), "ids")
     return np.dtype(name)
 
 
-def _own_slots(hasher: Hasher, ids: Tensor, padding: int | None) -> Tensor:
-    """A stray id makes the run fail: each id is added a zero, which a stray one cannot fetch."""
+def _identity_slots(hasher: Hasher, ids: Tensor, padding: int | None) -> Tensor:
+    """A bad id makes the run fail: each id fetches a zero to add, from a bad index if it is bad."""
     _checked_type(hasher, ids)
     ids = ids.long()
-    is_stray = (ids < 0) | (ids > hasher.num_slots - 1)
+    is_out_of_range = (ids < 0) | (ids > hasher.num_slots - 1)
     if padding is not None:
-        is_stray, ids = is_stray & (ids != padding), ids.masked_fill(ids == padding, -1)
-    places = segments.guarded(torch.zeros_like(ids), is_stray).reshape(-1)
+        is_out_of_range = is_out_of_range & (ids != padding)
+        ids = ids.masked_fill(ids == padding, -1)
+    places = segments.failing_where(torch.zeros_like(ids), is_out_of_range).reshape(-1)
     return ids + ids.new_zeros(2).index_select(0, places).reshape(ids.shape)
 
 
-def _hash(hasher: Hasher, ids: Tensor, key: Key) -> Tensor:
+def _hash(hasher: Hasher, ids: Tensor, key: _Key) -> Tensor:
     if RECIPES[hasher.recipe].of_integer not in _HASHES:
         raise ValueError(
             f"the recipe {hasher.recipe!r} hashes text, which ONNX's standard operators cannot; "
@@ -94,7 +96,7 @@ def _hash(hasher: Hasher, ids: Tensor, key: Key) -> Tensor:
 
 
 def _cross(hasher: Hasher, columns: Sequence[Tensor], key: int) -> Tensor:
-    state: Key = cross_start(hasher.recipe, key, len(columns))
+    state: _Key = cross_start(hasher.recipe, key, len(columns))
     for ids in columns:
         if RECIPES[hasher.recipe].join is fmix.join:
             state = _fmix64(_hash(hasher, ids, key) + _wrapped(state * _signed(fmix.GOLDEN)))
@@ -121,7 +123,7 @@ def _signed(value: SupportsInt, bits: int = 64) -> int:
     return (int(value) + 2 ** (bits - 1)) % 2**bits - 2 ** (bits - 1)
 
 
-def _wrapped(key: Key) -> Key:
+def _wrapped(key: _Key) -> _Key:
     """A tensor wraps by itself, and a Python integer does not."""
     return key if isinstance(key, Tensor) else _signed(key)
 
@@ -151,12 +153,12 @@ def _fmix64(h: Tensor) -> Tensor:
     return _fold(_times(_fold(_times(_fold(h, 33), fmix._FIRST), 33), fmix._SECOND), 33)
 
 
-def _xxh64_of_integer(ids: Tensor, seed: Key) -> Tensor:
+def _xxh64_of_integer(ids: Tensor, seed: _Key) -> Tensor:
     h = _times(_rotate(_times(ids, _P2), 31), _P1) ^ _wrapped(seed + (int(_P5) + 8))
     return _xxh64_avalanche(_times(_rotate(h, 27), _P1) + _signed(_P4))
 
 
-def _xxh64_of_int32(ids: Tensor, seed: Key) -> Tensor:
+def _xxh64_of_int32(ids: Tensor, seed: _Key) -> Tensor:
     h = _times(ids & 0xFFFFFFFF, _P1) ^ _wrapped(seed + (int(_P5) + 4))
     return _xxh64_avalanche(_times(_rotate(h, 23), _P2) + _signed(_P3))
 
@@ -165,7 +167,7 @@ def _xxh64_avalanche(h: Tensor) -> Tensor:
     return _fold(_times(_fold(_times(_fold(h, 33), _P2), 29), _P3), 32)
 
 
-def _murmur3(blocks: Sequence[Tensor], seed: Key) -> Tensor:
+def _murmur3(blocks: Sequence[Tensor], seed: _Key) -> Tensor:
     """Of the low four bytes of each block."""
     h = seed
     for block in blocks:
@@ -177,7 +179,7 @@ def _murmur3(blocks: Sequence[Tensor], seed: Key) -> Tensor:
 
 
 # Each kernel's hash, and its twin here.
-_HASHES: dict[Helper, Hash] = {
+_HASHES: dict[Helper, _Hash] = {
     fmix.of_integer: lambda ids, key: _fmix64(ids ^ key),
     xxh64.of_integer: _xxh64_of_integer,
     xxh64.of_int32: _xxh64_of_int32,

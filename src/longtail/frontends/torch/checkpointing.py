@@ -16,13 +16,13 @@ from torch import Tensor
 from torch.autograd.function import FunctionCtx
 
 from longtail.hashing import SlotTable
-from longtail.hashing.followers import Handover
+from longtail.hashing.observers import Handover
 from longtail.runtime.concurrency import uninterrupted
 
 _LATEST_CALLS = 8  # Kept in any case, for a kind of checkpointing whose graph we cannot find.
 
 
-class Call:
+class _FirstRun:
     """A lookup that may be run again, for as long as one of its `holders` lives."""
 
     def __init__(self, table: SlotTable, keys: np.ndarray, rows: np.ndarray, holders: Any) -> None:
@@ -34,19 +34,19 @@ class Call:
     def is_alive(self) -> bool:
         return any(holder() is not None for holder in self.holders)
 
-    def saw_the_same(self, other: "Call") -> bool:
+    def saw_the_same(self, other: "_FirstRun") -> bool:
         return np.array_equal(self.rows, other.rows) and len(self.evicted) == len(other.evicted)
 
-    def _before(self, table: SlotTable, handover: Handover) -> None:
+    def before_handover(self, table: SlotTable, handover: Handover) -> None:
         """Keep the values that it saw in the rows that are about to change hands."""
         if self.is_alive() or not self.holders:
             rows = torch.from_numpy(np.intersect1d(self.rows, handover.rows)).long()
             self.is_lost |= len(rows) > 0 and handover.loaded is not None
             if len(rows) and not self.is_lost:
-                weights = (w for layer in table._live_followers() for w in layer.parameters())
+                weights = (w for layer in table._live_observers() for w in layer.parameters())
                 self.evicted.append((rows, {w.data_ptr(): w.data[rows] for w in weights}))
 
-    def _moved(self, old: int, new: int) -> None:
+    def weight_moved(self, old: int, new: int) -> None:
         """A weight has grown, and so lies at another address."""
         for _, values in self.evicted:
             if old in values:
@@ -57,14 +57,15 @@ def _digest(values: np.ndarray) -> int:
     return values.size << 32 | zlib.crc32(values.data)
 
 
-def note(table: SlotTable, keys: np.ndarray, rows: np.ndarray) -> None:
+def record(table: SlotTable, keys: np.ndarray, rows: np.ndarray) -> None:
     """One kind of checkpointing hooks saved tensors. The other runs inside an autograd Function."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
     is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
     if hooks is not None or is_in_function:
         holders = [*_running_functions(), *(hooks[1:] if hooks else ())]
-        older, latest = table._calls[:-_LATEST_CALLS], table._calls[-_LATEST_CALLS:]
-        table._calls = [*filter(Call.is_alive, older), *latest, Call(table, keys, rows, holders)]
+        runs, new = table._checkpointed_lookups, _FirstRun(table, keys, rows, holders)
+        older, latest = runs[:-_LATEST_CALLS], runs[-_LATEST_CALLS:]
+        table._checkpointed_lookups = [*filter(_FirstRun.is_alive, older), *latest, new]
 
 
 def _running_functions() -> Iterator[Any]:
@@ -76,14 +77,14 @@ def _running_functions() -> Iterator[Any]:
                 yield first
 
 
-def first_run(table: SlotTable, keys: np.ndarray) -> Call | None:
+def find_first_run(table: SlotTable, keys: np.ndarray) -> _FirstRun | None:
     """The call that this one repeats, if a backward pass is running it."""
     if torch._C._current_graph_task_id() < 0:
         return None
     digest = _digest(keys)
-    if not (calls := [call for call in table._calls if call.keys == digest]):
+    if not (calls := [call for call in table._checkpointed_lookups if call.keys == digest]):
         return None
-    calls = list(filter(Call.is_alive, calls)) or calls[-1:]
+    calls = list(filter(_FirstRun.is_alive, calls)) or calls[-1:]
     *others, call = [call for call in calls if not call.is_repeated] or calls[-1:]
     call.is_repeated = True
     if call.is_lost or not all(map(call.saw_the_same, others)):
@@ -96,7 +97,7 @@ def first_run(table: SlotTable, keys: np.ndarray) -> Call | None:
 
 
 @contextmanager
-def as_it_was(table: SlotTable, call: Call, weight: Any) -> Iterator[None]:
+def rewound(table: SlotTable, call: _FirstRun, weight: Any) -> Iterator[None]:
     """The table's epoch and the rows that it has evicted since. Hold its lock."""
     address = weight.data_ptr() if isinstance(weight, Tensor) else None
     old = [(rows, values[address]) for rows, values in call.evicted if address in values]

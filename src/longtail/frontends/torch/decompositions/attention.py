@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longtail.frontends.torch.standard import hashing, segments
-from longtail.frontends.torch.standard.graph import Arrays, Gather
+from longtail.frontends.torch.decompositions import hashing, segments
+from longtail.frontends.torch.decompositions.graph import Arrays, Gather
+from longtail.frontends.torch.tensors import widened
 from longtail.graph.attend import Options
 from longtail.runtime.backend import DRAWS, scale_of_kept
 
@@ -15,7 +16,7 @@ from longtail.runtime.backend import DRAWS, scale_of_kept
 def attention(
     graph: Arrays, inputs: Sequence[Tensor], options: Options, seed: Tensor | None, gather: Gather
 ) -> Tensor:
-    x = segments.widened(inputs[0])
+    x = widened(inputs[0])
     source_scores, destination_scores = (scores.to(x.dtype) for scores in inputs[1:])
     size, heads = graph.indices.shape[0], x.shape[1]
     src, dst = graph.indices.long(), segments.segment_of_each(graph.indptr, size)
@@ -24,8 +25,8 @@ def attention(
         nodes = torch.arange(graph.rows, device=x.device)
         is_absent = torch.cat([src == dst, nodes >= graph.sources])
         places = _places(graph.indptr, dst, is_absent)
-        own = torch.where(nodes < graph.sources, nodes, graph.sources)
-        src, dst = torch.cat([src, own]), torch.cat([dst, nodes])
+        loop_sources = torch.where(nodes < graph.sources, nodes, graph.sources)
+        src, dst = torch.cat([src, loop_sources]), torch.cat([dst, nodes])
         source_scores = torch.cat([source_scores, source_scores.new_zeros(1, heads)])
     scores = source_scores.index_select(0, src) + destination_scores.index_select(0, dst)
     scores = functional.leaky_relu(scores, options.negative_slope)

@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longtail.frontends.torch.standard import segments
-from longtail.frontends.torch.standard.graph import Arrays
+from longtail.frontends.torch.decompositions import segments
+from longtail.frontends.torch.decompositions.graph import Arrays
+from longtail.frontends.torch.tensors import widened
 
 
 def compared_rows(queries: Tensor, items: Tensor, metric: str) -> tuple[Tensor, Tensor]:
     """Those whose dot products are the scores."""
-    items = segments.widened(items)
+    items = widened(items)
     queries = queries.to(items.dtype)
     return (_unit_rows(queries), _unit_rows(items)) if metric == "cosine" else (queries, items)
 
@@ -34,7 +35,7 @@ def top_k(
         scores = _without(scores, exclude)
     scores, indices = functional.pad(scores, (0, k), value=-torch.inf).topk(k)
     indices = torch.where(scores == -torch.inf, -1, indices)
-    rows = segments.guarded(torch.arange(queries.shape[0], device=items.device), is_wrong)
+    rows = segments.failing_where(torch.arange(queries.shape[0], device=items.device), is_wrong)
     return indices.index_select(0, rows), scores.index_select(0, rows)
 
 
@@ -45,5 +46,5 @@ def _without(scores: Tensor, exclude: Arrays) -> Tensor:
             f"are {scores.shape[1]} items and {scores.shape[0]} queries"
         )
     rows = segments.segment_of_each(exclude.indptr, exclude.indices.shape[0])
-    counts = segments.counted(rows * exclude.sources + exclude.indices, scores.numel())
+    counts = segments.bincount(rows * exclude.sources + exclude.indices, scores.numel())
     return torch.where(counts.view_as(scores) > 0, -torch.inf, scores)

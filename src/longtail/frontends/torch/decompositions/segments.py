@@ -3,25 +3,21 @@
 import torch
 from torch import Tensor
 
-_STRAY = 2**62
+_OUT_OF_RANGE = 2**62
 
 
-def widened(values: Tensor) -> Tensor:
-    return values.float() if values.dtype in (torch.float16, torch.bfloat16) else values
-
-
-def guarded(index: Tensor, is_wrong: Tensor) -> Tensor:
+def failing_where(index: Tensor, is_wrong: Tensor) -> Tensor:
     """ONNX has no assertion, and counts a negative index from the end. It refuses a huge one."""
-    return torch.where(is_wrong, _STRAY, index)
+    return torch.where(is_wrong, _OUT_OF_RANGE, index)
 
 
-def counted(index: Tensor, size: int) -> Tensor:
+def bincount(index: Tensor, size: int) -> Tensor:
     """How often each number below `size` occurs."""
     return index.new_zeros(size).scatter_add(0, index, torch.ones_like(index))
 
 
 def segment_of_each(bounds: Tensor, members: int) -> Tensor:
-    return counted(bounds[1:], members + 1).cumsum(0)[:-1]
+    return bincount(bounds[1:], members + 1).cumsum(0)[:-1]
 
 
 def reduce_rows(rows: Tensor, segments: Tensor, count: int, reduce: str) -> Tensor:

@@ -1,4 +1,4 @@
-"""What in a layer's own state keeps it on PyG's code, and saying so."""
+"""Why a layer's state makes it run PyG's code in place of the fused form, and warning of that."""
 
 import warnings
 from typing import Any
@@ -25,11 +25,11 @@ _HOOKS = {
     for when in ("_pre", "")
 }
 
-_said: set[str] = set()
+_warned: set[str] = set()
 
 
-def obstacle_in(layer: Any) -> str | None:
-    """It reads the layer's dict, as a module's attributes are slow and this runs on each call."""
+def fallback_cause(layer: Any) -> str | None:
+    """None if there is none. It runs on each call, so it reads `__dict__`: attributes are slow."""
     held = layer.__dict__
     if held["_explain"]:
         return "an explainer masks its messages"
@@ -64,8 +64,8 @@ def _is_pygs(layer: Any, name: str) -> bool:
 
 
 @constant_to_compilers  # So it warns as they trace, and does not break their graph.
-def say_once(layer: str, cause: str) -> bool:
-    if (message := f"longtail.pyg: {layer} runs PyG's own code, because {cause}") not in _said:
+def warn_once(layer: str, cause: str) -> bool:
+    if (message := f"longtail.pyg: {layer} runs PyG's own code, because {cause}") not in _warned:
         warnings.warn(message, stacklevel=3)
-        _said.add(message)
+        _warned.add(message)
     return True

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from longtail.frontends.torch.standard import segments
+from longtail.frontends.torch.decompositions import segments
+from longtail.frontends.torch.tensors import widened
 from longtail.graph.operators import Inputs, Options
 from longtail.graph.symmetric import SYMMETRIC, Loops
 
@@ -36,7 +37,7 @@ Gather = Callable[[Arrays, Tensor, Tensor | None, str], Tensor]
 
 
 def layer(graph: Arrays, inputs: Sequence[Any], options: Options, gather: Gather) -> Tensor:
-    wide = [None if values is None else segments.widened(values) for values in inputs]
+    wide = [None if values is None else widened(values) for values in inputs]
     x, roots, edge_weights, weight, self_weight, bias = Inputs(*wide)
     if roots is None:
         roots = x if graph.root_rows is None else x.index_select(0, graph.root_rows.long())
@@ -68,16 +69,18 @@ def _symmetric(
     size, weights = graph.indices.shape[0], stored_weights(graph, edge_weights, x)
     weights = x.new_ones(size) if weights is None else weights
     rows = segments.segment_of_each(graph.indptr, size)
-    own = x.new_full((x.shape[0],), 0.0 if loops is None else loops.weight)
+    loop_weights = x.new_full((x.shape[0],), 0.0 if loops is None else loops.weight)
     if loops is not None and loops.replaces:
         is_loop, places = graph.indices == rows, torch.arange(1, size + 1, device=x.device)
         last = rows.new_zeros(x.shape[0]).scatter_reduce(0, rows, places * is_loop, "amax")
-        own = torch.cat([weights.new_full((1,), loops.weight), weights]).index_select(0, last)
+        candidates = torch.cat([weights.new_full((1,), loops.weight), weights])
+        loop_weights = candidates.index_select(0, last)
         weights = torch.where(is_loop, 0, weights)
-    degrees = own.scatter_add(0, rows, weights)
+    degrees = loop_weights.scatter_add(0, rows, weights)
     scales = torch.where(degrees == 0, 0, torch.where(degrees == 0, 1, degrees).rsqrt())[:, None]
     scaled = x * scales
-    return (gather(graph.as_stored(), scaled, weights, "sum") + own[:, None] * scaled) * scales
+    sums = gather(graph.as_stored(), scaled, weights, "sum")
+    return (sums + loop_weights[:, None] * scaled) * scales
 
 
 def stored_weights(graph: Arrays, edge_weights: Tensor | None, like: Tensor) -> Tensor | None:
@@ -103,9 +106,9 @@ def gather_messages(graph: Arrays, x: Tensor, edge_weights: Tensor | None, reduc
 
 def sort_edges(edge_index: Tensor, sources: int, destinations: int) -> list[Tensor]:
     src, dst = edge_index.long().unbind()
-    # Narrowing would make a stray source pass for another. -1 - sources is stray from either end.
+    # Narrowing could bring a bad source into range. -1 - sources is bad counted from either end.
     src = torch.where((src < 0) | (src >= sources), -1 - sources, src)
-    degrees = segments.counted(segments.guarded(dst, dst < 0), destinations)
+    degrees = segments.bincount(segments.failing_where(dst, dst < 0), destinations)
     order = dst.sort().indices
     indptr = torch.cat([degrees.new_zeros(1), degrees.cumsum(0)])
     return [indptr, src.index_select(0, order), order]

@@ -12,10 +12,10 @@ POLICIES = (None, "lru", "lfu")  # Stored by position.
 _PACKED, _WITH_GAPS = 1, 2  # Versions. In the first, no row before a used one is free.
 _MOST_COUNT = 2**62
 NO_IDS = np.empty(0, np.int64)
-TWICE = "an id is in it twice"
+DUPLICATE_ID = "an id is in it twice"
 
 
-class TableState(NamedTuple):
+class Snapshot(NamedTuple):
     capacity: int
     min_count: int
     evict: str | None
@@ -27,16 +27,16 @@ class TableState(NamedTuple):
     rows: np.ndarray  # Rising.
 
 
-def write(state: TableState) -> dict[str, np.ndarray]:
+def write(state: Snapshot) -> dict[str, np.ndarray]:
     version = _WITH_GAPS if _outside(state.rows[-1:], 0, state.rows.size - 1) else _PACKED
     values = {"version": version} | state._asdict() | {"evict": POLICIES.index(state.evict)}
     return {name: np.asarray(value, np.int64) for name, value in values.items()}
 
 
-def read(saved: Mapping[str, Any], may_lack: bool = False) -> TableState:
-    """Kernels trust what this lets through. It takes an index to find an id that has two rows.
+def read(saved: Mapping[str, Any], may_lack: bool = False) -> Snapshot:
+    """Check an export, which kernels then trust. `Occupancy` checks for an id with two rows.
 
-    What it `may_lack` is the history: counts, sightings, waiting ids, and rows if they are packed.
+    With `may_lack`, these may be absent: counts, sightings, waiting ids, and rows that are packed.
     """
     if not isinstance(saved, Mapping):
         raise TypeError(f"state must be what SlotTable.export gave, not {type(saved).__name__}")
@@ -45,15 +45,15 @@ def read(saved: Mapping[str, Any], may_lack: bool = False) -> TableState:
             f"the SlotTable was exported in version {version} of its format, and this longtail "
             f"reads versions {_PACKED} and {_WITH_GAPS}; upgrade longtail"
         )
-    capacity, min_count, evict = (int(_field(saved, name, 0)) for name in TableState._fields[:3])
+    capacity, min_count, evict = (int(_field(saved, name, 0)) for name in Snapshot._fields[:3])
     ids = _field(saved, "ids", 1)
     history: Any = {
         name: _field(saved, name, 1)
-        for name in TableState._fields[4:]
+        for name in Snapshot._fields[4:]
         if name in saved or not may_lack
     }
     counts, last_seen = history.get("counts"), history.get("last_seen")
-    waiting_ids, waiting_counts = (history.get(name, NO_IDS) for name in TableState._fields[6:8])
+    waiting_ids, waiting_counts = (history.get(name, NO_IDS) for name in Snapshot._fields[6:8])
     rows = history["rows"] if "rows" in history else np.arange(ids.size, dtype=np.int32)
     sizes = {values.size for values in (ids, rows, counts, last_seen) if values is not None}
     if len(sizes) > 1 or waiting_ids.size != waiting_counts.size:
@@ -69,7 +69,7 @@ def read(saved: Mapping[str, Any], may_lack: bool = False) -> TableState:
         and (_outside(rows, 0, rows.size - 1) or not _is_rising(rows)),
         "rows must be distinct and below its capacity": _outside(rows, 0, capacity - 1)
         or not _is_rising(rows),
-        TWICE: distinct(waiting_ids).values.size < waiting_ids.size,
+        DUPLICATE_ID: distinct(waiting_ids).values.size < waiting_ids.size,
         "a count is out of range": _outside(counts, 1, _MOST_COUNT)
         or _outside(waiting_counts, 1, min_count - 1),
         "last_seen is out of range": _outside(last_seen, 0, _MOST_COUNT),
@@ -78,7 +78,7 @@ def read(saved: Mapping[str, Any], may_lack: bool = False) -> TableState:
         if is_present:
             raise damaged(fault)
     settings, waiting = (capacity, min_count, POLICIES[evict]), (waiting_ids, waiting_counts)
-    return TableState(*settings, ids, counts, last_seen, *waiting, rows)
+    return Snapshot(*settings, ids, counts, last_seen, *waiting, rows)
 
 
 def damaged(fault: str) -> ValueError:

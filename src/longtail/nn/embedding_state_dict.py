@@ -64,7 +64,7 @@ def write(addressing: Addressing, seed: int) -> dict[str, Tensor]:
 def take(
     addressing: Addressing, state_dict: dict[str, Any], prefix: str
 ) -> tuple[int, SlotTable | None]:
-    """The seed of the first values, and the table. `state_dict` is torch's copy, and loses them."""
+    """Pop our entries from torch's copy of a state dict. Gives the init seed and the table."""
     name = prefix + HASHER
     try:
         config = json.loads(bytes(state_dict.pop(name).to(torch.uint8).tolist()))

@@ -8,17 +8,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from longtail.frontends.torch import tensors
 from longtail.frontends.torch.conversions import graph_of_edges, graph_of_matrix
 from longtail.frontends.torch.dropout import dropout
 from longtail.frontends.torch.linear import linear
-from longtail.frontends.torch.standard.segments import widened
-from longtail.frontends.torch.tools import is_watched
+from longtail.frontends.torch.tensors import widened
+from longtail.frontends.torch.tools import is_intercepted
 from longtail.graph import Graph, aggregate
 from longtail.graph.adjacency import Adjacency
 from longtail.graph.order import EdgeOrder
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.kernels import choose_edges
-from longtail.nn import linear as maps
+from longtail.nn import linear as linears
 from longtail.nn import steps
 from longtail.runtime.arrays import INT64, kind_of
 from longtail.runtime.backend import Backend, Buffer, Segments
@@ -26,10 +27,11 @@ from longtail.runtime.buffers import as_floats, filled
 from longtail.runtime.dispatch import HOST, host, uncompiled
 
 TRANSPOSED = True
+draw_seed = tensors.draw_seed
 add, maximum, minimum = torch.add, torch.maximum, torch.minimum
 normalize, relu = functional.normalize, torch.relu
 concatenate, stack, exp, leaky_relu = torch.cat, torch.stack, torch.exp, functional.leaky_relu
-open_map, open_first = maps.open_map, steps.open_first
+unwrap_linear, split_first_linear = linears.unwrap_linear, steps.split_first_linear
 
 
 class SparseRows(NamedTuple):
@@ -159,11 +161,6 @@ def drop_out(x: Features, share: float) -> Features:
     return SparseRows(x.pattern, dropout(x.values, share))
 
 
-def draw_seed() -> Tensor:
-    """From torch's generator, which `manual_seed` fixes and a checkpoint rewinds."""
-    return torch.randint(2**63 - 1, (), device="cpu")
-
-
 def needs_gradient(x: Any) -> bool:
     """To choose the faster order. `torch.jit.trace` wants one order with and without gradients."""
     is_recording = torch.is_grad_enabled() and not torch.jit.is_tracing()
@@ -198,18 +195,18 @@ def halves(x: Tensor) -> tuple[Tensor, ...]:
     return x.chunk(2, dim=1)
 
 
-def unviewed(x: Tensor) -> Tensor:
+def as_non_view(x: Tensor) -> Tensor:
     """A view of a tensor that nothing else holds, as a tensor of its own, on the same memory.
 
     Autograd restricts what may change a view in place, and such a change loses FSDP's hooks.
     """
-    return x if is_watched() else torch.ops.aten._unsafe_view.default(x, x.shape)
+    return x if is_intercepted() else torch.ops.aten._unsafe_view.default(x, x.shape)
 
 
 def accumulate(x: Tensor, other: Tensor) -> Tensor:
     # vmap cannot add a batch to what is none, and a compiler finds the room by itself.
-    return x + other.to(x.dtype) if is_watched() else x.add_(other)
+    return x + other.to(x.dtype) if is_intercepted() else x.add_(other)
 
 
 def add_scaled(x: Tensor, other: Tensor, scale: Tensor) -> Tensor:
-    return torch.addcmul(x, other, scale) if is_watched() else x.addcmul_(other, scale)
+    return torch.addcmul(x, other, scale) if is_intercepted() else x.addcmul_(other, scale)

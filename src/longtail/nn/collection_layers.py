@@ -1,4 +1,4 @@
-"""The layers of a collection: which of them one pass can stand in for, and calling the others."""
+"""The layers of a collection: which of them the fused pass can replace, and calling the others."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from longtail.nn.reparametrized import PARAMETER_HOOKS, parameter, refresh
 _FORWARDS = (HashedEmbeddingBag.forward, HashedEmbedding.forward)
 
 
-def inner(layer: Any) -> Any:
+def unwrapped(layer: Any) -> Any:
     """FSDP and activation checkpointing put a wrapper in a layer's place."""
     if isinstance(layer, EmbeddingTable):
         return layer
@@ -43,7 +43,7 @@ def is_plain(layer: Any) -> bool:
     return all(isinstance(hook, PARAMETER_HOOKS) for hook in layer._forward_pre_hooks.values())
 
 
-def opened(layer: Any) -> tuple[Lookup, Any, bool]:
+def fused_inputs(layer: Any) -> tuple[Lookup, Any, bool]:
     """What a call of the layer would look its ids up with, and whether it would insert them."""
     lookup = layer._lookup
     inserts = lookup.addressing.has_table and layer._inserts(False)
@@ -54,8 +54,8 @@ def opened(layer: Any) -> tuple[Lookup, Any, bool]:
     return lookup, parameter(layer, "weight"), inserts
 
 
-def to_call(key: str, layer: EmbeddingTable) -> tuple[Lookup, None, bool]:
-    """`opened`, for a layer that will find its own weight when it is called."""
+def unfused_inputs(key: str, layer: EmbeddingTable) -> tuple[Lookup, None, bool]:
+    """`fused_inputs`, for a layer that will find its own weight when it is called."""
     if layer.fields is not None:
         raise ValueError(
             f"{key} has fields, so it cannot be called for one column, which its hook, wrapper or "
@@ -64,7 +64,7 @@ def to_call(key: str, layer: EmbeddingTable) -> tuple[Lookup, None, bool]:
     return layer._lookup, None, False
 
 
-def call(layer: Any, feed: Feed) -> Any:
+def call_layer(layer: Any, feed: Feed) -> Any:
     """The layer as it would be called by hand."""
     if feed.lookup.mode is None:
         return layer(feed.ids)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from longtail.embedding.addressing import Addressing
-from longtail.frontends.torch.standard import segments
+from longtail.frontends.torch.decompositions import segments
+from longtail.frontends.torch.tensors import widened
 from longtail.hashing import SlotTable
 from longtail.runtime.dispatch import constant_to_compilers
 
 
 def bounds_of(ids: Tensor, offsets: Tensor | None, mode: str, has_last: bool) -> Tensor:
-    """`embedding.operators.bounds_of`. Wrong offsets give stray bounds."""
+    """`embedding.operators.bounds_of`. Wrong offsets give out-of-range bounds."""
     size = math.prod(ids.shape)  # The exporter lacks `numel`.
     if offsets is None:
         bags, length = (size, 1) if mode == "none" else ids.shape
@@ -22,7 +23,7 @@ def bounds_of(ids: Tensor, offsets: Tensor | None, mode: str, has_last: bool) ->
     bounds = offsets.long() if has_last else torch.cat([offsets.long(), last])
     steps = torch.cat([bounds, last]) - torch.cat([first, bounds])
     faults = (steps < 0).sum() + (steps[0] != 0) + (steps[-1] != 0)
-    return segments.guarded(bounds, faults > 0)
+    return segments.failing_where(bounds, faults > 0)
 
 
 def pool_slots(
@@ -31,7 +32,9 @@ def pool_slots(
     """[bags, dim], from flat int64 slots."""
     bags, count = segments.segment_of_each(bounds, slots.shape[0]), bounds.shape[0] - 1
     is_missing = slots == -1
-    rows = weight.index_select(0, segments.guarded(torch.where(is_missing, 0, slots), slots < -1))
+    rows = weight.index_select(
+        0, segments.failing_where(torch.where(is_missing, 0, slots), slots < -1)
+    )
     # Row 0 only stands in. If it is not finite, it must not reach a factor's gradient.
     rows = torch.where(is_missing[:, None], 0, rows)
     return pool(rows, torch.where(is_missing, count, bags), count, factors, mode)
@@ -39,12 +42,12 @@ def pool_slots(
 
 def pool(rows: Tensor, bags: Tensor, count: int, factors: Tensor | None, mode: str) -> Tensor:
     """From a row and a bag for each id. The bag `count` is left out."""
-    wide = segments.widened(rows)
+    wide = widened(rows)
     if factors is not None:
         wide = wide * factors.reshape(-1, 1).to(wide.dtype)
     out = segments.reduce_rows(wide, bags, count, "max" if mode == "max" else "sum")
     if mode == "mean":
-        out = out / segments.counted(bags, count + 1)[:-1, None].clamp(min=1).to(out.dtype)
+        out = out / segments.bincount(bags, count + 1)[:-1, None].clamp(min=1).to(out.dtype)
     return out.to(rows.dtype)
 
 
@@ -53,7 +56,7 @@ def frozen_slots(addressing: Addressing, ids: Tensor) -> Tensor:
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise TypeError(f"ids must be integers or text, not {ids.dtype}; convert them first")
     addressing.check_columns(ids.shape)
-    keys = given = ids.long()
+    keys = unmasked = ids.long()
     if addressing.fields is not None:
         keys = keys ^ _field_masks(addressing)
     known, rows = _sorted(addressing.hasher, "ids"), _sorted(addressing.hasher, "rows")
@@ -64,7 +67,7 @@ def frozen_slots(addressing: Addressing, ids: Tensor) -> Tensor:
     slots = torch.where(known[at] == keys, rows[at], -1)
     if addressing._padding is None:
         return slots
-    return torch.where(given.eq(addressing._padding), -1, slots)
+    return torch.where(unmasked.eq(addressing._padding), -1, slots)
 
 
 @constant_to_compilers

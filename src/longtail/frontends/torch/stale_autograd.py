@@ -1,4 +1,4 @@
-"""Autograd's graphs from before a weight grew.
+"""Keeping autograd's graphs from before a weight grew usable.
 
 They end in a node that knows the weight's old shape, and lives as long as any loss that was kept.
 So the weight gets a new node, and the old one passes its gradient on.

@@ -1,0 +1,1 @@
+"""Our operators in plain torch operations, for ONNX and for higher derivatives."""

@@ -1,1 +1,0 @@
-"""Our operators in plain torch operations, which export as standard ONNX operators."""
