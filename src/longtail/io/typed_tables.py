@@ -88,7 +88,7 @@ def _open_parquet(source: Source) -> Batches:
             for cells in map(batch.column, few):  # Arrow has not checked the codes; this does.
                 pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary)
             # The footer counts a repeated cell once, so the rows just read have a say too.
-            row_bytes = max(widest, batch.nbytes / max(batch.num_rows, 1))
+            row_bytes = max(widest, _row_bytes(batch))
             file.reader.set_batch_size(min(_chunk_rows(width, row_bytes), 32 * batch.num_rows))
             yield batch
 
@@ -135,7 +135,7 @@ def _open_arrow(source: Source) -> Batches:
     def read(coded: Collection[int], use_threads: bool) -> Iterator[pa.RecordBatch]:
         for batch in map(file.get_batch, range(file.num_record_batches)) if is_file else file:
             batch.validate(full=True)  # Arrow trusts a file's offsets, and so do the kernels.
-            step = _chunk_rows(batch.num_columns, batch.nbytes / max(batch.num_rows, 1))
+            step = _chunk_rows(batch.num_columns, _row_bytes(batch))
             yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
     return Batches(file.schema, read)
@@ -174,3 +174,8 @@ _OPENERS = {
     "npz": lambda source: _from_arrays(source.name, dict(Archive(source))),
 }
 TYPED_KINDS = tuple(_OPENERS)
+
+
+def _row_bytes(batch: pa.RecordBatch) -> float:
+    # Not `nbytes`, which before pyarrow 24 refuses string views.
+    return batch.get_total_buffer_size() / max(batch.num_rows, 1)
