@@ -64,7 +64,7 @@ def test_bad_input(content, message, longtail, tmp_path, monkeypatch):
 
 def test_bad_flags(longtail, tmp_path, monkeypatch):
     assert "--input" in longtail("branches --column x", status=1).err
-    assert "must end in" in longtail("branches --plot", tmp_path / "a.txt", status=1).err
+    assert "end its name with" in longtail("branches --plot", tmp_path / "a.txt", status=1).err
     assert "does not exist" in longtail("branches --plot", tmp_path / "no/a.png", status=1).err
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     assert "'.[plot]'" in longtail("branches --plot", tmp_path / "a.png", status=1).err

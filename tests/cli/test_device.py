@@ -119,12 +119,12 @@ def test_torchrun_is_refused_before_the_ranks_meet(refusal, pretend, monkeypatch
     assert "run one process without torchrun" in refusal("cuda")
 
 
-def test_plain_files_on_the_cpu_load_neither_torch_nor_a_decompressor(tmp_path):
+def test_the_cpu_does_not_load_torch(tmp_path):
     (tmp_path / "edges.csv").write_text("src,dst\n0,1\n1,0\n")
     run_python(f"""
 import os, sys
 from longtail.cli.main import main
 os.chdir({str(tmp_path)!r})
 assert main("embed edges.csv --device cpu -o z.csv".split()) == 0
-assert {{"torch", "xopen", "lz4"}}.isdisjoint(sys.modules)
+assert "torch" not in sys.modules
 """)

@@ -76,6 +76,7 @@ def test_an_id_has_the_same_features_in_any_graph():
         ("--directed -o edges.csv", "also an input"),
         ("--directed -o z.pt", ".npy, .npz"),
         ("--directed -o absent/z.npy", "does not exist"),
+        ("--directed --model edges.csv -o z.npy", "--model: edges.csv is not a saved model"),
         ("--directed --dims 8,0 -o z.npy", "--dims"),
         ("--directed --dims 999999999999 -o z.npy", "GiB"),
     ],

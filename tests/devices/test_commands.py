@@ -11,7 +11,9 @@ import pytest
 import torch
 from scipy import sparse
 
-if missing := [n for n in ("charset_normalizer", "pyarrow", "rich", "typer") if not find_spec(n)]:
+if missing := [
+    n for n in ("charset_normalizer", "pyarrow", "rich", "typer", "xopen") if not find_spec(n)
+]:
     pytest.skip(f"the commands need {', '.join(missing)}", allow_module_level=True)
 
 import longtail as lt

@@ -28,8 +28,9 @@ def command(
 ) -> None:
     """Time early return against predication, on log10 and j0."""
     from longtail.workflows.branches import batches, tables
-    from longtail.workflows.branches.plot import check_plot, save_plot
+    from longtail.workflows.branches.plot import save_plot
     from longtail.workflows.branches.study import run_study
+    from longtail.workflows.figures import check_plot
 
     if plot is not None:
         check_plot(plot, [input] if input else [])

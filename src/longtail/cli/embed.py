@@ -65,7 +65,7 @@ def command(
     """Give each node of a graph a vector: from its edges, with GraphSAGE, or by a model."""
     given = dict(locals())
     from longtail.io.graphs import read_graph
-    from longtail.io.saved_graphs import is_saved_graph
+    from longtail.io.saved_graphs import is_safetensors
     from longtail.workflows import torchrun
     from longtail.workflows.device import running_on
     from longtail.workflows.embed import check_embed_output, embed, parse_dims, write_embeddings
@@ -90,12 +90,14 @@ def command(
                 from longtail.workflows.embed_model import embed_with_model
                 from longtail.workflows.links.embedding import embed_with_links
                 from longtail.workflows.links.model import is_link_model
+                from longtail.workflows.node_model import check_model_file
 
+                check_model_file(model)
                 run = embed_with_links if is_link_model(model) else embed_with_model
                 run(model, edges, reading, output, predict=predict, **options)
                 return
             reading["reverse"] = bool(reverse)
-            if method == "spectral" and directed is None and not is_saved_graph(edges):
+            if method == "spectral" and directed is None and not is_safetensors(edges):
                 reading["directed"] = False  # Its edges count both ways in any case.
             data = read_graph(edges, **reading, labels=False, report=report)
             if method == "spectral":

@@ -40,11 +40,12 @@ def command(
     """Show how a file is read, describe its ids, and what hashing them would cost."""
     from longtail.io.options import TextOptions
     from longtail.workflows import inspect_plot
+    from longtail.workflows.figures import check_plot
     from longtail.workflows.hash_flags import Hashing
     from longtail.workflows.inspect import inspect_files
 
     if plot:
-        inspect_plot.check_plot(plot, files)
+        check_plot(plot, files)
     count, counts = flags.slot_counts(slots)
     hashing = Hashing(columns, (), count, recipe, seed, per_field, False, integers, hasher, counts)
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes)

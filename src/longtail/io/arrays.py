@@ -81,7 +81,11 @@ class Archive(Mapping[str, np.ndarray]):
 
     def usual(self, names: tuple[str, ...]) -> str | None:
         """The first of these names that the file has, in any letter case."""
-        return next((own for name in names for own in self if own.lower() == name), None)
+        return next((key for name in names for key in self if key.lower() == name), None)
+
+    def main_array(self, names: tuple[str, ...]) -> str | None:
+        """The name of the file's only array, or else `usual(names)`."""
+        return self._names[0] if len(self) == 1 else self.usual(names)
 
     @property
     def is_sparse_matrix(self) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.hashing.arrow import as_written
+from longtail.io.header import NOT_AVAILABLE
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +28,7 @@ _MANGLED_INTEGER = "|".join(
 )
 _ROWS_CHECKED_FOR_MANGLING = 1000
 _FLOAT32 = pa.float32()
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class Chunk(NamedTuple):
@@ -73,6 +75,15 @@ def text_buffers(cells: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 def null_where(cells: pa.Array, condition: pa.Array) -> pa.Array:
     return pc.if_else(condition, pa.scalar(None, cells.type), cells)
+
+
+def null_for_na(cells: pa.Array, *more: str) -> pa.Array:
+    """Text cells with null in place of "NA", "NaN", "null" and the like, and of `more`."""
+    return null_where(cells, pc.is_in(pc.ascii_lower(cells), pa.array([*NOT_AVAILABLE, *more])))
+
+
+def decoded(cells: pa.Array) -> pa.Array:
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 
 
 def trimmed(cells: pa.Array) -> pa.Array:
@@ -202,7 +213,7 @@ def numbers(
     kind: pa.DataType = _FLOAT32,
 ) -> np.ndarray:  # fmt: skip
     """Finite values, unless `gaps` allows NaN for an empty cell, and infinities."""
-    plain = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+    plain = decoded(cells)
     if is_text(plain.type):
         plain = plain.cast(pa.string())
         if decimal_comma:  # A point may then separate thousands: make it fail.

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import first_true, is_list, null_where, trimmed
+from longtail.io.cells import first_true, is_list, null_for_na, null_where, trimmed
 from longtail.io.header import NOT_AVAILABLE
 
 logger = logging.getLogger(__name__)
@@ -36,8 +36,7 @@ def encode_classes(
         if not pc.any(is_missing).as_py():
             logger.warning(f"{file}: no label is {missing!r}, which --missing-label names")
         cells = null_where(cells, is_missing)
-    absent = pc.is_in(pc.ascii_lower(cells), pa.array(NOT_AVAILABLE))
-    present = null_where(cells, absent)
+    present = null_for_na(cells)
     if pc.all(pc.match_substring_regex(present, r"^-?\d+([.,]\d+)?([eE][-+]?\d+)?$")).as_py():
         # Among numbers, "NA" is no label; and pandas writes 3 as 3.0 once a label is missing.
         values = pc.replace_substring(present, ",", ".").cast(pa.float64())

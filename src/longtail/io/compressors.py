@@ -1,6 +1,6 @@
-"""Compressing a file as it is written. Plain files need none of these libraries.
+"""Compressing a file as it is written.
 
-Arrow's own streams for Zstandard and LZ4 cannot write checksums.
+Neither xopen nor Arrow's own streams can write checksums for Zstandard and LZ4.
 """
 
 import bz2

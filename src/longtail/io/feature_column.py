@@ -11,10 +11,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io import cells as rules
-from longtail.io.cells import Place, first_true, null_where
+from longtail.io.cells import (
+    FLOAT32_MAX,
+    Place,
+    first_true,
+    has_words,
+    is_list,
+    is_text,
+    list_width,
+    null_for_na,
+    null_where,
+    numbers,
+    refuse_where,
+    trimmed,
+)
 from longtail.io.columns import listing
-from longtail.io.header import NOT_AVAILABLE
 from longtail.io.node_tables import is_mostly_words
 
 logger = logging.getLogger(__name__)
@@ -25,7 +36,6 @@ _ADVICE = "choose the features with --feature-columns"
 _TEXT_ADVICE = f"name a column of categories in --categories, or {_ADVICE}"
 # A number with a currency, a unit or separators, or a date: no category unless the user says so.
 _LIKE_A_NUMBER = r"(?i)^([^\pL\d]*\d[^\pL]*([ed][-+]?\d+)?\pL{0,3}|[-+]?inf(inity)?|true|false)$"
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _ROUNDING_ALLOWED = 1e-4  # Of a column's standard deviation.
 
 
@@ -50,11 +60,11 @@ class FeatureColumn:
             if self._is_category is None and is_mostly_words(cells.dictionary):
                 self._is_category = self._is_named_category = True  # The file says so.
             cells = cells.dictionary_decode()
-        if rules.is_list(cells.type):
+        if is_list(cells.type):
             self._is_list = True
             self._chunks.append(self._from_lists(cells, place))
             return
-        if rules.is_text(cells.type):
+        if is_text(cells.type):
             cells = cells.cast(pa.string())
         if self._is_category is None and cells.null_count < len(cells):
             self._decide(cells)
@@ -110,33 +120,33 @@ class FeatureColumn:
             out[:, 1:] = np.isnan(values)[:, None]
 
     def _decide(self, cells: pa.Array) -> None:
-        if cells.type != pa.string() or not rules.has_words(cells):
+        if cells.type != pa.string() or not has_words(cells):
             self._is_category = False
-        elif len(words := _without_gaps(cells).drop_null()):
+        elif len(words := null_for_na(cells, "").drop_null()):
             self._is_category = not pc.any(pc.match_substring_regex(words, _LIKE_A_NUMBER)).as_py()
 
     def _as_numbers(self, cells: pa.Array, place: Place) -> np.ndarray:
-        if cells.type == pa.string() and rules.has_words(cells):
-            cells = _without_gaps(cells)
+        if cells.type == pa.string() and has_words(cells):
+            cells = null_for_na(cells, "")
         kind = pa.float32() if cells.type == pa.float32() else pa.float64()
         advice = "it held numbers in training" if self._is_given else _TEXT_ADVICE
-        values = rules.numbers(
+        values = numbers(
             cells, place, decimal_comma=self._decimal_comma, advice=advice, gaps=True, kind=kind
         )
-        rules.refuse_where(np.abs(values) > _FLOAT32_MAX, cells, place, _ADVICE)
+        refuse_where(np.abs(values) > FLOAT32_MAX, cells, place, _ADVICE)
         return values
 
     def _from_lists(self, cells: pa.Array, place: Place) -> np.ndarray:
-        width = rules.list_width(cells, place, *self._chunks[:1])
+        width = list_width(cells, place, *self._chunks[:1])
         values = self._as_numbers(flat := cells.flatten(), lambda item: place(item // width))
-        rules.refuse_where(np.isnan(values), flat, lambda item: place(item // width), _ADVICE)
+        refuse_where(np.isnan(values), flat, lambda item: place(item // width), _ADVICE)
         return values.reshape(-1, width)
 
     def _as_categories(self, cells: pa.Array, place: Place) -> pa.Array:
         if pa.types.is_floating(cells.type):
             cells = null_where(cells, pc.is_nan(cells))
         try:
-            text = rules.trimmed(cells.cast(pa.string()))
+            text = trimmed(cells.cast(pa.string()))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise TypeError(f"{place(0)} holds {cells.type}, not categories; {_ADVICE}") from None
         if self._is_named_category:
@@ -191,7 +201,3 @@ def check_encoding(encoding: Any) -> None:
         types = {k: type(v) for k, v in column.items()} if isinstance(column, dict) else {}
         if types.pop("name", None) not in (str, type(None)) or types not in forms:
             raise ValueError(f"feature_encoding holds {column!r:.80}; pass a GraphData's own")
-
-
-def _without_gaps(cells: pa.Array) -> pa.Array:
-    return null_where(cells, pc.is_in(pc.ascii_lower(cells), pa.array([*NOT_AVAILABLE, ""])))

@@ -56,7 +56,7 @@ def read_features(
 def _from_archive(file: str, archive: Archive) -> Features:
     if archive.is_sparse_matrix:
         return Features(file, checked_matrix(file, archive.sparse_matrix()))
-    name = next(iter(archive)) if len(archive) == 1 else archive.usual(FEATURE_ARRAYS)
+    name = archive.main_array(FEATURE_ARRAYS)
     if name is None:
         raise ValueError(
             f"{file}: none of {listing(list(archive))} is known to be the features; "

@@ -22,7 +22,7 @@ from longtail.io.ogb import OgbFolder, find_ogb_folder
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input, input_files
 from longtail.io.progress import Report, silent
-from longtail.io.saved_graphs import as_edge_list, is_saved_graph, load_saved_graph, stored_ends
+from longtail.io.saved_graphs import as_edge_list, is_safetensors, load_saved_graph, stored_ends
 from longtail.runtime.saving import PathLike
 
 _AS_OGB = (
@@ -114,7 +114,7 @@ def read_graph(
         roles, None if split is None else str(split), first_id, report,
     )  # fmt: skip
     name, raw = os.fspath(edges), find_ogb_folder(Path(edges))
-    if is_saved_graph(edges):
+    if is_safetensors(edges):
         refuse_times(name, time_column, "a saved graph")
         graph = load_saved_graph(
             edges, undirected=directed is False and not bipartite,

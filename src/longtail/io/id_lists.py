@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io.columns import listing, loosely
-from longtail.io.joining import examples
 from longtail.io.node_tables import ID_NAMES
-from longtail.io.nodes import distinct, node_ids, positions
+from longtail.io.nodes import distinct, examples, node_ids, positions
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.source import Source

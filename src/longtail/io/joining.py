@@ -1,7 +1,6 @@
 """Which nodes a graph has, and which row of a file of features or labels belongs to each."""
 
 import logging
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import pyarrow.compute as pc
 from longtail.io.cells import first_true
 from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt
 from longtail.io.node_rows import Features, Labels
-from longtail.io.nodes import distinct, positions
+from longtail.io.nodes import distinct, examples, positions
 from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
@@ -165,7 +164,3 @@ def _report_matches(file: str, keys: pa.Array, nodes: pa.Array, fate: str, level
     if matched < len(keys):
         message += f"; {len(keys) - matched:,} of its rows are in no edge"
     logger.log(level if matched < len(nodes) else logging.INFO, message)
-
-
-def examples(ids: Sequence[Any]) -> str:
-    return ", ".join(repr(each.as_py()) for each in ids[:3]) + (", ..." if len(ids) > 3 else "")

@@ -54,7 +54,7 @@ def read_labels(
 def _from_archive(file: str, archive: Archive, split: int | None, roles: Roles) -> Labels:
     if archive.is_sparse_matrix:
         return labels_of(file, archive.sparse_matrix(), roles)
-    name = next(iter(archive)) if len(archive) == 1 else archive.usual(LABEL_ARRAYS)
+    name = archive.main_array(LABEL_ARRAYS)
     if name is None:
         raise ValueError(
             f"{file}: none of {listing(list(archive))} is known to be the labels; "

@@ -84,7 +84,7 @@ def _from_arrays(
         files.append(beside)
         return _ids_beside(beside, name, len(values)), values
     archive = Archive(source)
-    array = next(iter(archive)) if len(archive) == 1 else archive.usual(_VECTOR_ARRAYS)
+    array = archive.main_array(_VECTOR_ARRAYS)
     if array is None:
         raise ValueError(
             f"{name}: none of {listing(list(archive))} is known to be the vectors; save them as a "

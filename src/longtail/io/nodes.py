@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from longtail.io.cells import Place, canonical_integers, first_true, id_cells
 from longtail.io.typed_tables import to_arrow
+from longtail.runtime.arrays import index_type
 
 _TEXT = pa.large_string()
 
@@ -82,7 +83,7 @@ def positions(ids: Sequence[pa.Array], nodes: pa.Array) -> np.ndarray:
     span = _dense_span(pa.chunked_array([*wanted.chunks, *known.chunks]), len(wanted) + len(known))
     if not span:
         return pc.index_in(wanted, known.chunk(0)).fill_null(-1).to_numpy()
-    table = np.full(len(span), -1, np.int32 if len(nodes) < 2**31 else np.int64)
+    table = np.full(len(span), -1, index_type(len(nodes)))
     table[known.to_numpy() - span.start] = np.arange(len(nodes))
     found = [table[chunk.to_numpy() - span.start] for chunk in wanted.chunks]
     return np.concatenate([table[:0], *found])
@@ -98,6 +99,11 @@ def refuse_duplicates(keys: pa.Array, file: str, doubt: str | None = None) -> No
             "keep one row for each node, or name the right column with --id-column"
             + (f". {doubt}" if doubt else "")
         )
+
+
+def examples(ids: pa.Array) -> str:
+    """The first few, for a message."""
+    return ", ".join(repr(each.as_py()) for each in ids[:3]) + (", ..." if len(ids) > 3 else "")
 
 
 def _dense_span(ids: pa.ChunkedArray, count: int) -> range:

@@ -49,3 +49,8 @@ class TextOptions:
 
 def delimiter_name(delimiter: str) -> str:
     return next((word for word, mark in _DELIMITER_WORDS.items() if mark == delimiter), delimiter)
+
+
+def flag_name(argument: str) -> str:
+    """As it is typed: "--skip-rows" for "skip_rows"."""
+    return "--" + argument.replace("_", "-")

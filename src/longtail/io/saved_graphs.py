@@ -7,12 +7,13 @@ import pyarrow as pa
 
 from longtail.graph import Graph
 from longtail.io.nodes import EdgeList
+from longtail.io.options import flag_name
 from longtail.runtime.arrays import index_type
 from longtail.runtime.saving import PathLike
 
 
-def is_saved_graph(path: PathLike) -> bool:
-    """Whether it begins as safetensors does: with a small 64-bit length, then JSON."""
+def is_safetensors(path: PathLike) -> bool:
+    """As a saved graph or model is: it begins with a small 64-bit length, then JSON."""
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
@@ -21,7 +22,7 @@ def is_saved_graph(path: PathLike) -> bool:
 
 def load_saved_graph(path: PathLike, **edge_flags: bool) -> Graph:
     """`edge_flags` says which of the flags that build a graph were given."""
-    if given := [f"--{name.replace('_', '-')}" for name, is_set in edge_flags.items() if is_set]:
+    if given := [flag_name(name) for name, is_set in edge_flags.items() if is_set]:
         raise ValueError(
             f"{path} is a saved graph, which is used as it was built; leave out {given[0]}"
         )

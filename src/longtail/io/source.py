@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import charset_normalizer
 import numpy as np
+from xopen import xopen
 
 from longtail.io.formats import ZIP, recognise
 from longtail.runtime.saving import PathLike
@@ -25,7 +26,6 @@ COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
 _HEAD_BYTES = 1 << 20
 _LZ4 = b"\x04\x22\x4d\x18"
-_FOR_XOPEN = (b"\x1f\x8b", b"BZh", b"\xfd7zX", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, Zstandard
 _UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 # The longest start of a file that cuts no character in two, in any of those encodings.
 _WHOLE_CHARACTERS = re.compile(rb"(?s)(?:....){0,1023}..[\0-\x7f]{2}|")
@@ -144,17 +144,13 @@ class Source:
             raise ValueError(f"{self.name} is truncated or damaged ({error}){reached}") from None
 
     def _decompressed(self, files: ExitStack) -> Any:
-        """Plain files are read even where no decompressor is installed."""
+        """xopen recognises every compression but LZ4 and zip, and gives a plain file back."""
         if (start := self._raw.peek(4)[:4]) == _LZ4:
             import lz4.frame
 
             return lz4.frame.open(self._raw)
-        if start.startswith(_FOR_XOPEN):
-            from xopen import xopen
-
-            return xopen(self._raw, "rb", threads=0)
         if start != ZIP or self.size is None or self.suffix == ".npz":
-            return self._raw
+            return xopen(self._raw, "rb", threads=0)
         archive = files.enter_context(zipfile.ZipFile(self.path))
         names = [n for n in archive.namelist() if not n.startswith("__MACOSX/") and n[-1:] != "/"]
         if all(name.endswith(".npy") for name in names):

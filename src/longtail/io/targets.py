@@ -8,8 +8,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io import cells as rules
-from longtail.io.cells import Place, null_where
+from longtail.io.cells import (
+    FLOAT32_MAX,
+    Place,
+    decoded,
+    first_true,
+    has_words,
+    is_list,
+    is_text,
+    list_width,
+    null_for_na,
+    null_where,
+    numbers,
+    refuse_where,
+    trimmed,
+)
 from longtail.io.classes import as_text, encode_classes
 from longtail.io.columns import listing
 from longtail.io.header import NOT_AVAILABLE
@@ -21,7 +34,6 @@ from longtail.runtime.capacity import check_fits_memory
 logger = logging.getLogger(__name__)
 
 _FLAGS = ("0", "1", "0.0", "1.0", "true", "false", "-1", "-1.0", *NOT_AVAILABLE)
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 _ADVICE = {
     "regress": "write targets plainly, as in -1234.5, or choose others with --label-column; "
     "if it marks a gap, pass it as --missing-label",
@@ -29,7 +41,7 @@ _ADVICE = {
     "if it marks a gap, pass it as --missing-label; for one class a node, use --task classify",
 }
 
-Block = tuple[np.ndarray, list[str]]  # [rows, targets], and their names.
+_Block = tuple[np.ndarray, list[str]]  # [rows, targets], and their names.
 
 
 class TargetReader:
@@ -44,9 +56,8 @@ class TargetReader:
 
     def add(self, column: int, cells: pa.Array, place: Place) -> None:
         """The whole of a column says what kind it is, so it waits."""
-        if pa.types.is_dictionary(cells.type):
-            cells = cells.dictionary_decode()
-        self._chunks[column].append(cells.cast(pa.string()) if rules.is_text(cells.type) else cells)
+        cells = decoded(cells)
+        self._chunks[column].append(cells.cast(pa.string()) if is_text(cells.type) else cells)
         self._places[column].append(place)
 
     def finish(self) -> Labels:
@@ -63,7 +74,7 @@ class TargetReader:
             raise ValueError(f"{self._file} has no labels")
         return Labels(self._file, codes, names, values=values)
 
-    def _read(self, column: int) -> Block:
+    def _read(self, column: int) -> _Block:
         chunks, self._chunks[column], name = self._chunks[column], [], self._names[column]
         starts, places = np.cumsum([0, *map(len, chunks)]), self._places[column]
 
@@ -76,7 +87,7 @@ class TargetReader:
             cells = self._without_gaps(cells)
             if self._may_hold_lists(cells) and (lists := split_cells(cells, place)) is not None:
                 cells = lists
-        if not rules.is_list(cells.type):
+        if not is_list(cells.type):
             return self._numbers(cells, place)[:, None], [name]
         if self._is_multilabel and not _holds_flags(cells, self._missing):
             if len(self._names) > 1:
@@ -96,10 +107,10 @@ class TargetReader:
         return self._is_multilabel and len(self._names) == 1 and not is_decimal
 
     def _without_gaps(self, cells: pa.Array) -> pa.Array:
-        cells = rules.trimmed(cells)
+        cells = trimmed(cells)
         if self._missing is not None:
             cells = null_where(cells, self._is_missing(cells))
-        return null_where(cells, pc.is_in(pc.ascii_lower(cells), pa.array(NOT_AVAILABLE)))
+        return null_for_na(cells)
 
     def _is_missing(self, text: pa.Array) -> pa.Array:
         found = pc.equal(text, self._missing).fill_null(False)
@@ -108,17 +119,17 @@ class TargetReader:
 
     def _numbers(self, cells: pa.Array, place: Place) -> np.ndarray:
         plain = cells
-        if self._is_multilabel and cells.type == pa.string() and rules.has_words(cells):
+        if self._is_multilabel and cells.type == pa.string() and has_words(cells):
             plain = pc.replace_substring_regex(plain, "(?i)^yes$", "1")
             plain = pc.replace_substring_regex(plain, "(?i)^no$", "0")
-        values = rules.numbers(
+        values = numbers(
             plain, place, decimal_comma=self._decimal_comma, advice=self._advice, gaps=True,
             kind=pa.float64(),
         )  # fmt: skip
         if (is_missing := values == self._missing_number(cells.type)).any():
             values, self._has_met_missing = np.where(is_missing, np.nan, values), True
         if not self._is_multilabel:
-            rules.refuse_where(np.abs(values) > _FLOAT32_MAX, cells, place, "leave it empty")
+            refuse_where(np.abs(values) > FLOAT32_MAX, cells, place, "leave it empty")
             return values
         if (is_odd := (values != 0) & (values != 1) & ~np.isnan(values)).any():
             row = int(is_odd.argmax())
@@ -135,16 +146,16 @@ class TargetReader:
     def _from_vectors(self, cells: pa.Array, place: Place) -> np.ndarray:
         rows = np.flatnonzero(cells.is_valid())
         lists = cells.drop_null()
-        width = rules.list_width(lists, lambda at: place(int(rows[at]))) if rows.size else 1
+        width = list_width(lists, lambda at: place(int(rows[at]))) if rows.size else 1
         items = cells.flatten()
-        if rules.is_text(items.type):
+        if is_text(items.type):
             items = self._without_gaps(items.cast(pa.string()))
         known = self._numbers(items, lambda item: place(int(rows[item // width])))
         values = np.full((len(cells), width), np.nan, known.dtype)
         values[rows] = known.reshape(-1, width)
         return values
 
-    def _from_tags(self, cells: pa.Array, place: Place) -> Block:
+    def _from_tags(self, cells: pa.Array, place: Place) -> _Block:
         if pa.types.is_nested(cells.type.value_type):
             raise TypeError(f"{place(0)} holds {cells.type}; a tag is text or a whole number")
         items, has_list = as_text(cells.flatten(), place(0)), np.array(cells.is_valid())
@@ -155,7 +166,7 @@ class TargetReader:
             has_list[rows[np.asarray(is_missing) & (lengths[rows] == 1)]] = False
             items = null_where(items, is_missing)
         is_fraction = pc.match_substring_regex(items, r"^-?\d*\.\d*[1-9]\d*(e[-+]?\d+)?$")
-        if (item := rules.first_true(is_fraction)) is not None:
+        if (item := first_true(is_fraction)) is not None:
             where = place(int(rows[item]))
             raise ValueError(f"{where}: {items[item]} is no tag; for numbers, use --task regress")
         codes, names = encode_classes(self._file, items, None)

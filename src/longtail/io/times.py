@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Place, first_failure, first_true, is_text, numbers
+from longtail.io.cells import Place, decoded, first_failure, first_true, is_text, numbers
 
 _ADVICE = "choose another --time-column"
 _NUMBERS, _DATES, _ZONED_DATES = "a number", "a date with no time zone", "a date with a time zone"
@@ -23,7 +23,7 @@ class Times:
     def add(self, cells: pa.Array, place: Place) -> None:
         if not len(cells):
             return
-        cells = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        cells = decoded(cells)
         cells = cells.cast(pa.string()) if cells.type == pa.string_view() else cells
         if (row := first_true(cells.is_null(nan_is_null=True))) is not None:
             raise ValueError(f"{place(row)}: the time is missing; fill it in or remove the row")

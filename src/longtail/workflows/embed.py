@@ -81,9 +81,13 @@ def write_embeddings(
     ids_file = write_node_vectors(
         output, data.node_ids, vectors, inputs=data.files, guard_formulas=guard_formulas
     )
+    log_written(f"{len(vectors):,} × {vectors.shape[1]:,} embeddings", output, ids_file)
+
+
+def log_written(what: str, output: str, ids_file: str | None) -> None:
     if output != "-":
         ids = f", and each row's node id to {ids_file}" if ids_file else ""
-        logger.info(f"Wrote {len(vectors):,} × {vectors.shape[1]:,} embeddings to {output}{ids}")
+        logger.info(f"Wrote {what} to {output}{ids}")
 
 
 def _check_fits(on: Backend, features: Any, nodes: int, dims: Sequence[int]) -> None:

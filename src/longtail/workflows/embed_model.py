@@ -1,29 +1,16 @@
 """`longtail embed --model`: a trained model's embeddings or predictions. The CPU needs no torch."""
 
-import logging
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from longtail.io.columns import Found, Remembered, listing
-from longtail.io.features import MATRIX_KINDS
-from longtail.io.graphs import GraphData, read_graph
-from longtail.io.node_output import write_node_vectors
-from longtail.io.parts import Input, can_read_twice, find_parts
 from longtail.io.progress import Report, silent
-from longtail.io.saved_graphs import is_saved_graph
-from longtail.io.source import plain_suffix
 from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
-from longtail.workflows.embed import id_features
+from longtail.workflows.embed import log_written, write_embeddings
 from longtail.workflows.inference import embed_nodes
 from longtail.workflows.large_arrays import folder_of
-from longtail.workflows.node_features import NodeFeatures
-from longtail.workflows.node_model import Inputs, NodeModel, load_node_model
-
-logger = logging.getLogger(__name__)
-
-_DIRECTIONS = {True: "--directed", False: "--undirected"}
+from longtail.workflows.model_inputs import read_for_model
+from longtail.workflows.node_model import load_node_model
 
 
 def embed_with_model(
@@ -39,115 +26,13 @@ def embed_with_model(
     rows = embed_nodes(model.encoder, data.graph, features, folder, report, on)
     if not torchrun.is_first():
         return
+    data = replace(data, files=[*data.files, path])
+    if not (predict and (head := model.head)):
+        write_embeddings(data, rows, output, guard_formulas=guard_formulas, report=report)
+        return
     report("Writing", 0, None)
-    options: dict[str, Any] = {"inputs": [*data.files, path], "guard_formulas": guard_formulas}
-    if predict and (head := model.head):
-        ids_file = head.write(output, data.node_ids, head.predict_all(rows, folder, on), **options)
-        what = f"{len(rows):,} predictions"
-    else:
-        ids_file = write_node_vectors(output, data.node_ids, rows, **options)
-        what = f"{len(rows):,} × {rows.shape[1]:,} embeddings"
-    if output != "-":
-        ids = f", and each row's node id to {ids_file}" if ids_file else ""
-        logger.info(f"Wrote {what} to {output}{ids}")
-
-
-def read_for_model(
-    model: NodeModel, edges: str, reading: dict[str, Any], report: Report = silent
-) -> tuple[GraphData, NodeFeatures]:
-    inputs, data = model.inputs, read_as_trained(model.inputs, edges, reading, report)
-    if inputs and inputs.features == "ids" and data.kinds:
-        trained, own = (names or ("src", "dst") for names in (inputs.edge_names, data.edge_names))
-        if set(trained) != set(own):
-            raise ValueError(
-                f"the model knows nodes by ids that start with {listing(trained)}; "
-                "give the edges' two columns those names, as in training"
-            )
-    matrix = features_for_model(inputs, model.encoder.in_channels, data, reading)
-    return data, NodeFeatures(matrix, model.scaling)
-
-
-def read_as_trained(
-    inputs: Inputs | None, edges: str, reading: dict[str, Any], report: Report
-) -> GraphData:
-    reading, kind = dict(reading), file_kind(reading.get("features"), reading.get("encoding"))
-    if inputs:
-        # A saved graph has had its direction settled, unless it lists edges between two kinds.
-        if not is_saved_graph(edges) or (inputs.bipartite and not inputs.edge_names):
-            reading |= _edge_choices(inputs, reading)
-        if kind not in (*MATRIX_KINDS, None) and reading.get("feature_columns") is None:
-            reading["feature_columns"] = inputs.feature_names
-        reading["feature_encoding"] = inputs.feature_encoding
-        if inputs.by_row and reading.get("id_column") is None and not reading.get("by_row"):
-            reading["by_row"] = True
-            logger.info("As in training: --by-row")
-        for name in ("id_column",) if is_saved_graph(edges) else ("id_column", "edge_columns"):
-            if reading.get(name) is None and (chosen := getattr(inputs, name)):
-                reading[name] = Remembered(chosen)
-        if reading.get("edge_columns") is None and inputs.edge_names and not is_saved_graph(edges):
-            reading["edge_columns"] = Found(inputs.edge_names)
-    reading["reverse"] = bool(reading.get("reverse"))
-    data = read_graph(edges, **reading, labels=False, report=report)
-    if inputs and inputs.weighted != (data.graph.weights is not None):
-        had, has = ("with", "none") if inputs.weighted else ("without", "them")
-        logger.warning(f"the model was trained {had} edge weights, and this graph has {has}")
-    return data
-
-
-def file_kind(path: str | None, encoding: str | None) -> str | None:
-    """`Input.kind`. A pipe can be read only once, so all that counts there is its name."""
-    if path is None or not can_read_twice(find_parts(path)):
-        return "json" if path and plain_suffix(path) == ".json" else None
-    with Input(path, encoding=encoding) as input:
-        return input.kind
-
-
-def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
-    remembered = {
-        "directed": (inputs.directed, _DIRECTIONS.get(bool(inputs.directed))),
-        "reverse": (inputs.reverse, "--reverse" if inputs.reverse else "--no-reverse"),
-        "weight_column": (inputs.weight_column, f"--weight-column {inputs.weight_column}"),
-        "bipartite": (inputs.bipartite, "--bipartite" if inputs.bipartite else "--no-bipartite"),
-        "keep_repeats": (inputs.keep_repeats or None, "--keep-repeats"),
-    }
-    choices, flags = {}, []
-    for name, (value, flag) in remembered.items():
-        if value is not None and reading.get(name) is None:
-            choices[name] = value
-            flags += [] if str(flag).startswith("--no-") else [str(flag)]
-        elif value is not None and reading[name] != value and name != "weight_column":
-            logger.warning(f"the model was trained with {flag}; the edges are read as you asked")
-    if flags:
-        logger.info(f"As in training: {' '.join(flags)}")
-    return choices
-
-
-def features_for_model(
-    inputs: Inputs | None, width: int, data: GraphData, reading: dict[str, Any]
-) -> Any:
-    matrix, trained_on = data.features, inputs.features if inputs else "matrix"
-    if trained_on == "ids":
-        if matrix is not None:
-            raise ValueError("the model was trained without features; leave out --features")
-        return id_features(data.node_ids)
-    if matrix is None:
-        raise ValueError(f"the model needs {width:,} features a node; pass --features")
-    if not (inputs and inputs.feature_encoding):
-        for number, column in enumerate(data.feature_encoding or (), start=1):
-            if "categories" in column or column.get("marked"):
-                raise ValueError(
-                    f"the feature {column['name'] or number!r} has words or empty cells, and the "
-                    "model was trained on numbers alone; give every cell a number"
-                )
-    path = reading.get("features")
-    # The width of bags is only the largest id that occurs.
-    if trained_on == "bags" and file_kind(path, reading.get("encoding")) == "json":
-        if unknown := np.count_nonzero(matrix.indices >= width):
-            logger.warning(f"{unknown:,} feature ids above {width - 1:,} are new, and are left out")
-        matrix.resize(matrix.shape[0], width)
-    if matrix.shape[1] != width:
-        raise ValueError(
-            f"the model takes {width:,} features a node, but there are {matrix.shape[1]:,}; "
-            "in a table, choose them with --feature-columns, or name the label with --label-column"
-        )
-    return matrix
+    predictions = head.predict_all(rows, folder, on)
+    ids_file = head.write(
+        output, data.node_ids, predictions, inputs=data.files, guard_formulas=guard_formulas
+    )
+    log_written(f"{len(rows):,} predictions", output, ids_file)

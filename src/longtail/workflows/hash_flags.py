@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from longtail.hashing import Hasher
 from longtail.io.cells import is_list
 from longtail.io.columns import Columns, listing, named_in
+from longtail.io.options import flag_name
 from longtail.io.tables import TableReader
 from longtail.workflows.hash_plan import Field, HashPlan
 from longtail.workflows.id_files import id_types
@@ -59,7 +60,7 @@ def check_flags(hashing: Hashing, saved: HashPlan | Hasher | None) -> None:
     for name in settled:
         value = getattr(hashing, name)
         if value or type(value) is int or (name == "slots" and hashing.column_slots):
-            flag = "--" + name.replace("_", "-")
+            flag = flag_name(name)
             raise ValueError(f"{hashing.hasher} already settles {flag}; leave out one of the two")
     if saved is None and hashing.slots is None and not hashing.column_slots:
         raise ValueError(

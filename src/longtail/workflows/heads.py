@@ -51,7 +51,9 @@ class ClassHead(Head):
     threshold: float | None = None
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        return np.asarray(np.exp(log_softmax(scores)))
+        from scipy.special import log_softmax
+
+        return np.asarray(np.exp(log_softmax(scores, axis=1)))
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         if self.threshold is None:
@@ -88,8 +90,3 @@ class NumberHead(Head):
 
     def _allocate(self, rows: int, folder: str) -> np.ndarray:
         return allocate(rows, 2 * len(self.names), folder).view(np.float64)
-
-
-def log_softmax(scores: np.ndarray) -> np.ndarray:
-    scores = scores - scores.max(axis=1, keepdims=True)
-    return np.asarray(scores - np.log(np.exp(scores).sum(axis=1, keepdims=True)))

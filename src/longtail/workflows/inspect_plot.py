@@ -3,31 +3,18 @@
 import logging
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from longtail._extras import needs_extra
 from longtail.hashing.inspection import IdReport
-from longtail.runtime.saving import check_output
 from longtail.workflows.figures import save_figure
 from longtail.workflows.inspect import Inspection
 
 logger = logging.getLogger(__name__)
 
-_FORMATS = ("png", "svg", "pdf")
 _MOST_COLUMNS = 10  # As many as there are distinct colours.
 _LABEL_LENGTH = 24
-
-
-def check_plot(path: str, inputs: Sequence[str]) -> None:
-    """Refuse, before the files are read, a plot that could not be made."""
-    if Path(path).suffix.lower()[1:] not in _FORMATS:
-        raise ValueError(f"--plot is {path}; end its name with .png, .svg or .pdf")
-    check_output(path, inputs)
-    with needs_extra("plot", "--plot"):
-        import matplotlib  # noqa: F401
 
 
 def plot(inspection: Inspection, path: str, inputs: Sequence[str]) -> None:

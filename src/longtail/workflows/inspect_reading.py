@@ -23,7 +23,7 @@ from longtail.io.ogb import find_ogb_folder
 from longtail.io.options import TextOptions, delimiter_name
 from longtail.io.parts import Input, can_read_twice, find_parts
 from longtail.io.progress import silent
-from longtail.io.saved_graphs import is_saved_graph
+from longtail.io.saved_graphs import is_safetensors
 from longtail.io.tables import TableReader
 
 logger = logging.getLogger("longtail.io")
@@ -40,7 +40,7 @@ class Reading:
 
 def readings_of(path: str, text: TextOptions, bipartite: bool | None = None) -> list[Reading]:
     """Empty for a pipe, which can be read only once."""
-    if is_saved_graph(path) or find_ogb_folder(Path(path)):
+    if is_safetensors(path) or find_ogb_folder(Path(path)):
         return [_attempt("graph", path, lambda: _describe_graph(path, bipartite))]
     if not can_read_twice(find_parts(path)):
         return []

@@ -10,7 +10,7 @@ from longtail.io.progress import Report
 from longtail.layers.stack import layer_outputs
 from longtail.models.stack import Stack, widths_of
 from longtail.workflows.large_arrays import allocate, chunks, is_too_large, spilled
-from longtail.workflows.node_features import NodeFeatures
+from longtail.workflows.node_features import NodeFeatures, as_dense
 
 BYTES_IN_AN_EDGE = 24  # Its source, its weight and its place in the input, at their widest.
 _BYTES_IN_A_BLOCK = 1 << 28
@@ -59,7 +59,7 @@ def needs_dense(conv: Any) -> bool:
 
 
 def dense_for(conv: Any, rows: Any) -> Any:
-    return rows.toarray() if needs_dense(conv) and hasattr(rows, "toarray") else rows
+    return as_dense(rows) if needs_dense(conv) else rows
 
 
 def row_bytes(conv: Any, x: NodeFeatures, width: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from longtail.io.options import flag_name
 from longtail.workflows.large_arrays import allocate, chunks
 
 logger = logging.getLogger(__name__)
@@ -32,7 +33,7 @@ class Scaling:
     def __call__(self, rows: Any) -> Any:
         """Scaled before the cast, which would lose the low digits of, say, a timestamp."""
         if self.mean is not None:
-            rows = rows.toarray() if sparse.issparse(rows) else rows
+            rows = as_dense(rows)
             rows = np.subtract(rows, self.mean, dtype=np.result_type(rows, np.float32))
             rows /= self.deviation
         elif self.kind == "rows" and sparse.issparse(rows):
@@ -47,6 +48,10 @@ class Scaling:
         return np.ascontiguousarray(rows, np.float32)
 
 
+def as_dense(rows: Any) -> Any:
+    return rows.toarray() if sparse.issparse(rows) else rows
+
+
 def fit_scaling(matrix: Any, kind: str) -> Scaling:
     if kind != "columns":
         return Scaling(kind)
@@ -54,7 +59,7 @@ def fit_scaling(matrix: Any, kind: str) -> Scaling:
     origin, sums, squares = None, 0.0, 0.0
     for chunk in chunks(*matrix.shape):
         rows = matrix[chunk].astype(np.float64)
-        rows = rows.toarray() if sparse.issparse(rows) else np.asarray(rows)
+        rows = np.asarray(as_dense(rows))
         origin = rows[0].copy() if origin is None else origin
         rows -= origin
         sums, squares = sums + rows.sum(axis=0), squares + np.einsum("ij,ij->j", rows, rows)
@@ -134,8 +139,7 @@ class NodeFeatures:
             return self._matrix
         out = allocate(*self.shape, folder)
         for chunk in chunks(*self.shape):
-            rows = self[chunk]
-            out[chunk] = rows.toarray() if sparse.issparse(rows) else rows
+            out[chunk] = as_dense(self[chunk])
         return out
 
 
@@ -143,5 +147,5 @@ def flag_of_features(flags: Mapping[str, Any], first: str) -> str | None:
     """`first` if it was given, or else a flag that says how to read features, as it is typed."""
     for name in (first, *_READING_FLAGS):
         if (value := flags.get(name)) is not None and (name, value) != ("by_row", False):
-            return f"--{'no-' * (value is False)}{name.replace('_', '-')}"
+            return flag_name(f"no_{name}" if value is False else name)
     return None

@@ -1,11 +1,13 @@
 """The model that `longtail train` saves: a saved model, with what its inputs mean as metadata."""
 
+import os
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from longtail.io.feature_column import check_encoding
+from longtail.io.saved_graphs import is_safetensors
 from longtail.models import load_model, save_model
 from longtail.models.stack import Stack
 from longtail.models.storage import Model
@@ -79,6 +81,15 @@ def _describe(head: Head) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     if head.threshold is not None:
         metadata |= {"version": 3, "rare_class": head.names[head.rare], "threshold": head.threshold}
     return metadata, {}
+
+
+def check_model_file(path: str) -> None:
+    """Refuse a `--model` that is no safetensors file. It is often an output of `embed`."""
+    if os.path.isfile(path) and not is_safetensors(path):
+        raise ValueError(
+            f"--model: {path} is not a saved model, which `longtail train` writes; "
+            f"if it holds vectors, `longtail similar {path}` lists each one's nearest"
+        )
 
 
 def load_node_model(path: str) -> NodeModel:

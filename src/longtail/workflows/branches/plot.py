@@ -1,27 +1,14 @@
 """A study as a picture."""
 
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from longtail._extras import needs_extra
-from longtail.runtime.saving import PathLike, check_output
+from longtail.runtime.saving import PathLike
 from longtail.workflows.branches.study import Measurement, Study
 from longtail.workflows.figures import save_figure
 
-_SUFFIXES = (".png", ".svg", ".pdf")
 _COLOURS = {"early return": "#0072b2", "predicated": "#e69f00", "hybrid": "#009e73"}
 _TITLES = {"log10": "float16 log10", "j0": "float32 j0"}
 _BAR = 0.27
-
-
-def check_plot(path: PathLike, inputs: Sequence[PathLike]) -> None:
-    """Refuse, before the study runs, a plot that could not be written."""
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"--plot is {path}; its name must end in {', '.join(_SUFFIXES)}")
-    check_output(path, inputs)
-    with needs_extra("plot", "--plot"):
-        import matplotlib  # noqa: F401
 
 
 def save_plot(study: Study, path: PathLike) -> None:

@@ -4,8 +4,7 @@ import logging
 from dataclasses import replace
 from typing import Any
 
-from longtail.io.joining import examples
-from longtail.io.nodes import as_arrow
+from longtail.io.nodes import as_arrow, examples
 from longtail.io.progress import Report
 from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun

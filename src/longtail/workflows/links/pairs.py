@@ -8,6 +8,7 @@ import numpy as np
 from longtail.graph import Graph
 from longtail.io.building import pair_keys
 from longtail.io.graphs import GraphData, ListedEdges
+from longtail.runtime.arrays import index_type
 
 UP, DOWN = 1, 2  # From the lower node to the higher, and back.
 BOTH = UP | DOWN
@@ -71,7 +72,7 @@ class Listing:
         assert dst is not None
         keys = pair_keys(np.minimum(src, dst), np.maximum(src, dst), num_nodes)
         keys, self.pair = np.unique(keys, return_inverse=True)
-        number = np.int32 if num_nodes < 2**31 else np.int64
+        number = index_type(num_nodes)
         self._low, self._high = (end.astype(number) for end in np.divmod(keys, num_nodes))
         self._is_up = None if undirected else src < dst
         self.num_nodes, self.num_pairs = num_nodes, len(keys)

@@ -13,15 +13,14 @@ from longtail.graph import Graph
 from longtail.io.columns import listing, loosely
 from longtail.io.graphs import GraphData, ListedEdges
 from longtail.io.id_spaces import DESTINATIONS, SOURCES, Kinds, are_turned, of_kind
-from longtail.io.joining import examples
-from longtail.io.nodes import as_arrow, distinct, positions
+from longtail.io.nodes import as_arrow, distinct, examples, positions
 from longtail.io.progress import Report, silent
 from longtail.runtime.backend import Backend
-from longtail.workflows.embed_model import features_for_model, read_as_trained
 from longtail.workflows.links import scoring
 from longtail.workflows.links.model import LinkModel, load_link_model
 from longtail.workflows.links.pairs import Links, Listing, is_undirected, listed_edges
 from longtail.workflows.links.settings import refuse_flags_of_features
+from longtail.workflows.model_inputs import features_for_model, read_as_trained
 from longtail.workflows.node_features import NodeFeatures
 
 logger = logging.getLogger(__name__)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from longtail.io.options import flag_name
 from longtail.workflows.node_features import flag_of_features
 from longtail.workflows.train.settings import LABEL_FLAGS, Settings
 
@@ -39,8 +40,8 @@ class LinkSettings(Settings):
         }
         for names, reason in reasons.items():
             for name in (name for name in names if name in passed):
-                flag = name.replace("_", "-")
-                raise ValueError(f"--{flag} is not for --task links: {reason}; leave it out")
+                flag = flag_name(name)
+                raise ValueError(f"{flag} is not for --task links: {reason}; leave it out")
         own: dict[str, Any] = {n: v for n, v in _DEFAULTS.items() if n not in passed}
         own |= dict.fromkeys(_FOR_LAYERS)
         settings = cls(**{name: flags[name] for name in cls.__dataclass_fields__} | own)

@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from longtail.io.id_lists import names_a_file, read_id_list
 from longtail.io.id_spaces import Kinds, without_kind
-from longtail.io.joining import examples
-from longtail.io.nodes import positions
+from longtail.io.nodes import examples, positions
 
 logger = logging.getLogger(__name__)
 

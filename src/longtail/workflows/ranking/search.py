@@ -1,7 +1,6 @@
 """`top_k` over many sources, a batch at a time, with its results written as they come."""
 
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,11 +12,11 @@ from longtail.io.id_lists import names_a_file
 from longtail.io.parts import input_files
 from longtail.io.progress import Report
 from longtail.io.rankings import Ranked, check_rankings_output, write_rankings
-from longtail.io.saved_graphs import is_saved_graph
 from longtail.retrieval import top_k
 from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
 from longtail.workflows.device import check_fits_device, is_host
+from longtail.workflows.node_model import check_model_file
 from longtail.workflows.ranking.groups import Group
 
 logger = logging.getLogger(__name__)
@@ -49,11 +48,8 @@ class Request:
         if [self.sources, *inputs].count("-") > 1:
             raise ValueError("standard input (-) can be read only once")
         check_rankings_output(self.output, [*files_known_early(*inputs), *self.files])
-        if model is not None and os.path.isfile(model) and not is_saved_graph(model):
-            raise ValueError(
-                f"--model: {model} is not a saved model, which `longtail train` writes; "
-                f"if it holds vectors, `longtail similar {model}` lists each one's nearest"
-            )
+        if model is not None:
+            check_model_file(model)
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ from longtail.io.id_spaces import DESTINATIONS, Kinds, kinds_named_in, likely_de
 from longtail.io.node_tables import Roles
 from longtail.io.node_vectors import read_node_vectors
 from longtail.io.nodes import as_arrow
-from longtail.io.options import TextOptions
-from longtail.io.saved_graphs import is_saved_graph
-from longtail.workflows.embed_model import read_for_model
+from longtail.io.options import TextOptions, flag_name
+from longtail.io.saved_graphs import is_safetensors
 from longtail.workflows.inference import embed_nodes
 from longtail.workflows.large_arrays import chunks, folder_of
 from longtail.workflows.links.model import is_link_model
 from longtail.workflows.links.serving import link_vectors
+from longtail.workflows.model_inputs import read_for_model
 from longtail.workflows.node_model import load_node_model
 from longtail.workflows.ranking.groups import NO_VECTOR, Group
 from longtail.workflows.ranking.search import Request, Search, write_best
@@ -76,12 +76,12 @@ def similar(
 def _from_file(path: str, reading: dict[str, Any], kind: str | None, request: Request) -> _Nodes:
     for name, value in reading.items():
         if value is not None and name not in (*_TEXT_FLAGS, *_COLUMN_FLAGS, "bipartite"):
-            flag = _OPPOSITES[name] if value is False else f"--{name.replace('_', '-')}"
+            flag = _OPPOSITES[name] if value is False else flag_name(name)
             raise ValueError(
                 f"{flag} is for edges, and with no --model {path} is read as vectors; "
                 f"leave out {flag}, or pass a --model"
             )
-    if is_saved_graph(path):
+    if is_safetensors(path):
         raise ValueError(
             f"{path} is a saved graph or model, and no file of vectors; "
             "run longtail similar EDGES --model MODEL"

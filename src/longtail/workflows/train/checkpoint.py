@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,8 +83,7 @@ class Checkpoint:
         return history
 
     def remove(self) -> None:
-        if os.path.exists(self.path):
-            os.remove(self.path)
+        Path(self.path).unlink(missing_ok=True)
 
     def _version(self) -> int:
         if not _SECOND_CHOICES.items() <= self._identity.items():

@@ -9,8 +9,8 @@ from longtail.io.columns import items
 from longtail.io.graphs import GraphData
 from longtail.runtime.saving import check_output
 from longtail.workflows import torchrun
-from longtail.workflows.embed_model import file_kind
-from longtail.workflows.inspect_plot import check_plot
+from longtail.workflows.figures import check_plot
+from longtail.workflows.model_inputs import file_kind
 from longtail.workflows.node_model import Inputs
 from longtail.workflows.train.checkpoint import SUFFIX
 

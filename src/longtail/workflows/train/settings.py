@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from longtail.graph import Graph
+from longtail.io.options import flag_name
 from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows.node_features import SCALINGS
 
@@ -61,15 +62,15 @@ class Settings:
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
-                flag = name.replace("_", "-")
-                raise ValueError(f"--{flag} is {value!r}; choose one of {', '.join(choices)}")
+                flag = flag_name(name)
+                raise ValueError(f"{flag} is {value!r}; choose one of {', '.join(choices)}")
         for name, model in (("aggr", "sage"), ("heads", "gat")):
             if getattr(self, name) is not None and self.model != model:
                 raise ValueError(f"--{name} is for --model {model}, not {self.model}; leave it out")
         for name in ("class_weights", "tune_threshold"):
             if getattr(self, name) and self.task not in ("classify", "multilabel"):
                 raise ValueError(
-                    f"--{name.replace('_', '-')} is for --task classify or multilabel, "
+                    f"{flag_name(name)} is for --task classify or multilabel, "
                     f"not {self.task}; leave it out"
                 )
         if self.output_layer == "graph" and (self.task != "classify" or self.jk):
@@ -88,8 +89,8 @@ class Settings:
             )
         for name in ("dropout", "input_dropout", "val_share", "test_share"):
             if not 0 <= (value := getattr(self, name) or 0) < 1:
-                flag = name.replace("_", "-")
-                raise ValueError(f"--{flag} is {value}; give a share from 0 to below 1")
+                flag = flag_name(name)
+                raise ValueError(f"{flag} is {value}; give a share from 0 to below 1")
         if self.val_share + self.test_share >= 1:
             what = "edges" if self.task == "links" else "nodes"
             raise ValueError(

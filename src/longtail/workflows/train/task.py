@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
+from longtail.io.options import flag_name
 from longtail.runtime.backend import Backend
 from longtail.workflows.large_arrays import chunks
 from longtail.workflows.train.settings import Settings
@@ -51,7 +52,7 @@ def identity_of(settings: Settings, facts: dict[str, Any]) -> dict[str, Any]:
     # These only say when to stop, or what to do afterwards, so they may change between runs.
     flags = asdict(replace(settings, epochs=None, patience=None))
     del flags["tune_threshold"]
-    identity = {f"--{name.replace('_', '-')}": value for name, value in flags.items()}
+    identity = {flag_name(name): value for name, value in flags.items()}
     return json.loads(json.dumps(identity | facts))
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import log_softmax
 
 from longtail.io.columns import listing
-from longtail.workflows.heads import ClassHead, log_softmax
+from longtail.workflows.heads import ClassHead
 from longtail.workflows.train.metrics import Cuts, check_finite, roc_auc, share
 from longtail.workflows.train.objectives.objective import (
     Objective,
@@ -134,13 +135,13 @@ class Classification(Objective):
         truth, weights = self.taught(split.nodes)
         guesses, (losses, odds, chances) = np.empty_like(truth), np.empty((3, truth.size))
         for chunk, scores in split.in_chunks(head):
-            logs = log_softmax(scores)
+            logs = log_softmax(scores, axis=1)
             losses[chunk] = -logs[np.arange(len(logs)), truth[chunk]]
             probabilities = np.exp(logs)
             guesses[chunk], chances[chunk] = head.decide(probabilities), probabilities[:, head.rare]
             if self._follows_rarest:
                 others = np.delete(logs, head.rare, axis=1)
-                odds[chunk] = logs[:, head.rare] - (others - log_softmax(others))[:, 0]
+                odds[chunk] = logs[:, head.rare] - (others - log_softmax(others, axis=1))[:, 0]
         check_finite(losses, "the trained model's loss")
         return _Answers(
             truth, guesses, losses if weights is None else losses * weights, odds, chances
