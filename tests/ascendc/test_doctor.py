@@ -12,7 +12,7 @@ from ascendc.modelled import modelled_npu
 from longtail.cli.main import main
 from longtail.workflows.doctor import checks, unconfirmed
 from longtail.workflows.doctor.examination import sections
-from longtail.workflows.doctor.inputs import Place
+from longtail.workflows.doctor.inputs import Device
 from support import ROOT
 
 
@@ -70,7 +70,7 @@ def test_overflow_is_described(narrow, words):
         return narrow(np.array([a + b, a * b]))
 
     with mock.patch.object(unconfirmed, "_sums_and_products", device):
-        assert unconfirmed.POINTS["int32 overflow"].run(Place("npu:0")) == words
+        assert unconfirmed.POINTS["int32 overflow"].run(Device("npu:0")) == words
 
 
 def test_the_manual_lists_the_same_points():

@@ -57,7 +57,7 @@ def test_a_users_array(longtail, tmp_path):
     ],
 )
 def test_bad_input(content, message, longtail, tmp_path, monkeypatch):
-    monkeypatch.setattr(values, "MOST_VALUES", 10)
+    monkeypatch.setattr(values, "_MOST_VALUES", 10)
     (tmp_path / "values.csv").write_text(content)
     assert message in longtail("branches --input", tmp_path / "values.csv", status=1).err
 

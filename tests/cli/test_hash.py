@@ -45,7 +45,7 @@ def test_avazu(longtail, real_data):
 
 
 def test_criteo_has_no_header_and_keeps_its_tabs(longtail, real_data, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 300_000)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 300_000)
     path = real_data / "criteo/train_10k.tsv"
     done = longtail("hash", path, "--columns", "15-40", "--slots", 1000)
     given, got = (
@@ -145,7 +145,7 @@ def test_several_files_and_standard_input(longtail, monkeypatch):
 
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 def test_a_late_error_leaves_the_old_output(longtail, clicks, tmp_path, monkeypatch, output):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 1000)
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)
     clicks.write_text("a,b\n" + "1,2\n" * 3000 + "3\n")
     (tmp_path / output).write_text("old")

@@ -67,11 +67,11 @@ def test_the_table_and_the_plot(longtail):
 @pytest.mark.parametrize("flags", ["", "--sampled"])
 def test_test_edges_leave_no_trace_until_they_are_scored(longtail, ratings, monkeypatch, flags):
     """Other test edges, and later repeats of old ones, give the same vectors to score."""
-    from longtail.workflows.links.evaluation import Examination
+    from longtail.workflows.links.evaluation import Evaluator
 
-    scored, metrics = [], Examination.metrics
+    scored, metrics = [], Evaluator.metrics
     monkeypatch.setattr(
-        Examination, "metrics", lambda self, z, report: scored.append(z) or metrics(self, z, report)
+        Evaluator, "metrics", lambda self, z, report: scored.append(z) or metrics(self, z, report)
     )
     is_test = ratings["when"] >= len(ratings) - round(len(ratings) / 5)
     other = ratings.assign(film=(ratings["film"] + is_test) % FILMS, stars=1)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from longtail.workflows.doctor.checks import CHECKS
-from longtail.workflows.doctor.inputs import Place
+from longtail.workflows.doctor.inputs import Device
 from simulation import dots_keeping
 
 MATMUL = torch.backends.cuda.matmul
@@ -20,7 +20,7 @@ def at(device, monkeypatch):
     for name in ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE"):
         monkeypatch.delenv(name, raising=False)
     with torch._C.DisableTorchFunction():  # The checks fetch their results.
-        yield Place(device.name)
+        yield Device(device.name)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from longtail.backends.triton import sorting
 from longtail.embedding import reference, rules
 from longtail.runtime.backend import Rates
 from longtail.workflows.doctor import rounding
-from longtail.workflows.doctor.inputs import Place
+from longtail.workflows.doctor.inputs import Device
 
 RNG = np.random.default_rng(0)
 BOUNDS = np.array([0, 0, 5, 6, 6, 17, 20, 20])
@@ -224,7 +224,7 @@ def test_a_compiled_step_leaves_the_update_alone(device):
 
 
 def test_the_doctors_check_of_rounding_sees_rounding_to_the_nearest(device, monkeypatch):
-    rounding.check_bits(Place(device.name))
+    rounding.check_bits(Device(device.name))
     monkeypatch.setattr(rounding, "Rates", lambda lr, rounding_key: Rates(lr))
     with pytest.raises(AssertionError):
-        rounding.check_bits(Place(device.name))
+        rounding.check_bits(Device(device.name))

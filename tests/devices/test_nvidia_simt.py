@@ -12,7 +12,7 @@ from longtail.backends.triton import cuda
 from longtail.runtime import arrays, dispatch
 from longtail.simt import structures, tuning
 from longtail.workflows.doctor.checks import CHECKS
-from longtail.workflows.doctor.inputs import Place
+from longtail.workflows.doctor.inputs import Device
 from simt import harness, specimens
 from simt.harness import assert_same_bits
 from simt.programs import Program, draw_inputs
@@ -155,4 +155,4 @@ def test_the_emitted_kernel_takes_any_launch(gpu):
 
 
 def test_the_doctors_check_passes(gpu):
-    CHECKS["simt functions"].run(Place(gpu.name))
+    CHECKS["simt functions"].run(Device(gpu.name))

@@ -10,7 +10,7 @@ import longtail as lt
 from longtail.models.storage import Model
 from longtail.workflows.train import checkpoint
 from longtail.workflows.train.node_learner import NodeLearner
-from longtail.workflows.train.problem import pose_problem
+from longtail.workflows.train.problem import build_problem
 from longtail.workflows.train.settings import Settings
 from mutation import mutated_documents, share_refused
 
@@ -31,7 +31,9 @@ def pose(folder, output=OUTPUT, task="classify"):
     data = lt.io.read_graph(
         edges, features=nodes, labels=nodes, label_column=chosen, directed=False, task=task
     )
-    return pose_problem(data, replace(SETTINGS, task=task), checkpoint.rules_of_run(output))
+    return build_problem(
+        data, replace(SETTINGS, task=task), checkpoint.defaults_version_of_run(output)
+    )
 
 
 @pytest.fixture

@@ -112,7 +112,7 @@ def test_a_damaged_table_has_the_same_cells_in_any_blocks(write, monkeypatch, na
     def read(content):
         path, tables = write(content, name), []
         for size in (1 << 22, 5):
-            monkeypatch.setattr("longtail.io.source.BLOCK_BYTES", size)
+            monkeypatch.setattr("longtail.io.source._BLOCK_BYTES", size)
             tables.append(lt.io.read_table(path))
         tables[0].validate(full=True)
         assert tables[0].equals(tables[1])

@@ -34,7 +34,7 @@ def edges_of(data):
     ],
 )
 def test_any_ids_whichever_block_they_are_in(write, monkeypatch, ids):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 16)
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)
     a, b, c = ids
     pairs = [(a, a)] * 9 + [(c, b), (a, c)]

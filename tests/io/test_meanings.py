@@ -20,7 +20,7 @@ def nodes(write):
 
 @pytest.mark.parametrize("block", [4, 1 << 20])
 def test_gaps_and_categories_are_encoded_and_reused(nodes, caplog, monkeypatch, block):
-    monkeypatch.setattr(source, "BLOCK_BYTES", block)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", block)
     data = nodes("id,age,city,zip\n0,,,10\n1,30,Rome,7\n2,40,Oslo,10\n", categories="zip")
     assert data.features.tolist() == [
         [35, 1, 0, 0, 1, 0],

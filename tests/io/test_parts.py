@@ -64,7 +64,7 @@ def test_partitions_are_neither_the_label_nor_an_order(write, tmp_path):
 
 
 def test_an_object_with_a_wide_id_may_gain_keys_later(write, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", 16)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 16)
     text = '{"m": {"k": 18446744073709551615}}\n{"m": {"j": 1}}\n'
     rows = read_table(write(text, "t.jsonl"))["m"].to_pylist()
     assert rows == [{"k": 2**64 - 1, "j": None}, {"k": None, "j": 1}]
@@ -99,7 +99,7 @@ def test_parts_may_differ_in_width_but_not_in_kind(tmp_path):
 
 @pytest.mark.parametrize("block", [16, 1 << 20])
 def test_json_lines_keep_late_keys_dates_and_wide_ids(write, monkeypatch, block):
-    monkeypatch.setattr(source, "BLOCK_BYTES", block)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", block)
     text = '{"id": 1, "day": "2024-02-29"}\n\n{"id": 18446744073709551615, "tags": ["a"]}\n{}'
     assert read_table(write(text, "t.jsonl")).to_pydict() == {
         "id": [1, 2**64 - 1, None],

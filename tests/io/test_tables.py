@@ -63,9 +63,9 @@ SAVED_AS = {
 }
 
 
-@pytest.fixture(params=[7, source.BLOCK_BYTES], ids=["tiny blocks", "one block"])
+@pytest.fixture(params=[7, source._BLOCK_BYTES], ids=["tiny blocks", "one block"])
 def any_blocks(request, monkeypatch):
-    monkeypatch.setattr(source, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", request.param)
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
@@ -144,7 +144,7 @@ CELL = st.text('ab1 ,;"\n\t#é', max_size=5)
 )
 @example(rows=[("\n\n", ",\n\n")], delimiter=",", quoting=csv.QUOTE_MINIMAL, ending="\n", block=4)
 def test_no_cell_depends_on_its_block(write, monkeypatch, rows, delimiter, quoting, ending, block):
-    monkeypatch.setattr(source, "BLOCK_BYTES", block)
+    monkeypatch.setattr(source, "_BLOCK_BYTES", block)
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, quoting=quoting, lineterminator=ending)
@@ -242,8 +242,8 @@ def test_rows_beyond_the_sample_are_held_to_the_same_rules(write):
 
 def test_limits(write, monkeypatch):
     with pytest.raises(ValueError, match="the limit is 100,000"):
-        read_table(write("1," * layout.MAX_COLUMNS + "1\n"))
-    monkeypatch.setattr(source, "BLOCK_BYTES", 50)
+        read_table(write("1," * layout._MAX_COLUMNS + "1\n"))
+    monkeypatch.setattr(source, "_BLOCK_BYTES", 50)
     monkeypatch.setattr(source, "MAX_ROW_BYTES", 100)
     monkeypatch.setattr(delimited, "_SAMPLE_BYTES", 1)
     with pytest.raises(ValueError, match="line 7: the row is over"):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 import longtail as lt
 from longtail.io import read_graph
-from longtail.io.id_spaces import DESTINATIONS, SOURCES, without_kind
+from longtail.io.node_kinds import DESTINATIONS, SOURCES, without_kind
 
 PAIRS = [(1, 1), (2, 1), (2, 3), (10, 2), (0, 12)]
 ROWS = "".join(f"{a},{b}\n" for a, b in PAIRS)

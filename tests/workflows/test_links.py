@@ -10,8 +10,8 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 
 from longtail.io.graphs import ListedEdges
 from longtail.runtime.dispatch import host
-from longtail.workflows.links.evaluation import Examination
-from longtail.workflows.links.pairs import Listing
+from longtail.workflows.links.evaluation import Evaluator
+from longtail.workflows.links.pairs import PairedEdges
 from longtail.workflows.links.splits import choose_splits
 
 FLAGS = SimpleNamespace(val_share=0.2, test_share=0.2, seed=0, time_column="time")
@@ -27,7 +27,7 @@ def edges_of(links):
 def test_a_held_out_pair_is_in_no_earlier_graph(rows, undirected, is_timed):
     rows = [(0, 1, -1), (0, 2, -2), (0, 3, -3), *rows]
     src, dst, times = np.transpose(rows)
-    listing = Listing(ListedEdges(src, dst, times if is_timed else None, None), 7, undirected)
+    listing = PairedEdges(ListedEdges(src, dst, times if is_timed else None, None), 7, undirected)
     *held, whole = choose_splits(listing, FLAGS)
     rows += [(v, u, time) for u, v, time in rows if undirected]
     assert edges_of(whole.visible) == {(u, v) for u, v, _ in rows if u != v}
@@ -43,7 +43,7 @@ def test_a_held_out_pair_is_in_no_earlier_graph(rows, undirected, is_timed):
 @pytest.mark.parametrize("scale", [1e-40, 1e38])
 def test_only_the_ratios_of_weights_steer_the_messages(scale):
     edges = ListedEdges(np.array([0, 1]), np.array([1, 2]), None, np.float32([scale, 3 * scale]))
-    shares = Listing(edges, 3, True).merged().messages().weights
+    shares = PairedEdges(edges, 3, True).merged().messages().weights
     np.testing.assert_allclose(np.sort(shares), np.sqrt([0.25, 0.25, 0.75, 0.75]), rtol=1e-4)
 
 
@@ -52,23 +52,23 @@ def test_figures_are_scikit_learns(k):
     rng, count = np.random.default_rng(0), 31
     src, dst = rng.integers(count, size=(2, 200))
     _, visible, held_out = choose_splits(
-        Listing(ListedEdges(src, dst, None, None), count, False), FLAGS
+        PairedEdges(ListedEdges(src, dst, None, None), count, False), FLAGS
     )[1]
     vectors = rng.standard_normal((count, 64), np.float32) / 8
     had, wanted = np.zeros((2, count, count), bool)
     had[visible.edges()[:2]] = wanted[held_out.edges()[:2]] = True
     scores = vectors @ vectors.T / 0.2 + np.log1p(had.sum(axis=0))
-    examination = Examination(
+    evaluator = Evaluator(
         visible, held_out, np.arange(count), temperature=0.2, k=k, seed=0, most=count, on=host()
     )
-    found, asks = examination.metrics(vectors), wanted.any(axis=1)
+    found, asks = evaluator.metrics(vectors), wanted.any(axis=1)
 
     is_skipped = had | np.eye(count, dtype=bool)
     ranked = np.where(is_skipped, -1e9, scores)[asks]
     hits = np.take_along_axis(wanted[asks], np.argsort(-ranked)[:, :k], axis=1)
     assert found.recall == pytest.approx((hits.sum(axis=1) / wanted[asks].sum(axis=1)).mean())
     assert found.ndcg == pytest.approx(ndcg_score(wanted[asks], ranked, k=k))
-    true, false = examination._true_and_false_pairs()
+    true, false = evaluator._true_and_false_pairs()
     assert wanted[true].all()
     assert not (wanted | is_skipped)[false].any()
     labels = np.arange(len(true[0]) + len(false[0])) < len(true[0])

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from sklearn import metrics as oracle
 from sklearn.utils.class_weight import compute_sample_weight
 
-from longtail.workflows.train.metrics import Cuts
+from longtail.workflows.train.metrics import PrecisionRecall
 from longtail.workflows.train.objectives.classification import Classification
 from longtail.workflows.train.objectives.multilabel import Multilabel
-from longtail.workflows.train.objectives.objective import Scored
+from longtail.workflows.train.objectives.objective import EmbeddedSplit
 from longtail.workflows.train.objectives.regression import Regression
 from longtail.workflows.train.splits import choose_splits
 
@@ -25,7 +25,7 @@ def measured(kind, labels, scores, class_weights=False):
     flags = SimpleNamespace(class_weights=class_weights, tune_threshold=False)
     objective = kind(labels, list("abc"[:width]), {"train": nodes, "val": nodes}, flags)
     head = objective.head(np.eye(width, dtype="f"), np.zeros(width, "f"))
-    split = Scored("test", nodes, scores.astype("f"))
+    split = EmbeddedSplit("test", nodes, scores.astype("f"))
     return objective.measure(head, split), head.predict(split.whole(head))
 
 
@@ -33,7 +33,7 @@ def measured(kind, labels, scores, class_weights=False):
 @given(st.lists(st.tuples(st.integers(1, 5), st.booleans()), min_size=1).filter(lambda p: p[0][1]))
 def test_average_precision_and_the_threshold_follow_their_definitions(pairs):
     scores, has = (np.array(each) for each in zip(*pairs, strict=True))
-    cuts = Cuts.of(scores, has)
+    cuts = PrecisionRecall.of(scores, has)
     precisions = [has[scores >= score].mean() for score in scores[has]]
     assert cuts.average_precision() == pytest.approx(np.mean(precisions))
 

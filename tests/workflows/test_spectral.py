@@ -140,7 +140,7 @@ def test_the_small_factorisations_do_not_depend_on_the_threads_of_blas():
 import hashlib, numpy as np
 from longtail.workflows.spectral import dense
 x = np.random.default_rng(0).random((300, 260))
-gram = dense.times(x.T, x)
+gram = dense.matmul(x.T, x)
 results = np.vstack([dense.whitening(gram)[0], *dense.eigenpairs(gram)])
 print(hashlib.sha256(results.tobytes()).hexdigest())
 """

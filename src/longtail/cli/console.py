@@ -10,12 +10,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.workflows import torchrun
 
 # Markup is off, so that a column named "[red]" stays text. Pass a `Text` for style.
 out = Console(markup=False, highlight=False, emoji=False)
-err = Console(markup=False, highlight=False, emoji=False, stderr=True)
+_err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 _SECONDS_BEFORE_A_BAR = 0.5
 # Control characters and direction overrides, with which a file could rewrite the terminal.
@@ -28,13 +28,13 @@ def plain(value: object, style: str = "") -> Text:
 
 
 def print_error(message: object) -> None:
-    err.print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
+    _err.print(Text.assemble(("error: ", "bold red"), plain(message)), soft_wrap=True)
 
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         label = ("warning: ", "yellow") if record.levelno >= logging.WARNING else ""
-        err.print(Text.assemble(label, plain(record.getMessage())), soft_wrap=True)
+        _err.print(Text.assemble(label, plain(record.getMessage())), soft_wrap=True)
 
 
 @contextmanager
@@ -55,15 +55,15 @@ def notices() -> Iterator[None]:
 def progress(output: str | None = None) -> Iterator[Report]:
     """A `Report` that draws a bar on a terminal, once the work has proved to be long."""
     would_cut_in = output == "-" and out.is_terminal  # Among the rows.
-    if not err.is_terminal or would_cut_in or not torchrun.is_first():
-        yield silent
+    if not _err.is_terminal or would_cut_in or not torchrun.is_rank_zero():
+        yield no_progress
         return
     bar = Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
         TaskProgressColumn(),
         TimeRemainingColumn(),
-        console=err,
+        console=_err,
         transient=True,
         redirect_stdout=False,  # Standard output may be carrying the result.
     )

@@ -63,14 +63,14 @@ def command(
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
     """Give each node of a graph a vector: from its edges, with GraphSAGE, or by a model."""
-    given = dict(locals())
+    arguments = dict(locals())
     from longtail.io.graphs import read_graph
     from longtail.io.saved_graphs import is_safetensors
     from longtail.workflows import torchrun
     from longtail.workflows.device import running_on
     from longtail.workflows.embed import check_embed_output, embed, parse_dims, write_embeddings
 
-    reading = {name: given[name] for name in flags.READING}
+    read_options = {name: arguments[name] for name in flags.READ_OPTIONS}
     if method not in (None, "random", "spectral"):
         raise ValueError(f"--method is {method!r}; choose random or spectral")
     if model and method:
@@ -81,7 +81,7 @@ def command(
         raise ValueError("--predict needs a --model; `longtail train` makes one")
     widths = parse_dims("128" if dims is None else dims)
     if method == "spectral":
-        _check_spectral(given, widths, torchrun.num_ranks())
+        _check_spectral(arguments, widths, torchrun.num_ranks())
     with running_on(device, [] if model else ["lower --dims"]) as on:
         check_embed_output(output, [edges, features, model])
         with torchrun.joined(), progress(output) as report:
@@ -94,12 +94,12 @@ def command(
 
                 check_model_file(model)
                 run = embed_with_links if is_link_model(model) else embed_with_model
-                run(model, edges, reading, output, predict=predict, **options)
+                run(model, edges, read_options, output, predict=predict, **options)
                 return
-            reading["reverse"] = bool(reverse)
+            read_options["reverse"] = bool(reverse)
             if method == "spectral" and directed is None and not is_safetensors(edges):
-                reading["directed"] = False  # Its edges count both ways in any case.
-            data = read_graph(edges, **reading, labels=False, report=report)
+                read_options["directed"] = False  # Its edges count both ways in any case.
+            data = read_graph(edges, **read_options, labels=False, report=report)
             if method == "spectral":
                 from longtail.workflows.spectral.vectors import embed_edges
 
@@ -109,20 +109,20 @@ def command(
                 embed(data, output, dims=widths, seed=seed or 0, **options)
 
 
-def _check_spectral(given: dict[str, Any], widths: list[int], ranks: int) -> None:
-    from longtail.workflows.node_features import flag_of_features
+def _check_spectral(arguments: dict[str, Any], widths: list[int], ranks: int) -> None:
+    from longtail.workflows.node_features import passed_feature_flag
 
-    if flag := flag_of_features(given, "features"):
+    if flag := passed_feature_flag(arguments, "features"):
         raise ValueError(
             f"--method spectral reads only edges; leave out {flag}, or use --method random"
         )
     if len(widths) > 1:
         raise ValueError(
-            f"--dims is {given['dims']!r}, but --method spectral has no layers; give one width"
+            f"--dims is {arguments['dims']!r}, but --method spectral has no layers; give one width"
         )
-    if given["device"].partition(":")[0] != "cpu":
+    if arguments["device"].partition(":")[0] != "cpu":
         raise ValueError(
-            f"--device is {given['device']}, but --method spectral runs on the CPU only; "
+            f"--device is {arguments['device']}, but --method spectral runs on the CPU only; "
             "leave out --device"
         )
     if ranks > 1:

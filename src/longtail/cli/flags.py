@@ -152,7 +152,7 @@ FeaturesHeader = Annotated[
 ]
 DecimalComma = Annotated[bool, Option("--decimal-comma", help="Numbers are written as 1,5.")]
 # The flags above that go to `read_graph` as they are.
-READING = (
+READ_OPTIONS = (
     "features", "directed", "reverse", "edge_columns", "weight_column", "id_column",
     "label_column", "feature_columns", "by_row", "first_id", "header", "features_header",
     "delimiter", "encoding", "skip_rows", "quotes", "decimal_comma", "bipartite", "keep_repeats",

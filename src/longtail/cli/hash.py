@@ -49,15 +49,15 @@ def command(
     with importing():
         from longtail.io.options import TextOptions
         from longtail.workflows.hash import hash_files
-        from longtail.workflows.hash_flags import Hashing
+        from longtail.workflows.hash_flags import HashFlags
 
     count, counts = flags.slot_counts(slots)
-    hashing = Hashing(
+    hash_flags = HashFlags(
         columns, cross or (), count, recipe, seed, per_field, fingerprints, integers, hasher, counts
     )
     with progress(output) as report:
         hash_files(
-            files, output, hashing,
+            files, output, hash_flags,
             text=TextOptions(header, delimiter, encoding, skip_rows, quotes), format=format,
             save_hasher=save_hasher, guard_formulas=formula_guard, report=report,
         )  # fmt: skip

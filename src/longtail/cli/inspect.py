@@ -41,17 +41,19 @@ def command(
     from longtail.io.options import TextOptions
     from longtail.workflows import inspect_plot
     from longtail.workflows.figures import check_plot
-    from longtail.workflows.hash_flags import Hashing
+    from longtail.workflows.hash_flags import HashFlags
     from longtail.workflows.inspect import inspect_files
 
     if plot:
         check_plot(plot, files)
     count, counts = flags.slot_counts(slots)
-    hashing = Hashing(columns, (), count, recipe, seed, per_field, False, integers, hasher, counts)
+    hash_flags = HashFlags(
+        columns, (), count, recipe, seed, per_field, False, integers, hasher, counts
+    )
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes)
     with progress() as report:
         inspection = inspect_files(
-            files, hashing, text=text, budget=budget, dim=dim, top=top, report=report,
+            files, hash_flags, text=text, budget=budget, dim=dim, top=top, report=report,
             bipartite=bipartite,
         )  # fmt: skip
     if json:

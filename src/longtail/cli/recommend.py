@@ -35,11 +35,13 @@ def command(
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
     """List each source's best destinations, other than those that it already has."""
-    given = dict(locals())
+    arguments = dict(locals())
     from longtail.workflows.device import running_on
     from longtail.workflows.ranking.recommend import recommend
     from longtail.workflows.ranking.search import Request
 
-    reading = {name: given[name] for name in flags.READING if name != "keep_repeats"}
+    read_options = {name: arguments[name] for name in flags.READ_OPTIONS if name != "keep_repeats"}
     with running_on(device, ["lower -k"]) as on, progress(output) as report:
-        recommend(model, edges, reading, Request(output, k, sources, formula_guard, on, report))
+        recommend(
+            model, edges, read_options, Request(output, k, sources, formula_guard, on, report)
+        )

@@ -55,12 +55,12 @@ def command(
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
     """List each node's nearest nodes, from a file of vectors or from a model."""
-    given = dict(locals())
+    arguments = dict(locals())
     from longtail.workflows.device import running_on
     from longtail.workflows.ranking.search import Request
     from longtail.workflows.ranking.similar import similar
 
-    reading = {name: given[name] for name in flags.READING}
+    read_options = {name: arguments[name] for name in flags.READ_OPTIONS}
     with running_on(device, ["lower -k"]) as on, progress(output) as report:
         request = Request(output, k, sources, formula_guard, on, report)
-        similar(input, model, reading, kind, metric, request)
+        similar(input, model, read_options, kind, metric, request)

@@ -160,34 +160,34 @@ def command(
     decimal_comma: flags.DecimalComma = False,
 ) -> None:
     """Train a model of a graph's nodes or links. A killed run resumes when run again."""
-    given = dict(locals())
+    arguments = dict(locals())
     from longtail.workflows import torchrun
     from longtail.workflows.device import running_on
     from longtail.workflows.train.run import train
     from longtail.workflows.train.settings import LABEL_FLAGS, Settings, parse_fanouts
 
-    given["fanouts"] = parse_fanouts(fanouts)
-    sources = {name: context.get_parameter_source(name) for name in given}
+    arguments["fanouts"] = parse_fanouts(fanouts)
+    sources = {name: context.get_parameter_source(name) for name in arguments}
     passed = {name for name, source in sources.items() if source and source.name != "DEFAULT"}
     if model != "sage" and "aggr" not in passed:
-        given["aggr"] = None
+        arguments["aggr"] = None
     run: Callable[..., Any] = train
     settings: Settings
     if task == "links":
         from longtail.workflows.links.run import train_links
         from longtail.workflows.links.settings import LinkSettings
 
-        run, settings = train_links, LinkSettings.of(given, passed)
+        run, settings = train_links, LinkSettings.of(arguments, passed)
     elif passed & {"k", "time_column"}:
         flag = "-k" if "k" in passed else "--time-column"
         raise ValueError(f"{flag} is for --task links, not {task}; leave it out")
     else:
-        settings = Settings(**{name: given[name] for name in Settings.__dataclass_fields__})
-    reading = {name: given[name] for name in (*flags.READING, *LABEL_FLAGS)}
-    to_need_less = ["lower --hidden", "sample with a small --batch-size"]
-    with running_on(device, to_need_less) as on, torchrun.joined(), progress() as report:
+        settings = Settings(**{name: arguments[name] for name in Settings.__dataclass_fields__})
+    read_options = {name: arguments[name] for name in (*flags.READ_OPTIONS, *LABEL_FLAGS)}
+    memory_advice = ["lower --hidden", "sample with a small --batch-size"]
+    with running_on(device, memory_advice) as on, torchrun.joined(), progress() as report:
         outcome = run(
-            edges, reading, output, settings, plot=plot, restart=restart,
+            edges, read_options, output, settings, plot=plot, restart=restart,
             checkpoint_seconds=checkpoint_every, report=report, on=on,
         )  # fmt: skip
     if outcome is None:

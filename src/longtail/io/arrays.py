@@ -27,8 +27,8 @@ _NOT_A_NUMBER = re.compile(
 
 
 @contextmanager
-def reading(source: Source) -> Iterator[None]:
-    """Put the file's name to whatever a library makes of its bytes."""
+def naming_parse_errors(source: Source) -> Iterator[None]:
+    """Report a parser's error in this block as a ValueError that names the file."""
     try:
         yield
     except MemoryError as error:
@@ -46,19 +46,19 @@ def reading(source: Source) -> Iterator[None]:
 
 def load_npy(source: Source) -> np.ndarray:
     """Memory-mapped, unless the file is compressed or a pipe."""
-    content = source.seekable
-    with reading(source):
+    content = source.path_or_content
+    with naming_parse_errors(source):
         if isinstance(content, bytes):
             return np.load(io.BytesIO(content))
         return np.load(content, mmap_mode="r")
 
 
-class Archive(Mapping[str, np.ndarray]):
+class NpzArchive(Mapping[str, np.ndarray]):
     """The arrays of an `.npz` file, each read when it is asked for."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._content = source.seekable
+        self._content = source.path_or_content
         with self._open() as arrays:
             self._names = list(arrays)
 
@@ -79,13 +79,13 @@ class Archive(Mapping[str, np.ndarray]):
     def __len__(self) -> int:
         return len(self._names)
 
-    def usual(self, names: tuple[str, ...]) -> str | None:
+    def find_any(self, names: tuple[str, ...]) -> str | None:
         """The first of these names that the file has, in any letter case."""
         return next((key for name in names for key in self if key.lower() == name), None)
 
     def main_array(self, names: tuple[str, ...]) -> str | None:
-        """The name of the file's only array, or else `usual(names)`."""
-        return self._names[0] if len(self) == 1 else self.usual(names)
+        """The name of the file's only array, or else `find_any(names)`."""
+        return self._names[0] if len(self) == 1 else self.find_any(names)
 
     @property
     def is_sparse_matrix(self) -> bool:
@@ -95,7 +95,7 @@ class Archive(Mapping[str, np.ndarray]):
         """As `scipy.sparse.save_npz` wrote it; COO, with its indices checked."""
         from scipy import sparse
 
-        with reading(self._source):
+        with naming_parse_errors(self._source):
             matrix = sparse.load_npz(self._file())
             if hasattr(matrix, "check_format"):
                 matrix.check_format(full_check=True)
@@ -106,12 +106,12 @@ class Archive(Mapping[str, np.ndarray]):
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        with reading(self._source), np.load(self._file()) as arrays:
+        with naming_parse_errors(self._source), np.load(self._file()) as arrays:
             yield arrays
 
 
-def _may_be_odd(body: bytes) -> bool:
-    """Far quicker than the search that it spares."""
+def _may_hold_bad_numbers(body: bytes) -> bool:
+    """A quick test, which spares most files the slow search for `_NOT_A_NUMBER`."""
     marks = body.translate(None, b"0123456789")
     if marks.translate(None, b" \t\n.eE+-") or b".." in marks:
         return True
@@ -131,12 +131,12 @@ def load_matrix_market(source: Source) -> Any:
     assert header is not None
     # SciPy reads a number up to the first character that it does not know, and drops the rest.
     body = text[header.end() :].replace(b"D", b"e").replace(b"d", b"e")
-    if _may_be_odd(body) and (odd := _NOT_A_NUMBER.search(body)):
+    if _may_hold_bad_numbers(body) and (odd := _NOT_A_NUMBER.search(body)):
         line = 1 + text.count(b"\n", 0, header.end() + odd.start())
         raise ValueError(f"{source.name}, line {line:,} holds something that is not a number")
     # Network Repository's files often start with one percent sign, which SciPy refuses.
     text = b"%%MatrixMarket" + header[1] + body
-    with reading(source):
+    with naming_parse_errors(source):
         rows, columns, entries, *_ = scipy_io.mminfo(io.BytesIO(text))
         check_fits_memory(16 * (rows + entries), f"{source.name}, of {rows:,} × {columns:,},")
         matrix = scipy_io.mmread(io.BytesIO(text))

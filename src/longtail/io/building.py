@@ -10,7 +10,7 @@ from longtail.graph import Graph
 logger = logging.getLogger(__name__)
 
 
-def build(
+def build_graph(
     file: str, src: np.ndarray, dst: np.ndarray, weights: np.ndarray | None, count: int, *,
     undirected: bool, keep_repeats: bool,
 ) -> Graph:  # fmt: skip

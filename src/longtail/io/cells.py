@@ -14,7 +14,7 @@ from longtail.io.header import NOT_AVAILABLE
 logger = logging.getLogger(__name__)
 
 # Says where a row of a column is, for a message: "edges.csv, line 7, column 'src'".
-Place = Callable[[int], str]
+Locator = Callable[[int], str]
 
 # What pandas and spreadsheets make of an integer id.
 _MANGLED_INTEGER = "|".join(
@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
     """Some rows of a table."""
 
     columns: list[pa.Array]
-    where: Place
+    where: Locator
 
     @property
     def num_rows(self) -> int:
@@ -46,7 +46,7 @@ def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
-def is_coded_text(kind: pa.DataType) -> bool:
+def is_dictionary_text(kind: pa.DataType) -> bool:
     return pa.types.is_dictionary(kind) and is_text(kind.value_type)
 
 
@@ -97,7 +97,7 @@ def first_true(mask: pa.Array) -> int | None:
     return pc.index(mask, True).as_py() if pc.any(mask).as_py() else None
 
 
-def list_width(cells: pa.Array, place: Place, earlier: np.ndarray | None = None) -> int:
+def list_width(cells: pa.Array, place: Locator, earlier: np.ndarray | None = None) -> int:
     """The one length of these lists, which the rows of an `earlier` chunk must share."""
     lengths = pc.list_value_length(cells).fill_null(0).to_numpy()
     width = int(lengths[0] if earlier is None else earlier.shape[1])
@@ -118,7 +118,7 @@ def holds_ids(kind: pa.DataType) -> bool:
     return not (pa.types.is_decimal(kind) and kind.scale)  # Prices, as a rule.
 
 
-def id_cells(cells: pa.Array, place: Place) -> pa.Array:
+def id_cells(cells: pa.Array, place: Locator) -> pa.Array:
     """A column of ids as integers, text or bytes. Floats have lost digits, so they are refused."""
     if cells.type == pa.string():
         return cells
@@ -153,7 +153,7 @@ def uuid_text(cells: pa.Array) -> pa.Array:
     return null_where(fixed.cast(pa.binary()).cast(pa.string()), raw.is_null())
 
 
-def warn_of_mangled_ids(cells: pa.Array, place: Place) -> None:
+def warn_of_mangled_ids(cells: pa.Array, place: Locator) -> None:
     if not is_text(cells.type):
         return
     head = cells[:_ROWS_CHECKED_FOR_MANGLING]
@@ -184,7 +184,7 @@ def canonical_integers(cells: pa.Array) -> pa.Array | None:
     return None
 
 
-def integers(cells: pa.Array, kind: pa.DataType, place: Place, advice: str = "") -> pa.Array:
+def integers(cells: pa.Array, kind: pa.DataType, place: Locator, advice: str = "") -> pa.Array:
     """Cells that the user has declared to be integers; "007" and "+7" are 7."""
     plain = cells
     if is_text(cells.type):
@@ -209,7 +209,7 @@ def has_words(cells: pa.Array) -> bool:
 
 
 def numbers(
-    cells: pa.Array, place: Place, *, decimal_comma: bool, advice: str, gaps: bool = False,
+    cells: pa.Array, place: Locator, *, decimal_comma: bool, advice: str, gaps: bool = False,
     kind: pa.DataType = _FLOAT32,
 ) -> np.ndarray:  # fmt: skip
     """Finite values, unless `gaps` allows NaN for an empty cell, and infinities."""
@@ -232,11 +232,11 @@ def numbers(
             advice = "if its comma marks decimals, pass --decimal-comma; if thousands, remove it"
         raise ValueError(f"{place(row)}: {text[:40]!r} is not a number; {advice}") from None
     if not gaps:
-        refuse_where(~np.isfinite(values), cells, place, advice)
+        refuse_rows(~np.isfinite(values), cells, place, advice)
     return values
 
 
-def refuse_where(wrong: np.ndarray, cells: pa.Array, place: Place, advice: str) -> None:
+def refuse_rows(wrong: np.ndarray, cells: pa.Array, place: Locator, advice: str) -> None:
     if wrong.any():
         value = cells[row := int(wrong.argmax())].as_py()
         problem = "the cell is empty" if value is None else f"{value!r} is not a finite float32"

@@ -17,12 +17,12 @@ _NAMES_SHOWN = 12
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0(\.\d+)*|#")
 
 
-class Remembered(tuple[str, ...]):
-    """Columns that were chosen in an earlier file, and that this one need not have."""
+class TrainingColumns(tuple[str, ...]):
+    """Columns that the user chose when a model was trained. This file need not have them."""
 
 
-class Found(Remembered):
-    """Those that the reader chose there, so that their absence here is nothing to warn of."""
+class InferredTrainingColumns(TrainingColumns):
+    """Columns that the reader inferred then, so their absence here needs no warning."""
 
 
 class Column(NamedTuple):
@@ -30,7 +30,7 @@ class Column(NamedTuple):
     name: str  # As the user spelled it, or as the file does for a number or a range.
 
 
-def items(selection: Selection | None) -> list[str]:
+def selection_items(selection: Selection | None) -> list[str]:
     if selection is None:
         return []
     if isinstance(selection, str | int):
@@ -38,17 +38,22 @@ def items(selection: Selection | None) -> list[str]:
     return [str(item).strip() for item in selection]
 
 
-def named_in(*selections: Selection | None) -> list[str]:
+def names_in(*selections: Selection | None) -> list[str]:
     """The items that are names. The row that holds them is the header."""
-    return [item for each in selections for item in items(each) if not _NUMBERS.fullmatch(item)]
+    return [
+        item
+        for each in selections
+        for item in selection_items(each)
+        if not _NUMBERS.fullmatch(item)
+    ]
 
 
-def loosely(name: str) -> str:
+def normalize_name(name: str) -> str:
     """A name without its letter case and word separators: "User ID" is "user_id"."""
     return re.sub(r"[\s_]", "", name).casefold() or name
 
 
-def listing(names: Sequence[str]) -> str:
+def format_names(names: Sequence[str]) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:_NAMES_SHOWN])
     return shown + (f" and {len(names) - _NAMES_SHOWN:,} more" if names[_NAMES_SHOWN:] else "")
 
@@ -84,7 +89,7 @@ class Columns:
         if len(positions) == 1:
             return self.describe(positions[0])
         if self.has_header:
-            return f"columns {listing([self.names[position] for position in positions])}"
+            return f"columns {format_names([self.names[position] for position in positions])}"
         runs = [list(run) for _, run in groupby(enumerate(positions), lambda p: p[1] - p[0])]
         ends = (sorted({run[0][1] + 1, run[-1][1] + 1}) for run in runs)
         return "columns " + ",".join("-".join(map(str, pair)) for pair in ends)
@@ -105,11 +110,13 @@ class Columns:
             if not lacking and not extra and len(names) == len(self):
                 return [position for position in found if position is not None]
             parts = [("it lacks", lacking), ("it adds", extra)]
-            difference = "; ".join(f"{verb} {listing(some)}" for verb, some in parts if some)
+            difference = "; ".join(f"{verb} {format_names(some)}" for verb, some in parts if some)
         raise ValueError(f"the columns of {self.file} differ from those of {other}: {difference}")
 
     def select(self, selection: Selection, flag: str) -> list[Column]:
-        chosen = [column for item in items(selection) for column in self._resolve(item, flag)]
+        chosen = [
+            column for item in selection_items(selection) for column in self._resolve(item, flag)
+        ]
         if not chosen:
             raise ValueError(f"{flag} names no column")
         seen = set()
@@ -125,34 +132,35 @@ class Columns:
             raise ValueError(f"{flag} takes one column, but {selection!r} is {len(chosen)}")
         return chosen[0].position
 
-    def unless_lacking(self, selection: Selection | None, flag: str) -> Selection | None:
-        if not isinstance(selection, Remembered):
+    def applicable(self, selection: Selection | None, flag: str) -> Selection | None:
+        """The selection; or None, if it comes from training and does not fit this file."""
+        if not isinstance(selection, TrainingColumns):
             return selection
-        given = f"{flag} {','.join(selection)}"
+        as_typed = f"{flag} {','.join(selection)}"
         try:
             self.select(selection, flag)
         except ValueError:
-            if not isinstance(selection, Found):
+            if not isinstance(selection, InferredTrainingColumns):
                 logger.warning(
-                    f"the model was trained with {given}, which does not fit {self.file}"
+                    f"the model was trained with {as_typed}, which does not fit {self.file}"
                 )
             return None
-        if not isinstance(selection, Found):
-            logger.info(f"As in training: {given}")
+        if not isinstance(selection, InferredTrainingColumns):
+            logger.info(f"As in training: {as_typed}")
         return selection
 
-    def usual(self, names: Collection[str], flag: str) -> int | None:
-        """The column that goes by one of these loose names, if there is exactly one."""
-        found = [index for index, name in enumerate(self.names) if loosely(name) in names]
+    def find_any(self, names: Collection[str], flag: str) -> int | None:
+        """The column that goes by one of these normalized names, if there is exactly one."""
+        found = [index for index, name in enumerate(self.names) if normalize_name(name) in names]
         if len(found) > 1:
-            rivals = listing([self.names[index] for index in found])
+            rivals = format_names([self.names[index] for index in found])
             raise ValueError(f"{self.file}: any of {rivals} could be meant; choose with {flag}")
         return found[0] if found else None
 
     def find(self, name: str) -> int | None:
         """The exact name, else the name in another letter case, else with other separators."""
-        for spelling in (str, str.casefold, loosely):
-            found = [i for i, own in enumerate(self.names) if spelling(own) == spelling(name)]
+        for spelling in (str, str.casefold, normalize_name):
+            found = [i for i, column in enumerate(self.names) if spelling(column) == spelling(name)]
             if len(found) > 1:
                 numbers = " and ".join(str(index + 1) for index in found)
                 raise ValueError(
@@ -191,7 +199,7 @@ class Columns:
             if first is not None and last is not None:
                 return first + 1, last + 1
         known = (
-            f"its columns are {listing(self.names)}"
+            f"its columns are {format_names(self.names)}"
             if self.has_header
             else f"it has no header, so choose by number, from 1 to {len(self)}"
         )

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from longtail.io.cells import Chunk, Place, first_true, trimmed
+from longtail.io.cells import Chunk, Locator, first_true, trimmed
 from longtail.io.layout import find_layout
 from longtail.io.options import TextOptions, delimiter_name
 from longtail.io.pipeline import ordered_map
@@ -184,7 +184,7 @@ class DelimitedText:
         cells = row.split(self.layout.delimiter.encode())
         return all(re.fullmatch(empty, cell) for cell in cells)
 
-    def _locator(self, block: _Block) -> Place:
+    def _locator(self, block: _Block) -> Locator:
         def where(row: int) -> str:
             keep_blank = self.layout.width == 1
             lines = (line for line, text in block.rows() if keep_blank or not self._is_blank(text))

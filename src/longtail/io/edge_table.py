@@ -10,17 +10,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io import networkx_edges
+from longtail.io.ambiguity import ROWS_BEYOND_CHANCE, numbered_header_warning, refuse_or_warn
 from longtail.io.cells import (
     Chunk,
-    Place,
+    Locator,
     holds_ids,
     is_list,
     is_text,
     numbers,
     warn_of_mangled_ids,
 )
-from longtail.io.columns import Columns, Remembered, Selection, listing, loosely, named_in
-from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
+from longtail.io.columns import (
+    Columns,
+    Selection,
+    TrainingColumns,
+    format_names,
+    names_in,
+    normalize_name,
+)
 from longtail.io.nodes import EdgeList, node_ids, positions
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
@@ -59,13 +66,13 @@ def read_edge_table(
     edges, weights, header = EdgeList([], []), [], None
     if columns.has_header and all(names) and names[0] != names[1]:
         edges.names = names[0], names[1]
-    elif isinstance(chosen, Remembered) and len(named_in(chosen)) == 2:
+    elif isinstance(chosen, TrainingColumns) and len(names_in(chosen)) == 2:
         edges.names = chosen[0], chosen[1]
     for count, chunk in enumerate(reader.chunks()):
         if count == 0:
-            header = numbered_header(reader, chunk)
+            header = numbered_header_warning(reader, chunk)
             if not stated:
-                _doubt_columns(reader, chunk, ends, values)
+                _check_first_rows(reader, chunk, ends, values)
         for position, ids in zip(ends, (edges.src, edges.dst), strict=True):
             place = reader.place(chunk, position)
             if count == 0:
@@ -81,9 +88,9 @@ def read_edge_table(
     edges.weights = np.concatenate(weights) if weights else None
     edges.times = None if time is None else times.values()
     if edges.src and not stated and not values:
-        _doubt_shape(columns, edges)
+        _check_not_a_matrix(columns, edges)
     if header:
-        _doubt_first_edge(header, edges, reader.delimiter)
+        _check_first_edge(header, edges, reader.delimiter)
     more = f", weighted by {columns.describe(weight)}" if weight is not None else ""
     more += f", at the times in {columns.describe(time)}" if time is not None else ""
     if len(columns) - len(columns.row_labels) > 2 + len(values):
@@ -94,7 +101,7 @@ def read_edge_table(
 
 
 def _is_attribute(reader: TableReader, column: str | int | None) -> bool:
-    return reader.first.kind == "networkx" and bool(named_in(column))
+    return reader.first.kind == "networkx" and bool(names_in(column))
 
 
 def _value_column(reader: TableReader, column: str | int | None, flag: str) -> int | None:
@@ -105,7 +112,7 @@ def _value_column(reader: TableReader, column: str | int | None, flag: str) -> i
 
 def _values(
     reader: TableReader, chunk: Chunk, position: int, column: str | int | None
-) -> tuple[pa.Array, Place]:
+) -> tuple[pa.Array, Locator]:
     cells = chunk.columns[position]
     if _is_attribute(reader, column):
         cells = networkx_edges.attribute(cells, str(column))
@@ -114,13 +121,13 @@ def _values(
 
 def _stated_ends(columns: Columns, chosen: Selection | None) -> list[int] | None:
     """By the user, or by their names."""
-    if (chosen := columns.unless_lacking(chosen, "--edge-columns")) is not None:
+    if (chosen := columns.applicable(chosen, "--edge-columns")) is not None:
         ends = [column.position for column in columns.select(chosen, "--edge-columns")]
         if len(ends) != 2:
             raise ValueError(f"--edge-columns takes two columns, but {chosen!r} is {len(ends)}")
         return ends
     source, destination = (
-        columns.usual(n, "--edge-columns") for n in (SOURCE_NAMES, DESTINATION_NAMES)
+        columns.find_any(n, "--edge-columns") for n in (SOURCE_NAMES, DESTINATION_NAMES)
     )
     return None if source is None or destination is None else [source, destination]
 
@@ -134,7 +141,7 @@ def _first_two(reader: TableReader, values: set[int | None]) -> list[int]:
         others = [i for i in free if holds_ids(reader.schema[i].type)]
         if len(others) > 1:
             index = columns.describe_all(columns.index)
-            doubt(
+            refuse_or_warn(
                 f"{columns.file}: its index, {index}, could hold an end of the edges, or only "
                 "label them; name the ends with --edge-columns",
                 refuse=len(columns.index) > 1,
@@ -142,11 +149,11 @@ def _first_two(reader: TableReader, values: set[int | None]) -> list[int]:
         free = others if len(others) > 1 else [*columns.index, *others]
     if len(free) < 2:
         raise ValueError(
-            f"{columns.file} needs two columns of ids, but has only {listing(columns.names)}; "
+            f"{columns.file} needs two columns of ids, but has only {format_names(columns.names)}; "
             "if its cells were not told apart, pass --delimiter"
         )
     if len(free) > 2 and (
-        odd := [i for i in free[:2] if _NO_END.fullmatch(loosely(columns.names[i]))]
+        odd := [i for i in free[:2] if _NO_END.fullmatch(normalize_name(columns.names[i]))]
     ):
         raise ValueError(
             f"{columns.file}: {columns.describe(odd[0])} is among the first two, but its name "
@@ -159,7 +166,7 @@ def _all_match(cells: pa.Array, pattern: str) -> bool:
     return is_text(cells.type) and bool(pc.all(pc.match_substring_regex(cells, pattern)).as_py())
 
 
-def _doubt_columns(
+def _check_first_rows(
     reader: TableReader, chunk: Chunk, ends: list[int], values: set[int | None]
 ) -> None:
     columns = reader.columns
@@ -176,10 +183,10 @@ def _doubt_columns(
         raise ValueError(f"{columns.file} names its rows as its columns, {_AS_A_MATRIX}")
     spare = [i for i in range(ends[1] + 1, len(columns)) if i not in values]
     if ends[0] == 0 and spare and chunk.num_rows >= ROWS_BEYOND_CHANCE:
-        _doubt_row_numbers(columns, [chunk.columns[at] for at in (*ends, spare[0])])
+        _check_not_row_numbers(columns, [chunk.columns[at] for at in (*ends, spare[0])])
 
 
-def _doubt_row_numbers(columns: Columns, cells: list[pa.Array]) -> None:
+def _check_not_row_numbers(columns: Columns, cells: list[pa.Array]) -> None:
     """Row numbers, then two columns that draw on the same nodes."""
     if not all(holds_ids(each.type) and not is_list(each.type) for each in cells):
         return
@@ -192,34 +199,34 @@ def _doubt_row_numbers(columns: Columns, cells: list[pa.Array]) -> None:
     counts_rows = not columns.has_header and all(cell == str(i) for i, cell in enumerate(rows))
     is_sure = counts_rows and shared > max(0.75 * most, ROWS_BEYOND_CHANCE)
     if 4 * shared > most or (counts_rows and shared and 4 * len(third) > len(second)):
-        doubt(
+        refuse_or_warn(
             f"{columns.file}: {columns.describe(0)} differs in every row, so it could number "
             "the edges, with their ends after it; name the ends with --edge-columns",
             refuse=is_sure and 2 * most <= len(rows),
         )
 
 
-def _doubt_shape(columns: Columns, edges: EdgeList) -> None:
+def _check_not_a_matrix(columns: Columns, edges: EdgeList) -> None:
     rows, width = sum(map(len, edges.src)), len(columns) - len(columns.row_labels)
     if rows > 2 and width in (rows, rows + 1):
         cells = pa.chunked_array([each.cast(pa.string()) for each in edges.dst])
         if 2 * pc.sum(pc.match_substring_regex(cells, _ZERO)).as_py() >= rows:
-            doubt(
+            refuse_or_warn(
                 f"{columns.file} holds a square of mostly zeros, {_AS_A_MATRIX}",
                 refuse=rows > 3,
             )
     is_numbered = all(name.isdecimal() for name in columns.names[1:])
     if rows in (2, 3) and width > rows and is_numbered:
-        doubt(
+        refuse_or_warn(
             f"{columns.file} has {rows} rows of {width:,} cells. If each column is an edge, "
             "save it transposed; if each row is, pass --edge-columns 1,2",
             refuse=width >= ROWS_BEYOND_CHANCE,
         )
 
 
-def _doubt_first_edge(message: str, edges: EdgeList, delimiter: str | None) -> None:
+def _check_first_edge(message: str, edges: EdgeList, delimiter: str | None) -> None:
     """Many true lists start with the edge 0, 1; few of them lack any other edge near it."""
     ends: Sequence[pa.Array] = [edges.src[0][1:], edges.dst[0][1:], *edges.src[1:], *edges.dst[1:]]
     is_apart = not (positions(ends, pa.array([0, 1, 2, 3])) >= 0).any()
     if is_apart or delimiter != " ":
-        doubt(message, refuse=is_apart and sum(map(len, edges.src)) >= ROWS_BEYOND_CHANCE)
+        refuse_or_warn(message, refuse=is_apart and sum(map(len, edges.src)) >= ROWS_BEYOND_CHANCE)

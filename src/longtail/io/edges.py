@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, load_matrix_market, load_npy
+from longtail.io.arrays import NpzArchive, load_matrix_market, load_npy
 from longtail.io.cells import numbers
-from longtail.io.columns import Remembered, Selection, listing, loosely, named_in
+from longtail.io.columns import Selection, TrainingColumns, format_names, names_in, normalize_name
 from longtail.io.edge_table import END_NAMES, read_edge_table
 from longtail.io.nodes import EdgeList, array_ids
 from longtail.io.options import TextOptions
@@ -31,7 +31,7 @@ def read_edges(
     weight: str | int | None = None, first_id: int | None = None, bipartite: bool = False,
     time: str | int | None = None,
 ) -> EdgeList:  # fmt: skip
-    source, is_chosen = input.source, not isinstance(columns, Remembered | None)
+    source, is_chosen = input.source, not isinstance(columns, TrainingColumns | None)
     if input.kind == "mtx":
         refuse_times(source.name, time, "a matrix")
         first = 1 if first_id is None else first_id
@@ -41,15 +41,15 @@ def read_edges(
         if array.ndim == 2 and 2 in array.shape and not is_chosen and weight is time is None:
             return _announced(source.name, array, "its array", by_row=array.shape[1] == 2)
     if input.kind == "npz":
-        archive = Archive(source)
+        archive = NpzArchive(source)
         if archive.is_sparse_matrix:
             refuse_times(source.name, time, "a matrix")
             matrix = archive.sparse_matrix()
             return _from_matrix(source.name, matrix, weight, first_id or 0, bipartite)
-        if not is_chosen and (name := archive.usual(("edges", "edge_index", "edge_list"))):
+        if not is_chosen and (name := archive.find_any(("edges", "edge_index", "edge_list"))):
             return _from_archive(source.name, archive, name, weight, time)
     options = replace(options, header_is_usual=False, usual_names=END_NAMES)
-    reader = TableReader(input, options, expected=named_in(columns, weight, time))
+    reader = TableReader(input, options, expected=names_in(columns, weight, time))
     return read_edge_table(reader, columns, weight, time, report)
 
 
@@ -80,7 +80,7 @@ def _announced(file: str, array: np.ndarray, what: str, *, by_row: bool) -> Edge
 
 
 def _from_archive(
-    file: str, archive: Archive, name: str, weight: str | int | None, time: str | int | None
+    file: str, archive: NpzArchive, name: str, weight: str | int | None, time: str | int | None
 ) -> EdgeList:
     array = archive[name]
     by_row = name.lower() != "edge_index" if array.shape == (2, 2) else array.shape[:1] != (2,)
@@ -90,7 +90,7 @@ def _from_archive(
         if str(column) not in archive or archive[str(column)].shape != (len(edges.src[0]),):
             raise ValueError(
                 f"{flag}: {file} has no array {column!r} of one value for each edge; "
-                f"its arrays are {listing(list(archive))}"
+                f"its arrays are {format_names(list(archive))}"
             )
         return archive[str(column)]
 
@@ -114,7 +114,7 @@ def _from_matrix(
         raise ValueError(
             f"{file} has shape {matrix.shape}; a graph's matrix must be square, unless --bipartite"
         )
-    if weight is not None and loosely(str(weight)) not in _MATRIX_VALUES:
+    if weight is not None and normalize_name(str(weight)) not in _MATRIX_VALUES:
         raise ValueError(f"{file} is a matrix; for its values, pass --weight-column weight")
     nodes, kept = declared_nodes(file, matrix.shape[0], first), matrix.data != 0
     logger.info(f"{file}: entry (i, j) is an edge from i to j, counting from {first}")

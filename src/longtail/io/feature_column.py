@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from longtail.io.cells import (
     FLOAT32_MAX,
-    Place,
+    Locator,
     first_true,
     has_words,
     is_list,
@@ -22,15 +22,15 @@ from longtail.io.cells import (
     null_for_na,
     null_where,
     numbers,
-    refuse_where,
+    refuse_rows,
     trimmed,
 )
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.io.node_tables import is_mostly_words
 
 logger = logging.getLogger(__name__)
 
-MAX_CATEGORIES = 1000
+_MAX_CATEGORIES = 1000
 
 _ADVICE = "choose the features with --feature-columns"
 _TEXT_ADVICE = f"name a column of categories in --categories, or {_ADVICE}"
@@ -46,8 +46,8 @@ class FeatureColumn:
         self, what: str, name: str | None, *, is_category: bool, decimal_comma: bool,
         encoding: dict[str, Any] | None,
     ) -> None:  # fmt: skip
-        self._what, self._decimal_comma = what, decimal_comma
-        self._is_given = encoding is not None
+        self._where, self._decimal_comma = what, decimal_comma
+        self._is_trained = encoding is not None
         self.encoding: dict[str, Any] = dict(encoding or {"name": name})
         self._is_named_category = "categories" in encoding if encoding else is_category
         self._is_category = self._is_named_category if encoding or is_category else None
@@ -55,7 +55,7 @@ class FeatureColumn:
         self._is_list = False
         self.gaps = 0
 
-    def add(self, cells: pa.Array, place: Place) -> None:
+    def add(self, cells: pa.Array, place: Locator) -> None:
         if pa.types.is_dictionary(cells.type):
             if self._is_category is None and is_mostly_words(cells.dictionary):
                 self._is_category = self._is_named_category = True  # The file says so.
@@ -125,24 +125,24 @@ class FeatureColumn:
         elif len(words := null_for_na(cells, "").drop_null()):
             self._is_category = not pc.any(pc.match_substring_regex(words, _LIKE_A_NUMBER)).as_py()
 
-    def _as_numbers(self, cells: pa.Array, place: Place) -> np.ndarray:
+    def _as_numbers(self, cells: pa.Array, place: Locator) -> np.ndarray:
         if cells.type == pa.string() and has_words(cells):
             cells = null_for_na(cells, "")
         kind = pa.float32() if cells.type == pa.float32() else pa.float64()
-        advice = "it held numbers in training" if self._is_given else _TEXT_ADVICE
+        advice = "it held numbers in training" if self._is_trained else _TEXT_ADVICE
         values = numbers(
             cells, place, decimal_comma=self._decimal_comma, advice=advice, gaps=True, kind=kind
         )
-        refuse_where(np.abs(values) > FLOAT32_MAX, cells, place, _ADVICE)
+        refuse_rows(np.abs(values) > FLOAT32_MAX, cells, place, _ADVICE)
         return values
 
-    def _from_lists(self, cells: pa.Array, place: Place) -> np.ndarray:
+    def _from_lists(self, cells: pa.Array, place: Locator) -> np.ndarray:
         width = list_width(cells, place, *self._chunks[:1])
         values = self._as_numbers(flat := cells.flatten(), lambda item: place(item // width))
-        refuse_where(np.isnan(values), flat, lambda item: place(item // width), _ADVICE)
+        refuse_rows(np.isnan(values), flat, lambda item: place(item // width), _ADVICE)
         return values.reshape(-1, width)
 
-    def _as_categories(self, cells: pa.Array, place: Place) -> pa.Array:
+    def _as_categories(self, cells: pa.Array, place: Locator) -> pa.Array:
         if pa.types.is_floating(cells.type):
             cells = null_where(cells, pc.is_nan(cells))
         try:
@@ -161,37 +161,37 @@ class FeatureColumn:
         return text
 
     def _codes(self, text: pa.ChunkedArray) -> np.ndarray:
-        if not self._is_given:
+        if not self._is_trained:
             found = pc.unique(text).drop_null().sort()
             is_names = len(found) > max(20, len(text) / 2) and not self._is_named_category
-            if len(found) > MAX_CATEGORIES or is_names:
+            if len(found) > _MAX_CATEGORIES or is_names:
                 raise ValueError(
-                    f"{self._what} has {len(found):,} different values in {len(text):,} rows, too "
+                    f"{self._where} has {len(found):,} different values in {len(text):,} rows, too "
                     f"many for categories; if it is the id, pass --id-column, or {_ADVICE}"
                 )
             self.encoding["categories"] = found.to_pylist()
         codes = pc.index_in(text, pa.array(self.encoding["categories"], pa.string()))
         if len(new := text.filter(pc.and_(codes.is_null(), text.is_valid()))):
             logger.warning(
-                f"{self._what}: {len(new):,} row(s) have a category that training did not see "
-                f"({listing(pc.unique(new)[:3].to_pylist())}), and get none"
+                f"{self._where}: {len(new):,} row(s) have a category that training did not see "
+                f"({format_names(pc.unique(new)[:3].to_pylist())}), and get none"
             )
         return codes.cast(pa.float32()).to_numpy()
 
     def _settle_gaps(self) -> None:
         is_gap = np.isnan(self._values)
         self.gaps = int(np.count_nonzero(is_gap))
-        if self._is_given and "mean" not in self.encoding:
-            raise ValueError(f"{self._what} held lists in training, and now holds single numbers")
-        if not self._is_given:
+        if self._is_trained and "mean" not in self.encoding:
+            raise ValueError(f"{self._where} held lists in training, and now holds single numbers")
+        if not self._is_trained:
             if self.gaps == len(is_gap):
-                raise ValueError(f"{self._what} is empty in every row; {_ADVICE}")
+                raise ValueError(f"{self._where} is empty in every row; {_ADVICE}")
             mean = np.mean(self._values, dtype=np.float64, where=~is_gap if self.gaps else True)
             self.encoding |= {"mean": float(mean), "marked": self.gaps > 0}
         elif self.gaps and not self.encoding["marked"]:
             logger.warning(
-                f"{self._what}: {self.gaps:,} empty cell(s) get the mean from training, where none "
-                "was empty"
+                f"{self._where}: {self.gaps:,} empty cell(s) get the mean from training, where "
+                "none was empty"
             )
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.io.cells import Chunk
-from longtail.io.columns import Columns, Selection, loosely, named_in
+from longtail.io.columns import Columns, Selection, names_in, normalize_name
 from longtail.io.feature_column import FeatureColumn
-from longtail.io.leaks import follow_the_label
-from longtail.io.node_keys import KeyFinder
+from longtail.io.id_column import IdColumnFinder
+from longtail.io.leaks import mirrors_label
 from longtail.io.node_rows import Features, Labels
-from longtail.io.node_tables import LABEL_NAMES, SPLIT_NAMES, Roles, is_mostly_words
+from longtail.io.node_tables import LABEL_NAMES, SPLIT_NAMES, ColumnRoles, is_mostly_words
 from longtail.io.nodes import positions
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
@@ -25,13 +25,17 @@ _VALUES_FILLED_AT_ONCE = 1 << 20
 
 
 def read_feature_table(
-    reader: TableReader, roles: Roles, edge_nodes: pa.Array, labels: Labels | None, report: Report
+    reader: TableReader,
+    roles: ColumnRoles,
+    edge_nodes: pa.Array,
+    labels: Labels | None,
+    report: Report,
 ) -> Features:
     columns, chunks = reader.columns, reader.chunks()
     if (first := next(chunks, None)) is None:
         raise ValueError(f"{columns.file} has no rows of features")
     label_columns = _label_columns(columns, roles, first, labels)
-    split = columns.usual(SPLIT_NAMES, "--feature-columns")
+    split = columns.find_any(SPLIT_NAMES, "--feature-columns")
     excluded = {position for position in (*label_columns, split) if position is not None}
     selection, chosen = _selection(columns, roles), None
     if selection is not None:
@@ -39,8 +43,8 @@ def read_feature_table(
     # A column that is asked for as a feature is no id, unless it is the first or is named as one.
     is_by_place = roles.id_column is None and not columns.has_header
     taken = {*excluded, *(chosen or ())} if is_by_place else excluded
-    asked = {columns.find(name) for name in named_in(selection)} - {0}
-    finder = KeyFinder(reader, first, roles, taken, asked)
+    asked = {columns.find(name) for name in names_in(selection)} - {0}
+    finder = IdColumnFinder(reader, first, roles, taken, asked)
     # An index is no feature, unless it is asked for by a name.
     excluded |= {i for i in finder.indexes if chosen is None or not columns.names[i]}
     wanted = [i for i in chosen or range(len(columns)) if i not in (*excluded, finder.position)]
@@ -76,7 +80,7 @@ def read_feature_table(
         names=[columns.names[position] for position in kept] if columns.has_header else None,
         encoding=[column.encoding for column in kept.values()],
         widths=[column.width for column in kept.values()],
-        header_doubt=finder.header_doubt,
+        header_warning=finder.header_warning,
     )  # fmt: skip
 
 
@@ -84,7 +88,7 @@ class _Collector:
     """The wanted columns. Those that may prove to be the id wait until that is known."""
 
     def __init__(
-        self, reader: TableReader, roles: Roles, wanted: list[int], finder: KeyFinder
+        self, reader: TableReader, roles: ColumnRoles, wanted: list[int], finder: IdColumnFinder
     ) -> None:
         self._reader, self._roles, self._wanted, self._finder = reader, roles, wanted, finder
         self.columns: dict[int, FeatureColumn] = {}
@@ -102,7 +106,7 @@ class _Collector:
         self._wanted = [position for position in self._wanted if position != finder.position]
         self._count_spare(may_be_id=False)
         for position in self._wanted:
-            for cells, place in finder.kept(position):
+            for cells, place in finder.candidate_chunks(position):
                 self._column(position).add(cells, place)
         self.columns = {position: self.columns[position] for position in self._wanted}
         return {position: column.finish() for position, column in self.columns.items()}
@@ -115,41 +119,41 @@ class _Collector:
                 columns.names[position] if columns.has_header else None,
                 is_category=position in self._categories,
                 decimal_comma=self._reader.options.decimal_comma,
-                encoding=self._given_encoding(position),
+                encoding=self._trained_encoding(position),
             )
         return self.columns[position]
 
-    def _given_encoding(self, position: int) -> dict[str, Any] | None:
+    def _trained_encoding(self, position: int) -> dict[str, Any] | None:
         """Columns are matched in order. A spare first one can only be the id."""
-        if (given := self._roles.feature_encoding) is None:
+        if (trained := self._roles.feature_encoding) is None:
             return None
         spare = self._count_spare(may_be_id=self._wanted[0] in self._finder.candidates)
-        return given[self._wanted.index(position) - spare]
+        return trained[self._wanted.index(position) - spare]
 
     def _count_spare(self, *, may_be_id: bool) -> int:
-        given = self._roles.feature_encoding or self._wanted
-        if (spare := len(self._wanted) - len(given)) not in (0, int(may_be_id)):
+        trained = self._roles.feature_encoding or self._wanted
+        if (spare := len(self._wanted) - len(trained)) not in (0, int(may_be_id)):
             raise ValueError(
-                f"training took {len(given):,} columns of features, but "
+                f"training took {len(trained):,} columns of features, but "
                 f"{self._reader.columns.file} has {len(self._wanted):,}; choose them with "
                 "--feature-columns, or name the label with --label-column"
             )
         return spare
 
 
-def _categories(columns: Columns, roles: Roles) -> set[int]:
+def _categories(columns: Columns, roles: ColumnRoles) -> set[int]:
     named = () if roles.categories is None else columns.select(roles.categories, "--categories")
     return {column.position for column in named}
 
 
-def _selection(columns: Columns, roles: Roles) -> Selection | None:
+def _selection(columns: Columns, roles: ColumnRoles) -> Selection | None:
     if roles.feature_columns is None and roles.feature_encoding and columns.has_header:
         return [each["name"] for each in roles.feature_encoding if each["name"]] or None
     return roles.feature_columns
 
 
 def _label_columns(
-    columns: Columns, roles: Roles, first: Chunk, labels: Labels | None
+    columns: Columns, roles: ColumnRoles, first: Chunk, labels: Labels | None
 ) -> list[int]:
     """Labels that lie among the features, though they may be read from elsewhere."""
     if labels and labels.columns and not roles.label_elsewhere:
@@ -158,22 +162,22 @@ def _label_columns(
         return [each.position for each in columns.select(roles.label_column, "--label-column")]
     if not columns.has_header:
         return [columns.last] if _ends_in_a_label(columns, roles, first) else []
-    names = named_in(roles.label_column)
+    names = names_in(roles.label_column)
     if labels and labels.values is not None:
         names = list(dict.fromkeys([*names, *labels.names]))
     if named := {at for name in names if (at := columns.find(name)) is not None}:
         return sorted(named)
     # A column named "class" was a feature, if another was the label.
-    trained_on = {loosely(each["name"] or "") for each in roles.feature_encoding or ()}
-    usual = columns.usual(set(LABEL_NAMES) - trained_on, "--label-column")
+    trained_on = {normalize_name(each["name"] or "") for each in roles.feature_encoding or ()}
+    usual = columns.find_any(set(LABEL_NAMES) - trained_on, "--label-column")
     return [] if usual is None else [usual]
 
 
-def _ends_in_a_label(columns: Columns, roles: Roles, first: Chunk) -> bool:
-    last, given = columns.last, roles.feature_encoding
+def _ends_in_a_label(columns: Columns, roles: ColumnRoles, first: Chunk) -> bool:
+    last, trained = columns.last, roles.feature_encoding
     if last in _categories(columns, roles):
         return False
-    if given and "categories" in given[-1] and len(columns) <= len(given) + 1:
+    if trained and "categories" in trained[-1] and len(columns) <= len(trained) + 1:
         return False
     return bool(last) and is_mostly_words(first.columns[last])
 
@@ -183,7 +187,7 @@ def _copy_of_label(
 ) -> int | None:
     """The column that has both the name and the values of another file's label."""
     for position, column in values.items():
-        if loosely(columns.names[position]) in map(loosely, labels.names):
+        if normalize_name(columns.names[position]) in map(normalize_name, labels.names):
             if keys is not None and labels.keys is not None:
                 rows = positions([keys], labels.keys)
                 codes = np.where(rows >= 0, labels.codes[rows], -1)
@@ -192,7 +196,7 @@ def _copy_of_label(
             known = codes >= 0
             return (
                 position
-                if column.ndim == 1 and follow_the_label(column[known, None], codes[known])[0]
+                if column.ndim == 1 and mirrors_label(column[known, None], codes[known])[0]
                 else None
             )
     return None

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, load_matrix_market, load_npy
-from longtail.io.columns import listing
+from longtail.io.arrays import NpzArchive, load_matrix_market, load_npy
+from longtail.io.columns import format_names
 from longtail.io.feature_table import read_feature_table
 from longtail.io.node_rows import Features, Labels
-from longtail.io.node_tables import Roles, open_node_table
+from longtail.io.node_tables import ColumnRoles, open_node_table
 from longtail.io.nodes import array_ids, node_ids, refuse_duplicates
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
@@ -24,15 +24,15 @@ logger = logging.getLogger(__name__)
 
 FEATURE_ARRAYS = ("features", "node_features", "node_feat", "feat", "x", "embedding")
 MATRIX_KINDS = ("npy", "npz", "mtx", "json")  # Any other is a table.
-MAX_FEATURE_ID = 2**31 - 2
+_MAX_FEATURE_ID = 2**31 - 2
 
 _VALUES_CHECKED_AT_ONCE = 1 << 22
 _TABLE = "; save a table as JSON lines, CSV or Parquet"
 
 
 def read_features(
-    input: Input, options: TextOptions, roles: Roles, edge_nodes: pa.Array, labels: Labels | None,
-    report: Report,
+    input: Input, options: TextOptions, roles: ColumnRoles, edge_nodes: pa.Array,
+    labels: Labels | None, report: Report,
 ) -> Features:  # fmt: skip
     if input.kind not in MATRIX_KINDS:
         named = (roles.id_column, roles.feature_columns, roles.categories)
@@ -45,7 +45,7 @@ def read_features(
     if source.kind == "json":
         features = _from_bags(source)
     elif source.kind == "npz":
-        features = _from_archive(source.name, Archive(source))
+        features = _from_archive(source.name, NpzArchive(source))
     else:
         load = load_npy if source.kind == "npy" else load_matrix_market
         features = Features(source.name, checked_matrix(source.name, load(source)))
@@ -53,13 +53,13 @@ def read_features(
     return features
 
 
-def _from_archive(file: str, archive: Archive) -> Features:
+def _from_archive(file: str, archive: NpzArchive) -> Features:
     if archive.is_sparse_matrix:
         return Features(file, checked_matrix(file, archive.sparse_matrix()))
     name = archive.main_array(FEATURE_ARRAYS)
     if name is None:
         raise ValueError(
-            f"{file}: none of {listing(list(archive))} is known to be the features; "
+            f"{file}: none of {format_names(list(archive))} is known to be the features; "
             "save them under the name 'features'"
         )
     features = Features(file, checked_matrix(file, archive[name]))
@@ -67,8 +67,8 @@ def _from_archive(file: str, archive: Archive) -> Features:
     return features
 
 
-def archive_keys(file: str, archive: Archive, rows: int | None) -> pa.Array | None:
-    if (name := archive.usual(("id", "ids", "node_id", "node_ids"))) is None:
+def archive_keys(file: str, archive: NpzArchive, rows: int | None) -> pa.Array | None:
+    if (name := archive.find_any(("id", "ids", "node_id", "node_ids"))) is None:
         return None
     ids = archive[name]
     if ids.shape != (rows := rows or ids.size,):
@@ -115,11 +115,11 @@ def _from_bags(source: Source) -> Features:
         raise ValueError(f'{file} must hold one object, such as {{"node id": [3, 17]}}{_TABLE}')
     for key, bag in pairs:
         if not isinstance(bag, list) or not all(
-            type(item) is int and 0 <= item <= MAX_FEATURE_ID for item in bag
+            type(item) is int and 0 <= item <= _MAX_FEATURE_ID for item in bag
         ):
             raise ValueError(
                 f"{file}: node {key!r} has {str(bag)[:60]}; a list of integer feature ids "
-                f"from 0 to {MAX_FEATURE_ID:,} is needed{_TABLE}"
+                f"from 0 to {_MAX_FEATURE_ID:,} is needed{_TABLE}"
             )
     try:
         keys = node_ids(pa.array([key.strip(" \t") for key, _ in pairs]), lambda row: file)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.io import networkx_edges
-from longtail.io.arrays import reading
-from longtail.io.cells import Chunk, Place
-from longtail.io.columns import Columns, loosely
+from longtail.io.arrays import naming_parse_errors
+from longtail.io.cells import Chunk, Locator
+from longtail.io.columns import Columns, normalize_name
 from longtail.io.delimited import DelimitedText
 from longtail.io.formats import NAMES
 from longtail.io.json_lines import find_schema, json_chunks
@@ -36,7 +36,9 @@ class FileTable:
         if self.kind == "networkx" and (options.delimiter or options.header or options.skip_rows):
             self.kind = "text"
         if self.kind == "text":
-            in_file = [n for n in expected if loosely(n) not in map(loosely, partition)]
+            in_file = [
+                n for n in expected if normalize_name(n) not in map(normalize_name, partition)
+            ]
             self.text = DelimitedText(source, options, in_file)
             self.schema = pa.schema((name, pa.string()) for name in self.text.layout.names)
             has_header = self.text.layout.has_header
@@ -46,7 +48,7 @@ class FileTable:
         elif self.kind == "jsonl" or (self.kind == "json" and json_schema is not None):
             self._open_json_lines(json_schema)
         elif self.kind in TYPED_KINDS:
-            with reading(source):
+            with naming_parse_errors(source):
                 index = self._open_typed(options.unnamed_range_index)
                 has_header = self.schema.names != [str(i + 1) for i in range(len(self.schema))]
         else:
@@ -115,10 +117,10 @@ class FileTable:
         return index
 
     def _typed_chunks(self, coded: Collection[int]) -> Iterator[Chunk]:
-        def locator(first: int) -> Place:
+        def locator(first: int) -> Locator:
             return lambda row: f"{self.source.name}, row {first + row + 1:,}"
 
-        with reading(self.source):
+        with naming_parse_errors(self.source):
             for batch in self._typed.read(coded, self._arrow_threads):
                 if batch.num_rows:
                     yield Chunk(batch.columns, locator(self._rows_read))

@@ -9,19 +9,19 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.graph import Graph
-from longtail.io.building import build, require_symmetry
+from longtail.io.building import build_graph, require_symmetry
 from longtail.io.columns import Selection
 from longtail.io.edges import declared_nodes, read_edges, refuse_times
 from longtail.io.feature_column import check_encoding
-from longtail.io.id_spaces import Kinds, doubt_one_space, keep_apart
 from longtail.io.joining import warn_of_odd_ids
 from longtail.io.node_files import NodeFiles
-from longtail.io.node_tables import Roles
+from longtail.io.node_kinds import Kinds, check_if_bipartite, number_by_kind
+from longtail.io.node_tables import ColumnRoles
 from longtail.io.nodes import EdgeList, distinct, positions
 from longtail.io.ogb import OgbFolder, find_ogb_folder
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input, input_files
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.io.saved_graphs import as_edge_list, is_safetensors, load_saved_graph, stored_ends
 from longtail.runtime.saving import PathLike
 
@@ -80,7 +80,7 @@ def read_graph(
     skip_rows: int | None = None, quotes: bool = True, decimal_comma: bool = False,
     bipartite: bool | None = None, keep_repeats: bool | None = None,
     categories: Selection | None = None, missing_label: str | None = None,
-    feature_encoding: list[dict[str, Any]] | None = None, report: Report = silent,
+    feature_encoding: list[dict[str, Any]] | None = None, report: Report = no_progress,
     time_column: str | int | None = None, keep_listed: bool = False, task: str = "classify",
 ) -> GraphData:  # fmt: skip
     """Read an edge list, a matrix, a saved Graph or an OGB folder, with features and labels.
@@ -98,7 +98,7 @@ def read_graph(
     check_encoding(feature_encoding)
     text = TextOptions(header, delimiter, encoding, skip_rows, quotes, decimal_comma)
     node_text = replace(text, skip_rows=None)
-    roles = Roles(
+    roles = ColumnRoles(
         id_column,
         label_column,
         feature_columns,
@@ -144,7 +144,7 @@ def read_graph(
     if not sum(map(len, edge_list.src)):
         raise ValueError(f"{name} has no edges")
     if bipartite is None:
-        doubt_one_space(name, edge_list)
+        check_if_bipartite(name, edge_list)
     number = _number_two_kinds if bipartite else _number_one_kind
     every_node, src, dst, fields = number(name, edge_list, nodes)
     weights, times, fields["edge_names"] = edge_list.weights, edge_list.times, edge_list.names
@@ -159,7 +159,7 @@ def read_graph(
         src, dst = dst, src
     if keep_listed or times is not None:
         fields["listed"] = ListedEdges(src, dst, times, weights)
-    graph = build(
+    graph = build_graph(
         name, src, dst, weights, len(every_node), undirected=directed is False,
         keep_repeats=bool(keep_repeats),
     )  # fmt: skip
@@ -179,7 +179,7 @@ def _number_one_kind(name: str, edges: EdgeList, nodes: NodeFiles) -> _Numbered:
 
 
 def _number_two_kinds(name: str, edges: EdgeList, nodes: NodeFiles) -> _Numbered:
-    edge_nodes, src, dst = keep_apart(name, edges)
+    edge_nodes, src, dst = number_by_kind(name, edges)
     nodes.roles = replace(nodes.roles, sides=edges.sides)
     every_node, fields = nodes.join(name, edge_nodes, None)
     nodes.report("Building the graph", 0, None)

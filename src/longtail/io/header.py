@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from itertools import zip_longest
 
-from longtail.io.columns import loosely
+from longtail.io.columns import normalize_name
 
 NUMBER = re.compile(r"[-+]?([0-9][0-9.,]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 NOT_AVAILABLE = ("na", "n/a", "nan", "null", "none", "\\n", "#n/a", "<na>")
@@ -26,7 +26,7 @@ class Verdict(Enum):
     DATA = auto()
 
 
-def judge(row: Sequence[str], below: Sequence[Sequence[str]]) -> Verdict:
+def judge_header(row: Sequence[str], below: Sequence[Sequence[str]]) -> Verdict:
     pairs = _columns(row, below)
     numbers = [top for top, _ in pairs if NUMBER.fullmatch(top)]
     word_over_numbers = any(_is_word(top) and _mostly_numbers(rest) for top, rest in pairs)
@@ -37,7 +37,7 @@ def judge(row: Sequence[str], below: Sequence[Sequence[str]]) -> Verdict:
         if _counts_up(numbers) and (word_over_numbers or from_zero):
             return Verdict.PROBABLY_HEADER
         return Verdict.PROBABLY_DATA if word_over_numbers else Verdict.DATA
-    usual = sum(bool(_USUAL_NAME.fullmatch(loosely(top))) for top, _ in pairs)
+    usual = sum(bool(_USUAL_NAME.fullmatch(normalize_name(top))) for top, _ in pairs)
     repeats = {top for top, _ in pairs} & {cell for _, rest in pairs for cell in rest}
     if word_over_numbers or (usual and 2 * usual >= len(pairs) and not repeats):
         return Verdict.HEADER

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.columns import listing, loosely
+from longtail.io.columns import format_names, normalize_name
 from longtail.io.node_tables import ID_NAMES
-from longtail.io.nodes import distinct, examples, node_ids, positions
+from longtail.io.nodes import distinct, format_ids, node_ids, positions
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.source import Source
@@ -23,24 +23,24 @@ _QUOTED = r'"(?:[^"]|"")*"'
 _ITEM = re.compile(rf"\s*{_QUOTED}\s*(?=,|$)|[^,]+")
 
 
-def names_a_file(given: str | None) -> bool:
-    return given is not None and (given == "-" or os.path.exists(given))
+def names_a_file(argument: str | None) -> bool:
+    return argument is not None and (argument == "-" or os.path.exists(argument))
 
 
 def read_id_list(
-    given: str, flag: str, kind: str | None, known: pa.Array, encoding: str | None
+    argument: str, flag: str, kind: str | None, known: pa.Array, encoding: str | None
 ) -> pa.Array:
     """The distinct ids. A whole argument or line that is among the `known` is never split."""
-    if names_a_file(given):
-        with Input(given, encoding=encoding) as input:
+    if names_a_file(argument):
+        with Input(argument, encoding=encoding) as input:
             read = _lines if _is_a_list(input.source, kind, known) else _column
             ids = list(read(input, flag, kind, known))
         problem = f"{flag}: {input.name} has no ids"
     else:
-        ids = [_spelt([given], kind, known)]
+        ids = [_cleaned([argument], kind, known)]
         if not _has_known(ids[0], known):
-            ids = [_spelt(_ITEM.findall(given), kind, known)]
-        problem = f"{flag} is {given!r}; give ids, as in 1,7,42, or a file of them"
+            ids = [_cleaned(_ITEM.findall(argument), kind, known)]
+        problem = f"{flag} is {argument!r}; give ids, as in 1,7,42, or a file of them"
     if not any(map(len, ids)):
         raise ValueError(problem)
     return distinct([node_ids(each, lambda row: flag) for each in ids if len(each)])
@@ -62,7 +62,7 @@ def _bare(ids: pa.Array, kind: str | None, known: pa.Array) -> pa.Array:
     return _unless_known(ids, pc.if_else(pc.starts_with(ids, f"{kind}:"), rest, ids), known)
 
 
-def _spelt(texts: list[str], kind: str | None, known: pa.Array) -> pa.Array:
+def _cleaned(texts: list[str], kind: str | None, known: pa.Array) -> pa.Array:
     """Without the spaces, quotes and kind round each id, unless they are part of a known one."""
     ids = pa.array(texts, _TEXT)
     ids = _unless_known(ids, pc.utf8_trim(ids, " \t"), known)
@@ -74,8 +74,8 @@ def _spelt(texts: list[str], kind: str | None, known: pa.Array) -> pa.Array:
 
 def _is_a_list(source: Source, kind: str | None, known: pa.Array) -> bool:
     """Whether it is text with a line that is a known id, which no row of a wider table is."""
-    lines = source.start.splitlines() if source.kind == "text" else []
-    return _has_known(_spelt(lines, kind, known), known)
+    lines = source.head_text.splitlines() if source.kind == "text" else []
+    return _has_known(_cleaned(lines, kind, known), known)
 
 
 def _lines(input: Input, flag: str, kind: str | None, known: pa.Array) -> Iterator[pa.Array]:
@@ -89,10 +89,10 @@ def _lines(input: Input, flag: str, kind: str | None, known: pa.Array) -> Iterat
 def _lines_of(source: Source, kind: str | None, known: pa.Array) -> Iterator[pa.Array]:
     for block in source.line_blocks():
         try:
-            ids = _spelt(block.data.decode().split("\n"), kind, known)
+            ids = _cleaned(block.data.decode().split("\n"), kind, known)
         except UnicodeDecodeError:
             raise ValueError(f"{source.name} is not UTF-8 text; pass --encoding") from None
-        is_named = block.first == 1 and len(ids) and loosely(ids[0].as_py()) in _names(kind)
+        is_named = block.first == 1 and len(ids) and normalize_name(ids[0].as_py()) in _names(kind)
         yield ids[1:] if is_named and not _has_known(ids[:1], known) else ids
 
 
@@ -108,7 +108,7 @@ def _column(input: Input, flag: str, kind: str | None, known: pa.Array) -> Itera
 
 
 def _names(kind: str | None) -> list[str]:
-    return [*([loosely(kind)] if kind else []), "source", "src", *ID_NAMES]
+    return [*([normalize_name(kind)] if kind else []), "source", "src", *ID_NAMES]
 
 
 def _id_column(reader: TableReader, flag: str, kind: str | None, known: pa.Array) -> int:
@@ -119,7 +119,7 @@ def _id_column(reader: TableReader, flag: str, kind: str | None, known: pa.Array
         if (at := columns.find(name)) is not None:
             return at
     raise ValueError(
-        f"{flag}: {columns.file} is no list of known ids ({examples(known)}), and as a table any "
-        f"of its columns ({listing(columns.names)}) could hold them; put one id in each line, or "
-        f"name their column {kind or 'source'!r}"
+        f"{flag}: {columns.file} is no list of known ids ({format_ids(known)}), and as a table any "
+        f"of its columns ({format_names(columns.names)}) could hold them; put one id in each line, "
+        f"or name their column {kind or 'source'!r}"
     )

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longtail.io.ambiguity import ROWS_BEYOND_CHANCE, refuse_or_warn
 from longtail.io.cells import first_true
-from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt
 from longtail.io.node_rows import Features, Labels
-from longtail.io.nodes import distinct, examples, positions
+from longtail.io.nodes import distinct, format_ids, positions
 from longtail.runtime.capacity import check_fits_memory
 
 logger = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ def choose_nodes(
 ) -> pa.Array:  # fmt: skip
     """Ids in ascending order. A node with features and no edges is kept."""
     files = [rows for rows in (features, labels) if rows is not None]
-    _doubt_headers(files, edge_nodes, declared, first_id or 0)
+    _check_first_rows(files, edge_nodes, declared, first_id or 0)
     counts = [] if declared is None else [(file, len(declared))]
     if features is not None and features.keys is None:
         counts.append((features.file, features.values.shape[0]))
@@ -36,7 +36,7 @@ def choose_nodes(
             raise ValueError(
                 f"{counted} has {count:,} nodes, but {other} has {rows:,} rows; rows with no id "
                 "go by number, so they must agree (--id-column names a column of ids)"
-                + "".join(f". {each.header_doubt}" for each in files if each.header_doubt)
+                + "".join(f". {each.header_warning}" for each in files if each.header_warning)
             )
     first = (first_id or 0) if declared is None else declared.start
     nodes = pa.array(np.arange(first, first + count))
@@ -54,13 +54,13 @@ def choose_nodes(
     return nodes
 
 
-def _doubt_headers(
+def _check_first_rows(
     files: list[Features | Labels], edge_nodes: pa.Array, declared: range | None, first: int
 ) -> None:
     """A header that is read as data leaves one node over, with no edges."""
-    is_counted = declared is not None or any(f.keys is None and not f.header_doubt for f in files)
+    is_counted = declared is not None or any(f.keys is None and not f.header_warning for f in files)
     for file in files:
-        if not file.header_doubt or (file.keys is None and is_counted):
+        if not file.header_warning or (file.keys is None and is_counted):
             continue
         if isinstance(file, Features):
             rows, is_odd = file.values.shape[0], file.values.shape[1] > 2
@@ -68,7 +68,7 @@ def _doubt_headers(
             rows, is_odd = len(file.codes), bool(np.count_nonzero(file.codes == file.codes[0]) == 1)
         spare = pa.array([first + rows - 1]) if file.keys is None else file.keys[:1]
         if positions([spare], edge_nodes)[0] < 0:
-            doubt(file.header_doubt, refuse=rows >= ROWS_BEYOND_CHANCE and is_odd)
+            refuse_or_warn(file.header_warning, refuse=rows >= ROWS_BEYOND_CHANCE and is_odd)
 
 
 def join_features(features: Features, nodes: pa.Array, edge_nodes: pa.Array) -> Any:
@@ -141,7 +141,7 @@ def warn_of_odd_ids(file: str, edge_nodes: pa.Array) -> None:
     words = edge_nodes.filter(pc.invert(pc.match_substring_regex(edge_nodes, r"^-?\d+$")))
     if 0 < len(words) <= max(2, len(edge_nodes) // 100) and 2 * len(words) < len(edge_nodes):
         logger.warning(
-            f"{file}: the ids are integers, except {examples(words)}; "
+            f"{file}: the ids are integers, except {format_ids(words)}; "
             "if a row is no edge, remove it"
         )
 
@@ -155,8 +155,8 @@ def _report_matches(file: str, keys: pa.Array, nodes: pa.Array, fate: str, level
     matched = int(np.count_nonzero(positions([keys], nodes) >= 0))
     if not matched:
         raise ValueError(
-            f"{file}: none of its ids ({examples(keys)}) is a node of the graph "
-            f"({examples(nodes)}); name the right column with --id-column, or pass --by-row"
+            f"{file}: none of its ids ({format_ids(keys)}) is a node of the graph "
+            f"({format_ids(nodes)}); name the right column with --id-column, or pass --by-row"
         )
     message = f"{file}: matched {matched:,} of {len(nodes):,} nodes by id"
     if matched < len(nodes):

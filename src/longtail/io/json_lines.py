@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json
 
-from longtail.io.cells import Chunk, Place, retyped
+from longtail.io.cells import Chunk, Locator, retyped
 from longtail.io.pipeline import ordered_map
 from longtail.io.source import Lines
 
@@ -33,18 +33,18 @@ def find_schema(blocks: Iterable[tuple[str, Lines]]) -> pa.Schema:
     Arrow would make times of some text, and floats of integers beyond int64. Both change an id.
     """
     schema, wide, large = pa.schema([]), dict[str, pa.DataType](), dict[str, str]()
-    for file, block, own in ordered_map(lambda each: (*each, _survey(*each)), blocks):
+    for file, block, survey in ordered_map(lambda each: (*each, _survey(*each)), blocks):
         try:
-            schema = pa.unify_schemas([schema, own.schema], promote_options="permissive")
+            schema = pa.unify_schemas([schema, survey.schema], promote_options="permissive")
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             raise ValueError(
                 f"{file}, from line {block.first:,}: a key has two types ({error}); "
                 "write all its values as text"
             ) from None
-        for key, kind in own.wide.items():
+        for key, kind in survey.wide.items():
             wide[key] = max(kind, wide.get(key, kind), key=_WIDE_INTEGERS.index)
-        large |= dict.fromkeys(own.large, file)
-    schema = pa.schema((f.name, _unguessed(f.type, wide.get(f.name))) for f in schema)
+        large |= dict.fromkeys(survey.large, file)
+    schema = pa.schema((f.name, _without_inferred_types(f.type, wide.get(f.name))) for f in schema)
     for field in schema:
         for path, leaves in _leaves(field.name, pa.nulls(0, field.type)):
             if path in large and leaves.type == pa.float64():
@@ -72,13 +72,17 @@ def _survey(file: str, block: Lines) -> _Survey:
             continue
         for whole in _WIDE_INTEGERS:
             with suppress(pa.ArrowInvalid):  # Not whole numbers that fit it.
-                _read(block, pa.schema([(name, _unguessed(values.type, whole))]), others="ignore")
+                _read(
+                    block,
+                    pa.schema([(name, _without_inferred_types(values.type, whole))]),
+                    others="ignore",
+                )
                 wide.setdefault(name, whole)
-    schema = pa.schema(_unguessed(pa.struct(table.schema)))
+    schema = pa.schema(_without_inferred_types(pa.struct(table.schema)))
     return _Survey(schema, wide, large if large and _LONG_INTEGER.search(block.data) else set())
 
 
-def _unguessed(kind: pa.DataType, floats: pa.DataType | None = None) -> pa.DataType:
+def _without_inferred_types(kind: pa.DataType, floats: pa.DataType | None = None) -> pa.DataType:
     """With text in place of times, and the given type in place of floats."""
 
     def change(leaf: pa.DataType) -> pa.DataType:
@@ -129,7 +133,7 @@ def _parse(file: str, block: Lines, schema: pa.Schema | None) -> pa.Table:
         ) from None
 
 
-def _locator(file: str, block: Lines) -> Place:
+def _locator(file: str, block: Lines) -> Locator:
     def where(row: int) -> str:
         starts = (match.start() for match in re.finditer(rb"(?m)^[ \t]*\S", block.data))
         above = block.data.count(b"\n", 0, next(islice(starts, row, None), len(block.data) - 1))

@@ -9,15 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from longtail.io import node_tables
-from longtail.io.arrays import Archive, load_matrix_market, load_npy
-from longtail.io.cells import Place, first_true
+from longtail.io.arrays import NpzArchive, load_matrix_market, load_npy
+from longtail.io.cells import Locator, first_true
 from longtail.io.classes import OTHER_TASKS, as_text, encode_classes
-from longtail.io.columns import Columns, listing
+from longtail.io.columns import Columns, format_names
 from longtail.io.features import archive_keys
 from longtail.io.header import NOT_AVAILABLE
-from longtail.io.node_keys import KeyFinder
+from longtail.io.id_column import IdColumnFinder
 from longtail.io.node_rows import Labels
-from longtail.io.node_tables import Roles, open_node_table
+from longtail.io.node_tables import ColumnRoles, open_node_table
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.tables import TableReader
@@ -38,11 +38,11 @@ _NO_SPLIT = (*NOT_AVAILABLE, "unlabeled", "unlabelled", "unused", "other")
 
 
 def read_labels(
-    input: Input, options: TextOptions, roles: Roles, edge_nodes: pa.Array, split: int | None
+    input: Input, options: TextOptions, roles: ColumnRoles, edge_nodes: pa.Array, split: int | None
 ) -> Labels:
     """`split` chooses among an .npz file's masks."""
     if input.kind == "npz":
-        return _from_archive(input.name, Archive(input.source), split, roles)
+        return _from_archive(input.name, NpzArchive(input.source), split, roles)
     if input.kind == "npy":
         return labels_of(input.name, load_npy(input.source), roles)
     if input.kind == "mtx" and roles.task != "classify":
@@ -51,13 +51,13 @@ def read_labels(
     return _from_table(reader, roles, edge_nodes)
 
 
-def _from_archive(file: str, archive: Archive, split: int | None, roles: Roles) -> Labels:
+def _from_archive(file: str, archive: NpzArchive, split: int | None, roles: ColumnRoles) -> Labels:
     if archive.is_sparse_matrix:
         return labels_of(file, archive.sparse_matrix(), roles)
     name = archive.main_array(LABEL_ARRAYS)
     if name is None:
         raise ValueError(
-            f"{file}: none of {listing(list(archive))} is known to be the labels; "
+            f"{file}: none of {format_names(list(archive))} is known to be the labels; "
             "save them under the name 'labels'"
         )
     labels = labels_of(file, archive[name], roles)
@@ -69,13 +69,13 @@ def _from_archive(file: str, archive: Archive, split: int | None, roles: Roles) 
 
 
 def masked_rows(
-    file: str, archive: Archive, split: int | None, rows: int | None
+    file: str, archive: NpzArchive, split: int | None, rows: int | None
 ) -> dict[str, np.ndarray]:
     """The rows in each part of the split, from masks such as `train_mask`."""
     splits = {}
     for part, spellings in SPLITS.items():
         names = tuple(f"{word}_{ending}" for word in spellings for ending in ("mask", "masks"))
-        if (mask_name := archive.usual(names)) is None:
+        if (mask_name := archive.find_any(names)) is None:
             continue
         masks = np.atleast_2d(archive[mask_name])
         rows = rows or max(masks.shape)
@@ -88,7 +88,7 @@ def masked_rows(
     return splits
 
 
-def labels_of(file: str, array: Any, roles: Roles) -> Labels:
+def labels_of(file: str, array: Any, roles: ColumnRoles) -> Labels:
     """From a NumPy array or a SciPy matrix, with a row for each node."""
     if not isinstance(array, np.ndarray):
         check_fits_memory(16 * array.shape[0] * array.shape[-1], f"the labels of {file}")
@@ -105,7 +105,7 @@ def labels_of(file: str, array: Any, roles: Roles) -> Labels:
     return Labels(file, *encode_classes(file, text, roles.missing_label))
 
 
-def _targets_of(file: str, array: np.ndarray, roles: Roles) -> Labels:
+def _targets_of(file: str, array: np.ndarray, roles: ColumnRoles) -> Labels:
     if array.ndim not in (1, 2) or not array.size or not _has_arrow_type(array):
         raise ValueError(
             f"{file} holds {array.dtype} of shape {array.shape}; --task {roles.task} needs a row "
@@ -122,7 +122,7 @@ def _targets_of(file: str, array: np.ndarray, roles: Roles) -> Labels:
     return targets.finish()
 
 
-def _place_in_array(file: str, column: int) -> Place:
+def _place_in_array(file: str, column: int) -> Locator:
     return lambda row: f"{file}, [{row}, {column}]"
 
 
@@ -130,13 +130,13 @@ def _has_arrow_type(array: np.ndarray) -> bool:
     return array.dtype.kind in "biuSU" or array.dtype.char in "efd"  # Arrow has no long double.
 
 
-def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labels:
+def _from_table(reader: TableReader, roles: ColumnRoles, edge_nodes: pa.Array) -> Labels:
     columns = reader.columns
-    split = columns.usual(node_tables.SPLIT_NAMES, "a single column named 'split'")
+    split = columns.find_any(node_tables.SPLIT_NAMES, "a single column named 'split'")
     chosen = _label_columns(columns, roles, split)
     if (first := next(chunks := reader.chunks(), None)) is None:
         raise ValueError(f"{columns.file} has no labels")
-    finder = KeyFinder(reader, first, roles, chosen if split is None else {*chosen, split})
+    finder = IdColumnFinder(reader, first, roles, chosen if split is None else {*chosen, split})
     if roles.id_column is not None and (key := finder.position) is not None and key in chosen:
         raise ValueError(f"{columns.file}: {columns.describe(key)} is both id and label")
     names, targets = [columns.names[i] or str(i + 1) for i in chosen], None
@@ -159,7 +159,7 @@ def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labe
         text = pa.chunked_array(cells, pa.string())
         labels = Labels(columns.file, *encode_classes(columns.file, text, roles.missing_label))
     labels.keys, labels.columns = finder.keys(edge_nodes), chosen
-    labels.header_doubt, labels.names = finder.header_doubt, names if columns.has_header else []
+    labels.header_warning, labels.names = finder.header_warning, names if columns.has_header else []
     if targets and roles.label_column is None and not _named_column(columns, roles):
         _require_no_rival(columns, _free(columns, finder.position, split), roles)
     of_split = "" if split is None else f"; the split is {columns.describe(split)}"
@@ -173,7 +173,7 @@ def _from_table(reader: TableReader, roles: Roles, edge_nodes: pa.Array) -> Labe
     return labels
 
 
-def _label_columns(columns: Columns, roles: Roles, split: int | None) -> list[int]:
+def _label_columns(columns: Columns, roles: ColumnRoles, split: int | None) -> list[int]:
     if roles.label_column is not None:
         chosen = columns.select(roles.label_column, "--label-column")
         if len(chosen) > 1 and roles.task == "classify":
@@ -187,7 +187,7 @@ def _label_columns(columns: Columns, roles: Roles, split: int | None) -> list[in
     if named := _named_column(columns, roles):
         return named
     key = (
-        columns.usual(node_tables.ID_NAMES, "--id-column")
+        columns.find_any(node_tables.ID_NAMES, "--id-column")
         if roles.id_column is None
         else columns.one(roles.id_column, "--id-column")
     )
@@ -198,9 +198,9 @@ def _label_columns(columns: Columns, roles: Roles, split: int | None) -> list[in
     return free
 
 
-def _named_column(columns: Columns, roles: Roles) -> list[int]:
+def _named_column(columns: Columns, roles: ColumnRoles) -> list[int]:
     usual = node_tables.LABEL_NAMES if roles.task == "classify" else node_tables.TARGET_NAMES
-    position = columns.usual(usual, "--label-column")
+    position = columns.find_any(usual, "--label-column")
     return [] if position is None else [position]
 
 
@@ -209,19 +209,19 @@ def _free(columns: Columns, key: int | None, split: int | None) -> list[int]:
     return [index for index in range(len(columns)) if index not in taken]
 
 
-def _require_no_rival(columns: Columns, free: list[int], roles: Roles) -> None:
+def _require_no_rival(columns: Columns, free: list[int], roles: ColumnRoles) -> None:
     if len(free) == 1:
         return
     names = [columns.names[index] for index in free] or columns.names
     may_be_all = free and roles.task != "classify"
     several = f", which takes several, as in {names[0]}-{names[-1]}" if may_be_all else ""
     raise ValueError(
-        f"{columns.file}: which of {listing(names)} is the label? Choose with --label-column"
+        f"{columns.file}: which of {format_names(names)} is the label? Choose with --label-column"
         + several
     )
 
 
-def _split_codes(cells: pa.Array, place: Place) -> np.ndarray:
+def _split_codes(cells: pa.Array, place: Locator) -> np.ndarray:
     meanings = {word: code for code, words in enumerate(SPLITS.values()) for word in words}
     meanings |= dict.fromkeys(_NO_SPLIT, -1)
     index = pc.index_in(pc.ascii_lower(cells.fill_null("none")), pa.array(list(meanings)))

@@ -8,15 +8,15 @@ from dataclasses import replace
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from longtail.io.columns import listing, loosely
+from longtail.io.columns import format_names, normalize_name
 from longtail.io.formats import refuse_other_text
-from longtail.io.header import NUMBER, Verdict, is_units, judge
+from longtail.io.header import NUMBER, Verdict, is_units, judge_header
 from longtail.io.options import TextOptions, delimiter_name
 from longtail.io.quoting import sampled_rows
 
 logger = logging.getLogger(__name__)
 
-MAX_COLUMNS = 100_000
+_MAX_COLUMNS = 100_000
 
 # In order of preference: a file with semicolons between cells may have commas inside them.
 _DELIMITERS = ("\t", ";", ",", "|", "\x01", " ")
@@ -28,7 +28,7 @@ _PROSE = re.compile(r"[^\w ]|\b(and|to|or|of|then|with)\b", re.IGNORECASE)
 _EXCEL_SEPARATOR = re.compile(r'"?sep=([ -~\t])"?\s*$', re.IGNORECASE)
 
 
-class Layout(NamedTuple):
+class _Layout(NamedTuple):
     delimiter: str  # " " stands for any run of spaces.
     width: int  # Cells in each row.
     names: list[str]  # Fewer than `width` if every row ends with a delimiter.
@@ -45,7 +45,7 @@ class _Row(NamedTuple):
     is_whole: bool
 
 
-class _Reading(NamedTuple):
+class _Candidate(NamedTuple):
     """The sample, split by one delimiter."""
 
     delimiter: str
@@ -62,7 +62,7 @@ class _Reading(NamedTuple):
 def find_layout(
     file: str, suffix: str, lines: Sequence[str], options: TextOptions, *,
     expected: Sequence[str] = (),
-) -> Layout:  # fmt: skip
+) -> _Layout:  # fmt: skip
     """`expected` are names that the header, if any, must hold. Every guess is logged."""
     if options.delimiter is None:
         refuse_other_text(file, suffix, lines)
@@ -72,32 +72,32 @@ def find_layout(
             options, top = replace(options, delimiter=options.delimiter or stated[1]), 1
         while top < len(lines) and _COMMENT.match(lines[top]):
             top += 1
-    names = {loosely(name) for name in expected} if options.header is not False else set()
+    names = {normalize_name(name) for name in expected} if options.header is not False else set()
     delimiters = [options.delimiter] if options.delimiter else _DELIMITERS
-    readings = [_read(lines, top, delimiter, options, names) for delimiter in delimiters]
-    if not all(readings):
+    candidates = [_read(lines, top, delimiter, options, names) for delimiter in delimiters]
+    if not all(candidates):
         hint = "; if its rows start with # or %, pass --skip-rows 0" if top else ""
         raise ValueError(f"{file} has no rows{hint}")
-    reading = _choose(file, suffix, [each for each in readings if each])
-    if reading.width > MAX_COLUMNS:
-        raise ValueError(f"{file} has {reading.width:,} columns; the limit is {MAX_COLUMNS:,}")
+    candidate = _choose(file, suffix, [each for each in candidates if each])
+    if candidate.width > _MAX_COLUMNS:
+        raise ValueError(f"{file} has {candidate.width:,} columns; the limit is {_MAX_COLUMNS:,}")
 
-    rows, width, first = reading.rows, reading.width, reading.rows[0]
+    rows, width, first = candidate.rows, candidate.width, candidate.rows[0]
     if options.skip_rows is None:
-        _report_skipped(file, lines, top, reading, options.quotes)
-    if not _has_header(file, reading, options):
+        _report_skipped(file, lines, top, candidate, options.quotes)
+    if not _has_header(file, candidate, options):
         spare = options.trailing_delimiter and not any(_cell(row, width - 1) for row in rows)
         numbers = [str(number + 1) for number in range(width - spare)]
-        return Layout(reading.delimiter, width, numbers, False, first.line, first.padded)
+        return _Layout(candidate.delimiter, width, numbers, False, first.line, first.padded)
     header = list(first.cells)
     while not header[-1] and not any(_cell(row, len(header) - 1) for row in rows):
         header.pop()
     if rows[2:] and is_units(rows[1].cells, [row.cells for row in rows[2:]]):
         logger.warning(
-            f"{file}: line {rows[1].line + 1} ({listing(rows[1].cells)}) is taken as data; "
+            f"{file}: line {rows[1].line + 1} ({format_names(rows[1].cells)}) is taken as data; "
             "if it holds units or more of the header, remove it"
         )
-    return Layout(reading.delimiter, width, header, True, first.next_line, first.padded)
+    return _Layout(candidate.delimiter, width, header, True, first.next_line, first.padded)
 
 
 def _cell(row: _Row, position: int) -> str:
@@ -118,13 +118,13 @@ def _split(lines: Sequence[str], top: int, delimiter: str, quotes: bool) -> list
 
 def _read(
     lines: Sequence[str], top: int, delimiter: str, options: TextOptions, names: set[str]
-) -> _Reading | None:
+) -> _Candidate | None:
     rows = _split(lines, top, delimiter, options.quotes)
     guessing = options.skip_rows is None
     if _has_row_names(rows, lines) and options.header is not False:
         rows[0].cells.insert(0, "")
-    candidates = rows[: _TITLE_ROWS if guessing else 1]
-    start = next((i for i, row in enumerate(candidates) if _holds(row, names)), None)
+    first_rows = rows[: _TITLE_ROWS if guessing else 1]
+    start = next((i for i, row in enumerate(first_rows) if _holds(row, names)), None)
     if start is None and guessing and top:  # A header written as a comment, as NumPy and SNAP do.
         usual = options.usual_names if options.header is None and not names else frozenset()
         for text in (lines[top - 1].lstrip("#% "), lines[top - 1]):
@@ -144,7 +144,7 @@ def _read(
     spare = rows[1:] and all(len(row.cells) == width + 1 and not row.cells[-1] for row in rows[1:])
     if spare and verdict in (None, Verdict.HEADER) and options.header is not False:
         width += 1
-    return _Reading(delimiter, rows, verdict, width)
+    return _Candidate(delimiter, rows, verdict, width)
 
 
 def _has_row_names(rows: Sequence[_Row], lines: Sequence[str]) -> bool:
@@ -157,7 +157,7 @@ def _has_row_names(rows: Sequence[_Row], lines: Sequence[str]) -> bool:
 
 def _is_usual_header(row: _Row, below: Sequence[_Row], delimiter: str, usual: Set[str]) -> bool:
     """Prose is words between spaces too, so there one usual name is not enough."""
-    known = [loosely(cell) in usual for cell in row.cells]
+    known = [normalize_name(cell) in usual for cell in row.cells]
     if delimiter == " " and (sum(known) < 2 or not known[0] or _PROSE.search(" ".join(row.cells))):
         return False
     fits = bool(below) and len(row.cells) == len(below[0].cells) > 1
@@ -165,11 +165,11 @@ def _is_usual_header(row: _Row, below: Sequence[_Row], delimiter: str, usual: Se
 
 
 def _holds(row: _Row, names: set[str]) -> bool:
-    return bool(names) and names <= {loosely(cell) for cell in row.cells}
+    return bool(names) and names <= {normalize_name(cell) for cell in row.cells}
 
 
 def _judge(rows: Sequence[_Row], index: int) -> Verdict:
-    return judge(rows[index].cells, [row.cells for row in rows[index + 1 :]])
+    return judge_header(rows[index].cells, [row.cells for row in rows[index + 1 :]])
 
 
 def _below_title(rows: Sequence[_Row], header: bool | None) -> int:
@@ -213,7 +213,7 @@ def _is_short_header(rows: Sequence[_Row], index: int, width: int) -> bool:
     pair = rows[index : index + 2]
     if [len(row.cells) for row in pair] != [width - 1, width]:
         return False
-    upper, lower = (judge(row.cells, []) is Verdict.HEADER for row in pair)
+    upper, lower = (judge_header(row.cells, []) is Verdict.HEADER for row in pair)
     return (upper and not lower) or _judge(rows, index + 1) is not Verdict.HEADER
 
 
@@ -221,17 +221,19 @@ def _could_be_title(row: _Row) -> bool:
     return not any(row.cells[1:]) and not NUMBER.fullmatch(row.cells[0])
 
 
-def _choose(file: str, suffix: str, readings: list[_Reading]) -> _Reading:
-    if len(readings) == 1:
-        return readings[0]
-    tables = [each for each in readings if each.width > 1 and _is_plausible(each, suffix)]
-    named = [each for each in readings if each.verdict is None]
+def _choose(file: str, suffix: str, candidates: list[_Candidate]) -> _Candidate:
+    if len(candidates) == 1:
+        return candidates[0]
+    tables = [each for each in candidates if each.width > 1 and _is_plausible(each, suffix)]
+    named = [each for each in candidates if each.verdict is None]
     if named and not any(each.verdict is None for each in tables):
         tables = []  # The name that was asked for has a line to itself.
     if not tables:
         # One column. A delimiter further down must be an error, not part of an id.
-        split = (e for e in readings[:3] if 2 * sum(len(r.cells) > 1 for r in e.rows) > len(e.rows))
-        return next(split, readings[_DELIMITERS.index("\t" if suffix == ".tsv" else ",")])
+        split = (
+            e for e in candidates[:3] if 2 * sum(len(r.cells) > 1 for r in e.rows) > len(e.rows)
+        )
+        return next(split, candidates[_DELIMITERS.index("\t" if suffix == ".tsv" else ",")])
     best = max(tables, key=lambda each: (each.fit > 0.5 and each.verdict is None, each.fit))
     rivals = [e for e in tables if e is not best and e.fit == best.fit and e.delimiter != " "]
     if rivals and best.delimiter != "\t" and best.verdict is not None:
@@ -242,35 +244,35 @@ def _choose(file: str, suffix: str, readings: list[_Reading]) -> _Reading:
     return best
 
 
-def _is_plausible(reading: _Reading, suffix: str) -> bool:
+def _is_plausible(candidate: _Candidate, suffix: str) -> bool:
     """Spaces and pipes also occur inside cells, so they must earn their place."""
-    if reading.delimiter not in " |":
+    if candidate.delimiter not in " |":
         return True
-    cells = [cell for row in reading.rows[1:] or reading.rows for cell in row.cells]
-    if reading.delimiter == " " and cells and all(map(NUMBER.fullmatch, cells)):
+    cells = [cell for row in candidate.rows[1:] or candidate.rows for cell in row.cells]
+    if candidate.delimiter == " " and cells and all(map(NUMBER.fullmatch, cells)):
         return True
-    if reading.delimiter == " " and suffix in (".csv", ".tsv"):
-        return reading.verdict is None and reading.fit == 1
-    return reading.fit > 0.6
+    if candidate.delimiter == " " and suffix in (".csv", ".tsv"):
+        return candidate.verdict is None and candidate.fit == 1
+    return candidate.fit > 0.6
 
 
-def _has_header(file: str, reading: _Reading, options: TextOptions) -> bool:
-    if options.header is not None or reading.verdict is None:
+def _has_header(file: str, candidate: _Candidate, options: TextOptions) -> bool:
+    if options.header is not None or candidate.verdict is None:
         return options.header is not False
-    first, flag, verdict = reading.rows[0], options.header_flag, reading.verdict
+    first, flag, verdict = candidate.rows[0], options.header_flag, candidate.verdict
     if options.is_later_part:
         return verdict is Verdict.HEADER or (
             options.header_is_usual and verdict is not Verdict.DATA
         )
     known = {"", *options.usual_names} if options.usual_names else ()
-    if first.cells[1:] == ["0"] and loosely(first.cells[0]) in known:
+    if first.cells[1:] == ["0"] and normalize_name(first.cells[0]) in known:
         verdict = Verdict.HEADER if not first.cells[0] else Verdict.PROBABLY_HEADER  # A Series.
     header = verdict in (Verdict.HEADER, Verdict.PROBABLY_HEADER) or (
-        verdict is Verdict.UNKNOWN and options.header_is_usual and reading.delimiter != " "
+        verdict is Verdict.UNKNOWN and options.header_is_usual and candidate.delimiter != " "
     )
     sure = verdict in (Verdict.HEADER, Verdict.DATA)
     role, other = ("the header", f"--no-{flag}") if header else ("data", f"--{flag}")
-    cells = "" if sure else f" ({listing(first.cells)})"
+    cells = "" if sure else f" ({format_names(first.cells)})"
     logger.log(
         logging.INFO if sure else logging.WARNING,
         f"{file}: line {first.line + 1}{cells} is taken as {role}; if it is not, pass {other}",
@@ -279,18 +281,18 @@ def _has_header(file: str, reading: _Reading, options: TextOptions) -> bool:
 
 
 def _report_skipped(
-    file: str, lines: Sequence[str], top: int, reading: _Reading, quotes: bool
+    file: str, lines: Sequence[str], top: int, candidate: _Candidate, quotes: bool
 ) -> None:
     """With a warning, if one of the lines has as many cells as a row and is not "# prose"."""
-    if start := reading.rows[0].line:
+    if start := candidate.rows[0].line:
         like_rows = [
-            listing(row.cells)
-            for row in _split(lines[:start], max(top - 1, 0), reading.delimiter, quotes)
-            if len(row.cells) == reading.width and all(row.cells)
+            format_names(row.cells)
+            for row in _split(lines[:start], max(top - 1, 0), candidate.delimiter, quotes)
+            if len(row.cells) == candidate.width and all(row.cells)
             if not re.match(r"[#%]+(\s|$)|sep=", lines[row.line])
         ]
-        doubt = f" ({like_rows[0]}); if they belong to it, pass --skip-rows" if like_rows else ""
+        advice = f" ({like_rows[0]}); if they belong to it, pass --skip-rows" if like_rows else ""
         logger.log(
             logging.WARNING if like_rows else logging.INFO,
-            f"{file}: skipped {start:,} line(s) of comments or titles above the table{doubt}",
+            f"{file}: skipped {start:,} line(s) of comments or titles above the table{advice}",
         )

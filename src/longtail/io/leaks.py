@@ -16,7 +16,7 @@ _MOST_TARGETS = 32
 _CORRELATION_OF_A_COPY = 1 - 1e-6
 
 
-def follow_the_label(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+def mirrors_label(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """For each column: whether it varies, but never within a class."""
     _, firsts, classes = np.unique(codes, return_index=True, return_inverse=True)
     values = np.nan_to_num(values)
@@ -28,7 +28,7 @@ def warn_of_leak(features: Features, matrix: Any, codes: np.ndarray) -> None:
     nodes, rows = _sample(features, matrix, codes >= 0)
     codes = codes[nodes]
     usable = np.bincount(codes)[codes] >= _LEAST_IN_A_CLASS
-    if (found := np.flatnonzero(follow_the_label(rows[usable], codes[usable]))).size:
+    if (found := np.flatnonzero(mirrors_label(rows[usable], codes[usable]))).size:
         _warn(features, found[0], "has one value in each class, so it seems to be the label")
 
 

@@ -7,14 +7,14 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive
+from longtail.io.arrays import NpzArchive
 from longtail.io.features import FEATURE_ARRAYS, archive_keys, read_features
-from longtail.io.id_spaces import require_kinds
 from longtail.io.joining import choose_nodes, has_features, join_features, join_labels, join_targets
 from longtail.io.labels import LABEL_ARRAYS, masked_rows, read_labels
 from longtail.io.leaks import warn_of_leak, warn_of_target_leak
+from longtail.io.node_kinds import require_kinds
 from longtail.io.node_rows import Features, Labels
-from longtail.io.node_tables import Roles
+from longtail.io.node_tables import ColumnRoles
 from longtail.io.nodes import positions
 from longtail.io.ogb import OgbFolder
 from longtail.io.options import TextOptions
@@ -31,21 +31,21 @@ class NodeFiles:
     features_text: TextOptions
     labels: PathLike | Literal[False] | None
     labels_text: TextOptions
-    roles: Roles
+    roles: ColumnRoles
     split: str | None
     first_id: int | None
     report: Report
     ogb: OgbFolder | None = None
-    archive: Archive | None = None
+    archive: NpzArchive | None = None
     files: list[str] = field(default_factory=list)
 
     def add_edge_file(self, input: Input) -> None:
         self.files += [part.path for part in input.parts]
         if input.kind == "npz" and input.source.size is not None:
-            self.archive = Archive(input.source)
-            if self.features is None and self.archive.usual(FEATURE_ARRAYS):
+            self.archive = NpzArchive(input.source)
+            if self.features is None and self.archive.find_any(FEATURE_ARRAYS):
                 self.features = input.source.path
-            if self.labels is None and self.archive.usual(LABEL_ARRAYS):
+            if self.labels is None and self.archive.find_any(LABEL_ARRAYS):
                 self.labels = input.source.path
 
     def join(

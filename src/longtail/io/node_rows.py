@@ -16,7 +16,7 @@ class Features:
     names: list[str] | None = None
     encoding: list[dict[str, Any]] | None = None
     widths: list[int] | None = None
-    header_doubt: str | None = None  # What to say if the first row proves to be one too many.
+    header_warning: str | None = None  # What to say if the first row proves to be one too many.
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Labels:
     keys: pa.Array | None = None
     columns: list[int] = field(default_factory=list)  # Of a table.
     names: list[str] = field(default_factory=list)  # Theirs, if it has a header.
-    header_doubt: str | None = None
+    header_warning: str | None = None
     # For --task regress and multilabel: [rows, targets], with NaN for a gap. `classes` then names
     # the targets, and a code is 0 where any is known.
     values: np.ndarray | None = None

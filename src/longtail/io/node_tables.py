@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from longtail.io.columns import Selection, named_in
+from longtail.io.columns import Selection, names_in
 from longtail.io.header import NOT_AVAILABLE, NUMBER
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
@@ -18,7 +18,7 @@ SPLIT_NAMES = ("split",)
 
 
 @dataclass(frozen=True)
-class Roles:
+class ColumnRoles:
     """What the user has said about the columns of features and labels."""
 
     id_column: Selection | None = None
@@ -36,7 +36,7 @@ class Roles:
 def open_node_table(input: Input, options: TextOptions, *named: Selection | None) -> TableReader:
     usual = frozenset(ID_NAMES + LABEL_NAMES)
     options = replace(options, trailing_delimiter=True, usual_names=usual, unnamed_range_index=True)
-    return TableReader(input, options, expected=named_in(*named))
+    return TableReader(input, options, expected=names_in(*named))
 
 
 def is_mostly_words(cells: pa.Array) -> bool:

@@ -11,22 +11,22 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.arrays import Archive, load_npy
+from longtail.io.arrays import NpzArchive, load_npy
 from longtail.io.cells import (
     Chunk,
-    Place,
+    Locator,
     is_list,
     is_text,
     list_width,
     numbers,
     warn_of_mangled_ids,
 )
-from longtail.io.columns import Columns, listing, loosely
+from longtail.io.columns import Columns, format_names, normalize_name
 from longtail.io.edge_table import END_NAMES
 from longtail.io.features import FEATURE_ARRAYS, archive_keys
-from longtail.io.node_keys import KeyFinder
+from longtail.io.id_column import IdColumnFinder
 from longtail.io.node_output import ids_file
-from longtail.io.node_tables import ID_NAMES, LABEL_NAMES, Roles, open_node_table
+from longtail.io.node_tables import ID_NAMES, LABEL_NAMES, ColumnRoles, open_node_table
 from longtail.io.nodes import node_ids, refuse_duplicates, unified
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
@@ -45,13 +45,15 @@ _PRINTED_LIST = re.compile(r"\[[-+.,\s\deEnaif]+\]")
 _WORD2VEC = re.compile(r"(\d+) (\d+) *\r?\n([^\r\n]*)")
 
 
-class NodeVectors(NamedTuple):
+class _NodeVectors(NamedTuple):
     ids: pa.Array  # Distinct, in the file's order.
     values: np.ndarray  # [ids, width], float32, and not checked to be finite.
     files: list[str]
 
 
-def read_node_vectors(path: str, text: TextOptions, roles: Roles, report: Report) -> NodeVectors:
+def read_node_vectors(
+    path: str, text: TextOptions, roles: ColumnRoles, report: Report
+) -> _NodeVectors:
     with Input(path, encoding=text.encoding) as input:
         name, files = input.name, [part.path for part in input.parts]
         if input.kind in ("npy", "npz"):
@@ -62,11 +64,11 @@ def read_node_vectors(path: str, text: TextOptions, roles: Roles, report: Report
         logger.info(f"{name}: no ids were read, so each vector's id is its row's number, from 0")
         ids = pa.array(np.arange(len(values)))
     logger.info(f"{name}: {len(values):,} vectors of width {values.shape[1]:,}")
-    return NodeVectors(ids, values, files)
+    return _NodeVectors(ids, values, files)
 
 
 def _from_arrays(
-    input: Input, roles: Roles, files: list[str]
+    input: Input, roles: ColumnRoles, files: list[str]
 ) -> tuple[pa.Array | None, np.ndarray]:
     """Adds the file of ids beside a `.npy` file to `files`."""
     source, name = input.source, input.name
@@ -83,12 +85,12 @@ def _from_arrays(
             return None, values
         files.append(beside)
         return _ids_beside(beside, name, len(values)), values
-    archive = Archive(source)
+    archive = NpzArchive(source)
     array = archive.main_array(_VECTOR_ARRAYS)
     if array is None:
         raise ValueError(
-            f"{name}: none of {listing(list(archive))} is known to be the vectors; save them as a "
-            f"dense array named 'embedding'. {_IF_EDGES}"
+            f"{name}: none of {format_names(list(archive))} is known to be the vectors; save them "
+            f"as a dense array named 'embedding'. {_IF_EDGES}"
         )
     values = _matrix(name, archive[array])
     return None if roles.by_row else archive_keys(name, archive, len(values)), values
@@ -120,7 +122,7 @@ def _ids_beside(path: str, vectors: str, rows: int) -> pa.Array:
 
 
 def _from_table(
-    input: Input, text: TextOptions, roles: Roles, report: Report
+    input: Input, text: TextOptions, roles: ColumnRoles, report: Report
 ) -> tuple[pa.Array | None, np.ndarray]:
     if (stated := _word2vec_rows(input, text)) is not None:
         text = replace(text, skip_rows=1, header=False, delimiter=" ", quotes=False)
@@ -133,13 +135,13 @@ def _from_table(
     if (
         roles.id_column is None
         and not roles.by_row
-        and columns.usual(ID_NAMES, "--id-column") is None
+        and columns.find_any(ID_NAMES, "--id-column") is None
     ):
         named = [at for at, name in enumerate(columns.names) if _NAMED_AS_AN_ID.search(name)]
         if len(named) == 1:
             roles = replace(roles, id_column=f"{named[0] + 1}-{named[0] + 1}")
     asked = () if roles.feature_columns is None else set(wanted) - {0}
-    finder = KeyFinder(reader, first, roles, (), asked, advice=_IF_EDGES)
+    finder = IdColumnFinder(reader, first, roles, (), asked, advice=_IF_EDGES)
     blocks: dict[int, list[np.ndarray]] = {
         at: [] for at in wanted if at not in (finder.position, *finder.indexes)
     }
@@ -154,7 +156,7 @@ def _from_table(
         if ids is not None:
             warn_of_mangled_ids(ids[: first.num_rows], reader.place(first, finder.position))
     for at, block in blocks.items():
-        for cells, place in finder.kept(at):
+        for cells, place in finder.candidate_chunks(at):
             _add(block, cells, place, text)
         if all(np.isnan(each).all() for each in block):
             raise ValueError(f"{columns.file}: {columns.describe(at)} is all empty; {_ADVICE}")
@@ -175,16 +177,16 @@ def _from_table(
     return unguarded(ids, columns.file) if is_from_embed and ids is not None else ids, values
 
 
-def _wanted(columns: Columns, first: Chunk, roles: Roles) -> list[int]:
+def _wanted(columns: Columns, first: Chunk, roles: ColumnRoles) -> list[int]:
     """The vectors' columns, among which the id may still be."""
     if roles.feature_columns is not None:
         return [c.position for c in columns.select(roles.feature_columns, "--feature-columns")]
-    if sum(loosely(name) in END_NAMES for name in columns.names) > 1:
+    if sum(normalize_name(name) in END_NAMES for name in columns.names) > 1:
         raise ValueError(f"{columns.file} has the columns of edges. {_IF_EDGES}")
     lists = [at for at, cells in enumerate(first.columns) if _holds_lists(cells)]
     if len(lists) > 1:
         raise ValueError(f"{columns.file}: {columns.describe_all(lists)} hold lists; {_ADVICE}")
-    label = columns.usual(LABEL_NAMES, "--feature-columns")
+    label = columns.find_any(LABEL_NAMES, "--feature-columns")
     return lists or [at for at in range(len(columns)) if at != label]
 
 
@@ -197,12 +199,12 @@ def _holds_lists(cells: pa.Array) -> bool:
 def _word2vec_rows(input: Input, text: TextOptions) -> int | None:
     if input.kind != "text" or text.skip_rows is not None:
         return None
-    stated = _WORD2VEC.match(input.source.start)
+    stated = _WORD2VEC.match(input.source.head_text)
     is_word2vec = stated and len(stated[3].strip().split(" ")) == int(stated[2]) + 1 > 2
     return int(stated[1]) if stated and is_word2vec else None
 
 
-def _add(block: list[np.ndarray], cells: pa.Array, place: Place, text: TextOptions) -> None:
+def _add(block: list[np.ndarray], cells: pa.Array, place: Locator, text: TextOptions) -> None:
     """A column's next chunk, of numbers or of lists, as a matrix. An empty cell is NaN."""
     if is_text(cells.type) and _holds_lists(cells):
         cells = pc.split_pattern_regex(pc.ascii_trim(cells, "[] \n"), r"\s*,\s*|\s+")

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Place, canonical_integers, first_true, id_cells
+from longtail.io.cells import Locator, canonical_integers, first_true, id_cells
 from longtail.io.typed_tables import to_arrow
 from longtail.runtime.arrays import index_type
 
@@ -29,7 +29,7 @@ class EdgeList:
         return self.names or ("src", "dst")
 
 
-def node_ids(cells: pa.Array, place: Place) -> pa.Array:
+def node_ids(cells: pa.Array, place: Locator) -> pa.Array:
     """One chunk's ids as int64, uint64 or text. `unified` makes the chunks agree."""
     cells = id_cells(cells, place)
     if (row := first_true(cells.is_null())) is not None:
@@ -43,7 +43,7 @@ def node_ids(cells: pa.Array, place: Place) -> pa.Array:
     return cells if values is None else values
 
 
-def array_ids(values: np.ndarray, place: Place) -> pa.Array:
+def array_ids(values: np.ndarray, place: Locator) -> pa.Array:
     """`node_ids` of a NumPy array."""
     if values.dtype.kind not in "iufSU":  # Floats are refused below, with the reason.
         raise TypeError(f"{place(0)} holds {values.dtype}; save ids as integers or as text")
@@ -89,7 +89,7 @@ def positions(ids: Sequence[pa.Array], nodes: pa.Array) -> np.ndarray:
     return np.concatenate([table[:0], *found])
 
 
-def refuse_duplicates(keys: pa.Array, file: str, doubt: str | None = None) -> None:
+def refuse_duplicates(keys: pa.Array, file: str, advice: str | None = None) -> None:
     counts = pc.value_counts(keys)
     if (index := first_true(pc.greater(counts.field("counts"), 1))) is not None:
         key = counts.field("values")[index]
@@ -97,11 +97,11 @@ def refuse_duplicates(keys: pa.Array, file: str, doubt: str | None = None) -> No
         raise ValueError(
             f"{file}: the id {key.as_py()!r} is in rows {first:,} and {second:,} of the data; "
             "keep one row for each node, or name the right column with --id-column"
-            + (f". {doubt}" if doubt else "")
+            + (f". {advice}" if advice else "")
         )
 
 
-def examples(ids: pa.Array) -> str:
+def format_ids(ids: pa.Array) -> str:
     """The first few, for a message."""
     return ", ".join(repr(each.as_py()) for each in ids[:3]) + (", ..." if len(ids) > 3 else "")
 

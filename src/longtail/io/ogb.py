@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive
+from longtail.io.arrays import NpzArchive
 from longtail.io.cells import Chunk, integers, numbers
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.io.edges import declared_nodes, from_pairs
 from longtail.io.features import checked_matrix
-from longtail.io.id_spaces import of_kind
 from longtail.io.labels import SPLITS, labels_of
+from longtail.io.node_kinds import with_kind
 from longtail.io.node_rows import Features, Labels
-from longtail.io.node_tables import Roles
+from longtail.io.node_tables import ColumnRoles
 from longtail.io.nodes import EdgeList
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
@@ -68,8 +68,8 @@ class OgbFolder:
         if self._has_kinds:
             edges.isolated = [self._every(kind) for kind in self._counts]
             logger.info(
-                f"{self._raw}: the relations {listing(relations)} make one graph, whose nodes are "
-                f"{listing([f'{kind}:N' for kind in self._counts])}"
+                f"{self._raw}: the relations {format_names(relations)} make one graph, whose nodes "
+                f"are {format_names([f'{kind}:N' for kind in self._counts])}"
             )
         else:
             self._ends = [ids.to_numpy() for ids in (*edges.src, *edges.dst)]
@@ -93,12 +93,14 @@ class OgbFolder:
         keys = pa.concat_arrays([self._every(kind) for kind in found])
         return Features(str(self._raw), block_diag(*blocks), keys)
 
-    def labels(self, roles: Roles) -> Labels | None:
+    def labels(self, roles: ColumnRoles) -> Labels | None:
         found = {kind: each for kind in self._counts if (each := self._node_array(kind, "label"))}
         if not found:
             return None
         if len(found) > 1:
-            raise ValueError(f"{self._raw} has labels for {listing(list(found))}; give --labels")
+            raise ValueError(
+                f"{self._raw} has labels for {format_names(list(found))}; give --labels"
+            )
         ((kind, (file, values)),) = found.items()
         values = values.reshape(len(values), -1)
         if (tasks := values.shape[1]) > 1 and roles.task == "classify":
@@ -122,7 +124,9 @@ class OgbFolder:
         if name is None and not names:
             return {}
         if (name is None and len(names) > 1) or (name is not None and name not in names):
-            raise ValueError(f"{root} has the splits {listing(names)}; choose one with --split")
+            raise ValueError(
+                f"{root} has the splits {format_names(names)}; choose one with --split"
+            )
         folder, splits = root / (name or names[0]), dict[str, pa.Array]()
         for part, spellings in SPLITS.items():
             ids = [
@@ -239,15 +243,15 @@ class OgbFolder:
                     f"{file}, line {wrong.argmax() + 1:,}: there is no node "
                     f"{values[wrong.argmax()]}; they run from 0 to {count - 1}"
                 )
-        return of_kind(kind, numbers) if self._has_kinds else numbers
+        return with_kind(kind, numbers) if self._has_kinds else numbers
 
     def _every(self, kind: str) -> pa.Array:
-        return of_kind(kind, pa.array(np.arange(self._counts[kind] or 0)))
+        return with_kind(kind, pa.array(np.arange(self._counts[kind] or 0)))
 
-    def _archive(self, path: Path, keep: bool = False) -> Archive:
+    def _archive(self, path: Path, keep: bool = False) -> NpzArchive:
         self.files += [str(path)] if keep else []
         with Source(path) as source:
-            return Archive(source)
+            return NpzArchive(source)
 
     def _chunks(self, path: Path) -> Iterator[Chunk]:
         with Input(path) as input:

@@ -27,7 +27,7 @@ class TextOptions:
     header_is_usual: bool = True  # The guess when nothing speaks for or against a header.
     trailing_delimiter: bool = False  # With no header, an empty last column is no column.
     header_flag: str = "header"  # How messages spell the flag that settles this file's header.
-    usual_names: frozenset[str] = frozenset()  # Loose names that mark a comment as the header.
+    usual_names: frozenset[str] = frozenset()  # Normalized names that mark a comment as the header.
     is_later_part: bool = False  # Its header must be as the first part's, so no guess is logged.
     unnamed_range_index: bool = False  # Whether that of pandas, unless 0, 1, 2..., is a column.
     most_chunks: int | None = None  # For a look at the start alone.

@@ -8,15 +8,15 @@ from typing import TypeVar
 
 from longtail.runtime import get_num_threads
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 _MOST_WORKERS = 8  # Each holds a chunk, and memory must not grow with the machine.
 
 
 def ordered_map(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Iterator[Result]:
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int | None = None
+) -> Iterator[_Result]:
     """Items are drawn on the calling thread, so Ctrl-C stops a read from an idle pipe."""
     workers = min(threads or get_num_threads(), _MOST_WORKERS)
     items = iter(items)
@@ -24,7 +24,7 @@ def ordered_map(
     if workers == 1 or len(first) < 2:
         yield from map(function, chain(_drained(first), items))
         return
-    pending: deque[Future[Result]] = deque()
+    pending: deque[Future[_Result]] = deque()
     with ThreadPoolExecutor(workers, "longtail-io") as pool:
         for item in chain(_drained(first), items):
             pending.append(pool.submit(function, item))
@@ -34,6 +34,6 @@ def ordered_map(
             yield future.result()
 
 
-def _drained(queue: deque[Item]) -> Iterator[Item]:
+def _drained(queue: deque[_Item]) -> Iterator[_Item]:
     while queue:
         yield queue.popleft()

@@ -6,5 +6,5 @@ from collections.abc import Callable
 Report = Callable[[str, float, float | None], None]
 
 
-def silent(stage: str, done: float, total: float | None) -> None:
-    """The `Report` of a caller who is not watching."""
+def no_progress(stage: str, done: float, total: float | None) -> None:
+    """The default `Report`."""

@@ -22,9 +22,9 @@ def is_safetensors(path: PathLike) -> bool:
 
 def load_saved_graph(path: PathLike, **edge_flags: bool) -> Graph:
     """`edge_flags` says which of the flags that build a graph were given."""
-    if given := [flag_name(name) for name, is_set in edge_flags.items() if is_set]:
+    if flags := [flag_name(name) for name, is_set in edge_flags.items() if is_set]:
         raise ValueError(
-            f"{path} is a saved graph, which is used as it was built; leave out {given[0]}"
+            f"{path} is a saved graph, which is used as it was built; leave out {flags[0]}"
         )
     graph = Graph.load(path)
     if not graph.num_edges:

@@ -20,7 +20,7 @@ from xopen import xopen
 from longtail.io.formats import ZIP, recognise
 from longtail.runtime.saving import PathLike
 
-BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 1 << 22
 MAX_ROW_BYTES = 1 << 24
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
@@ -80,15 +80,15 @@ class Source:
         self._files.close()
 
     @property
-    def start(self) -> str:
-        """The first text, for a look before it is read."""
+    def head_text(self) -> str:
+        """For a look before the file is read."""
         return self._head.decode(self.encoding, "replace").lstrip("\ufeff")
 
     def share_read(self) -> float:
         return min(1.0, self._raw.tell() / self.size) if self.size else 0.0
 
     @cached_property
-    def seekable(self) -> str | bytes:
+    def path_or_content(self) -> str | bytes:
         """The path of a plain file, or else the whole content, for formats that need to seek."""
         is_plain = self._stream is self._raw and self.size is not None
         return self.path if is_plain else b"".join(self._blocks())
@@ -128,7 +128,7 @@ class Source:
 
     def _blocks(self) -> Iterator[bytes]:
         for stream in (io.BytesIO(self._head), self._stream):
-            while block := self._checked(stream.read, BLOCK_BYTES):
+            while block := self._checked(stream.read, _BLOCK_BYTES):
                 yield block
 
     def _checked(self, read: Any, *arguments: Any) -> Any:
@@ -163,17 +163,21 @@ class Source:
         return archive.open(names[0])
 
 
-def _encoding_of(head: bytes, given: str | None) -> str:
-    """A byte-order mark overrules `given`, which may be meant for another of the run's files."""
+def _encoding_of(head: bytes, requested: str | None) -> str:
+    """A byte-order mark overrules `requested`, which may be meant for another file."""
     sample = _WHOLE_CHARACTERS.findall(head[:4096])[0] if head[4096:] else head[: len(head) & ~1]
     # Ids read as noise in any encoding, so none is too much. Text in UTF-16 has zero bytes.
     unicode = _UNICODE if b"\0" in sample else _UNICODE[:2]
     found = charset_normalizer.from_bytes(sample, threshold=np.inf, cp_isolation=unicode).best()
-    name = found.encoding if found is not None and (found.bom or not given) else given or "utf-8"
+    name = (
+        found.encoding
+        if found is not None and (found.bom or not requested)
+        else requested or "utf-8"
+    )
     try:
         "".encode(name)
     except LookupError:
-        raise ValueError(f"unknown encoding {given!r}; try cp1252 or utf-16") from None
+        raise ValueError(f"unknown encoding {requested!r}; try cp1252 or utf-16") from None
     return codecs.lookup(name).name
 
 

@@ -9,8 +9,8 @@ from itertools import islice
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Chunk, Place, is_coded_text, is_list, is_text
-from longtail.io.columns import Selection, named_in
+from longtail.io.cells import Chunk, Locator, is_dictionary_text, is_list, is_text
+from longtail.io.columns import Selection, names_in
 from longtail.io.file_table import FileTable
 from longtail.io.json_lines import find_schema
 from longtail.io.options import TextOptions
@@ -55,7 +55,7 @@ class TableReader:
         """
         return islice(self._chunks(verbatim, coded), self.options.most_chunks)
 
-    def place(self, chunk: Chunk, position: int) -> Place:
+    def place(self, chunk: Chunk, position: int) -> Locator:
         return lambda row: f"{chunk.where(row)}, {self.columns.describe(position)}"
 
     def check_types(self, chunk: Chunk, positions: Collection[int], advice: str) -> None:
@@ -68,14 +68,16 @@ class TableReader:
         types = self.schema.types
 
         def conformed(cells: pa.Array, position: int) -> pa.Array:
-            stays_coded = position in coded and is_coded_text(cells.type)
+            stays_coded = position in coded and is_dictionary_text(cells.type)
             return cells if stays_coded else _conformed(cells, types[position])
 
         for table, order in self._tables():
             self._current = table
             stored = table.chunks({order[at] for at in verbatim}, {order[at] for at in coded})
             for columns, where in stored:
-                yield Chunk([conformed(columns[own], at) for at, own in enumerate(order)], where)
+                yield Chunk(
+                    [conformed(columns[stored_at], at) for at, stored_at in enumerate(order)], where
+                )
             self._parts_done += 1
         if not self.input.is_one_file:
             empty = self.input.empty_parts + len(self.input.parts) - self._parts_done
@@ -91,8 +93,8 @@ class TableReader:
         if self.first.text and self.first.text.layout.data_line == 0:
             alike = replace(alike, skip_rows=0)
         for source, part in self._opened(self.input.parts[1:]):
-            own = options if part.is_named else alike
-            table = self._table(source, part, own, first.names if first.has_header else ())
+            part_options = options if part.is_named else alike
+            table = self._table(source, part, part_options, first.names if first.has_header else ())
             name = self.first.source.name
             yield table, table.columns.matched_to(first.names, first.has_header, name)
 
@@ -177,7 +179,7 @@ def read_table(
     """
     options = TextOptions(header, delimiter, encoding, skip_rows, quotes)
     with Input(path, encoding=encoding) as input:
-        reader = TableReader(input, options, expected=named_in(columns))
+        reader = TableReader(input, options, expected=names_in(columns))
         positions = list(range(len(reader.columns)))
         if columns is not None:
             positions = [each.position for each in reader.columns.select(columns, "columns")]

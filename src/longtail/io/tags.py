@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Place, first_true
+from longtail.io.cells import Locator, first_true
 
 _SEPARATORS = "|;,"
 _AS_LISTS = "save the column as lists, in Parquet or JSON lines"
@@ -13,7 +13,7 @@ _WRAPPED = r"^(\[.*\]|\{.*\}|\([^()]*,[^()]*\))$"  # A list, a set or a tuple am
 _BARE = r"""[^'",\s\[\]]+"""
 
 
-def split_cells(cells: pa.Array, place: Place) -> pa.Array | None:
+def split_cells(cells: pa.Array, place: Locator) -> pa.Array | None:
     """Each cell's items, as a list of text. None if no cell has several, or brackets."""
     if pc.all(pc.match_substring_regex(cells, r"^\[.*\]$")).as_py():
         return _from_brackets(cells, place)
@@ -32,7 +32,7 @@ def split_cells(cells: pa.Array, place: Place) -> pa.Array | None:
     return pc.split_pattern(cells, found[0][1])
 
 
-def _from_brackets(cells: pa.Array, place: Place) -> pa.Array:
+def _from_brackets(cells: pa.Array, place: Locator) -> pa.Array:
     inner = pc.utf8_trim_whitespace(pc.utf8_slice_codeunits(cells, 1, -1))
     is_quoted = pc.any(pc.match_substring_regex(inner, "^['\"]")).as_py()
     item = _QUOTED if is_quoted else _BARE
@@ -44,7 +44,7 @@ def _from_brackets(cells: pa.Array, place: Place) -> pa.Array:
     return pc.split_pattern(inner, ",")
 
 
-def _unreadable(cells: pa.Array, row: int, place: Place) -> ValueError:
+def _unreadable(cells: pa.Array, row: int, place: Locator) -> ValueError:
     return ValueError(
         f"{place(row)}: {cells[row].as_py()[:60]!r} cannot be read as a list; write every cell "
         f'as a|b or every cell as ["a", "b"], or {_AS_LISTS}'

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from longtail.io.cells import (
     FLOAT32_MAX,
-    Place,
+    Locator,
     decoded,
     first_true,
     has_words,
@@ -20,14 +20,14 @@ from longtail.io.cells import (
     null_for_na,
     null_where,
     numbers,
-    refuse_where,
+    refuse_rows,
     trimmed,
 )
 from longtail.io.classes import as_text, encode_classes
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.io.header import NOT_AVAILABLE
 from longtail.io.node_rows import Labels
-from longtail.io.node_tables import Roles
+from longtail.io.node_tables import ColumnRoles
 from longtail.io.tags import split_cells
 from longtail.runtime.capacity import check_fits_memory
 
@@ -47,14 +47,16 @@ _Block = tuple[np.ndarray, list[str]]  # [rows, targets], and their names.
 class TargetReader:
     """`add` the chunks of the named columns, then `finish`."""
 
-    def __init__(self, file: str, names: Sequence[str], roles: Roles, decimal_comma: bool) -> None:
+    def __init__(
+        self, file: str, names: Sequence[str], roles: ColumnRoles, decimal_comma: bool
+    ) -> None:
         self._file, self._names, self._decimal_comma = file, names, decimal_comma
         self._missing, self._advice = roles.missing_label, _ADVICE[roles.task]
         self._is_multilabel, self._has_met_missing = roles.task == "multilabel", False
         self._chunks: list[list[pa.Array]] = [[] for _ in names]
-        self._places: list[list[Place]] = [[] for _ in names]
+        self._places: list[list[Locator]] = [[] for _ in names]
 
-    def add(self, column: int, cells: pa.Array, place: Place) -> None:
+    def add(self, column: int, cells: pa.Array, place: Locator) -> None:
         """The whole of a column says what kind it is, so it waits."""
         cells = decoded(cells)
         self._chunks[column].append(cells.cast(pa.string()) if is_text(cells.type) else cells)
@@ -68,7 +70,9 @@ class TargetReader:
                 f"{self._file}: no label is {self._missing!r}, which --missing-label names"
             )
         if len(set(names)) < len(names):
-            raise ValueError(f"{self._file}: some of {listing(names)} have one name; rename them")
+            raise ValueError(
+                f"{self._file}: some of {format_names(names)} have one name; rename them"
+            )
         values = blocks[0][0] if len(blocks) == 1 else np.hstack([block for block, _ in blocks])
         if (codes := codes_of(values)).max() < 0:
             raise ValueError(f"{self._file} has no labels")
@@ -117,7 +121,7 @@ class TargetReader:
         self._has_met_missing |= found.true_count > 0
         return found
 
-    def _numbers(self, cells: pa.Array, place: Place) -> np.ndarray:
+    def _numbers(self, cells: pa.Array, place: Locator) -> np.ndarray:
         plain = cells
         if self._is_multilabel and cells.type == pa.string() and has_words(cells):
             plain = pc.replace_substring_regex(plain, "(?i)^yes$", "1")
@@ -129,7 +133,7 @@ class TargetReader:
         if (is_missing := values == self._missing_number(cells.type)).any():
             values, self._has_met_missing = np.where(is_missing, np.nan, values), True
         if not self._is_multilabel:
-            refuse_where(np.abs(values) > FLOAT32_MAX, cells, place, "leave it empty")
+            refuse_rows(np.abs(values) > FLOAT32_MAX, cells, place, "leave it empty")
             return values
         if (is_odd := (values != 0) & (values != 1) & ~np.isnan(values)).any():
             row = int(is_odd.argmax())
@@ -143,7 +147,7 @@ class TargetReader:
             return float(kind.to_pandas_dtype()(number)) if pa.types.is_floating(kind) else number
         return np.nan
 
-    def _from_vectors(self, cells: pa.Array, place: Place) -> np.ndarray:
+    def _from_vectors(self, cells: pa.Array, place: Locator) -> np.ndarray:
         rows = np.flatnonzero(cells.is_valid())
         lists = cells.drop_null()
         width = list_width(lists, lambda at: place(int(rows[at]))) if rows.size else 1
@@ -155,7 +159,7 @@ class TargetReader:
         values[rows] = known.reshape(-1, width)
         return values
 
-    def _from_tags(self, cells: pa.Array, place: Place) -> _Block:
+    def _from_tags(self, cells: pa.Array, place: Locator) -> _Block:
         if pa.types.is_nested(cells.type.value_type):
             raise TypeError(f"{place(0)} holds {cells.type}; a tag is text or a whole number")
         items, has_list = as_text(cells.flatten(), place(0)), np.array(cells.is_valid())
@@ -188,7 +192,7 @@ def codes_of(values: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(values).all(axis=1), -1, 0)
 
 
-def _joined(chunks: list[pa.Array], place: Place) -> pa.Array:
+def _joined(chunks: list[pa.Array], place: Locator) -> pa.Array:
     """Files may differ in type: pandas writes whole numbers as floats where some are missing."""
     try:
         schemas = [pa.schema({"cells": chunk.type}) for chunk in chunks]

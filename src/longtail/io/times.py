@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Place, decoded, first_failure, first_true, is_text, numbers
+from longtail.io.cells import Locator, decoded, first_failure, first_true, is_text, numbers
 
 _ADVICE = "choose another --time-column"
 _NUMBERS, _DATES, _ZONED_DATES = "a number", "a date with no time zone", "a date with a time zone"
@@ -20,7 +20,7 @@ class Times:
         self._form: str | None = None
         self._chunks: list[np.ndarray] = []
 
-    def add(self, cells: pa.Array, place: Place) -> None:
+    def add(self, cells: pa.Array, place: Locator) -> None:
         if not len(cells):
             return
         cells = decoded(cells)
@@ -46,7 +46,7 @@ class Times:
         """int64, or float64 if there are fractions."""
         return np.concatenate([np.empty(0, np.int64), *self._chunks])
 
-    def _numbers(self, cells: pa.Array, place: Place) -> np.ndarray:
+    def _numbers(self, cells: pa.Array, place: Locator) -> np.ndarray:
         if pa.types.is_boolean(cells.type):
             raise TypeError(f"{place(0)} holds true and false, not times; {_ADVICE}")
         is_whole = pa.types.is_integer(cells.type) or pa.types.is_duration(cells.type)
@@ -64,7 +64,7 @@ class Times:
         )
 
 
-def _parsed_dates(cells: pa.Array, place: Place) -> pa.Array:
+def _parsed_dates(cells: pa.Array, place: Locator) -> pa.Array:
     plain = pc.replace_substring_regex(cells, r"(\.\d{6})\d+", r"\1")
     plain = pc.replace_substring_regex(plain, r" UTC$", "Z")
     plain = pc.replace_substring_regex(plain, r" ([-+]\d\d:?\d\d)$", r"\1")

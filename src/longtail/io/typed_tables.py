@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from longtail.io.arrays import Archive, load_npy
+from longtail.io.arrays import NpzArchive, load_npy
 from longtail.io.cells import is_text, retyped
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.io.source import Source
 
 _CELLS_IN_A_CHUNK = 1 << 21
@@ -20,7 +20,7 @@ _LEAST_CODED_ROWS = 2048  # Of a row group, which ends each batch of codes.
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
-class Batches(NamedTuple):
+class _TypedTable(NamedTuple):
     """`read(coded, use_threads)` is called once. Text at `coded` may come as dictionaries."""
 
     schema: pa.Schema
@@ -28,7 +28,7 @@ class Batches(NamedTuple):
     num_rows: int | None = None  # None where only reading would tell.
 
 
-def open_typed(source: Source) -> Batches:
+def open_typed(source: Source) -> _TypedTable:
     stored = _OPENERS[source.kind](source)
     if (schema := _without_views(stored.schema)) == stored.schema:
         return stored
@@ -38,7 +38,7 @@ def open_typed(source: Source) -> Batches:
             batch.cast(_without_views(batch.schema)) for batch in stored.read(coded, use_threads)
         )
 
-    return Batches(schema, read, stored.num_rows)
+    return _TypedTable(schema, read, stored.num_rows)
 
 
 def to_arrow(array: np.ndarray) -> pa.Array:
@@ -61,11 +61,11 @@ def _chunk_rows(num_columns: int, row_bytes: float) -> int:
 
 
 def _stream(source: Source) -> Any:
-    content = source.seekable
+    content = source.path_or_content
     return pa.BufferReader(content) if isinstance(content, bytes) else pa.OSFile(content)
 
 
-def _open_parquet(source: Source) -> Batches:
+def _open_parquet(source: Source) -> _TypedTable:
     from pyarrow import parquet
 
     stream = _stream(source)
@@ -92,7 +92,7 @@ def _open_parquet(source: Source) -> Batches:
             file.reader.set_batch_size(min(_chunk_rows(width, row_bytes), 32 * batch.num_rows))
             yield batch
 
-    return Batches(schema, read, footer.num_rows)
+    return _TypedTable(schema, read, footer.num_rows)
 
 
 def _text_leaves(schema: pa.Schema, footer: Any, positions: Collection[int]) -> dict[int, int]:
@@ -126,7 +126,7 @@ def _has_few_values(groups: list[Any], leaf: int) -> bool:
     return stored_bytes <= 3 * num_values and num_values >= _LEAST_CODED_ROWS * len(groups)
 
 
-def _open_arrow(source: Source) -> Batches:
+def _open_arrow(source: Source) -> _TypedTable:
     stream = _stream(source)
     is_file = stream.read(6) == b"ARROW1"
     stream.seek(0)
@@ -138,10 +138,10 @@ def _open_arrow(source: Source) -> Batches:
             step = _chunk_rows(batch.num_columns, _row_bytes(batch))
             yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
 
-    return Batches(file.schema, read)
+    return _TypedTable(file.schema, read)
 
 
-def _open_npy(source: Source) -> Batches:
+def _open_npy(source: Source) -> _TypedTable:
     array = load_npy(source)
     if array.dtype.names:
         return _from_arrays(source.name, {name: array[name] for name in array.dtype.names})
@@ -151,11 +151,11 @@ def _open_npy(source: Source) -> Batches:
     return _from_arrays(source.name, {str(i + 1): column for i, column in enumerate(columns)})
 
 
-def _from_arrays(file: str, arrays: dict[str, np.ndarray]) -> Batches:
+def _from_arrays(file: str, arrays: dict[str, np.ndarray]) -> _TypedTable:
     shapes = {array.shape for array in arrays.values()}
     if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
         raise ValueError(
-            f"{file} is no table: its arrays ({listing(list(arrays))}) "
+            f"{file} is no table: its arrays ({format_names(list(arrays))}) "
             "must each have one axis, of the same length"
         )
     step = _chunk_rows(len(arrays), sum(array.itemsize for array in arrays.values()))
@@ -164,14 +164,14 @@ def _from_arrays(file: str, arrays: dict[str, np.ndarray]) -> Batches:
         columns = [to_arrow(array[start : start + step]) for array in arrays.values()]
         return pa.record_batch(columns, names=list(arrays))
 
-    return Batches(batch(0).schema, lambda *_: map(batch, range(0, shape[0], step)), shape[0])
+    return _TypedTable(batch(0).schema, lambda *_: map(batch, range(0, shape[0], step)), shape[0])
 
 
 _OPENERS = {
     "parquet": _open_parquet,
     "arrow": _open_arrow,
     "npy": _open_npy,
-    "npz": lambda source: _from_arrays(source.name, dict(Archive(source))),
+    "npz": lambda source: _from_arrays(source.name, dict(NpzArchive(source))),
 }
 TYPED_KINDS = tuple(_OPENERS)
 

@@ -24,9 +24,9 @@ from longtail.runtime.saving import PathLike, atomic_write, is_out_of_room
 
 logger = logging.getLogger(__name__)
 
-FORMATS = ("csv", "tsv", "parquet", "arrow")
+_FORMATS = ("csv", "tsv", "parquet", "arrow")
 
-_SUFFIXES = {f".{name}": name for name in FORMATS} | {
+_SUFFIXES = {f".{name}": name for name in _FORMATS} | {
     ".tab": "tsv",
     ".pq": "parquet",
     ".feather": "arrow",
@@ -38,13 +38,15 @@ _PLAIN_NUMBER = r"(?i)^\s*[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf)\s*$
 _STARTS_A_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
 
 
-def table_format(path: PathLike, given: str | None, default: str = "csv", others: str = "") -> str:
+def table_format(
+    path: PathLike, requested: str | None, default: str = "csv", others: str = ""
+) -> str:
     """The format that was asked for, else the one that the name implies."""
-    if given is not None and given.lower() not in FORMATS:
-        raise ValueError(f"--format is {given!r}; choose one of {', '.join(FORMATS)}")
+    if requested is not None and requested.lower() not in _FORMATS:
+        raise ValueError(f"--format is {requested!r}; choose one of {', '.join(_FORMATS)}")
     suffix, outer = plain_suffix(path), Path(path).suffix.lower()
-    chosen = given.lower() if given else _SUFFIXES.get(suffix, default)
-    if not given and suffix not in (*_SUFFIXES, "", ".txt"):
+    chosen = requested.lower() if requested else _SUFFIXES.get(suffix, default)
+    if not requested and suffix not in (*_SUFFIXES, "", ".txt"):
         raise ValueError(
             f"the format of {path} is unknown; "
             f"end its name with {others}.csv, .tsv, .parquet or .arrow"

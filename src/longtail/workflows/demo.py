@@ -12,11 +12,11 @@ from longtail.hashing import Hasher
 from longtail.hashing import reference as plain_hashing
 from longtail.runtime.capacity import check_fits_memory
 
-INPUTS, OUTPUTS = 64, 128
+_INPUTS, _OUTPUTS = 64, 128
 _CHECKED_IDS, _CHECKED_NODES = 2000, 500
 _BYTES_FOR_A_CLICK = 128  # At the peak, as measured.
 
-Value = TypeVar("Value")
+_Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def click_log(clicks: int, rng: np.random.Generator) -> np.ndarray:
     return np.take_along_axis(known, ranks.astype(np.int64) - 1, axis=1)
 
 
-def _fastest(call: Callable[[], Value]) -> tuple[Value, float]:
+def _fastest(call: Callable[[], _Value]) -> tuple[_Value, float]:
     """The result and the best of a few times; the first call may compile."""
     best = float("inf")
     for _ in range(4):
@@ -72,8 +72,8 @@ def run_demo(clicks: int, seed: int) -> Iterator[Step]:
     _require(np.array_equal(np.diff(graph.indptr), degrees), "the degrees")
     yield Step("build the graph", seconds, graph.num_edges, "edges", "all degrees equal")
 
-    x = rng.standard_normal((nodes, INPUTS), np.float32)
-    weight, self_weight = rng.standard_normal((2, INPUTS, OUTPUTS), np.float32) / INPUTS**0.5
+    x = rng.standard_normal((nodes, _INPUTS), np.float32)
+    weight, self_weight = rng.standard_normal((2, _INPUTS, _OUTPUTS), np.float32) / _INPUTS**0.5
     out, seconds = _fastest(
         lambda: sage(graph, x, weight, self_weight=self_weight, activation="relu")
     )
@@ -86,4 +86,4 @@ def run_demo(clicks: int, seed: int) -> Iterator[Step]:
     error = np.abs(out[chosen] - expected).max()
     _require(error < 1e-4, "the layer's outputs")
     checked = f"{chosen.size} rows within {error:.0e}"
-    yield Step(f"GraphSAGE, {INPUTS} → {OUTPUTS}", seconds, graph.num_edges, "edges", checked)
+    yield Step(f"GraphSAGE, {_INPUTS} → {_OUTPUTS}", seconds, graph.num_edges, "edges", checked)

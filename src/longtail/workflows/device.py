@@ -20,8 +20,8 @@ _SIGNS_OF_A_FULL_DEVICE = ("out of memory", "ALLOC_FAILED")
 
 
 @contextmanager
-def running_on(name: str, to_need_less: Sequence[str]) -> Iterator[Backend]:
-    """The back end, for as long as a command runs. `to_need_less` is the advice if it fills up."""
+def running_on(name: str, memory_advice: Sequence[str]) -> Iterator[Backend]:
+    """The back end, for as long as a command runs. `memory_advice` is shown if it fills up."""
     on: Any = _open(name)
     if is_host(on):
         yield on
@@ -33,7 +33,7 @@ def running_on(name: str, to_need_less: Sequence[str]) -> Iterator[Backend]:
     except RuntimeError as error:
         if not is_device_full(error):
             raise
-        ways = ", ".join([*to_need_less, "stop other programs that use it"])
+        ways = ", ".join([*memory_advice, "stop other programs that use it"])
         raise MemoryError(f"{on.name} is full; {ways}, or {_USE_THE_CPU}") from error
 
 

@@ -40,13 +40,13 @@ def embed_on_device(
         x = NodeFeatures(x, Scaling()) if index else x
         out = allocate(graph.num_nodes, encoder._widths[index], folder)
         size = layerwise.row_bytes(encoder.convs[index], x, layerwise.widest(encoder, index))
-        for nodes, block in layerwise.Blocks(graph, size):
+        for nodes, block in layerwise.NodeBlocks(graph, size):
             report("Embedding", index + nodes.start / len(out), len(layers))
             sources = upload_features(on, x[block.sources])
             out[nodes] = on.download(layers[index](sources, block.to(on.name)))
         return out
 
-    return layerwise.by_layers(encoder, features, by_blocks, folder, report)
+    return layerwise.run_layer_by_layer(encoder, features, by_blocks, folder, report)
 
 
 def _working_bytes(encoder: Stack, graph: Graph) -> int:

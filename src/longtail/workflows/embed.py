@@ -11,7 +11,7 @@ from longtail.graph import Graph, aggregate, sage
 from longtail.hashing import Hasher
 from longtail.io.graphs import GraphData, files_known_early
 from longtail.io.node_output import check_node_output, write_node_vectors
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.models.layer import Saved
 from longtail.models.sage import GraphSAGE
 from longtail.runtime.backend import Backend
@@ -20,7 +20,7 @@ from longtail.runtime.dispatch import host
 from longtail.workflows import torchrun
 from longtail.workflows.device import is_host
 from longtail.workflows.inference import embed_nodes
-from longtail.workflows.large_arrays import folder_of
+from longtail.workflows.large_arrays import spill_folder
 from longtail.workflows.node_features import NodeFeatures, Scaling
 
 logger = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 _ID_FEATURE_HASHES = 8  # Of 16 bits each.
 
 
-class Layer(NamedTuple):
+class _RandomLayer(NamedTuple):
     weight: np.ndarray  # [in, out], for the mean of the neighbours.
     self_weight: np.ndarray
     activation: str | None
@@ -48,7 +48,7 @@ def check_embed_output(output: str, inputs: Iterable[str | None]) -> None:
 
 def embed(
     data: GraphData, output: str, *, dims: Sequence[int], seed: int = 0,
-    guard_formulas: bool = True, report: Report = silent, on: Backend | None = None,
+    guard_formulas: bool = True, report: Report = no_progress, on: Backend | None = None,
 ) -> None:  # fmt: skip
     features, on = data.features, on or host()
     _check_fits(on, features, len(data.node_ids), dims)
@@ -64,13 +64,13 @@ def embed(
         from longtail.workflows.torchrun.inference import embed_on_ranks
 
         encoder = _as_encoder(layers)
-        vectors = embed_on_ranks(encoder, data.graph, features, folder_of(output), report)
+        vectors = embed_on_ranks(encoder, data.graph, features, spill_folder(output), report)
     elif is_host(on):
-        vectors = run_layers(data.graph, features, layers, report)
+        vectors = _run_layers(data.graph, features, layers, report)
     else:
         encoder, x = _as_encoder(layers), NodeFeatures(features, Scaling())
-        vectors = embed_nodes(encoder, data.graph, x, folder_of(output), report, on)
-    if torchrun.is_first():
+        vectors = embed_nodes(encoder, data.graph, x, spill_folder(output), report, on)
+    if torchrun.is_rank_zero():
         write_embeddings(data, vectors, output, guard_formulas=guard_formulas, report=report)
 
 
@@ -116,7 +116,7 @@ def id_features(ids: np.ndarray) -> np.ndarray:
     return np.array([-1, 1], np.float32)[bits]
 
 
-def random_layers(widths: Sequence[int], seed: int) -> list[Layer]:
+def random_layers(widths: Sequence[int], seed: int) -> list[_RandomLayer]:
     """Glorot's uniform weights, with ReLU between layers."""
     generator = np.random.default_rng(seed)
     layers = []
@@ -125,11 +125,11 @@ def random_layers(widths: Sequence[int], seed: int) -> list[Layer]:
         weights *= 2  # In place: they may be most of the memory.
         weights -= 1
         weights *= np.float32(np.sqrt(6 / (inputs + outputs)))
-        layers.append(Layer(weights[0], weights[1], "relu" if index < len(widths) else None))
+        layers.append(_RandomLayer(weights[0], weights[1], "relu" if index < len(widths) else None))
     return layers
 
 
-def _as_encoder(layers: Sequence[Layer]) -> GraphSAGE:
+def _as_encoder(layers: Sequence[_RandomLayer]) -> GraphSAGE:
     convs, tensors = [], {}
     for index, (weight, self_weight, activation) in enumerate(layers):
         convs.append({"aggr": "mean", "activation": activation, "normalize": False})
@@ -139,19 +139,19 @@ def _as_encoder(layers: Sequence[Layer]) -> GraphSAGE:
     return GraphSAGE(Saved("GraphSAGE", config, tensors))
 
 
-def run_layers(graph: Graph, x: Any, layers: Sequence[Layer], report: Report) -> np.ndarray:
+def _run_layers(graph: Graph, x: Any, layers: Sequence[_RandomLayer], report: Report) -> np.ndarray:
     for index, layer in enumerate(layers):
         report("Embedding", index, len(layers))
         x = x.astype(np.float32, copy=False)
         if isinstance(x, np.ndarray):
-            weight, own, activation = layer
-            x = sage(graph, x, weight, self_weight=own, activation=activation)
+            weight, self_weight, activation = layer
+            x = sage(graph, x, weight, self_weight=self_weight, activation=activation)
         else:
             x = _sparse_layer(graph, x, layer)
     return x
 
 
-def _sparse_layer(graph: Graph, x: Any, layer: Layer) -> np.ndarray:
+def _sparse_layer(graph: Graph, x: Any, layer: _RandomLayer) -> np.ndarray:
     """The mean is linear, so multiplying first keeps sparse features sparse."""
     result = aggregate(graph, x @ layer.weight)
     result += x @ layer.self_weight

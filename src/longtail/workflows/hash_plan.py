@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from longtail.hashing import Hasher
-from longtail.io.arrays import reading
-from longtail.io.columns import listing
+from longtail.io.arrays import naming_parse_errors
+from longtail.io.columns import format_names
 from longtail.io.source import Source
 from longtail.io.typed_tables import open_typed
-from longtail.workflows.id_files import INTEGER_TYPES, TEXT
+from longtail.workflows.id_columns import INTEGER_TYPES, TEXT
 
 METADATA_KEY = b"longtail.hash"
 SIDECAR_SUFFIX = ".hasher.json"
@@ -63,7 +63,7 @@ def load_plan(path: str) -> tuple[HashPlan | Hasher, str]:
         if source.kind == "json":
             return _parse(b"".join(source.text_blocks()), path), path
         if source.kind in ("parquet", "arrow"):
-            with reading(source):
+            with naming_parse_errors(source):
                 schema = open_typed(source).schema
             if text := (schema.metadata or {}).get(METADATA_KEY):
                 return _parse(text, path), path
@@ -103,6 +103,6 @@ def _checked(saved: dict[str, Any]) -> HashPlan:
             and all(type(number) is int and number in numbers for number in field.inputs)
             and all(kind in (TEXT, *INTEGER_TYPES) for kind in field.types)
         ):
-            raise ValueError(f"its field {field.name!r} does not fit {listing(plan.columns)}")
+            raise ValueError(f"its field {field.name!r} does not fit {format_names(plan.columns)}")
         plan.hasher_for(field)  # Checks its count.
     return plan

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from longtail.graph import Graph, aggregate
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.layers.sage import convolve_in_chunks
 from longtail.models import numpy_toolkit
 from longtail.models.sage import SAGEConv
@@ -16,12 +16,12 @@ from longtail.workflows import torchrun
 from longtail.workflows.device import is_host
 from longtail.workflows.large_arrays import allocate, chunks, is_too_large
 from longtail.workflows.layerwise import (
-    Blocks,
-    by_layers,
+    NodeBlocks,
+    apply_steps_after,
     dense_for,
-    finished,
     needs_dense,
     row_bytes,
+    run_layer_by_layer,
 )
 from longtail.workflows.node_features import NodeFeatures, Scaling
 
@@ -29,7 +29,7 @@ _VALUES_IN_AN_EDGE = 4  # GCN and GAT keep a copy of the edges, with their loops
 
 
 def embed_nodes(
-    encoder: Stack, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent,
+    encoder: Stack, graph: Graph, features: NodeFeatures, folder: str, report: Report = no_progress,
     on: Backend | None = None,
 ) -> np.ndarray:  # fmt: skip
     """[nodes, out_channels]. Arrays too large for memory are nameless files in `folder`."""
@@ -45,9 +45,9 @@ def embed_nodes(
     def layer(index: int, x: Any) -> np.ndarray:
         conv, x = encoder.convs[index], NodeFeatures(x, Scaling()) if index else x
         convolve = _run_sage if isinstance(conv, SAGEConv) else _run_any
-        return finished(encoder, index, convolve(conv, graph, x, folder), folder)
+        return apply_steps_after(encoder, index, convolve(conv, graph, x, folder), folder)
 
-    return by_layers(encoder, features, layer, folder, report)
+    return run_layer_by_layer(encoder, features, layer, folder, report)
 
 
 def _run_any(conv: Any, graph: Graph, x: NodeFeatures, folder: str) -> np.ndarray:
@@ -58,7 +58,7 @@ def _run_any(conv: Any, graph: Graph, x: NodeFeatures, folder: str) -> np.ndarra
     if not is_large and not is_too_large(graph.num_edges, _VALUES_IN_AN_EDGE):
         return conv(x.whole(folder, dense=needs_dense(conv)), graph).astype("f", copy=False)
     out = allocate(rows, widths[-1], folder)
-    for nodes, block in Blocks(graph, row_bytes(conv, x, max(widths))):
+    for nodes, block in NodeBlocks(graph, row_bytes(conv, x, max(widths))):
         out[nodes] = conv(dense_for(conv, x[block.sources]), block)
     return out
 

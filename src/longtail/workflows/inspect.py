@@ -11,14 +11,14 @@ from longtail.hashing import Hasher
 from longtail.hashing.inspection import IdReport, inspect_ids
 from longtail.hashing.recipes import IDENTITY
 from longtail.io.cells import holds_ids
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.io.tables import TableReader
-from longtail.workflows.hash_flags import Hashing, check_flags, expected_names, make_plan
+from longtail.workflows.hash_flags import HashFlags, check_flags, expected_names, make_plan
 from longtail.workflows.hash_plan import HashPlan, load_plan
-from longtail.workflows.id_files import id_chunks, note_integers_read_as_text, typed_ids
+from longtail.workflows.id_columns import id_chunks, note_integers_read_as_text, typed_ids
 from longtail.workflows.inspect_reading import Reading, readings_of
 
 logger = logging.getLogger(__name__)
@@ -40,14 +40,14 @@ class Inspection:
 
 
 def inspect_files(
-    paths: Sequence[str], hashing: Hashing, *, text: TextOptions, budget: float = 0.01,
-    dim: int = 64, top: int = 5, report: Report = silent, bipartite: bool | None = None,
+    paths: Sequence[str], flags: HashFlags, *, text: TextOptions, budget: float = 0.01,
+    dim: int = 64, top: int = 5, report: Report = no_progress, bipartite: bool | None = None,
 ) -> Inspection:  # fmt: skip
     """The chosen columns are held in memory, because distinct ids are counted exactly."""
     if not 0 < budget < 1:
         raise ValueError(f"--budget is {budget}; give a share above 0 and below 1, such as 0.01")
     # Flags about ids ask about ids alone, and an error is then the answer.
-    readings = readings_of(paths[0], text, bipartite) if hashing == Hashing() else []
+    readings = readings_of(paths[0], text, bipartite) if flags == HashFlags() else []
     if bipartite is not None and not readings:
         raise ValueError(
             f"--{'' if bipartite else 'no-'}bipartite is for the reading of edges, which is not "
@@ -56,24 +56,24 @@ def inspect_files(
     is_read = [reading.refusal is None for reading in readings]
     if any(is_read) and not (readings[0].role == "table" and is_read[0]):
         return Inspection(None, [], readings=readings)
-    saved = load_plan(hashing.hasher)[0] if hashing.hasher else None
-    measured = saved is not None or hashing.slots is not None or bool(hashing.column_slots)
+    saved = load_plan(flags.hasher)[0] if flags.hasher else None
+    measured = saved is not None or flags.slots is not None or bool(flags.column_slots)
     if not measured:
-        if hashing.recipe or hashing.seed is not None or hashing.per_field:
+        if flags.recipe or flags.seed is not None or flags.per_field:
             raise ValueError("--recipe, --seed and --per-field change only collisions; add --slots")
-        hashing = replace(hashing, slots=1)
+        flags = replace(flags, slots=1)
 
     with Input(*paths, encoding=text.encoding) as input:
-        reader = TableReader(input, text, expected=expected_names(hashing, saved))
-        if hashing.columns is None and not isinstance(saved, HashPlan):
+        reader = TableReader(input, text, expected=expected_names(flags, saved))
+        if flags.columns is None and not isinstance(saved, HashPlan):
             if any(is_read[1:]) and not any(map(holds_ids, reader.schema.types)):
                 return Inspection(None, [], readings=readings)
-            hashing = replace(hashing, columns=_every_id_column(reader))
-        check_flags(hashing, saved)
-        plan = make_plan(hashing, saved, reader)
+            flags = replace(flags, columns=_every_id_column(reader))
+        check_flags(flags, saved)
+        plan = make_plan(flags, saved, reader)
         fields = {each.inputs[0] - 1: each for each in plan.fields if len(each.inputs) == 1}
         if not fields:
-            raise ValueError(f"{hashing.hasher} has only crosses, which are not inspected")
+            raise ValueError(f"{flags.hasher} has only crosses, which are not inspected")
         types, recipe = {at: each.types[0] for at, each in fields.items()}, plan.hasher.recipe
         chunks: dict[int, list[pa.Array]] = {position: [] for position in fields}
         for count, rows in enumerate(id_chunks(reader, types, "Reading", report)):
@@ -97,7 +97,9 @@ def inspect_files(
 
 def _every_id_column(reader: TableReader) -> str:
     usable = [holds_ids(field.type) for field in reader.schema]
-    others = listing([name for name, ok in zip(reader.schema.names, usable, strict=True) if not ok])
+    others = format_names(
+        [name for name, ok in zip(reader.schema.names, usable, strict=True) if not ok]
+    )
     if not any(usable):
         raise ValueError(f"{reader.input.name} has no column of integers or text, only {others}")
     if others:

@@ -11,18 +11,18 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.io.edges import read_edges
 from longtail.io.features import read_features
 from longtail.io.formats import NAMES
 from longtail.io.graphs import read_graph
-from longtail.io.id_spaces import doubt_one_space, keep_apart
 from longtail.io.labels import read_labels
-from longtail.io.node_tables import Roles
+from longtail.io.node_kinds import check_if_bipartite, number_by_kind
+from longtail.io.node_tables import ColumnRoles
 from longtail.io.ogb import find_ogb_folder
 from longtail.io.options import TextOptions, delimiter_name
 from longtail.io.parts import Input, can_read_twice, find_parts
-from longtail.io.progress import silent
+from longtail.io.progress import no_progress
 from longtail.io.saved_graphs import is_safetensors
 from longtail.io.tables import TableReader
 
@@ -49,8 +49,10 @@ def readings_of(path: str, text: TextOptions, bipartite: bool | None = None) -> 
     readers: dict[str, Callable[[Input], object]] = {
         "table": lambda input: logger.info(_describe(TableReader(input, start))),
         "edges": lambda input: _describe_edges(input, start, bipartite),
-        "features": lambda input: read_features(input, features, Roles(), _NO_NODES, None, silent),
-        "labels": lambda input: read_labels(input, labels, Roles(), _NO_NODES, None),
+        "features": lambda input: read_features(
+            input, features, ColumnRoles(), _NO_NODES, None, no_progress
+        ),
+        "labels": lambda input: read_labels(input, labels, ColumnRoles(), _NO_NODES, None),
     }
     readings = []
     for role, read in readers.items():
@@ -104,15 +106,15 @@ def _describe(reader: TableReader) -> str:
         name if table.text else f"{name} ({kind})"
         for name, kind in zip(reader.schema.names, reader.schema.types, strict=True)
     )
-    return f"{', '.join(facts)}; {len(reader.columns):,} column(s): {listing(list(typed))}"
+    return f"{', '.join(facts)}; {len(reader.columns):,} column(s): {format_names(list(typed))}"
 
 
 def _describe_edges(input: Input, text: TextOptions, bipartite: bool | None) -> None:
-    edges = read_edges(input, text, silent, bipartite=bool(bipartite))
+    edges = read_edges(input, text, no_progress, bipartite=bool(bipartite))
     if bipartite is None:
-        doubt_one_space(input.name, edges)
+        check_if_bipartite(input.name, edges)
     elif bipartite and any(len(ids) for ids in edges.src):
-        nodes, src, dst = keep_apart(input.name, edges)
+        nodes, src, dst = number_by_kind(input.name, edges)
         first = " -> ".join(repr(nodes[ends[0]].as_py()) for ends in (src, dst))
         logger.info(f"the ends are two kinds of node, and the first edge is {first}")
 

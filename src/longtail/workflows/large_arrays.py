@@ -51,6 +51,6 @@ def _in_a_file(rows: int, width: int, folder: str) -> np.ndarray:
         raise OSError(error.errno, cause, os.path.abspath(folder)) from error
 
 
-def folder_of(output: str) -> str:
-    """Where to spill. The system's temporary folder is often memory itself."""
+def spill_folder(output: str) -> str:
+    """Beside the output, since the system's temporary folder is often memory itself."""
     return os.path.dirname(output) or "."

@@ -16,7 +16,7 @@ BYTES_IN_AN_EDGE = 24  # Its source, its weight and its place in the input, at t
 _BYTES_IN_A_BLOCK = 1 << 28
 
 
-def by_layers(
+def run_layer_by_layer(
     encoder: Stack, x: Any, layer: Callable[[int, Any], np.ndarray], folder: str, report: Report
 ) -> np.ndarray:
     """`layer(index, x)` gives the rows of that graph layer, after the steps that follow it."""
@@ -34,7 +34,7 @@ def by_layers(
     return _by_rows(encoder._read_out, outputs, out)
 
 
-def finished(encoder: Stack, index: int, x: np.ndarray, folder: str) -> np.ndarray:
+def apply_steps_after(encoder: Stack, index: int, x: np.ndarray, folder: str) -> np.ndarray:
     """A graph layer's output after the steps that follow it, which may overwrite it."""
     after, width = encoder._after[index], encoder._widths[index]
     if not after.steps:
@@ -67,7 +67,7 @@ def row_bytes(conv: Any, x: NodeFeatures, width: int) -> int:
     return (4 * x.shape[1] if needs_dense(conv) else x.nbytes // x.shape[0]) + 4 * width
 
 
-class Blocks:
+class NodeBlocks:
     """Consecutive nodes with all their neighbours, on which any layer gives the whole graph's rows.
 
     A block reads about `_BYTES_IN_A_BLOCK`. A hub that reads more is on its own.

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from longtail.io.columns import Found, Remembered, listing
+from longtail.io.columns import InferredTrainingColumns, TrainingColumns, format_names
 from longtail.io.features import MATRIX_KINDS
 from longtail.io.graphs import GraphData, read_graph
 from longtail.io.parts import Input, can_read_twice, find_parts
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.io.saved_graphs import is_safetensors
 from longtail.io.source import plain_suffix
 from longtail.workflows.embed import id_features
 from longtail.workflows.node_features import NodeFeatures
-from longtail.workflows.node_model import Inputs, NodeModel
+from longtail.workflows.node_model import NodeModel, TrainingInputs
 
 logger = logging.getLogger(__name__)
 
@@ -22,41 +22,54 @@ _DIRECTIONS = {True: "--directed", False: "--undirected"}
 
 
 def read_for_model(
-    model: NodeModel, edges: str, reading: dict[str, Any], report: Report = silent
+    model: NodeModel, edges: str, read_options: dict[str, Any], report: Report = no_progress
 ) -> tuple[GraphData, NodeFeatures]:
-    inputs, data = model.inputs, read_as_trained(model.inputs, edges, reading, report)
+    inputs, data = model.inputs, read_as_trained(model.inputs, edges, read_options, report)
     if inputs and inputs.features == "ids" and data.kinds:
-        trained, own = (names or ("src", "dst") for names in (inputs.edge_names, data.edge_names))
-        if set(trained) != set(own):
+        trained, current = (
+            names or ("src", "dst") for names in (inputs.edge_names, data.edge_names)
+        )
+        if set(trained) != set(current):
             raise ValueError(
-                f"the model knows nodes by ids that start with {listing(trained)}; "
+                f"the model knows nodes by ids that start with {format_names(trained)}; "
                 "give the edges' two columns those names, as in training"
             )
-    matrix = features_for_model(inputs, model.encoder.in_channels, data, reading)
+    matrix = features_for_model(inputs, model.encoder.in_channels, data, read_options)
     return data, NodeFeatures(matrix, model.scaling)
 
 
 def read_as_trained(
-    inputs: Inputs | None, edges: str, reading: dict[str, Any], report: Report
+    inputs: TrainingInputs | None, edges: str, read_options: dict[str, Any], report: Report
 ) -> GraphData:
-    reading, kind = dict(reading), file_kind(reading.get("features"), reading.get("encoding"))
+    read_options, kind = (
+        dict(read_options),
+        file_kind(read_options.get("features"), read_options.get("encoding")),
+    )
     if inputs:
         # A saved graph has had its direction settled, unless it lists edges between two kinds.
         if not is_safetensors(edges) or (inputs.bipartite and not inputs.edge_names):
-            reading |= _edge_choices(inputs, reading)
-        if kind not in (*MATRIX_KINDS, None) and reading.get("feature_columns") is None:
-            reading["feature_columns"] = inputs.feature_names
-        reading["feature_encoding"] = inputs.feature_encoding
-        if inputs.by_row and reading.get("id_column") is None and not reading.get("by_row"):
-            reading["by_row"] = True
+            read_options |= _edge_choices(inputs, read_options)
+        if kind not in (*MATRIX_KINDS, None) and read_options.get("feature_columns") is None:
+            read_options["feature_columns"] = inputs.feature_names
+        read_options["feature_encoding"] = inputs.feature_encoding
+        if (
+            inputs.by_row
+            and read_options.get("id_column") is None
+            and not read_options.get("by_row")
+        ):
+            read_options["by_row"] = True
             logger.info("As in training: --by-row")
         for name in ("id_column",) if is_safetensors(edges) else ("id_column", "edge_columns"):
-            if reading.get(name) is None and (chosen := getattr(inputs, name)):
-                reading[name] = Remembered(chosen)
-        if reading.get("edge_columns") is None and inputs.edge_names and not is_safetensors(edges):
-            reading["edge_columns"] = Found(inputs.edge_names)
-    reading["reverse"] = bool(reading.get("reverse"))
-    data = read_graph(edges, **reading, labels=False, report=report)
+            if read_options.get(name) is None and (chosen := getattr(inputs, name)):
+                read_options[name] = TrainingColumns(chosen)
+        if (
+            read_options.get("edge_columns") is None
+            and inputs.edge_names
+            and not is_safetensors(edges)
+        ):
+            read_options["edge_columns"] = InferredTrainingColumns(inputs.edge_names)
+    read_options["reverse"] = bool(read_options.get("reverse"))
+    data = read_graph(edges, **read_options, labels=False, report=report)
     if inputs and inputs.weighted != (data.graph.weights is not None):
         had, has = ("with", "none") if inputs.weighted else ("without", "them")
         logger.warning(f"the model was trained {had} edge weights, and this graph has {has}")
@@ -71,7 +84,7 @@ def file_kind(path: str | None, encoding: str | None) -> str | None:
         return input.kind
 
 
-def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
+def _edge_choices(inputs: TrainingInputs, read_options: dict[str, Any]) -> dict[str, Any]:
     remembered = {
         "directed": (inputs.directed, _DIRECTIONS.get(bool(inputs.directed))),
         "reverse": (inputs.reverse, "--reverse" if inputs.reverse else "--no-reverse"),
@@ -81,10 +94,10 @@ def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
     }
     choices, flags = {}, []
     for name, (value, flag) in remembered.items():
-        if value is not None and reading.get(name) is None:
+        if value is not None and read_options.get(name) is None:
             choices[name] = value
             flags += [] if str(flag).startswith("--no-") else [str(flag)]
-        elif value is not None and reading[name] != value and name != "weight_column":
+        elif value is not None and read_options[name] != value and name != "weight_column":
             logger.warning(f"the model was trained with {flag}; the edges are read as you asked")
     if flags:
         logger.info(f"As in training: {' '.join(flags)}")
@@ -92,7 +105,7 @@ def _edge_choices(inputs: Inputs, reading: dict[str, Any]) -> dict[str, Any]:
 
 
 def features_for_model(
-    inputs: Inputs | None, width: int, data: GraphData, reading: dict[str, Any]
+    inputs: TrainingInputs | None, width: int, data: GraphData, read_options: dict[str, Any]
 ) -> Any:
     matrix, trained_on = data.features, inputs.features if inputs else "matrix"
     if trained_on == "ids":
@@ -108,9 +121,9 @@ def features_for_model(
                     f"the feature {column['name'] or number!r} has words or empty cells, and the "
                     "model was trained on numbers alone; give every cell a number"
                 )
-    path = reading.get("features")
+    path = read_options.get("features")
     # The width of bags is only the largest id that occurs.
-    if trained_on == "bags" and file_kind(path, reading.get("encoding")) == "json":
+    if trained_on == "bags" and file_kind(path, read_options.get("encoding")) == "json":
         if unknown := np.count_nonzero(matrix.indices >= width):
             logger.warning(f"{unknown:,} feature ids above {width - 1:,} are new, and are left out")
         matrix.resize(matrix.shape[0], width)

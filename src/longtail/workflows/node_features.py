@@ -76,12 +76,12 @@ def is_mostly_zeros(matrix: Any) -> bool:
     return bool(others <= _MOSTLY_ZEROS * matrix.shape[0] * matrix.shape[1])
 
 
-def usual_scaling(matrix: Any, encoding: list[dict[str, Any]] | None) -> str:
-    is_bag = is_mostly_zeros(matrix) and not has_measurements(matrix, encoding)
+def default_scaling(matrix: Any, encoding: list[dict[str, Any]] | None) -> str:
+    is_bag = is_mostly_zeros(matrix) and not _has_measurements(matrix, encoding)
     return "rows" if is_bag else "columns"
 
 
-def has_measurements(matrix: Any, encoding: list[dict[str, Any]] | None) -> bool:
+def _has_measurements(matrix: Any, encoding: list[dict[str, Any]] | None) -> bool:
     """Whether a matrix of mostly zeros is one-hots beside amounts, and so no bag of words.
 
     Scaling a row to length 1 would erase an amount, which makes up nearly all of that length.
@@ -143,7 +143,7 @@ class NodeFeatures:
         return out
 
 
-def flag_of_features(flags: Mapping[str, Any], first: str) -> str | None:
+def passed_feature_flag(flags: Mapping[str, Any], first: str) -> str | None:
     """`first` if it was given, or else a flag that says how to read features, as it is typed."""
     for name in (first, *_READING_FLAGS):
         if (value := flags.get(name)) is not None and (name, value) != ("by_row", False):

@@ -22,7 +22,7 @@ _VERSIONS = {_CLASSIFIER: (1, 2, 3), _MULTILABEL: (1,), _REGRESSOR: (1,)}
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TrainingInputs:
     """How the training graph was read, so that another is read the same way."""
 
     directed: bool | None = None  # None if the edges were taken as they stood.
@@ -47,7 +47,7 @@ class NodeModel:
 
     encoder: Stack
     head: Head | None = None
-    inputs: Inputs | None = None
+    inputs: TrainingInputs | None = None
     scaling: Scaling = field(default_factory=Scaling)
 
 
@@ -115,7 +115,7 @@ def load_node_model(path: str) -> NodeModel:
 def _checked(model: Model) -> NodeModel:
     metadata, encoder = model.metadata, model["encoder"]
     head, scaling = _head(model), saved_scaling(model, encoder.in_channels)
-    inputs = Inputs(**metadata["inputs"])
+    inputs = TrainingInputs(**metadata["inputs"])
     check_encoding(inputs.feature_encoding)
     return NodeModel(encoder, head, inputs, scaling)
 

@@ -11,8 +11,8 @@ from longtail.workflows.branches.cases import CORRECTED
 logger = logging.getLogger(__name__)
 
 BLOCKS, THREADS = 8, 1024
-SIZE = BLOCKS * THREADS
-MOSTLY = 0.99
+_SIZE = BLOCKS * THREADS
+_MOSTLY = 0.99
 
 
 class Batch(NamedTuple):
@@ -26,28 +26,28 @@ def standard_batches() -> list[Batch]:
 
     def mix(*parts: tuple[np.ndarray, float]) -> np.ndarray:
         """Each part's share of its values, shuffled together."""
-        ends = np.rint(np.cumsum([0, *(share for _, share in parts)]) * SIZE).astype(int)
+        ends = np.rint(np.cumsum([0, *(share for _, share in parts)]) * _SIZE).astype(int)
         cuts = zip(parts, np.diff(ends), strict=True)
         return rng.permutation(np.concatenate([values[:count] for (values, _), count in cuts]))
 
     def signed(values: np.ndarray) -> np.ndarray:
-        return (values * rng.choice([-1, 1], SIZE)).astype(np.float32)
+        return (values * rng.choice([-1, 1], _SIZE)).astype(np.float32)
 
     positive = np.arange(1, 0x7C00, dtype=np.uint16).view(np.float16)
-    normal = rng.choice(np.setdiff1d(positive, np.array(CORRECTED, np.float16)), SIZE)
-    corrected = np.resize(np.array(CORRECTED, np.float16), SIZE)
+    normal = rng.choice(np.setdiff1d(positive, np.array(CORRECTED, np.float16)), _SIZE)
+    corrected = np.resize(np.array(CORRECTED, np.float16), _SIZE)
 
-    low = signed(rng.uniform(0, LOW_LIMIT, SIZE))
-    middle = signed(np.exp(rng.uniform(np.log(LOW_LIMIT), np.log(MIDDLE_LIMIT), SIZE)))
-    huge = signed(np.exp(rng.uniform(np.log(MIDDLE_LIMIT), np.log(3e38), SIZE)))
-    special = np.resize(np.array([np.nan, np.inf, -np.inf], np.float32), SIZE)
+    low = signed(rng.uniform(0, LOW_LIMIT, _SIZE))
+    middle = signed(np.exp(rng.uniform(np.log(LOW_LIMIT), np.log(MIDDLE_LIMIT), _SIZE)))
+    huge = signed(np.exp(rng.uniform(np.log(MIDDLE_LIMIT), np.log(3e38), _SIZE)))
+    special = np.resize(np.array([np.nan, np.inf, -np.inf], np.float32), _SIZE)
     mixed = mix((low, 0.25), (middle, 0.25), (huge, 0.25), (special, 0.25))
     return [
         Batch("log10", "normal", normal),
         Batch("log10", "special", mix((corrected, 1))),
         Batch("log10", "mixed", mix((normal, 0.5), (corrected, 0.5))),
-        Batch("j0", "low", mix((low, MOSTLY), (middle, 1 - MOSTLY))),
-        Batch("j0", "high", mix((middle, MOSTLY / 2), (huge, MOSTLY / 2), (low, 1 - MOSTLY))),
+        Batch("j0", "low", mix((low, _MOSTLY), (middle, 1 - _MOSTLY))),
+        Batch("j0", "high", mix((middle, _MOSTLY / 2), (huge, _MOSTLY / 2), (low, 1 - _MOSTLY))),
         Batch("j0", "special", mix((special, 1))),
         Batch("j0", "mixed", mixed),
         Batch("j0", "sorted", _by_size(mixed)),

@@ -10,15 +10,15 @@ import numpy as np
 CONFIRMED, REFUTED, WITHIN_NOISE = "confirmed", "refuted", "within noise"
 
 # A claim bounds the second case's time as a multiple of the first's.
-RELATIONS = {
+_RELATIONS = {
     "ahead of": (1.0, math.inf),
     "slightly ahead of": (1.0, 1.25),
     "close to": (0.8, 1.25),
 }
 # Where code and data happen to lie moves a whole run by this much, which its rounds cannot show.
-BETWEEN_RUNS = 1.05
+_NOISE_BETWEEN_RUNS = 1.05
 
-EXPECTATIONS = {
+_EXPECTATIONS = {
     ("log10", "normal"): ("1 slightly ahead of 0", [(1, "slightly ahead of", 0)]),
     ("log10", "special"): ("0 ahead", [(0, "ahead of", 1)]),
     ("log10", "mixed"): ("close", [(0, "close to", 1)]),
@@ -58,8 +58,8 @@ class Finding:
 def judge(first: int, relation: str, second: int, times: Mapping[int, np.ndarray]) -> Claim:
     """Compare round by round, so that a slow spell of the machine touches both sides."""
     lower, ratio, upper = np.percentile(times[second] / times[first], [25, 50, 75]).tolist()
-    low, high = lower / BETWEEN_RUNS, upper * BETWEEN_RUNS
-    least, most = RELATIONS[relation]
+    low, high = lower / _NOISE_BETWEEN_RUNS, upper * _NOISE_BETWEEN_RUNS
+    least, most = _RELATIONS[relation]
     verdict = REFUTED if high < least or low > most else WITHIN_NOISE
     if least <= low and high <= most:
         verdict = CONFIRMED
@@ -73,7 +73,7 @@ def conclude(function: str, batch: str, times: Mapping[int, np.ndarray]) -> Find
     for before, case in pairwise(order):
         is_slower = judge(before, "ahead of", case, times).verdict == CONFIRMED
         measured += f" {'<' if is_slower else '~'} {case}"
-    expected, wanted = EXPECTATIONS.get((function, batch), (None, []))
+    expected, wanted = _EXPECTATIONS.get((function, batch), (None, []))
     claims = tuple(judge(*claim, times) for claim in wanted)
     verdicts = {claim.verdict for claim in claims}
     verdict = next((each for each in (REFUTED, WITHIN_NOISE, CONFIRMED) if each in verdicts), None)

@@ -40,16 +40,18 @@ def save_plot(study: Study, path: PathLike) -> None:
 def _draw(rows: list[Measurement], times: Any, lanes: Any) -> None:
     cases = sorted({row.case for row in rows})
     for k, case in enumerate(cases):
-        own = [row for row in rows if row.case == case]
-        places = [batch + _BAR * (k - (len(cases) - 1) / 2) for batch in range(len(own))]
+        case_rows = [row for row in rows if row.case == case]
+        places = [batch + _BAR * (k - (len(cases) - 1) / 2) for batch in range(len(case_rows))]
         spread = [
-            [abs(row.microseconds_quartiles[side] - row.microseconds) for row in own]
+            [abs(row.microseconds_quartiles[side] - row.microseconds) for row in case_rows]
             for side in (0, 1)
         ]
-        style = {"width": _BAR, "color": _COLOURS[own[0].structure]}
-        label = f"{case}: {own[0].structure}"
-        times.bar(places, [row.microseconds for row in own], yerr=spread, label=label, **style)
-        lanes.bar(places, [100 * row.lane_use for row in own], **style)
+        style = {"width": _BAR, "color": _COLOURS[case_rows[0].structure]}
+        label = f"{case}: {case_rows[0].structure}"
+        times.bar(
+            places, [row.microseconds for row in case_rows], yerr=spread, label=label, **style
+        )
+        lanes.bar(places, [100 * row.lane_use for row in case_rows], **style)
     times.margins(y=0.18)
     times.legend(frameon=False, ncols=len(cases), loc="upper left")
     lanes.set_ylim(0, 100)

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from longtail.io import cells
-from longtail.io.columns import listing, named_in
+from longtail.io.columns import format_names, names_in
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
 from longtail.io.tables import TableReader
@@ -13,23 +13,23 @@ from longtail.runtime.saving import PathLike
 
 logger = logging.getLogger(__name__)
 
-MOST_VALUES = 1 << 22
+_MOST_VALUES = 1 << 22
 
 
 def read_values(path: PathLike, column: str | None, text: TextOptions) -> np.ndarray:
     with Input(path, encoding=text.encoding) as source:
-        reader = TableReader(source, text, expected=named_in(column))
+        reader = TableReader(source, text, expected=names_in(column))
         if column is None and len(reader.columns) > 1:
-            names = listing(reader.columns.names)
+            names = format_names(reader.columns.names)
             raise ValueError(f"{source.name} has the columns {names}; choose one with --column")
         position = 0 if column is None else reader.columns.one(column, "--column")
         logger.info(f"{source.name}: the values are {reader.columns.describe(position)}")
         parts, count, missing = [], 0, 0
         for chunk in reader.chunks():
             count += chunk.num_rows
-            if count > MOST_VALUES:
+            if count > _MOST_VALUES:
                 raise ValueError(
-                    f"{source.name} has over {MOST_VALUES:,} values; pass a stretch of them"
+                    f"{source.name} has over {_MOST_VALUES:,} values; pass a stretch of them"
                 )
             found, place = chunk.columns[position], reader.place(chunk, position)
             missing += found.null_count

@@ -6,7 +6,7 @@ import numpy as np
 
 import longtail as lt
 from longtail.graph import reference
-from longtail.workflows.doctor.inputs import HUB_EDGES, Place, assert_close, fetched, normal
+from longtail.workflows.doctor.inputs import HUB_EDGES, Device, assert_close, normal, to_numpy
 
 _SOURCES, _ROWS, _HEADS, _WIDTH = 31, 30, 3, 7
 _DROPOUT: dict[str, Any] = {"dropout": 0.25, "seed": 1}
@@ -24,8 +24,8 @@ def _inputs() -> list[np.ndarray]:
     return [normal(_SOURCES, _HEADS, _WIDTH), normal(_SOURCES, _HEADS), normal(_ROWS, _HEADS)]
 
 
-def _found(at: Place, *inputs: Any) -> Any:
-    graph = lt.Graph.from_edges(*map(at.put, _edges()), num_nodes=(_SOURCES, _ROWS))
+def _found(device: Device, *inputs: Any) -> Any:
+    graph = lt.Graph.from_edges(*map(device.put, _edges()), num_nodes=(_SOURCES, _ROWS))
     return lt.attention(graph, *inputs, **_DROPOUT)
 
 
@@ -35,16 +35,16 @@ def _expected(inputs: list[np.ndarray]) -> np.ndarray:
     return reference.attention(src, dst, _ROWS, x, weights)
 
 
-def check_values(at: Place) -> None:
-    assert_close(_found(at, *map(at.put, _inputs())), _expected(_inputs()))
+def check_values(device: Device) -> None:
+    assert_close(_found(device, *map(device.put, _inputs())), _expected(_inputs()))
 
 
-def check_gradients(at: Place) -> None:
+def check_gradients(device: Device) -> None:
     """Against the reference's slope, as each input moves in a random direction."""
-    leaves, upstream = [at.put(v, grad=True) for v in _inputs()], normal(_ROWS, _HEADS, _WIDTH)
-    _found(at, *leaves).backward(at.put(upstream, grad=True))
+    leaves, upstream = [device.put(v, grad=True) for v in _inputs()], normal(_ROWS, _HEADS, _WIDTH)
+    _found(device, *leaves).backward(device.put(upstream, grad=True))
     for place, leaf in enumerate(leaves):
         direction, moved = np.random.default_rng(place).standard_normal(leaf.shape), _inputs()
         moved[place] = moved[place] + _STEP * direction
         slope = ((_expected(moved) - _expected(_inputs())) * upstream).sum() / _STEP
-        assert_close((fetched(leaf.grad) * direction).sum(), slope)
+        assert_close((to_numpy(leaf.grad) * direction).sum(), slope)

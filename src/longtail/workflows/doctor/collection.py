@@ -8,10 +8,10 @@ from longtail.embedding.addressing import Addressing
 from longtail.embedding.columns import Feed, look_up_columns
 from longtail.embedding.operators import Lookup
 from longtail.embedding.quantized import quantize
-from longtail.workflows.doctor.inputs import Place, assert_close, normal, random_ids
+from longtail.workflows.doctor.inputs import Device, assert_close, normal, random_ids
 
 
-def check_columns(at: Place) -> None:
+def check_columns(device: Device) -> None:
     table, ids, bounds = normal(16, 20), random_ids(14), np.array([0, 0, 1, 9, 14])
     codes = {kind: quantize(table, kind) for kind in ("int8", "int4")}
     lookup, slots = Lookup(Addressing(hasher := lt.Hasher(16)), "mean"), hasher(ids)

@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 from longtail.runtime import dispatch
 from longtail.runtime.choice import ASCENDC, TRITON, use_backend
 from longtail.workflows.doctor.checks import CHECKS
-from longtail.workflows.doctor.inputs import Place
+from longtail.workflows.doctor.inputs import Device
 
-OK, ABSENT, FAILED = "ok", "absent", "FAILED"
+OK, _ABSENT, FAILED = "ok", "absent", "FAILED"
 
 
-class Verdict(NamedTuple):
+class _Verdict(NamedTuple):
     operator: str
     status: str
     detail: str = ""
 
 
-def sections(device: str) -> Iterator[tuple[str, Iterator[Verdict]]]:
+def sections(device: str) -> Iterator[tuple[str, Iterator[_Verdict]]]:
     """Titles and their verdicts. An NPU has two sets of kernels, and needs one of them."""
     if device.partition(":")[0] != "npu":
         yield device, examine(device)
@@ -26,32 +26,32 @@ def sections(device: str) -> Iterator[tuple[str, Iterator[Verdict]]]:
     try:
         on: Any = dispatch.backend_named(device)
     except ValueError as error:
-        yield device, iter([Verdict("the chip", FAILED, str(error))])
+        yield device, iter([_Verdict("the chip", FAILED, str(error))])
         return
     missing = {backend: on.why_not(backend) for backend in (TRITON, ASCENDC)}
     for backend, title in [(TRITON, "Triton"), (ASCENDC, "Ascend C")]:
         if cause := missing[backend]:
             status = FAILED if all(missing.values()) else "unavailable"
-            yield f"{device}, {title}", iter([Verdict("all operators", status, cause)])
+            yield f"{device}, {title}", iter([_Verdict("all operators", status, cause)])
         else:
             yield f"{device}, {title}", examine(device, backend)
     if not missing[ASCENDC]:
         yield f"{device}, what is unconfirmed about Ascend C", _examine_unconfirmed(device)
 
 
-def examine(device: str, backend: str = TRITON) -> Iterator[Verdict]:
+def examine(device: str, backend: str = TRITON) -> Iterator[_Verdict]:
     for name, check in CHECKS.items():
         if device.partition(":")[0] not in check.kinds:
-            yield Verdict(name, ABSENT)
+            yield _Verdict(name, _ABSENT)
         elif backend == ASCENDC and not check.in_ascendc:
-            yield Verdict(name, "Triton's alone")
+            yield _Verdict(name, "Triton's alone")
         elif find_spec(check.needs) is None:
-            yield Verdict(name, f"needs {check.needs}")
+            yield _Verdict(name, f"needs {check.needs}")
         else:
             yield _verdict(name, check.run, device, backend)
 
 
-def _examine_unconfirmed(device: str) -> Iterator[Verdict]:
+def _examine_unconfirmed(device: str) -> Iterator[_Verdict]:
     from longtail.workflows.doctor.unconfirmed import POINTS
 
     for name, point in POINTS.items():
@@ -60,9 +60,9 @@ def _examine_unconfirmed(device: str) -> Iterator[Verdict]:
         yield verdict._replace(status="no, but not needed") if is_excused else verdict
 
 
-def _verdict(name: str, run: Callable[[Place], str | None], device: str, backend: str) -> Verdict:
+def _verdict(name: str, run: Callable[[Device], str | None], device: str, backend: str) -> _Verdict:
     try:
         with use_backend(backend):
-            return Verdict(name, OK, run(Place(device)) or "")
+            return _Verdict(name, OK, run(Device(device)) or "")
     except Exception as error:  # Whatever broke, the other operators are still of interest.
-        return Verdict(name, FAILED, f"{type(error).__name__}: {str(error).strip()}")
+        return _Verdict(name, FAILED, f"{type(error).__name__}: {str(error).strip()}")

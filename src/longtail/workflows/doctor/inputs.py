@@ -11,7 +11,7 @@ from longtail.runtime.arrays import is_tensor
 HUB_EDGES = 260  # Enough for a device to split.
 
 
-class Place(NamedTuple):
+class Device(NamedTuple):
     name: str
 
     def put(self, values: np.ndarray, *, grad: bool = False) -> Any:
@@ -24,7 +24,7 @@ class Place(NamedTuple):
         ).requires_grad_(grad)
 
 
-def fetched(values: Any) -> np.ndarray:
+def to_numpy(values: Any) -> np.ndarray:
     return values.detach().to_dense().cpu().numpy() if is_tensor(values) else values
 
 
@@ -40,7 +40,7 @@ def assert_close(
     found: Any, expected: Any, tolerance: float = 2e-4, *, allowance: np.ndarray | float = 0.0
 ) -> None:
     """`allowance` is a further error that each value may have, for a narrower format."""
-    found = fetched(found)
+    found = to_numpy(found)
     if np.any(allowance):
         found = found - np.clip(found - expected, -allowance, allowance)
     assert_allclose(found, expected, rtol=tolerance, atol=tolerance)

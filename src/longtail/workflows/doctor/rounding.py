@@ -7,12 +7,12 @@ from longtail.embedding import reference, rules
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import BFLOAT16, FLOAT32, convert
 from longtail.runtime.backend import Rates
-from longtail.workflows.doctor.inputs import Place, normal
+from longtail.workflows.doctor.inputs import Device, normal
 
 
-def check_bits(at: Place) -> None:
+def check_bits(device: Device) -> None:
     """With a rate of 1 the step is one float32 subtraction, which every device rounds alike."""
-    on, key = dispatch.backend_named(at.name), 2**32 - 30
+    on, key = dispatch.backend_named(device.name), 2**32 - 30
     values = normal(2, 3, 20) * np.array([[1], [1e-3], [1e-6]], FLOAT32)  # Subnormals too.
     for dtype in (np.dtype(np.float16), BFLOAT16):
         weight, gradient = (on.convert(on.upload(part), dtype) for part in values)

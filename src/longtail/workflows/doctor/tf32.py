@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from longtail.runtime import dispatch
-from longtail.workflows.doctor.inputs import Place
+from longtail.workflows.doctor.inputs import Device
 
 # Tensor cores may cut the other bits off, so a factor loses up to a whole last place.
 _PRODUCT_ERROR = 2 * 2.0**-10
 
 
-def allowance(at: Place, magnitudes: np.ndarray) -> np.ndarray | float:
+def allowance(device: Device, magnitudes: np.ndarray) -> np.ndarray | float:
     """What TF32 can add to the error of sums of products, given their terms' absolute sums."""
-    if not at.name.startswith("cuda"):
+    if not device.name.startswith("cuda"):
         return 0.0
-    on: Any = dispatch.backend_named(at.name)
+    on: Any = dispatch.backend_named(device.name)
     return _PRODUCT_ERROR * magnitudes if on.may_round_products() else 0.0
 
 

@@ -10,14 +10,14 @@ from longtail.graph.sampling.normalized import scaled_graph
 from longtail.nn.toolkit import Features
 from longtail.workflows.links import scoring
 from longtail.workflows.links.problem import Stage
-from longtail.workflows.train.batches import Batches, divide
+from longtail.workflows.train.batches import Batches, split_into_steps
 from longtail.workflows.train.splits import shuffled
 from longtail.workflows.uploads import upload, upload_features
 
 _POOL_STREAM = 0x9001
 
 
-class Inputs(NamedTuple):
+class NetworkInputs(NamedTuple):
     """What gives the vectors of a step's nodes."""
 
     nodes: torch.Tensor | None  # Whose rows the first graph reads; None if it reads them all.
@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
 class LinkBatch(NamedTuple):
     """Nodes are numbered as the last graph's destinations."""
 
-    inputs: Inputs
+    inputs: NetworkInputs
     sources: torch.Tensor  # Distinct.
     source_of_edge: torch.Tensor  # A position in `sources`.
     destinations: torch.Tensor  # Of each edge.
@@ -70,7 +70,7 @@ class LinkBatches(Batches[LinkBatch]):
     def training_steps(self, epoch: int) -> list[np.ndarray]:
         count, settings = len(self.stage.links), self._settings
         pairs = shuffled(np.arange(count), settings.seed, epoch + 1)
-        steps = divide(pairs, settings.pairs_in_a_step(count))
+        steps = split_into_steps(pairs, settings.pairs_in_a_step(count))
         for number, step in enumerate(steps):
             step += number * count
         return steps
@@ -109,20 +109,20 @@ class LinkBatches(Batches[LinkBatch]):
         pool = self._candidates[drawn]
         return pool, np.exp(self._priors[pool]) * copies * part / self._odds[drawn]
 
-    def _sampled(self, seeds: np.ndarray, key: int) -> Inputs:
+    def _sampled(self, seeds: np.ndarray, key: int) -> NetworkInputs:
         assert self._sampler is not None
         blocks, features = self._sampler.sample(seeds, epoch=key), self.stage.problem.features
         nodes = blocks[0].sources.astype(np.int64)
         graphs = [scaled_graph(block).to(self._on.name) for block in blocks]
         return self._inputs(nodes, None if features is None else features[nodes], graphs)
 
-    def _inputs(self, nodes: np.ndarray | None, x: object, graphs: list[Graph]) -> Inputs:
+    def _inputs(self, nodes: np.ndarray | None, x: object, graphs: list[Graph]) -> NetworkInputs:
         on, rows = self._on, slice(None) if nodes is None else nodes
         has_edges, has_features = (
             upload(on, has[rows, None].astype(np.float32))
             for has in (self.stage.has_edges, self.stage.problem.has_features)
         )
-        return Inputs(
+        return NetworkInputs(
             None if nodes is None else upload(on, nodes), has_edges,
             None if x is None else upload_features(on, x), has_features, graphs,
         )  # fmt: skip

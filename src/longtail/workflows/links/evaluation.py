@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from longtail.io.building import pair_keys
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.retrieval import top_k
 from longtail.runtime.backend import Backend
 from longtail.workflows.large_arrays import chunks
@@ -24,7 +24,7 @@ def _headed(heading: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Figures:
+class _RankingMetrics:
     recall: float
     ndcg: float
     auc: float | None  # None if every drawn destination was a true one.
@@ -42,7 +42,7 @@ class LinkMetrics:
     popularity_auc: float | None = _headed("popular")
 
 
-class Examination:
+class Evaluator:
     """Held-out edges, ranked among all the `candidates` that their source has no visible edge to.
 
     Figures are means over the sources: all that have a held-out edge, or a fixed sample of `most`.
@@ -68,12 +68,14 @@ class Examination:
         self._linked = candidates[is_linked[candidates]]
 
     def recall(self, vectors: np.ndarray) -> float:
-        return self._ranked(vectors, silent)[0]
+        return self._ranked(vectors, no_progress)[0]
 
-    def metrics(self, vectors: np.ndarray, report: Report = silent) -> LinkMetrics:
+    def metrics(self, vectors: np.ndarray, report: Report = no_progress) -> LinkMetrics:
         pairs = self._true_and_false_pairs()
         ours, popular = (
-            Figures(*self._ranked(each, report), roc_auc(*(self._scores(each, *p) for p in pairs)))
+            _RankingMetrics(
+                *self._ranked(each, report), roc_auc(*(self._scores(each, *p) for p in pairs))
+            )
             for each in (vectors, vectors[:, :0])  # With no vectors, the prior alone is left.
         )
         return LinkMetrics(

@@ -9,9 +9,9 @@ from torch.nn import functional
 from longtail.nn.toolkit import project
 from longtail.optim import AdamW
 from longtail.runtime.dispatch import HOST
-from longtail.workflows.links.batches import Inputs, LinkBatch, LinkBatches
+from longtail.workflows.links.batches import LinkBatch, LinkBatches, NetworkInputs
 from longtail.workflows.links.problem import LinkProblem
-from longtail.workflows.links.scoring import SHORTEST, propagate
+from longtail.workflows.links.scoring import MIN_NORM, propagate
 from longtail.workflows.train.batches import Batches
 from longtail.workflows.train.learner import Learner
 from longtail.workflows.train.task import Curves
@@ -19,28 +19,28 @@ from longtail.workflows.train.task import Curves
 _FIRST_DEVIATION = 0.1
 
 
-class LinkNetwork(torch.nn.Module):
+class _LinkNetwork(torch.nn.Module):
     def __init__(self, problem: LinkProblem) -> None:
         super().__init__()
         width, features = problem.settings.hidden, problem.features
         self.rows = _parameter(problem.num_nodes, width, _FIRST_DEVIATION)
         self.projection = None if features is None else _parameter(features.shape[1], width, 0)
 
-    def forward(self, inputs: Inputs) -> torch.Tensor:
+    def forward(self, inputs: NetworkInputs) -> torch.Tensor:
         rows: torch.Tensor = self.rows
         if inputs.nodes is not None:
             rows = functional.embedding(inputs.nodes, rows, sparse=True)
         rows = rows * inputs.has_edges
         if inputs.x is not None and self.projection is not None:
             rows = rows + project(inputs.x, self.projection.t()) * inputs.has_features
-        return functional.normalize(propagate(rows, inputs.graphs), eps=SHORTEST)
+        return functional.normalize(propagate(rows, inputs.graphs), eps=MIN_NORM)
 
 
 class LinkLearner(Learner[LinkProblem, LinkBatch]):
     def __init__(self, problem: LinkProblem) -> None:
         self.curves = Curves(
             "recall", f"recall at {problem.settings.k}", "Share of a source's held-out edges",
-            has_own_divisor=True, chooses_by_figure=True,
+            has_metric_divisor=True, chooses_by_metric=True,
         )  # fmt: skip
         super().__init__(problem)
         self._rates = [group["lr"] for group in self.optimizer.param_groups]
@@ -60,10 +60,10 @@ class LinkLearner(Learner[LinkProblem, LinkBatch]):
         assert isinstance(batches, LinkBatches)
         if (stage := batches.stage).name != "val":
             return self.curves.no_totals()
-        return np.array([0, stage.quick_examination.recall(stage.vectors(self.weights())), 0, 1])
+        return np.array([0, stage.quick_evaluator.recall(stage.vectors(self.weights())), 0, 1])
 
     def _build(self) -> torch.nn.Module:
-        return LinkNetwork(self._problem)
+        return _LinkNetwork(self._problem)
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
         """A sampled step then touches only the rows that it read."""

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from longtail.io.feature_column import check_encoding
-from longtail.io.id_spaces import DESTINATIONS, NEITHER, SOURCES, Kinds
+from longtail.io.node_kinds import DESTINATIONS, NEITHER, SOURCES, Kinds
 from longtail.models import load_model, save_model
 from longtail.models.storage import Model, metadata_format
 from longtail.runtime.arrays import whole_number
 from longtail.workflows.links.pairs import BOTH, UP, Links
 from longtail.workflows.node_features import Scaling
-from longtail.workflows.node_model import Inputs, saved_array, saved_scaling
+from longtail.workflows.node_model import TrainingInputs, saved_array, saved_scaling
 
 _FORMAT, _VERSION = "longtail.links", 1
 _MOST_LAYERS = 1 << 20
@@ -27,7 +27,7 @@ class LinkModel:
     links: Links
     layers: int
     temperature: float
-    inputs: Inputs
+    inputs: TrainingInputs
     projection: np.ndarray | None  # [features, width]: gives a new node its row.
     scaling: Scaling
 
@@ -105,7 +105,7 @@ def _checked(model: Model) -> LinkModel:
         projection = saved_array(model, "projection", np.float32, features, width)
     if not 0 < (temperature := float(metadata["temperature"])) < np.inf:
         raise ValueError(f"the temperature is {temperature}")
-    inputs = Inputs(**metadata["inputs"])
+    inputs = TrainingInputs(**metadata["inputs"])
     check_encoding(inputs.feature_encoding)
     return LinkModel(
         _ids(model, count), kinds, model["rows"].astype(np.float32, copy=False),

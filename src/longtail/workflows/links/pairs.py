@@ -60,7 +60,7 @@ class Links:
         )
 
 
-class Listing:
+class PairedEdges:
     """A list of edges, with the pair that each belongs to. Self loops are left out."""
 
     def __init__(self, listed: ListedEdges, num_nodes: int, undirected: bool) -> None:

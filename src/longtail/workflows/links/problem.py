@@ -8,17 +8,17 @@ import numpy as np
 
 from longtail.graph import Graph
 from longtail.io.graphs import GraphData
-from longtail.io.id_spaces import DESTINATIONS
+from longtail.io.node_kinds import DESTINATIONS
 from longtail.runtime.backend import Backend
 from longtail.runtime.dispatch import host
 from longtail.workflows.device import can_stay_on, is_host
 from longtail.workflows.links import scoring
-from longtail.workflows.links.evaluation import Examination
+from longtail.workflows.links.evaluation import Evaluator
 from longtail.workflows.links.footprint import check_links_fit
-from longtail.workflows.links.pairs import Listing, is_undirected, listed_edges
+from longtail.workflows.links.pairs import PairedEdges, is_undirected, listed_edges
 from longtail.workflows.links.settings import LinkSettings
 from longtail.workflows.links.splits import Split, choose_splits
-from longtail.workflows.node_features import NodeFeatures, Scaling, fit_scaling, usual_scaling
+from longtail.workflows.node_features import NodeFeatures, Scaling, default_scaling, fit_scaling
 from longtail.workflows.train.task import checksum, identity_of
 
 # Measured: a node's friends lie closer together than a user's tastes do.
@@ -46,21 +46,23 @@ class LinkProblem:
         return len(self.has_features)
 
 
-def pose_links(file: str, data: GraphData, settings: LinkSettings, on: Backend) -> LinkProblem:
+def build_link_problem(
+    file: str, data: GraphData, settings: LinkSettings, on: Backend
+) -> LinkProblem:
     count = len(data.node_ids)
-    listing = Listing(listed_edges(file, data), count, is_undirected(data))
-    if not listing.num_pairs:
+    paired = PairedEdges(listed_edges(file, data), count, is_undirected(data))
+    if not paired.num_pairs:
         raise ValueError(f"{file} has only self loops, so there are no links to learn")
-    splits, matrix = choose_splits(listing, settings), data.features
+    splits, matrix = choose_splits(paired, settings), data.features
     has_features = np.zeros(count, bool) if data.has_features is None else data.has_features
     scale, stored, width = None, 0, 0
     if matrix is not None:
         described = matrix if has_features.all() else matrix[np.flatnonzero(has_features)]
-        scale = settings.scale or usual_scaling(described, data.feature_encoding)
+        scale = settings.scale or default_scaling(described, data.feature_encoding)
         width = matrix.shape[1]
         stored = matrix.size if scale != "columns" else count * width
     settings = settings.for_links(count, len(splits[0].visible), stored, scale)
-    check_links_fit(on, settings, count, listing.num_pairs, width, stored)
+    check_links_fit(on, settings, count, paired.num_pairs, width, stored)
     scaling = fit_scaling(described, scale) if scale else Scaling()
     links = [(e.low, e.high, e.directions, e.weights) for e in (split.visible for split in splits)]
     candidates = data.kinds.nodes(DESTINATIONS) if data.kinds else np.arange(count)
@@ -100,17 +102,17 @@ class Stage:
         return scoring.unit_vectors(self.rows(weights), self.messages, layers, self._on)
 
     @cached_property
-    def quick_examination(self) -> Examination:
-        return self._examination(_SOURCES_EACH_EPOCH)
+    def quick_evaluator(self) -> Evaluator:
+        return self._evaluator(_SOURCES_EACH_EPOCH)
 
-    def full_examination(self) -> Examination:
+    def full_evaluator(self) -> Evaluator:
         most = _SCORES_IN_A_FIGURE // len(self.problem.candidates)
-        return self._examination(max(most, _SOURCES_EACH_EPOCH))
+        return self._evaluator(max(most, _SOURCES_EACH_EPOCH))
 
-    def _examination(self, most: int) -> Examination:
+    def _evaluator(self, most: int) -> Evaluator:
         assert self._held_out is not None
         problem, settings = self.problem, self.problem.settings
-        return Examination(
+        return Evaluator(
             self.links, self._held_out, problem.candidates, temperature=problem.temperature,
             k=settings.k, seed=settings.seed, most=most, on=self._on,
         )  # fmt: skip

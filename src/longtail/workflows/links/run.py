@@ -6,22 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from longtail.io.columns import items, named_in
+from longtail.io.columns import names_in, selection_items
 from longtail.io.graphs import GraphData, files_known_early, read_graph
 from longtail.io.nodes import as_arrow
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.runtime.backend import Backend
 from longtail.runtime.dispatch import host
 from longtail.workflows import torchrun
-from longtail.workflows.large_arrays import folder_of
-from longtail.workflows.links.cautions import warn_before_training, warn_if_popularity_wins
+from longtail.workflows.large_arrays import spill_folder
+from longtail.workflows.links.data_warnings import warn_before_training, warn_if_popularity_wins
 from longtail.workflows.links.evaluation import LinkMetrics
 from longtail.workflows.links.model import LinkModel, save_link_model
 from longtail.workflows.links.pairs import BOTH
 from longtail.workflows.links.plot import against_popularity
-from longtail.workflows.links.problem import LinkProblem, Stage, pose_links
+from longtail.workflows.links.problem import LinkProblem, Stage, build_link_problem
 from longtail.workflows.links.settings import LinkSettings, refuse_flags_of_features
-from longtail.workflows.node_model import Inputs
+from longtail.workflows.node_model import TrainingInputs
 from longtail.workflows.train.checkpoint import Checkpoint
 from longtail.workflows.train.history import History
 from longtail.workflows.train.outcome import Outcome
@@ -37,21 +37,23 @@ logger = logging.getLogger(__name__)
 
 
 def train_links(
-    edges: str, reading: dict[str, Any], output: str, settings: LinkSettings, *,
+    edges: str, read_options: dict[str, Any], output: str, settings: LinkSettings, *,
     plot: str | None = None, restart: bool = False, checkpoint_seconds: float = 10,
-    report: Report = silent, on: Backend | None = None,
+    report: Report = no_progress, on: Backend | None = None,
 ) -> Outcome | None:  # fmt: skip
-    """`reading` holds the keywords of `read_graph`. Under torchrun, only rank 0 has an outcome."""
-    check_outputs(output, plot, files_known_early(edges, reading.get("features")))
+    """Under torchrun, only rank 0 has an outcome."""
+    check_outputs(output, plot, files_known_early(edges, read_options.get("features")))
     require_torch()
-    listing: dict[str, Any] = {"labels": False, "keep_listed": True}
-    data = read_graph(edges, **reading | listing, time_column=settings.time_column, report=report)
+    for_links: dict[str, Any] = {"labels": False, "keep_listed": True}
+    data = read_graph(
+        edges, **read_options | for_links, time_column=settings.time_column, report=report
+    )
     check_outputs(output, plot, data.files)
     if data.features is None:
-        refuse_flags_of_features(reading | {"scale": settings.scale})
+        refuse_flags_of_features(read_options | {"scale": settings.scale})
     report("Splitting the edges", 0, None)
-    problem = pose_links(edges, data, settings, on or host())
-    ids, kinds, inputs = as_arrow(data.node_ids), data.kinds, _inputs(data, reading, problem)
+    problem = build_link_problem(edges, data, settings, on or host())
+    ids, kinds, inputs = as_arrow(data.node_ids), data.kinds, _inputs(data, read_options, problem)
     del data  # Its graph has the held-out edges.
     settings = problem.settings
     logger.info(_describe(problem))
@@ -60,10 +62,10 @@ def train_links(
     checkpoint = for_this_process(Checkpoint)(output, problem.identity, checkpoint_seconds)
     if restart:
         checkpoint.remove()
-    history, stage, weights = _fit_in_stages(problem, checkpoint, folder_of(output), report)
-    if not torchrun.is_first():
+    history, stage, weights = _fit_in_stages(problem, checkpoint, spill_folder(output), report)
+    if not torchrun.is_rank_zero():
         return None
-    metrics = {name: LinkMetrics(**row) for name, row in (history.findings or {}).items()}
+    metrics = {name: LinkMetrics(**row) for name, row in (history.held_out_metrics or {}).items()}
     outcome = Outcome(settings, history, metrics, {"further_epochs": len(history.further_epochs)})
     model = LinkModel(
         ids, kinds, stage.rows(weights), stage.links, settings.layers or 1, problem.temperature,
@@ -96,9 +98,13 @@ def _fit_in_stages(
         batches = for_this_process(LinkBatches)(stage := Stage(problem, split), folder)
         if not number:
             history = fit(learner, batches, settings, checkpoint, report)
-            if history.findings is None:  # A lower --epochs may have cut an epoch short.
-                history.findings, history.steps, history.totals = {}, 0, learner.curves.no_totals()
-            findings = history.findings
+            if history.held_out_metrics is None:  # A lower --epochs may have cut an epoch short.
+                history.held_out_metrics, history.steps, history.totals = (
+                    {},
+                    0,
+                    learner.curves.no_totals(),
+                )
+            held_out_metrics = history.held_out_metrics
             if not history.is_over(settings.epochs or 1, settings.patience or 0):
                 logger.warning(
                     f"the first stage ended after {len(history.epochs):,} epochs, so --epochs and "
@@ -112,14 +118,14 @@ def _fit_in_stages(
             learner.slow_down_over(range(last - each, last))
             fit_further(learner, batches, number * each, history, checkpoint, report)
         del batches
-        if stage.name and stage.name not in findings:
+        if stage.name and stage.name not in held_out_metrics:
             vectors = stage.vectors(learner.weights())
-            findings[stage.name] = asdict(stage.full_examination().metrics(vectors, report))
+            held_out_metrics[stage.name] = asdict(stage.full_evaluator().metrics(vectors, report))
     return history, stage, learner.weights()
 
 
-def _inputs(data: GraphData, reading: dict[str, Any], problem: LinkProblem) -> Inputs:
-    inputs, time = inputs_of(data, reading), problem.settings.time_column
+def _inputs(data: GraphData, read_options: dict[str, Any], problem: LinkProblem) -> TrainingInputs:
+    inputs, time = inputs_of(data, read_options), problem.settings.time_column
     if time and not inputs.edge_columns and not inputs.edge_names:
         inputs = replace(inputs, edge_columns=_ends_beside(time, inputs.weight_column))
     if data.directed is not None:
@@ -130,10 +136,12 @@ def _inputs(data: GraphData, reading: dict[str, Any], problem: LinkProblem) -> I
 
 def _ends_beside(time: str, weight: str | None) -> list[str]:
     """In a table with no header, where a later command would take the times for ids."""
-    numbers = [item for item in items(time) + items(weight) if not named_in(item)]
+    numbers = [
+        item for item in selection_items(time) + selection_items(weight) if not names_in(item)
+    ]
     taken = {int(item.partition("-")[0] or 1) for item in numbers}
     ends = [number for number in range(1, 5) if number not in taken][:2]
-    return [] if named_in(time) or ends == [1, 2] else items(ends)
+    return [] if names_in(time) or ends == [1, 2] else selection_items(ends)
 
 
 def _describe(problem: LinkProblem) -> str:

@@ -17,7 +17,7 @@ from longtail.workflows.large_arrays import chunks
 from longtail.workflows.links.pairs import Links
 from longtail.workflows.node_features import NodeFeatures
 
-SHORTEST = 1e-12  # A vector of zeros stays one.
+MIN_NORM = 1e-12  # A vector of zeros stays one.
 
 
 def propagate(rows: Any, graphs: Sequence[Graph]) -> Any:
@@ -54,7 +54,7 @@ def unit_vectors(
         check_fits_device(on, size, f"the vectors of {len(rows):,} nodes", "use a narrower model")
     graphs = [messages.to(on.name)] * layers
     vectors = np.asarray(on.download(propagate(on.upload(rows), graphs)))
-    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), SHORTEST)[:, None]
+    vectors /= np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), MIN_NORM)[:, None]
     return vectors
 
 

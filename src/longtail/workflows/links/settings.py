@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from longtail.io.options import flag_name
-from longtail.workflows.node_features import flag_of_features
+from longtail.workflows.node_features import passed_feature_flag
 from longtail.workflows.train.settings import LABEL_FLAGS, Settings
 
 _FOR_LAYERS = (
@@ -42,9 +42,9 @@ class LinkSettings(Settings):
             for name in (name for name in names if name in passed):
                 flag = flag_name(name)
                 raise ValueError(f"{flag} is not for --task links: {reason}; leave it out")
-        own: dict[str, Any] = {n: v for n, v in _DEFAULTS.items() if n not in passed}
-        own |= dict.fromkeys(_FOR_LAYERS)
-        settings = cls(**{name: flags[name] for name in cls.__dataclass_fields__} | own)
+        overrides: dict[str, Any] = {n: v for n, v in _DEFAULTS.items() if n not in passed}
+        overrides |= dict.fromkeys(_FOR_LAYERS)
+        settings = cls(**{name: flags[name] for name in cls.__dataclass_fields__} | overrides)
         if not settings.val_share + settings.test_share and {"k", "time_column"} & set(passed):
             raise ValueError("-k and --time-column are for held-out edges, and both shares are 0")
         return settings
@@ -75,5 +75,5 @@ class LinkSettings(Settings):
 
 def refuse_flags_of_features(flags: Mapping[str, Any]) -> None:
     """For a graph that turned out to have none: a file of edges may hold its own."""
-    if flag := flag_of_features(flags, "scale"):
+    if flag := passed_feature_flag(flags, "scale"):
         raise ValueError(f"{flag} is for features, and there are no --features; leave it out")

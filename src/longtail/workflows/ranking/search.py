@@ -17,7 +17,7 @@ from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
 from longtail.workflows.device import check_fits_device, is_host
 from longtail.workflows.node_model import check_model_file
-from longtail.workflows.ranking.groups import Group
+from longtail.workflows.ranking.groups import NodeGroup
 
 logger = logging.getLogger(__name__)
 
@@ -54,8 +54,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Search:
-    sources: Group
-    destinations: Group
+    sources: NodeGroup
+    destinations: NodeGroup
     queries: np.ndarray  # A row for every node, as `items` has.
     items: np.ndarray
     metric: str = "dot"

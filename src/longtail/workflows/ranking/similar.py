@@ -7,20 +7,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.columns import listing, loosely
-from longtail.io.id_spaces import DESTINATIONS, Kinds, kinds_named_in, likely_destinations
-from longtail.io.node_tables import Roles
+from longtail.io.columns import format_names, normalize_name
+from longtail.io.node_kinds import DESTINATIONS, Kinds, kinds_named_in, likely_destinations
+from longtail.io.node_tables import ColumnRoles
 from longtail.io.node_vectors import read_node_vectors
 from longtail.io.nodes import as_arrow
 from longtail.io.options import TextOptions, flag_name
 from longtail.io.saved_graphs import is_safetensors
 from longtail.workflows.inference import embed_nodes
-from longtail.workflows.large_arrays import chunks, folder_of
+from longtail.workflows.large_arrays import chunks, spill_folder
 from longtail.workflows.links.model import is_link_model
 from longtail.workflows.links.serving import link_vectors
 from longtail.workflows.model_inputs import read_for_model
 from longtail.workflows.node_model import load_node_model
-from longtail.workflows.ranking.groups import NO_VECTOR, Group
+from longtail.workflows.ranking.groups import NO_VECTOR, NodeGroup
 from longtail.workflows.ranking.search import Request, Search, write_best
 
 logger = logging.getLogger(__name__)
@@ -38,27 +38,27 @@ _OPPOSITES = {
 
 
 class _Nodes(NamedTuple):
-    group: Group  # Those that are compared.
+    group: NodeGroup  # Those that are compared.
     vectors: np.ndarray
     files: list[str]
     in_file: np.ndarray | None = None  # For a model of links, which has nodes of its own too.
 
 
 def similar(
-    input: str, model: str | None, reading: dict[str, Any], kind: str | None, metric: str,
+    input: str, model: str | None, read_options: dict[str, Any], kind: str | None, metric: str,
     request: Request,
 ) -> None:  # fmt: skip
     """`input` holds edges if there is a `model`, and otherwise vectors."""
-    request.check(input, reading["features"], model)
+    request.check(input, read_options["features"], model)
     if model is None:
-        nodes = _from_file(input, reading, kind, request)
+        nodes = _from_file(input, read_options, kind, request)
     elif is_link_model(model):
-        nodes = _from_link_model(model, input, reading, kind, request)
+        nodes = _from_link_model(model, input, read_options, kind, request)
     else:
-        nodes = _from_node_model(model, input, reading, kind, request)
+        nodes = _from_node_model(model, input, read_options, kind, request)
     sources = destinations = nodes.group
     if request.sources is not None:
-        sources = sources.chosen(request.sources, reading["encoding"])
+        sources = sources.chosen(request.sources, read_options["encoding"])
     elif nodes.in_file is not None:
         sources = sources.within(nodes.in_file)
     is_zero = _check_vectors(nodes.group, nodes.vectors)
@@ -73,8 +73,10 @@ def similar(
     write_best(search, request, nodes.files)
 
 
-def _from_file(path: str, reading: dict[str, Any], kind: str | None, request: Request) -> _Nodes:
-    for name, value in reading.items():
+def _from_file(
+    path: str, read_options: dict[str, Any], kind: str | None, request: Request
+) -> _Nodes:
+    for name, value in read_options.items():
         if value is not None and name not in (*_TEXT_FLAGS, *_COLUMN_FLAGS, "bipartite"):
             flag = _OPPOSITES[name] if value is False else flag_name(name)
             raise ValueError(
@@ -86,13 +88,13 @@ def _from_file(path: str, reading: dict[str, Any], kind: str | None, request: Re
             f"{path} is a saved graph or model, and no file of vectors; "
             "run longtail similar EDGES --model MODEL"
         )
-    text = TextOptions(**{name: reading[name] for name in _TEXT_FLAGS})
-    roles = Roles(**{name: reading[name] for name in _COLUMN_FLAGS})
+    text = TextOptions(**{name: read_options[name] for name in _TEXT_FLAGS})
+    roles = ColumnRoles(**{name: read_options[name] for name in _COLUMN_FLAGS})
     ids, vectors, files = read_node_vectors(path, text, roles, request.report)
-    if (kind := _kind_in_file(path, ids, kind, reading["bipartite"])) is None:
-        return _Nodes(Group.of(ids, np.arange(len(ids)), None), vectors, files)
+    if (kind := _kind_in_file(path, ids, kind, read_options["bipartite"])) is None:
+        return _Nodes(NodeGroup.of(ids, np.arange(len(ids)), None), vectors, files)
     nodes = np.flatnonzero(pc.starts_with(ids, f"{kind}:"))
-    return _Nodes(Group.of(ids, nodes, kind), vectors, files)
+    return _Nodes(NodeGroup.of(ids, nodes, kind), vectors, files)
 
 
 def _kind_in_file(path: str, ids: pa.Array, kind: str | None, bipartite: bool | None) -> str | None:
@@ -107,16 +109,20 @@ def _kind_in_file(path: str, ids: pa.Array, kind: str | None, bipartite: bool | 
         return None
     if kind is None and (kind := likely_destinations(names)) is None:
         raise ValueError(
-            f"{path} has ids of two kinds, {listing(names)}; choose one with --kind, or pass "
+            f"{path} has ids of two kinds, {format_names(names)}; choose one with --kind, or pass "
             "--no-bipartite to compare all the ids as they are written"
         )
     return _chosen_kind(kind, names)
 
 
 def _chosen_kind(kind: str, names: list[str]) -> str:
-    found = [kind] if kind in names else [name for name in names if loosely(name) == loosely(kind)]
+    found = (
+        [kind]
+        if kind in names
+        else [name for name in names if normalize_name(name) == normalize_name(kind)]
+    )
     if len(found) != 1:
-        way_out = f"choose one of {listing(names)}" if names else "the nodes are of one kind"
+        way_out = f"choose one of {format_names(names)}" if names else "the nodes are of one kind"
         raise ValueError(f"--kind is {kind!r}; {way_out}")
     others = " or ".join(name for name in names[:5] if name != found[0])
     advice = f"; --kind {others} chooses other nodes" if others else ""
@@ -125,32 +131,32 @@ def _chosen_kind(kind: str, names: list[str]) -> str:
 
 
 def _from_link_model(
-    path: str, edges: str, reading: dict[str, Any], kind: str | None, request: Request
+    path: str, edges: str, read_options: dict[str, Any], kind: str | None, request: Request
 ) -> _Nodes:
-    found = link_vectors(path, edges, reading, request.report, request.on)
+    found = link_vectors(path, edges, read_options, request.report, request.on)
     group = _group_of(found.node_ids, found.kinds, kind)
     return _Nodes(group, found.vectors, [*found.data.files, path], found.in_file)
 
 
 def _from_node_model(
-    path: str, edges: str, reading: dict[str, Any], kind: str | None, request: Request
+    path: str, edges: str, read_options: dict[str, Any], kind: str | None, request: Request
 ) -> _Nodes:
     model, report = load_node_model(path), request.report
-    data, features = read_for_model(model, edges, reading, report)
+    data, features = read_for_model(model, edges, read_options, report)
     group = _group_of(data.node_ids, data.kinds, kind)
-    folder = folder_of(request.output)
+    folder = spill_folder(request.output)
     vectors = embed_nodes(model.encoder, data.graph, features, folder, report, request.on)
     return _Nodes(group, vectors, [*data.files, path])
 
 
-def _group_of(node_ids: np.ndarray, kinds: Kinds | None, kind: str | None) -> Group:
+def _group_of(node_ids: np.ndarray, kinds: Kinds | None, kind: str | None) -> NodeGroup:
     names, end = list(kinds.names if kinds else ()), DESTINATIONS
     if kind is not None or names:
         end = names.index(_chosen_kind(names[end] if kind is None else kind, names))
-    return Group.among(as_arrow(node_ids), kinds, end)
+    return NodeGroup.among(as_arrow(node_ids), kinds, end)
 
 
-def _check_vectors(group: Group, vectors: np.ndarray) -> np.ndarray:
+def _check_vectors(group: NodeGroup, vectors: np.ndarray) -> np.ndarray:
     """Refuses those of the group that are not finite. Gives whether each node's is zero."""
     is_zero, is_finite = np.empty((2, len(vectors)), bool)
     for rows in chunks(*vectors.shape):

@@ -38,7 +38,7 @@ class Affinity:
         self._graph = Graph.from_csr(starts, np.insert(indices, indptr[:-1], nodes))
         self._loops = starts[:-1]
 
-    def times(
+    def multiply(
         self, x: np.ndarray, *, diagonal: float | np.ndarray = 0.0, out: np.ndarray | None = None
     ) -> np.ndarray:
         """The matrix, with that diagonal, times float32 `x`."""

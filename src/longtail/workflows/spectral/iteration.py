@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.runtime import arrays
 from longtail.runtime.backend import Dense
 from longtail.runtime.dispatch import host
@@ -17,12 +17,16 @@ from longtail.workflows.spectral.affinity import Affinity
 
 # Passes over the edges in each round. More bring the eigenvectors closer, but on Facebook's pages
 # they predicted neither labels nor links better.
-ROUNDS = (4, 8)
+_ROUNDS = (4, 8)
 _MOST_WHITENINGS = 6  # Each makes nearly dependent columns about a hundred times less so.
 
 
 def leading_eigenpairs(
-    matrix: Affinity, count: int, seed: int, report: Report = silent, rounds: Sequence[int] = ROUNDS
+    matrix: Affinity,
+    count: int,
+    seed: int,
+    report: Report = no_progress,
+    rounds: Sequence[int] = _ROUNDS,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimates of the `count` highest eigenvalues, from the top, and a float32 column for each.
 
@@ -35,23 +39,25 @@ def leading_eigenpairs(
         spare = arrays.empty(x.shape, x.dtype)
         for root in _chebyshev_roots(passes, cut):
             report("Finding eigenvectors", done, sum(rounds))
-            x, spare, done = matrix.times(x, diagonal=-root, out=spare), x, done + 1
+            x, spare, done = matrix.multiply(x, diagonal=-root, out=spare), x, done + 1
         del spare
-        whitening, is_whole = dense.whitening(_inner_products(x, x))
+        whitening, is_full_rank = dense.whitening(_inner_products(x, x))
         for _ in range(_MOST_WHITENINGS):
-            if is_whole:
+            if is_full_rank:
                 break
-            x = _mixed(x, whitening)
-            whitening, is_whole = dense.whitening(_inner_products(x, x))
+            x = _product(x, whitening)
+            whitening, is_full_rank = dense.whitening(_inner_products(x, x))
         if number < len(rounds):
-            x = _mixed(x, whitening)
+            x = _product(x, whitening)
             # The last column is what the others left over, so it tells where their values end.
             last = np.ascontiguousarray(x[:, -1:])
-            cut = max(0.0, float((last * matrix.times(last)).sum(dtype=np.float64)))
+            cut = max(0.0, float((last * matrix.multiply(last)).sum(dtype=np.float64)))
     # Rayleigh and Ritz: the best vectors within the columns' span are a small matrix's.
-    small = dense.times(whitening.T, dense.times(_inner_products(x, matrix.times(x)), whitening))
+    small = dense.matmul(
+        whitening.T, dense.matmul(_inner_products(x, matrix.multiply(x)), whitening)
+    )
     values, rotation = dense.eigenpairs(small)
-    return values, _mixed(x, dense.times(whitening, rotation))
+    return values, _product(x, dense.matmul(whitening, rotation))
 
 
 def _all_eigenpairs(matrix: Affinity, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -87,5 +93,5 @@ def _inner_products(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.asarray(host().outer(x, None, None, y, None)[1], np.float64)
 
 
-def _mixed(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _product(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return np.asarray(host().product(x, Dense(weights.astype(np.float32)), None))

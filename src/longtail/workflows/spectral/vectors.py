@@ -6,7 +6,7 @@ import numpy as np
 
 from longtail.graph import Graph
 from longtail.io.graphs import GraphData
-from longtail.io.progress import Report, silent
+from longtail.io.progress import Report, no_progress
 from longtail.runtime import arrays
 from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows.spectral.affinity import Affinity
@@ -19,7 +19,7 @@ _CENTRING = 0.9  # The whole mean would leave nothing of nodes that are all alik
 _LEAST_OWN_SHARE = 1e-6  # Or a component with faint edges would underflow to zeros.
 
 
-def embed_edges(data: GraphData, dims: int, seed: int, report: Report = silent) -> np.ndarray:
+def embed_edges(data: GraphData, dims: int, seed: int, report: Report = no_progress) -> np.ndarray:
     _check_weights(data)
     if data.features is not None:
         logger.info("--method spectral reads only the edges: the features beside them are not used")
@@ -34,7 +34,7 @@ def embed_edges(data: GraphData, dims: int, seed: int, report: Report = silent) 
 
 
 def spectral_vectors(
-    graph: Graph, dims: int, seed: int = 0, report: Report = silent, *, is_undirected: bool
+    graph: Graph, dims: int, seed: int = 0, report: Report = no_progress, *, is_undirected: bool
 ) -> np.ndarray:
     """Rows of length sqrt(dims), so that values are near ±1; zeros for a node with no neighbour."""
     _check_fits(graph, dims, is_undirected)
@@ -69,10 +69,12 @@ def _smooth(matrix: Affinity, x: np.ndarray) -> None:
     The passes come in pairs: an odd number would set a bipartite graph's two sides against each
     other.
     """
-    own = np.maximum(matrix.largest_entries(), _LEAST_OWN_SHARE) * matrix.is_linked
+    self_weights = np.maximum(matrix.largest_entries(), _LEAST_OWN_SHARE) * matrix.is_linked
     spare = arrays.empty(x.shape, x.dtype)
     for _ in range(2):
-        matrix.times(matrix.times(x, diagonal=own, out=spare), diagonal=own, out=x)
+        matrix.multiply(
+            matrix.multiply(x, diagonal=self_weights, out=spare), diagonal=self_weights, out=x
+        )
 
 
 def _set_lengths(x: np.ndarray, length: float) -> None:

@@ -18,7 +18,7 @@ def has_peers() -> bool:
     return num_ranks() > 1
 
 
-def is_first() -> bool:
+def is_rank_zero() -> bool:
     """Whether this is the process that reports and writes."""
     return not has_peers() or os.environ["RANK"] == "0"
 
@@ -42,7 +42,7 @@ def joined() -> Iterator[None]:
     try:
         if is_ours:
             dist.init_process_group("gloo")
-        if not is_first():
+        if not is_rank_zero():
             logger.setLevel(logging.ERROR)
         with Ranks.of().reporting("a command"):
             yield

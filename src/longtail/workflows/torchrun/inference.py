@@ -18,7 +18,13 @@ from longtail.models.sage import SAGEConv
 from longtail.models.stack import Stack, widths_of
 from longtail.runtime.dispatch import host
 from longtail.workflows.large_arrays import allocate, chunks
-from longtail.workflows.layerwise import Blocks, by_layers, dense_for, finished, row_bytes
+from longtail.workflows.layerwise import (
+    NodeBlocks,
+    apply_steps_after,
+    dense_for,
+    row_bytes,
+    run_layer_by_layer,
+)
 from longtail.workflows.torchrun.agreement import check_same
 
 logger = logging.getLogger(__name__)
@@ -45,9 +51,9 @@ def embed_on_ranks(
         else:
             with ranks.task("a layer over blocks"):
                 x = _by_blocks(conv, graph, x, index == 0, bounds, ranks, folder)
-        return finished(encoder, index, x, folder)
+        return apply_steps_after(encoder, index, x, folder)
 
-    rows = by_layers(encoder, features, layer, folder, report)
+    rows = run_layer_by_layer(encoder, features, layer, folder, report)
     return _collect(rows.astype(np.float32, copy=False), bounds, ranks, folder)
 
 
@@ -57,7 +63,7 @@ def _by_blocks(
     """This rank's rows of the layer's output. `x` has every node's row, or only this rank's."""
     nodes, (inputs, *widths) = range(*bounds[ranks.rank : ranks.rank + 2]), widths_of(conv)
     size = row_bytes(conv, x, max(widths)) if is_whole else 4 * (inputs + max(widths))
-    blocks, out = Blocks(graph, size, nodes), allocate(len(nodes), widths[-1], folder)
+    blocks, out = NodeBlocks(graph, size, nodes), allocate(len(nodes), widths[-1], folder)
     rounds = max(ranks.gather(len(blocks)))
     for part, block in blocks:
         rows = x[block.sources] if is_whole else _fetch(x, block.sources, bounds, ranks)
@@ -67,11 +73,11 @@ def _by_blocks(
     return out
 
 
-def _fetch(own: np.ndarray, ids: np.ndarray, bounds: np.ndarray, ranks: Ranks) -> np.ndarray:
+def _fetch(local_rows: np.ndarray, ids: np.ndarray, bounds: np.ndarray, ranks: Ranks) -> np.ndarray:
     """Those nodes' rows, from the ranks that hold them. Every rank calls."""
     wanted, counts, inverse = route(host(), ids, bounds)
     served, sent, _ = ranks.all_to_all_unsized(wanted, counts)
-    rows = torch.from_numpy(np.asarray(own[served.numpy()], np.float32))
+    rows = torch.from_numpy(np.asarray(local_rows[served.numpy()], np.float32))
     return ranks.all_to_all(rows, sent, counts).numpy()[inverse.numpy()]
 
 

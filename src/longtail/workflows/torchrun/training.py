@@ -19,14 +19,14 @@ from longtail.workflows.train.learner import Learner, T
 
 logger = logging.getLogger(__name__)
 
-Part = TypeVar("Part", bound=type)
+_Class = TypeVar("_Class", bound=type)
 
 
-def on_ranks(part: Part) -> Part:
+def on_ranks(part: _Class) -> _Class:
     """A task's class of `Batches`, `Learner` or `Checkpoint`, under the mixin for its kind."""
-    mixins = {Batches: RankBatches, Learner: RankLearner, Checkpoint: RankCheckpoint}
+    mixins = {Batches: RankBatches, Learner: RankLearner, Checkpoint: _RankCheckpoint}
     (mixin,) = (mixin for base, mixin in mixins.items() if issubclass(part, base))
-    return cast(Part, type(f"Rank{part.__name__}", (mixin, part), {}))
+    return cast(_Class, type(f"Rank{part.__name__}", (mixin, part), {}))
 
 
 class RankBatches(Batches[B]):
@@ -93,7 +93,7 @@ class RankLearner(Learner[T, B]):
         return summed.coalesce()
 
 
-class RankCheckpoint(Checkpoint):
+class _RankCheckpoint(Checkpoint):
     """Rank 0 writes the file that a single process would, so any number of ranks resumes it."""
 
     def save(self, *arguments: Any) -> None:

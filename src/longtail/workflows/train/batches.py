@@ -27,6 +27,6 @@ class Batches(ABC, Generic[B]):
         """Under torchrun, a rank's share of the items may be empty."""
 
 
-def divide(items: np.ndarray, most: int | None) -> list[np.ndarray]:
+def split_into_steps(items: np.ndarray, most: int | None) -> list[np.ndarray]:
     """Into steps of nearly one size: a last one of a few items would be noisy."""
     return np.array_split(items, -(-len(items) // (most or 2**62))) if len(items) else []

@@ -22,13 +22,19 @@ logger = logging.getLogger(__name__)
 SUFFIX = ".checkpoint"
 _FORMAT = "longtail.checkpoint"
 # Version 1 means these choices. Any other is version 2, which release 1 will not resume as its own.
-_FIRST_CHOICES = {"--model": "sage", "--heads": None, "--norm": None, "--jk": None, "--act": "relu"}
+_VERSION_1_CHOICES = {
+    "--model": "sage",
+    "--heads": None,
+    "--norm": None,
+    "--jk": None,
+    "--act": "relu",
+}
 # Any other choice of these is version 3, for the same reason.
-_SECOND_CHOICES = {"--task": "classify", "--class-weights": False, "--output-layer": "linear"}
+_VERSION_2_CHOICES = {"--task": "classify", "--class-weights": False, "--output-layer": "linear"}
 
 
-def rules_of_run(output: str) -> int | None:
-    """The `RULES` under which the unfinished run began, if there is one."""
+def defaults_version_of_run(output: str) -> int | None:
+    """The `DEFAULTS_VERSION` under which the unfinished run began, if there is one."""
     with suppress(AttributeError, KeyError, OSError, ValueError):  # `resume` says what is wrong.
         return int(load_model(output + SUFFIX).metadata["identity"].get("rules", 1))
     return None
@@ -57,9 +63,9 @@ class Checkpoint:
             "steps": history.steps,
             "totals": history.totals,
         }
-        if history.findings is not None:
+        if history.held_out_metrics is not None:
             further = [epoch.record(history.curves) for epoch in history.further_epochs]
-            metadata |= {"findings": history.findings, "further_epochs": further}
+            metadata |= {"findings": history.held_out_metrics, "further_epochs": further}
             del parts["best"]
         save_model(parts, self.path, metadata=metadata)
         self._saved_at = time.monotonic()
@@ -86,9 +92,9 @@ class Checkpoint:
         Path(self.path).unlink(missing_ok=True)
 
     def _version(self) -> int:
-        if not _SECOND_CHOICES.items() <= self._identity.items():
+        if not _VERSION_2_CHOICES.items() <= self._identity.items():
             return 3
-        return 1 if _FIRST_CHOICES.items() <= self._identity.items() else 2
+        return 1 if _VERSION_1_CHOICES.items() <= self._identity.items() else 2
 
     def _restore(self, learner: "Learner[Any, Any]") -> History:
         saved = load_model(self.path)
@@ -97,7 +103,7 @@ class Checkpoint:
             raise ValueError(f"{self.path} is not a checkpoint")
         if (version := metadata["version"]) not in (1, 2, 3):
             raise ValueError(f"{self.path} has the format version {version!r}; upgrade longtail")
-        before = _FIRST_CHOICES | _SECOND_CHOICES | metadata["identity"]
+        before = _VERSION_1_CHOICES | _VERSION_2_CHOICES | metadata["identity"]
         if changed := [key for key, value in self._identity.items() if before.get(key) != value]:
             # These two set others' defaults.
             changed = next(([key] for key in ("--task", "--model") if key in changed), changed)
@@ -109,7 +115,7 @@ class Checkpoint:
 
         learner.set_weights(group("weights."))
         learner.set_moments(group("moments."))
-        curves, findings = learner.curves, metadata.get("findings")
+        curves, held_out_metrics = learner.curves, metadata.get("findings")
         epochs = [Epoch.from_record(each, curves) for each in metadata["epochs"]]
         further = [Epoch.from_record(each, curves) for each in metadata.get("further_epochs", ())]
         best_epoch = whole_number(
@@ -117,5 +123,7 @@ class Checkpoint:
         )
         steps = whole_number(metadata["steps"], "steps", 0, 2**63)
         totals = np.array(metadata["totals"], np.float64).reshape(curves.no_totals().shape)
-        findings = None if findings is None else dict(findings)
-        return History(curves, totals, steps, epochs, best_epoch, group("best."), findings, further)
+        held_out_metrics = None if held_out_metrics is None else dict(held_out_metrics)
+        return History(
+            curves, totals, steps, epochs, best_epoch, group("best."), held_out_metrics, further
+        )

@@ -15,10 +15,10 @@ _COPIES_ON_A_DEVICE = 4
 
 
 def check_training_fits(
-    on: Backend, settings: Settings, graph: Graph, matrix: Any, classes: int, taught: int
+    on: Backend, settings: Settings, graph: Graph, matrix: Any, classes: int, num_train: int
 ) -> None:
-    """For `taught` training nodes. Call it before scaling, which allocates by the width too."""
-    settings, features = settings.for_graph(graph, matrix.size, "none", taught), matrix.shape[1]
+    """For `num_train` training nodes. Call it before scaling, which allocates by the width too."""
+    settings, features = settings.for_graph(graph, matrix.size, "none", num_train), matrix.shape[1]
     hidden, layers = settings.hidden, settings.layers or 1
     weights = _count_weights(settings, features) + hidden * classes
     *rows, sources = _rows_in_a_step(settings, graph)
@@ -26,7 +26,7 @@ def check_training_fits(
     matrices = 2 + (settings.model == "gin") * (1 + bool(settings.norm))
     matrices += bool(settings.norm) + (settings.act != "relu") + (settings.jk in ("cat", "max"))
     # One gradient is in flight. The loss holds the scores, their logarithms and a gradient.
-    activations = hidden * (matrices * sum(rows) + rows[-1]) + 3 * classes * min(rows[0], taught)
+    activations = hidden * (matrices * sum(rows) + rows[-1]) + 3 * classes * min(rows[0], num_train)
     if settings.output_layer == "graph":  # Scores for every row, and a saved head that keeps them.
         activations += classes * (2 * (settings.heads or 1) * rows[0] + classes)
     edges = graph.num_edges * rows[-1] // graph.num_nodes  # Of the first layer.

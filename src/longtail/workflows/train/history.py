@@ -10,18 +10,18 @@ from longtail.workflows.train.task import Curves
 
 @dataclass(frozen=True)
 class Epoch:
-    """Training figures are those of the steps themselves, with dropout on."""
+    """The training loss and metric are those of the steps themselves, with dropout on."""
 
     train_loss: float
-    train_figure: float | None
+    train_metric: float | None
     val_loss: float | None  # None without validation.
-    val_figure: float | None
+    val_metric: float | None
 
     @classmethod
     def of(cls, training: np.ndarray, validation: np.ndarray) -> "Epoch":
-        loss, figure = _means(training)
+        loss, metric = _means(training)
         assert loss is not None
-        return cls(loss, figure, *_means(validation))
+        return cls(loss, metric, *_means(validation))
 
     @classmethod
     def from_record(cls, record: dict[str, Any], curves: Curves) -> "Epoch":
@@ -40,8 +40,8 @@ class History:
     epochs: list[Epoch] = field(default_factory=list)
     best_epoch: int = 0  # Counted from 1.
     best_weights: dict[str, np.ndarray] = field(default_factory=dict)
-    # For `fit_further`: what the task measured before it, as JSON, and its epochs.
-    findings: dict[str, Any] | None = None
+    # What the task measured before `fit_further`, as JSON. A checkpoint calls it "findings".
+    held_out_metrics: dict[str, Any] | None = None
     further_epochs: list[Epoch] = field(default_factory=list)
 
     def end_epoch(self, validation: np.ndarray) -> bool:
@@ -65,9 +65,9 @@ class History:
         return epoch
 
     def _badness(self, epoch: Epoch) -> float | None:
-        if not self.curves.chooses_by_figure:
+        if not self.curves.chooses_by_metric:
             return epoch.val_loss
-        return None if epoch.val_figure is None else -epoch.val_figure
+        return None if epoch.val_metric is None else -epoch.val_metric
 
 
 def _means(totals: np.ndarray) -> tuple[float | None, float | None]:
@@ -76,4 +76,4 @@ def _means(totals: np.ndarray) -> tuple[float | None, float | None]:
 
 
 def _keys(curves: Curves) -> list[str]:
-    return [f"{split}_{name}" for split in ("train", "val") for name in ("loss", curves.figure)]
+    return [f"{split}_{name}" for split in ("train", "val") for name in ("loss", curves.metric)]

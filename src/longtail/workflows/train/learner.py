@@ -13,7 +13,7 @@ from longtail.workflows.train.batches import VALIDATION_EPOCH, B, Batches
 from longtail.workflows.train.metrics import check_finite
 from longtail.workflows.train.task import Curves, Task
 
-Arrays = dict[str, np.ndarray]
+_Arrays = dict[str, np.ndarray]
 T = TypeVar("T", bound=Task)
 
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
@@ -70,7 +70,7 @@ class Learner(ABC, Generic[T, B]):
             totals += self.score(batches.load(items, VALIDATION_EPOCH))
         return totals
 
-    def weights(self) -> Arrays:
+    def weights(self) -> _Arrays:
         """All that is saved comes from here, and a finite loss may have had a NaN gradient."""
         weights = {name: self._download(v).copy() for name, v in self.network.state_dict().items()}
         for name, values in weights.items():
@@ -80,7 +80,7 @@ class Learner(ABC, Generic[T, B]):
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self.network.load_state_dict({name: _on_host(v) for name, v in weights.items()})
 
-    def moments(self) -> Arrays:
+    def moments(self) -> _Arrays:
         return {
             f"{name}.{key}": self._download(value) if torch.is_tensor(value) else np.array(value)
             for name, parameter in self._named_parameters()

@@ -27,11 +27,11 @@ def fit(
 ) -> History:  # fmt: skip
     """Leaves the learner with the weights of the best epoch.
 
-    If the history has `findings`, the run was resumed inside `fit_further`, and has its weights.
+    A run that was resumed inside `fit_further` has `held_out_metrics`, and keeps its weights.
     """
     epochs, patience = settings.epochs or 1, settings.patience or 0
     history, lines = checkpoint.resume(learner), _Lines(learner.curves)
-    if history.findings is not None:
+    if history.held_out_metrics is not None:
         return history
     while not history.is_over(epochs, patience):
         epoch = len(history.epochs)
@@ -53,9 +53,9 @@ def fit_further(
 ) -> None:  # fmt: skip
     """Go on after `fit` with no validation, as on data that it held out. The last epoch stands.
 
-    First set `history.findings` to what was measured of the best epoch, unless it is set already.
+    First set `history.held_out_metrics` to what was measured of the best epoch.
     """
-    assert history.findings is not None
+    assert history.held_out_metrics is not None
     history.best_weights, lines = {}, _Lines(learner.curves)
     while (epoch := len(history.further_epochs)) < epochs:
         for done in _steps(learner, batches, history, checkpoint):
@@ -83,14 +83,14 @@ def _steps(
 
 class _Lines:
     def __init__(self, curves: Curves) -> None:
-        self._figure, self._logged_at = curves.name, -np.inf
+        self._metric, self._logged_at = curves.name, -np.inf
 
     def log(self, name: str, epoch: Epoch, is_last: bool) -> None:
         if not is_last and time.monotonic() - self._logged_at < _SECONDS_BETWEEN_LINES:
             return
-        figures = [] if epoch.val_loss is None else [f"loss {epoch.val_loss:.4f}"]
-        if (value := epoch.val_figure) is not None:  # It may be in any units.
-            figures += [f"{self._figure} {value:{'.4f' if 1e-3 <= (value or 1) < 1e5 else '.3e'}}"]
-        validation = f"; validation {', '.join(figures)}" if figures else ""
+        parts = [] if epoch.val_loss is None else [f"loss {epoch.val_loss:.4f}"]
+        if (value := epoch.val_metric) is not None:  # It may be in any units.
+            parts += [f"{self._metric} {value:{'.4f' if 1e-3 <= (value or 1) < 1e5 else '.3e'}}"]
+        validation = f"; validation {', '.join(parts)}" if parts else ""
         logger.info(f"{name}: loss {epoch.train_loss:.4f}{validation}")
         self._logged_at = time.monotonic()

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 
-class Cuts(NamedTuple):
+class PrecisionRecall(NamedTuple):
     """For each distinct score, descending: what is found by taking all from that one up."""
 
     scores: np.ndarray
@@ -13,7 +13,7 @@ class Cuts(NamedTuple):
     taken: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> "Cuts":
+    def of(cls, scores: np.ndarray, is_positive: np.ndarray) -> "PrecisionRecall":
         ascending, positives = np.sort(scores), np.sort(scores[is_positive])
         firsts = np.flatnonzero(np.r_[True, ascending[1:] != ascending[:-1]][: len(scores)])[::-1]
         hits = len(positives) - positives.searchsorted(ascending[firsts])
@@ -45,14 +45,14 @@ def roc_auc(positives: np.ndarray, negatives: np.ndarray) -> float | None:
     return float(below.mean() / 2 / negatives.size)
 
 
-def share(part: Any, whole: Any) -> float | None:
+def ratio(part: Any, whole: Any) -> float | None:
     return float(part / whole) if whole else None
 
 
 def mean_of(figures: list[float | None]) -> float | None:
     """Of those that exist."""
     known = [figure for figure in figures if figure is not None]
-    return share(sum(known), len(known))
+    return ratio(sum(known), len(known))
 
 
 def check_finite(values: np.ndarray, what: str, epoch: int | None = None) -> None:

@@ -8,7 +8,7 @@ import torch
 from longtail.graph import Block, Graph, NeighborSampler
 from longtail.nn.toolkit import Features
 from longtail.workflows.device import can_stay_on, is_host
-from longtail.workflows.train.batches import Batches, divide
+from longtail.workflows.train.batches import Batches, split_into_steps
 from longtail.workflows.train.problem import Problem
 from longtail.workflows.train.splits import shuffled
 from longtail.workflows.uploads import upload, upload_features
@@ -38,21 +38,21 @@ class NodeBatches(Batches[Batch]):
     def training_steps(self, epoch: int) -> list[np.ndarray]:
         nodes, settings = self._problem.splits["train"], self._problem.settings
         nodes = shuffled(nodes, settings.seed, epoch + 1) if self._sampler else nodes
-        return divide(nodes, settings.batch_size)
+        return split_into_steps(nodes, settings.batch_size)
 
     def validation_steps(self) -> list[np.ndarray]:
-        return divide(self._problem.splits["val"], self._problem.settings.batch_size)
+        return split_into_steps(self._problem.splits["val"], self._problem.settings.batch_size)
 
     def load(self, nodes: np.ndarray, epoch: int) -> Batch:
         on, x = self._problem.on, self._whole
-        labels, weights = self._problem.objective.taught(nodes)
-        taught = upload(on, labels), None if weights is None else upload(on, weights)
+        labels, weights = self._problem.objective.targets(nodes)
+        targets = upload(on, labels), None if weights is None else upload(on, weights)
         if self._sampler is None:
             assert x is not None
-            return Batch(x, self._graph, False, upload(on, nodes), *taught)
+            return Batch(x, self._graph, False, upload(on, nodes), *targets)
         blocks = self._sampler.sample(nodes, epoch=epoch)
         blocks = blocks if is_host(on) else [block.to(on.name) for block in blocks]
         if x is not None:
-            return Batch(x, blocks, False, None, *taught)
+            return Batch(x, blocks, False, None, *targets)
         rows = upload_features(on, self._problem.features[blocks[0].sources])
-        return Batch(rows, blocks, True, None, *taught)
+        return Batch(rows, blocks, True, None, *targets)

@@ -21,19 +21,22 @@ _MODELS = {"sage": GraphSAGE, "gcn": GCN, "gat": GAT, "gin": GIN}
 _NORMS: dict[Any, Any] = {"batch": {"allow_single_element": True}, "layer": {"mode": "node"}}
 
 
-class NodeNetwork(torch.nn.Module):
+class _NodeNetwork(torch.nn.Module):
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         settings = problem.settings
         assert settings.layers is not None
-        own: dict[str, Any] = {"sage": {"aggr": settings.aggr}, "gat": {"heads": settings.heads}}
+        model_options: dict[str, Any] = {
+            "sage": {"aggr": settings.aggr},
+            "gat": {"heads": settings.heads},
+        }
         outputs, has_head = len(problem.objective.names), settings.output_layer == "linear"
         self.encoder = _MODELS[settings.model](
             problem.features.shape[1], settings.hidden, settings.layers,
             None if has_head else outputs, act=settings.act,
             norm=settings.norm, norm_kwargs=_NORMS.get(settings.norm), jk=settings.jk,
             dropout=settings.dropout or 0.0, input_dropout=settings.input_dropout or 0.0,
-            **own.get(settings.model, {}),
+            **model_options.get(settings.model, {}),
         )  # fmt: skip
         self.head = torch.nn.Linear(settings.hidden, outputs) if has_head else torch.nn.Identity()
         if (bias := problem.objective.first_bias()) is not None:
@@ -49,8 +52,8 @@ class NodeLearner(Learner[Problem, Batch]):
         super().__init__(problem)
         self.curves = problem.objective.curves
 
-    def _build(self) -> NodeNetwork:
-        return NodeNetwork(self._problem)
+    def _build(self) -> _NodeNetwork:
+        return _NodeNetwork(self._problem)
 
     def for_serving(self) -> tuple[Any, Head]:
         saved, weights = self.network.encoder._saved(), self.weights()

@@ -15,14 +15,14 @@ _CURVES = {"train": "training steps, with dropout", "val": "validation"}
 
 
 def plot(outcome: Outcome, path: str, more: Sequence[Panel] = ()) -> None:
-    """The loss, the second figure, and a panel for each of `more` to draw on."""
+    """The loss, the metric, and a panel for each of `more` to draw on."""
     from matplotlib.figure import Figure
 
     curves, count = outcome.history.curves, 2 + len(more)
     figure = Figure((4.75 * count, 3.8), layout="constrained")
     panels = figure.subplots(1, count)
     _draw_curves(panels[0], outcome, "loss", "loss")
-    _draw_curves(panels[1], outcome, "figure", curves.figure)
+    _draw_curves(panels[1], outcome, "metric", curves.metric)
     panels[0].set(title="Loss", ylabel=curves.loss_unit, ylim=(0, None))
     panels[1].set(title=curves.name[0].upper() + curves.name[1:], ylabel=curves.unit)
     for panel, draw in zip(panels[2:], more, strict=True):
@@ -42,7 +42,9 @@ def plot(outcome: Outcome, path: str, more: Sequence[Panel] = ()) -> None:
 def _draw_curves(panel: "Axes", outcome: Outcome, of_epoch: str, of_metrics: str) -> None:
     epochs, best = outcome.history.epochs, outcome.history.best_epoch
     numbers, style = range(1, len(epochs) + 1), ".-" if len(epochs) < 40 else "-"
-    is_saved = outcome.history.findings is None  # Otherwise training went on from the best epoch.
+    is_saved = (
+        outcome.history.held_out_metrics is None
+    )  # Otherwise training went on from the best epoch.
     labels = _CURVES if is_saved else _CURVES | {"train": "training steps"}
     for index, (split, label) in enumerate(labels.items()):
         values = [getattr(epoch, f"{split}_{of_epoch}") for epoch in epochs]

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from longtail._extras import needs_extra
-from longtail.io.columns import items
+from longtail.io.columns import selection_items
 from longtail.io.graphs import GraphData
 from longtail.runtime.saving import check_output
 from longtail.workflows import torchrun
 from longtail.workflows.figures import check_plot
 from longtail.workflows.model_inputs import file_kind
-from longtail.workflows.node_model import Inputs
+from longtail.workflows.node_model import TrainingInputs
 from longtail.workflows.train.checkpoint import SUFFIX
 
-Part = TypeVar("Part", bound=type)
+_Class = TypeVar("_Class", bound=type)
 
 
 def check_outputs(output: str, plot: str | None, inputs: Sequence[str]) -> None:
@@ -33,22 +33,28 @@ def require_torch() -> None:
         import torch  # noqa: F401
 
 
-def inputs_of(data: GraphData, reading: dict[str, Any]) -> Inputs:
-    """`reading` holds the keywords with which `read_graph` gave `data`."""
-    is_bags = file_kind(reading.get("features"), reading.get("encoding")) == "json"
+def inputs_of(data: GraphData, read_options: dict[str, Any]) -> TrainingInputs:
+    """`read_graph` gave `data` with these `read_options`."""
+    is_bags = file_kind(read_options.get("features"), read_options.get("encoding")) == "json"
     kind = "bags" if is_bags else "matrix"
-    return Inputs(
-        directed=data.directed, reverse=reading.get("reverse", False),
-        weighted=data.graph.weights is not None, weight_column=reading.get("weight_column"),
-        features="ids" if data.features is None else kind, feature_names=data.feature_names,
-        feature_encoding=data.feature_encoding, edge_columns=items(reading.get("edge_columns")),
-        id_column=items(reading.get("id_column")), bipartite=reading.get("bipartite"),
-        keep_repeats=reading.get("keep_repeats"), by_row=bool(reading.get("by_row")),
-        edge_names=items(data.edge_names),
-    )  # fmt: skip
+    return TrainingInputs(
+        directed=data.directed,
+        reverse=read_options.get("reverse", False),
+        weighted=data.graph.weights is not None,
+        weight_column=read_options.get("weight_column"),
+        features="ids" if data.features is None else kind,
+        feature_names=data.feature_names,
+        feature_encoding=data.feature_encoding,
+        edge_columns=selection_items(read_options.get("edge_columns")),
+        id_column=selection_items(read_options.get("id_column")),
+        bipartite=read_options.get("bipartite"),
+        keep_repeats=read_options.get("keep_repeats"),
+        by_row=bool(read_options.get("by_row")),
+        edge_names=selection_items(data.edge_names),
+    )
 
 
-def for_this_process(part: Part) -> Part:
+def for_this_process(part: _Class) -> _Class:
     """A class of `Batches`, `Learner` or `Checkpoint`; under torchrun, one that shares the work."""
     if not torchrun.has_peers():
         return part

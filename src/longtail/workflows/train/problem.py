@@ -14,9 +14,9 @@ from longtail.workflows.embed import id_features
 from longtail.workflows.node_features import (
     NodeFeatures,
     Scaling,
+    default_scaling,
     fit_scaling,
     is_mostly_zeros,
-    usual_scaling,
 )
 from longtail.workflows.train.footprint import check_training_fits
 from longtail.workflows.train.objectives.classification import Classification
@@ -29,9 +29,9 @@ from longtail.workflows.train.task import checksum, identity_of
 
 logger = logging.getLogger(__name__)
 
-# The edition of the defaults, which a resumed run keeps. In 1, a drawn split used the seed's own
+# A resumed run keeps the defaults that it began with. In 1, a drawn split used the seed's own
 # random stream, a table was always float32, and any matrix of mostly zeros was scaled by row.
-RULES = 2
+DEFAULTS_VERSION = 2
 
 _OBJECTIVES: dict[str, type[Objective]] = {
     "classify": Classification,
@@ -52,8 +52,11 @@ class Problem:
     on: Backend = field(default_factory=host)  # No part of the identity: a run may move.
 
 
-def pose_problem(
-    data: GraphData, settings: Settings, rules: int = RULES, on: Backend | None = None
+def build_problem(
+    data: GraphData,
+    settings: Settings,
+    defaults_version: int = DEFAULTS_VERSION,
+    on: Backend | None = None,
 ) -> Problem:
     on = on or host()
     if data.labels is None:
@@ -70,19 +73,21 @@ def pose_problem(
         settings.val_share,
         settings.test_share,
         settings.seed,
-        stream=() if rules == 1 else SPLIT_STREAM,
+        stream=() if defaults_version == 1 else SPLIT_STREAM,
     )
     objective = kind(data.labels, data.classes, splits, settings)
     matrix = data.features
-    if rules == 1 and data.feature_encoding:
+    if defaults_version == 1 and data.feature_encoding:
         matrix = matrix.astype(np.float32, copy=False)
     if matrix is None:
         matrix = id_features(data.node_ids)
         logger.info(f"No features were given: using {matrix.shape[1]} from each id's hash")
         settings = replace(settings, scale=settings.scale or "none")
     check_training_fits(on, settings, data.graph, matrix, len(data.classes), splits["train"].size)
-    scale = settings.scale or ("rows" if rules == 1 and is_mostly_zeros(matrix) else None)
-    scaling = fit_scaling(matrix, scale or usual_scaling(matrix, data.feature_encoding))
+    scale = settings.scale or (
+        "rows" if defaults_version == 1 and is_mostly_zeros(matrix) else None
+    )
+    scaling = fit_scaling(matrix, scale or default_scaling(matrix, data.feature_encoding))
     stored = matrix.size if scaling.kind != "columns" else matrix.shape[0] * matrix.shape[1]
     settings = settings.for_graph(data.graph, stored, scaling.kind, splits["train"].size)
     if settings.aggr == "sum" and set(settings.fanouts or ()) - {-1}:
@@ -90,7 +95,9 @@ def pose_problem(
             "--aggr sum learns from sums over sampled neighbours, but the saved model sums them "
             "all; use --aggr mean, --model gin or --full-batch"
         )
-    identity = _identity(data, matrix, splits, settings) | ({} if rules == 1 else {"rules": rules})
+    identity = _identity(data, matrix, splits, settings) | (
+        {} if defaults_version == 1 else {"rules": defaults_version}
+    )
     features = NodeFeatures(matrix, scaling)
     return Problem(data.graph, features, scaling, objective, splits, settings, identity, on)
 

@@ -127,18 +127,19 @@ class Settings:
         fanouts = ",".join(map(str, self.fanouts))
         return f"on samples (--fanouts {fanouts} --batch-size {self.batch_size})"
 
-    def for_graph(self, graph: Graph, stored_values: int, scale: str, taught: int) -> "Settings":
-        """`taught` is the number of training nodes."""
+    def for_graph(self, graph: Graph, stored_values: int, scale: str, num_train: int) -> "Settings":
         sampled, layers, fanouts = self.choose_steps(
             graph.num_nodes, graph.num_edges, stored_values
         )
         batch_size = (self.batch_size or 1024) if sampled else None
-        steps = -(-taught // (batch_size or taught))  # In an epoch.
+        steps = -(-num_train // (batch_size or num_train))  # In an epoch.
         # The fewer the labels, the more a model must be held back. A fixed prior on the weights,
         # set against a mean loss, is a decay in inverse proportion to their number.
-        decay = min(0.6 / taught, 0.01)
+        decay = min(0.6 / num_train, 0.01)
         is_gat = self.model == "gat"
-        dropout = 0.5 if taught >= _FEW_LABELS else 0.6 if is_gat else 0.8  # GAT's drops edges too.
+        dropout = (
+            0.5 if num_train >= _FEW_LABELS else 0.6 if is_gat else 0.8
+        )  # GAT's drops edges too.
         dropout = dropout if self.dropout is None else self.dropout
         # A bag of words says the same with some left out; a row of measurements does not.
         input_dropout = dropout if scale == "rows" else 0.0

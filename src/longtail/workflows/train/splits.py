@@ -19,7 +19,7 @@ def shuffled(nodes: np.ndarray, *key: int) -> np.ndarray:
 
 def choose_splits(
     labels: np.ndarray,
-    given: dict[str, np.ndarray],
+    from_files: dict[str, np.ndarray],
     val_share: float,
     test_share: float,
     seed: int,
@@ -27,7 +27,7 @@ def choose_splits(
 ) -> dict[str, np.ndarray]:
     """The files' splits where they have any; validation nodes that they lack are drawn."""
     nothing = np.empty(0, np.int64)
-    splits = {name: np.unique(given.get(name, nothing)) for name in ("train", "val", "test")}
+    splits = {name: np.unique(from_files.get(name, nothing)) for name in ("train", "val", "test")}
     for first, second in combinations(splits, 2):
         if both := np.intersect1d(splits[first], splits[second], assume_unique=True).size:
             raise ValueError(

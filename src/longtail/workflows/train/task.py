@@ -30,21 +30,21 @@ class Task(Protocol):
 
 @dataclass(frozen=True)
 class Curves:
-    """The two numbers that each epoch gives: the loss, and a second figure.
+    """The two numbers that each epoch gives: the loss, and a metric.
 
-    Steps give *totals*, which add up: [the sum of losses, the figure's sum, the number of losses],
-    and then the figure's divisor if it has its own. A number whose divisor is 0 is absent.
+    Steps give *totals*, which add up: [the sum of losses, the metric's sum, the number of losses],
+    and then the metric's divisor if it has its own. A number whose divisor is 0 is absent.
     """
 
-    figure: str = "accuracy"  # JSON has train_FIGURE and val_FIGURE; a split's metrics, FIGURE.
+    metric: str = "accuracy"  # JSON has train_METRIC and val_METRIC; a split's metrics, METRIC.
     name: str = "accuracy"  # As a sentence has it.
     unit: str = "Share of nodes"
     loss_unit: str = "Cross-entropy"
-    has_own_divisor: bool = False
-    chooses_by_figure: bool = False  # The best epoch has the highest figure, not the lowest loss.
+    has_metric_divisor: bool = False
+    chooses_by_metric: bool = False  # The best epoch has the highest metric, not the lowest loss.
 
     def no_totals(self) -> np.ndarray:
-        return np.zeros(3 + self.has_own_divisor)
+        return np.zeros(3 + self.has_metric_divisor)
 
 
 def identity_of(settings: Settings, facts: dict[str, Any]) -> dict[str, Any]:

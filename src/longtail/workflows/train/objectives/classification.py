@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.workflows.heads import ClassHead
-from longtail.workflows.train.metrics import Cuts, check_finite, roc_auc, share
+from longtail.workflows.train.metrics import PrecisionRecall, check_finite, ratio, roc_auc
 from longtail.workflows.train.objectives.objective import (
+    EmbeddedSplit,
     Objective,
-    Scored,
     Splits,
     balanced,
     is_mostly_missed,
@@ -29,7 +29,7 @@ _MANY_CLASSES = 20
 
 
 @dataclass(frozen=True)
-class Metrics:
+class _Metrics:
     nodes: int
     loss: float
     accuracy: float
@@ -43,9 +43,9 @@ class Metrics:
     recall: float | None = None
 
 
-class _Answers(NamedTuple):
+class _Predictions(NamedTuple):
     truth: np.ndarray
-    guesses: np.ndarray
+    predicted: np.ndarray
     losses: np.ndarray
     odds: np.ndarray  # The logarithm of the rare class's, which does not round to certainty.
     chances: np.ndarray  # Its probability.
@@ -72,28 +72,28 @@ class Classification(Objective):
     def strata(labels: np.ndarray) -> np.ndarray:
         return labels
 
-    def taught(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def targets(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         labels = self.labels[nodes]
         return labels, None if self._weights is None else self._weights[labels]
 
     def head(self, weight: np.ndarray, bias: np.ndarray) -> ClassHead:
         return ClassHead(weight, bias, self.names, self._rarest)
 
-    def tuned(self, head: ClassHead, validation: Scored) -> ClassHead:
-        answers = self._answer(head, validation)
-        cuts = Cuts.of(answers.chances, answers.truth == head.rare)
-        return replace(head, threshold=cuts.best_threshold())
+    def tuned(self, head: ClassHead, validation: EmbeddedSplit) -> ClassHead:
+        predictions = self._predict(head, validation)
+        curve = PrecisionRecall.of(predictions.chances, predictions.truth == head.rare)
+        return replace(head, threshold=curve.best_threshold())
 
-    def measure(self, head: ClassHead, split: Scored) -> Metrics:
-        return self._metrics(self._answer(head, split), head.rare)
+    def measure(self, head: ClassHead, split: EmbeddedSplit) -> _Metrics:
+        return self._metrics(self._predict(head, split), head.rare)
 
-    def _metrics(self, answers: _Answers, rare: int) -> Metrics:
-        truth, guesses, losses, odds, _ = answers
+    def _metrics(self, predictions: _Predictions, rare: int) -> _Metrics:
+        truth, predicted, losses, odds, _ = predictions
         count, is_positive = len(self.names), truth == rare
-        hits = np.bincount(truth[guesses == truth], minlength=count)
-        held, guessed = (np.bincount(each, minlength=count) for each in (truth, guesses))
+        hits = np.bincount(truth[predicted == truth], minlength=count)
+        held, guessed = (np.bincount(each, minlength=count) for each in (truth, predicted))
         mentions, sign = held + guessed, 1 if rare else -1
-        metrics = Metrics(
+        metrics = _Metrics(
             nodes=truth.size,
             loss=float(losses.mean()),
             accuracy=float(hits.sum() / truth.size),
@@ -105,11 +105,11 @@ class Classification(Objective):
         if not self._follows_rarest:
             return metrics
         return replace(
-            metrics, average_precision=Cuts.of(odds, is_positive).average_precision(),
-            precision=share(hits[rare], guessed[rare]), recall=share(hits[rare], held[rare]),
+            metrics, average_precision=PrecisionRecall.of(odds, is_positive).average_precision(),
+            precision=ratio(hits[rare], guessed[rare]), recall=ratio(hits[rare], held[rare]),
         )  # fmt: skip
 
-    def conclude(self, head: ClassHead, metrics: dict[str, Metrics]) -> dict[str, Any]:
+    def conclude(self, head: ClassHead, metrics: dict[str, _Metrics]) -> dict[str, Any]:
         if not self._follows_rarest:
             return {}
         name, split = self.names[head.rare], "val" if "val" in metrics else "train"
@@ -123,28 +123,31 @@ class Classification(Objective):
             )
         return {"rare_class": name, "threshold": head.threshold}
 
-    def panels(self, head: ClassHead, split: Scored) -> list[Panel]:
+    def panels(self, head: ClassHead, split: EmbeddedSplit) -> list[Panel]:
         if not self._follows_rarest or head.rare not in self.labels[split.nodes]:
             return []
-        answers, what = self._answer(head, split), f"Class {quoted(self.names[head.rare])}"
-        found = self._metrics(answers, head.rare)
-        cuts = Cuts.of(answers.odds, answers.truth == head.rare)
-        return [precision_against_recall(what, split.name, cuts, found.precision, found.recall)]
+        predictions, what = self._predict(head, split), f"Class {quoted(self.names[head.rare])}"
+        found = self._metrics(predictions, head.rare)
+        curve = PrecisionRecall.of(predictions.odds, predictions.truth == head.rare)
+        return [precision_against_recall(what, split.name, curve, found.precision, found.recall)]
 
-    def _answer(self, head: ClassHead, split: Scored) -> _Answers:
-        truth, weights = self.taught(split.nodes)
-        guesses, (losses, odds, chances) = np.empty_like(truth), np.empty((3, truth.size))
+    def _predict(self, head: ClassHead, split: EmbeddedSplit) -> _Predictions:
+        truth, weights = self.targets(split.nodes)
+        predicted, (losses, odds, chances) = np.empty_like(truth), np.empty((3, truth.size))
         for chunk, scores in split.in_chunks(head):
             logs = log_softmax(scores, axis=1)
             losses[chunk] = -logs[np.arange(len(logs)), truth[chunk]]
             probabilities = np.exp(logs)
-            guesses[chunk], chances[chunk] = head.decide(probabilities), probabilities[:, head.rare]
+            predicted[chunk], chances[chunk] = (
+                head.decide(probabilities),
+                probabilities[:, head.rare],
+            )
             if self._follows_rarest:
                 others = np.delete(logs, head.rare, axis=1)
                 odds[chunk] = logs[:, head.rare] - (others - log_softmax(others, axis=1))[:, 0]
         check_finite(losses, "the trained model's loss")
-        return _Answers(
-            truth, guesses, losses if weights is None else losses * weights, odds, chances
+        return _Predictions(
+            truth, predicted, losses if weights is None else losses * weights, odds, chances
         )
 
     def _check_can_tune(self) -> None:
@@ -169,14 +172,14 @@ def _check_classes(counts: np.ndarray, classes: list[str]) -> None:
     advice = _other_task(classes)
     if len(classes) > 100 and np.count_nonzero(counts == 1) > 0.9 * counts.sum():
         raise ValueError(
-            f"nearly every node has a label of its own ({listing(classes[:3])}, ...), so there is "
-            "nothing to learn; choose the column of classes with --label-column"
+            f"nearly every node has a label of its own ({format_names(classes[:3])}, ...), so "
+            "there is nothing to learn; choose the column of classes with --label-column"
             + (f", or {advice}" if advice else "")
         )
     if advice:
         logger.warning(f"the labels are taken as {len(classes):,} classes; {advice}")
     if unseen := [name for name, count in zip(classes, counts, strict=True) if not count]:
-        logger.warning(f"no training node has the label {listing(unseen)}")
+        logger.warning(f"no training node has the label {format_names(unseen)}")
 
 
 def _other_task(classes: list[str]) -> str | None:

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from longtail.io.columns import listing
+from longtail.io.columns import format_names
 from longtail.workflows.heads import LabelHead
 from longtail.workflows.large_arrays import chunks
-from longtail.workflows.train.metrics import Cuts, mean_of, roc_auc, share
+from longtail.workflows.train.metrics import PrecisionRecall, mean_of, ratio, roc_auc
 from longtail.workflows.train.objectives.objective import (
+    EmbeddedSplit,
     Objective,
-    Scored,
     Splits,
     balanced,
     is_mostly_missed,
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class LabelMetrics:
+class _LabelMetrics:
     """Over the nodes for which one label is known. A figure that would divide by 0 is None."""
 
     nodes: int
@@ -40,7 +40,7 @@ class LabelMetrics:
 
 
 @dataclass(frozen=True)
-class Metrics:
+class _Metrics:
     """Micro F1 pools all labels' decisions. The rest are means of `each` label's figure."""
 
     nodes: int
@@ -49,11 +49,11 @@ class Metrics:
     macro_f1: float | None = field(metadata={"heading": "macro F1"})
     roc_auc: float | None = field(metadata={"heading": "ROC-AUC"})
     average_precision: float | None = field(metadata={"heading": "mean AP"})
-    each: dict[str, LabelMetrics]
+    each: dict[str, _LabelMetrics]
 
 
 class Multilabel(Objective):
-    curves = Curves("micro_f1", "micro F1", "F1", "Binary cross-entropy", has_own_divisor=True)
+    curves = Curves("micro_f1", "micro F1", "F1", "Binary cross-entropy", has_metric_divisor=True)
     noun = "labels"
 
     def __init__(
@@ -61,14 +61,14 @@ class Multilabel(Objective):
     ) -> None:
         super().__init__(labels, names, splits, settings)
         self._counts = self._count(splits["train"])
-        if not (is_taught := self._counts.all(axis=0)).any():
+        if not (varies := self._counts.all(axis=0)).any():
             raise ValueError(
-                f"none of the labels ({listing(names)}) is 1 for some training nodes and 0 for "
-                "others, so there is nothing to learn; --label-column chooses their columns"
+                f"none of the labels ({format_names(names)}) is 1 for some training nodes and 0 "
+                "for others, so there is nothing to learn; --label-column chooses their columns"
             )
-        if not is_taught.all():
+        if not varies.all():
             logger.warning(
-                f"the label {listing(self._named(~is_taught))} does not vary among the training "
+                f"the label {format_names(self._named(~varies))} does not vary among the training "
                 "nodes, so it cannot be learnt"
             )
         self._weights = balanced(self._counts) if settings.class_weights else np.ones((2, 1), "f")
@@ -86,7 +86,7 @@ class Multilabel(Objective):
 
         return np.concatenate([rarest(part) for part in parts])
 
-    def taught(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def targets(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         labels = self.labels[nodes]
         has = (labels == 1).astype(np.float32)
         return has, has * self._weights[1] + (labels == 0) * self._weights[0]
@@ -99,71 +99,73 @@ class Multilabel(Objective):
     def head(self, weight: np.ndarray, bias: np.ndarray) -> LabelHead:
         return LabelHead(weight, bias, self.names, np.full(len(self.names), 0.5))
 
-    def tuned(self, head: LabelHead, validation: Scored) -> LabelHead:
+    def tuned(self, head: LabelHead, validation: EmbeddedSplit) -> LabelHead:
         chances, labels = head.predict(validation.whole(head)), self.labels[validation.nodes]
         thresholds, varies = head.thresholds.copy(), self._count(validation.nodes).all(axis=0)
         for index in np.flatnonzero(varies):
             is_known = ~np.isnan(labels[:, index])
-            cuts = Cuts.of(chances[is_known, index], labels[is_known, index] == 1)
-            thresholds[index] = cuts.best_threshold()
+            curve = PrecisionRecall.of(chances[is_known, index], labels[is_known, index] == 1)
+            thresholds[index] = curve.best_threshold()
         if not varies.all():
             logger.warning(
-                f"the label {listing(self._named(~varies))} does not vary among the validation "
-                "nodes, so its threshold stays 0.5"
+                f"the label {format_names(self._named(~varies))} does not vary among the "
+                "validation nodes, so its threshold stays 0.5"
             )
         return replace(head, thresholds=thresholds)
 
-    def measure(self, head: LabelHead, split: Scored) -> Metrics:
+    def measure(self, head: LabelHead, split: EmbeddedSplit) -> _Metrics:
         scores, labels = split.whole(head), self.labels[split.nodes]
         each, loss, hits, mentions = [], 0.0, 0, 0
         weights = np.broadcast_to(self._weights, self._counts.shape)
         for index, threshold in enumerate(head.thresholds):
             is_known = ~np.isnan(labels[:, index])
-            own, has = scores[is_known, index], labels[is_known, index] == 1
-            losses = np.logaddexp(0, np.where(has, -own, own)) * weights[has.view(np.uint8), index]
+            logits, has = scores[is_known, index], labels[is_known, index] == 1
+            losses = (
+                np.logaddexp(0, np.where(has, -logits, logits)) * weights[has.view(np.uint8), index]
+            )
             loss += float(losses.sum(dtype=np.float64))
-            is_guessed = head.predict(own) >= np.float64(threshold)
+            is_guessed = head.predict(logits) >= np.float64(threshold)
             held, guessed, right = (int(m.sum()) for m in (has, is_guessed, has & is_guessed))
             hits, mentions = hits + right, mentions + held + guessed
             each.append(
-                LabelMetrics(
+                _LabelMetrics(
                     nodes=len(has),
                     positives=held,
-                    f1=share(2 * right, held + guessed),
-                    roc_auc=roc_auc(own[has], own[~has]),
-                    average_precision=Cuts.of(own, has).average_precision(),
-                    precision=share(right, guessed),
-                    recall=share(right, held),
+                    f1=ratio(2 * right, held + guessed),
+                    roc_auc=roc_auc(logits[has], logits[~has]),
+                    average_precision=PrecisionRecall.of(logits, has).average_precision(),
+                    precision=ratio(right, guessed),
+                    recall=ratio(right, held),
                 )
             )
-        return Metrics(
-            split.nodes.size, loss / sum(one.nodes for one in each), share(2 * hits, mentions),
+        return _Metrics(
+            split.nodes.size, loss / sum(one.nodes for one in each), ratio(2 * hits, mentions),
             mean_of([one.f1 for one in each]), mean_of([one.roc_auc for one in each]),
             mean_of([one.average_precision for one in each]),
             dict(zip(self.names, each, strict=True)),
         )  # fmt: skip
 
-    def conclude(self, head: LabelHead, metrics: dict[str, Metrics]) -> dict[str, Any]:
+    def conclude(self, head: LabelHead, metrics: dict[str, _Metrics]) -> dict[str, Any]:
         split = "val" if "val" in metrics else "train"
         found = metrics[split].each.values()
         is_missed = np.array([is_mostly_missed(one.recall, one.positives) for one in found])
         if missed := self._named(is_missed & is_rare(self._counts[1], self._counts.sum(axis=0))):
             self._warn_of_misses(
                 f"the model finds under half of the {split} nodes with the rare label "
-                + listing(missed)
+                + format_names(missed)
             )
         return {"thresholds": dict(zip(self.names, head.thresholds.tolist(), strict=True))}
 
-    def panels(self, head: LabelHead, split: Scored) -> list[Panel]:
+    def panels(self, head: LabelHead, split: EmbeddedSplit) -> list[Panel]:
         scores, labels = split.whole(head), self.labels[split.nodes]
         is_known, has = ~np.isnan(labels), labels == 1
         if not has.any():
             return []
         is_guessed = head.decide(head.predict(scores)) & is_known
         right = np.count_nonzero(has & is_guessed)
-        figures = share(right, is_guessed.sum()), share(right, has.sum())
-        cuts = Cuts.of(scores[is_known], has[is_known])
-        return [precision_against_recall("All labels, pooled", split.name, cuts, *figures)]
+        figures = ratio(right, is_guessed.sum()), ratio(right, has.sum())
+        curve = PrecisionRecall.of(scores[is_known], has[is_known])
+        return [precision_against_recall("All labels, pooled", split.name, curve, *figures)]
 
     def _count(self, nodes: np.ndarray) -> np.ndarray:
         """[2, labels]: how many of the nodes lack each, and have it."""

@@ -22,7 +22,7 @@ Splits = dict[str, np.ndarray]
 _TOO_FEW_TO_TELL = 5
 
 
-class Scored(NamedTuple):
+class EmbeddedSplit(NamedTuple):
     """The nodes of a split, and the way to their scores."""
 
     name: str
@@ -59,7 +59,7 @@ class Objective(ABC):
         """Each node's group, which a drawn split divides like the others; -1 for no label."""
 
     @abstractmethod
-    def taught(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def targets(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """What the network should give, and each loss's weight: 0 for a gap, None for all 1."""
 
     def first_bias(self) -> np.ndarray | None:
@@ -68,12 +68,12 @@ class Objective(ABC):
     @abstractmethod
     def head(self, weight: np.ndarray, bias: np.ndarray) -> Any: ...
 
-    def tuned(self, head: Any, validation: Scored) -> Any:
+    def tuned(self, head: Any, validation: EmbeddedSplit) -> Any:
         """The head with the thresholds that are best for these nodes."""
         raise NotImplementedError
 
     @abstractmethod
-    def measure(self, head: Any, split: Scored) -> Any:
+    def measure(self, head: Any, split: EmbeddedSplit) -> Any:
         """A row of `Outcome.metrics`."""
 
     def conclude(self, head: Any, metrics: dict[str, Any]) -> dict[str, Any]:
@@ -81,7 +81,7 @@ class Objective(ABC):
         return {}
 
     @abstractmethod
-    def panels(self, head: Any, split: Scored) -> list[Panel]: ...
+    def panels(self, head: Any, split: EmbeddedSplit) -> list[Panel]: ...
 
     def _warn_of_misses(self, what: str) -> None:
         """Unless the flags that would help were given."""

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from longtail.workflows.train.metrics import Cuts
+from longtail.workflows.train.metrics import PrecisionRecall
 from longtail.workflows.train.plot import Panel
 
 if TYPE_CHECKING:
@@ -15,16 +15,16 @@ _LONGEST_NAME = 30
 
 
 def precision_against_recall(
-    what: str, split: str, cuts: Cuts, precision: float | None, recall: float | None
+    what: str, split: str, curve: PrecisionRecall, precision: float | None, recall: float | None
 ) -> Panel:
     """`precision` and `recall` are those of the saved model's decisions."""
 
     def draw(panel: "Axes") -> None:
-        shown = _spread(len(cuts.hits))
-        hits, taken = cuts.hits[shown], cuts.taken[shown]
-        label = f"average precision {cuts.average_precision():.3f}"
-        panel.step(hits / cuts.positives, hits / taken, color="C2", lw=1.2, label=label)
-        panel.axhline(cuts.positives / cuts.taken[-1], color="grey", ls=":", lw=1, label="chance")
+        shown = _spread(len(curve.hits))
+        hits, taken = curve.hits[shown], curve.taken[shown]
+        label = f"average precision {curve.average_precision():.3f}"
+        panel.step(hits / curve.positives, hits / taken, color="C2", lw=1.2, label=label)
+        panel.axhline(curve.positives / curve.taken[-1], color="grey", ls=":", lw=1, label="chance")
         if precision is not None and recall is not None:
             panel.plot(recall, precision, "o", color="black", ms=5, label="as predicted")
         panel.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1.02), ylim=(0, 1.02))

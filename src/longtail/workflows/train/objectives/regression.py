@@ -6,8 +6,8 @@ import numpy as np
 
 from longtail.io.targets import codes_of
 from longtail.workflows.heads import NumberHead
-from longtail.workflows.train.metrics import mean_of, share
-from longtail.workflows.train.objectives.objective import Objective, Scored, Splits
+from longtail.workflows.train.metrics import mean_of, ratio
+from longtail.workflows.train.objectives.objective import EmbeddedSplit, Objective, Splits
 from longtail.workflows.train.objectives.panels import predicted_against_true
 from longtail.workflows.train.plot import Panel
 from longtail.workflows.train.settings import Settings
@@ -19,7 +19,7 @@ _MOST_DEVIATIONS = 1e15  # The squares of more would overflow float32 as they ar
 
 
 @dataclass(frozen=True)
-class Metrics:
+class _TargetMetrics:
     """Over several targets, the errors and R² are the means of `each` one's."""
 
     nodes: int
@@ -30,8 +30,8 @@ class Metrics:
 
 
 @dataclass(frozen=True)
-class AllMetrics(Metrics):
-    each: dict[str, Metrics]
+class _Metrics(_TargetMetrics):
+    each: dict[str, _TargetMetrics]
 
 
 class Regression(Objective):
@@ -68,7 +68,7 @@ class Regression(Objective):
     def strata(labels: np.ndarray) -> np.ndarray:
         return codes_of(labels)
 
-    def taught(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def targets(self, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = (self.labels[nodes] - self.mean) / self.deviation
         is_known = ~np.isnan(values)
         return np.where(is_known, values, 0).astype(np.float32), is_known.astype(np.float32)
@@ -76,40 +76,40 @@ class Regression(Objective):
     def head(self, weight: np.ndarray, bias: np.ndarray) -> NumberHead:
         return NumberHead(weight, bias, self.names, self.mean, self.deviation)
 
-    def measure(self, head: NumberHead, split: Scored) -> AllMetrics:
+    def measure(self, head: NumberHead, split: EmbeddedSplit) -> _Metrics:
         each = [
             _measure(predicted, true, deviation)
             for (predicted, true), deviation in zip(
                 self._pairs(head, split), self.deviation, strict=True
             )
         ]
-        loss = share(
+        loss = ratio(
             sum((one.loss or 0) * one.nodes for one in each), sum(one.nodes for one in each)
         )
         means = (mean_of([getattr(one, name) for one in each]) for name in ("rmse", "mae", "r2"))
         rmse, mae, r2 = means
-        return AllMetrics(
+        return _Metrics(
             split.nodes.size, loss, rmse, mae, r2, dict(zip(self.names, each, strict=True))
         )
 
-    def panels(self, head: NumberHead, split: Scored) -> list[Panel]:
+    def panels(self, head: NumberHead, split: EmbeddedSplit) -> list[Panel]:
         pairs = zip(self.names, self._pairs(head, split), strict=True)
         panels = [predicted_against_true(name, split.name, *p) for name, p in pairs if p[1].size]
         return panels[:_MOST_PANELS]
 
-    def _pairs(self, head: NumberHead, split: Scored) -> list[tuple[np.ndarray, np.ndarray]]:
+    def _pairs(self, head: NumberHead, split: EmbeddedSplit) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each target's predicted and true values, where it is known."""
         columns = zip(head.predict(split.whole(head)).T, self.labels[split.nodes].T, strict=True)
         return [(predicted[~np.isnan(true)], true[~np.isnan(true)]) for predicted, true in columns]
 
 
-def _measure(predicted: np.ndarray, true: np.ndarray, deviation: float) -> Metrics:
+def _measure(predicted: np.ndarray, true: np.ndarray, deviation: float) -> _TargetMetrics:
     if not true.size:
-        return Metrics(0, None, None, None, None)
+        return _TargetMetrics(0, None, None, None, None)
     errors = (predicted - true) / deviation
     loss = float(np.mean(errors**2))
-    unexplained = share(loss, ((true - true[0]) / deviation).var())
-    return Metrics(
+    unexplained = ratio(loss, ((true - true[0]) / deviation).var())
+    return _TargetMetrics(
         true.size, loss, rmse=float(np.sqrt(loss) * deviation),
         mae=float(np.abs(errors).mean() * deviation),
         r2=None if unexplained is None else 1 - unexplained,

@@ -12,7 +12,7 @@ from longtail.hashing import Hasher
 from longtail.hashing.identity import IdOutOfRange
 from longtail.hashing.recipes import READ_DIGITS, takes_integers
 from longtail.io import cells
-from longtail.io.columns import Columns, items
+from longtail.io.columns import Columns, selection_items
 from longtail.io.progress import Report
 from longtail.io.tables import TableReader
 from longtail.io.typed_tables import to_arrow
@@ -30,7 +30,7 @@ class Ids(NamedTuple):
 
     values: pa.Array
     lists: pa.Array | None
-    place: cells.Place
+    place: cells.Locator
 
     def slots(self, hasher: Hasher) -> np.ndarray:
         try:
@@ -64,15 +64,15 @@ def id_chunks(
 
 def _head(chunk: cells.Chunk, position: int) -> pa.Array:
     head = chunk.columns[position][:1000]
-    return head.dictionary_decode() if cells.is_coded_text(head.type) else head
+    return head.dictionary_decode() if cells.is_dictionary_text(head.type) else head
 
 
-def declared_integers(columns: Columns, integers: str | None, recipe: str) -> dict[int, str]:
+def _declared_integers(columns: Columns, integers: str | None, recipe: str) -> dict[int, str]:
     """`--integers user,item:int32` as each column's type."""
     if integers is not None and not takes_integers(recipe):
         raise ValueError(f"the recipe {recipe!r} hashes only text; leave out --integers")
     types: dict[int, str] = {}
-    for item in items(integers):
+    for item in selection_items(integers):
         name, _, kind = item.rpartition(":")
         name, kind = (name, kind) if kind in INTEGER_TYPES else (item, "int64")
         types |= {column.position: kind for column in columns.select([name], "--integers")}
@@ -83,7 +83,7 @@ def id_types(
     reader: TableReader, used: Collection[int], integers: str | None, recipe: str
 ) -> dict[int, str]:
     """How each column is hashed: as text, or as integers of a type. Values play no part."""
-    declared = declared_integers(reader.columns, integers, recipe)
+    declared = _declared_integers(reader.columns, integers, recipe)
     if unused := declared.keys() - set(used):
         column = reader.columns.describe(min(unused))
         raise ValueError(f"--integers names {column}, which is not among the chosen columns")
@@ -119,7 +119,7 @@ def _list_ends(lists: pa.Array) -> np.ndarray:
     return np.cumsum(pc.list_value_length(lists).fill_null(0))
 
 
-def _place_in_lists(lists: pa.Array, place: cells.Place) -> cells.Place:
+def _place_in_lists(lists: pa.Array, place: cells.Locator) -> cells.Locator:
     return lambda item: place(
         min(int(_list_ends(lists).searchsorted(item, "right")), len(lists) - 1)
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from longtail.io.id_spaces import Kinds
+from longtail.io.node_kinds import Kinds
 from longtail.workflows.links.evaluation import LinkMetrics
 from longtail.workflows.links.problem import LinkProblem
 

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from longtail.io.cells import Chunk, Place, holds_ids, is_list, is_text
-from longtail.io.columns import loosely
-from longtail.io.doubts import ROWS_BEYOND_CHANCE, doubt, numbered_header
-from longtail.io.id_spaces import of_kind
-from longtail.io.node_tables import ID_NAMES, Roles, is_mostly_words
+from longtail.io.ambiguity import ROWS_BEYOND_CHANCE, numbered_header_warning, refuse_or_warn
+from longtail.io.cells import Chunk, Locator, holds_ids, is_list, is_text
+from longtail.io.columns import normalize_name
+from longtail.io.node_kinds import with_kind
+from longtail.io.node_tables import ID_NAMES, ColumnRoles, is_mostly_words
 from longtail.io.nodes import node_ids, positions, refuse_duplicates, unified
 from longtail.io.tables import TableReader
 
@@ -19,23 +19,25 @@ _MOSTLY = 0.9  # A file with a few duplicate ids is refused for them, and not re
 _ROW_NUMBERS = ("index", "level0", "rownr")  # As pandas and Polars name an index that is reset.
 
 
-class KeyFinder:
+class IdColumnFinder:
     """Where no column is named as the id, those that could be are kept whole, and then judged."""
 
     def __init__(
-        self, reader: TableReader, first: Chunk, roles: Roles, taken: Collection[int],
+        self, reader: TableReader, first: Chunk, roles: ColumnRoles, taken: Collection[int],
         features: Collection[int | None] = (), advice: str | None = None,
     ) -> None:  # fmt: skip
         self._reader, self._roles, self._taken = reader, roles, frozenset(taken)
         self._advice = advice  # What else duplicate ids could mean.
         self._columns = columns = reader.columns
-        self.header_doubt = numbered_header(reader, first)
+        self.header_warning = numbered_header_warning(reader, first)
         self.position = self._named()
         free = [i for i in range(len(columns)) if i not in taken and i not in features]
         # pandas's index, under the names that it may have been given.
         self.indexes = [i for i in (*columns.index, *columns.row_labels) if i in free]
         self.indexes += takewhile(
-            lambda i: loosely(columns.names[i]) in _ROW_NUMBERS and _numbers_rows(first.columns[i]),
+            lambda i: (
+                normalize_name(columns.names[i]) in _ROW_NUMBERS and _numbers_rows(first.columns[i])
+            ),
             [i for i in free if i not in self.indexes],
         )
         self.candidates: dict[int, list[pa.Array]] = {}
@@ -52,11 +54,11 @@ class KeyFinder:
             cells.append(chunk.columns[position])
         self._rows += chunk.num_rows
 
-    def kept(self, position: int) -> Iterator[tuple[pa.Array, Place]]:
+    def candidate_chunks(self, position: int) -> Iterator[tuple[pa.Array, Locator]]:
         """A candidate's chunks, whose lines are no longer known; none for another column."""
         file, column, first = self._columns.file, self._columns.describe(position), 0
 
-        def place(first: int) -> Place:
+        def place(first: int) -> Locator:
             return lambda row: f"{file}, row {first + row + 1:,} of the data, {column}"
 
         for cells in self.candidates.get(position, ()):
@@ -79,7 +81,7 @@ class KeyFinder:
                 )
             return None
         keys = self._as_nodes(self.position, self._ids, nodes)
-        refuse_duplicates(keys, self._columns.file, self.header_doubt or self._advice)
+        refuse_duplicates(keys, self._columns.file, self.header_warning or self._advice)
         return keys
 
     def describe(self) -> str:
@@ -90,9 +92,9 @@ class KeyFinder:
 
     def _named(self) -> int | None:
         columns = self._columns
-        if (given := columns.unless_lacking(self._roles.id_column, "--id-column")) is not None:
-            return columns.one(given, "--id-column")
-        position = columns.usual(ID_NAMES, "--id-column")
+        if (chosen := columns.applicable(self._roles.id_column, "--id-column")) is not None:
+            return columns.one(chosen, "--id-column")
+        position = columns.find_any(ID_NAMES, "--id-column")
         if position is None and self._is_named_as_id(0) and not columns.index:
             position = 0
         return None if position in self._taken else position
@@ -100,21 +102,29 @@ class KeyFinder:
     def _is_named_as_id(self, position: int) -> bool:
         name = self._columns.names[position]
         is_side = self._side(position) is not None
-        return is_side or (loosely(name).endswith("id") and not name.isalpha())  # As paper_id is.
+        return is_side or (
+            normalize_name(name).endswith("id") and not name.isalpha()
+        )  # As paper_id is.
 
     def _side(self, position: int) -> str | None:
         """The end of a bipartite graph's edges that a column is named as."""
         name, sides = self._columns.names[position], self._roles.sides
-        alike = [name] if name in sides else [s for s in sides if loosely(s) == loosely(name)]
+        alike = (
+            [name]
+            if name in sides
+            else [s for s in sides if normalize_name(s) == normalize_name(name)]
+        )
         return alike[0] if len(alike) == 1 else None
 
     def _read(self, position: int) -> list[pa.Array]:
-        return [node_ids(cells, place) for cells, place in self.kept(position)]
+        return [node_ids(cells, place) for cells, place in self.candidate_chunks(position)]
 
     def _as_nodes(self, position: int, ids: list[pa.Array], nodes: pa.Array) -> pa.Array:
         keys = unified(ids)[0].combine_chunks()
         if side := self._side(position):
-            forms = [of_kind(side, each) for each in (keys, _from_floats(keys)) if each is not None]
+            forms = [
+                with_kind(side, each) for each in (keys, _from_floats(keys)) if each is not None
+            ]
             # A column `id` beside an end `Id` may already hold whole names, as `embed` writes them.
             fitting = (each for each in (*forms, keys) if (positions([each], nodes) >= 0).any())
             return next(fitting, forms[0])
@@ -145,7 +155,7 @@ class KeyFinder:
 
     def _is_plain(self, position: int) -> bool:
         """Integers or words, and no floats that happen to be whole."""
-        head, place = next(self.kept(position))
+        head, place = next(self.candidate_chunks(position))
         is_integer = holds_ids(head.type) and pa.types.is_integer(node_ids(head, place).type)
         return is_integer or self._has_words(position) or pa.types.is_date(head.type)
 
@@ -155,7 +165,7 @@ class KeyFinder:
         fits = {at: keys for at, keys in fitting.items() if keys is not None}
         if named := [at for at in columns.index if at in fits]:
             if len(named) > 1:
-                self._doubt(named[1], named[0], refuse=True)
+                self._report_rival(named[1], named[0], refuse=True)
             return named[0]
         is_many, row_numbers = self._rows >= ROWS_BEYOND_CHANCE, pa.array(np.arange(self._rows))
         index = next((at for at in indexes if at in fits), None)
@@ -164,7 +174,7 @@ class KeyFinder:
             # With no header, pandas's index looks like any other column.
             is_index = len(nodes) and 0 in fits and fits[0].equals(row_numbers)
             if is_index and is_many and 1 in fits and not fits[1].equals(row_numbers):
-                self._doubt(1, 0, refuse=not columns.has_header and self._is_plain(1))
+                self._report_rival(1, 0, refuse=not columns.has_header and self._is_plain(1))
             return 0
         is_key = first in fits and (self._seems_an_id(first) or (index is None and is_many))
         if is_key and self._is_plain(first):
@@ -172,15 +182,15 @@ class KeyFinder:
         rivals = [at for at in fits if len(nodes) or at == first]
         if rivals := [at for at in rivals if index is None or not fits[at].equals(fits[index])]:
             is_strong = self._seems_an_id(rivals[0]) or rivals[0] in (first, *indexes)
-            self._doubt(rivals[0], index, refuse=is_many and is_strong)
-        if index is None:  # Ids that match no node: `join` says so.
+            self._report_rival(rivals[0], index, refuse=is_many and is_strong)
+        if index is None:  # Ids that match no node: joining says so.
             stated = (at for at in indexes if at in columns.index or self._has_words(at))
             return next(stated, None)
         if index and len(nodes) and (positions([nodes], row_numbers) >= 0).all():
-            self._doubt_index(index, nodes.filter(positions([nodes], fits[index]) < 0))
+            self._check_index_covers(index, nodes.filter(positions([nodes], fits[index]) < 0))
         return index
 
-    def _doubt_index(self, index: int, lacking: pa.Array) -> None:
+    def _check_index_covers(self, index: int, lacking: pa.Array) -> None:
         """Where the rows' numbers would serve for every node."""
         if len(lacking):
             raise ValueError(
@@ -200,14 +210,14 @@ class KeyFinder:
         values = pc.unique(pa.chunked_array(self.candidates[0]).cast(pa.large_string())).drop_null()
         return len(values) >= _MOSTLY * self._rows or bool((positions([values], nodes) >= 0).any())
 
-    def _doubt(self, rival: int, index: int | None, refuse: bool) -> None:
+    def _report_rival(self, rival: int, index: int | None, refuse: bool) -> None:
         columns = self._columns
         other = "--by-row" if index is None else f"--id-column {index + 1}-{index + 1}"
         name = columns.names[rival]
-        own = name if name and not name.isdecimal() else f"{rival + 1}-{rival + 1}"
-        doubt(
+        selection = name if name and not name.isdecimal() else f"{rival + 1}-{rival + 1}"
+        refuse_or_warn(
             f"{columns.file}: {columns.describe(rival)} holds a different node's id in each row. "
-            f"If it says whose row that is, pass --id-column {own}; if not, {other}",
+            f"If it says whose row that is, pass --id-column {selection}; if not, {other}",
             refuse=refuse,
         )
 

@@ -11,14 +11,14 @@ logger = logging.getLogger(__name__)
 ROWS_BEYOND_CHANCE = 10
 
 
-def doubt(message: str, *, refuse: bool) -> None:
-    """A refusal; or where the plain reading may still be the right one, a warning."""
+def refuse_or_warn(message: str, *, refuse: bool) -> None:
+    """Callers only warn where the plain reading may still be the right one."""
     if refuse:
         raise ValueError(message)
     logger.warning(message)
 
 
-def numbered_header(reader: TableReader, first: Chunk) -> str | None:
+def numbered_header_warning(reader: TableReader, first: Chunk) -> str | None:
     """What to say of a first row 0, 1, 2..., which is also how pandas heads unnamed columns."""
     if reader.delimiter is None or reader.columns.has_header or reader.options.header is not None:
         return None

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from longtail.io.ambiguity import refuse_or_warn
 from longtail.io.cells import canonical_integers, first_true
-from longtail.io.columns import loosely
-from longtail.io.doubts import doubt
+from longtail.io.columns import normalize_name
 from longtail.io.edge_table import DESTINATION_NAMES, SOURCE_NAMES
 from longtail.io.joining import warn_of_odd_ids
 from longtail.io.nodes import EdgeList, distinct, positions
@@ -51,19 +51,19 @@ def without_kind(kind: str, ids: pa.Array) -> pa.Array:
     return text if (values := canonical_integers(text)) is None else values
 
 
-def of_kind(kind: str, ids: pa.Array) -> pa.Array:
+def with_kind(kind: str, ids: pa.Array) -> pa.Array:
     """As text, such as "user:1"."""
     prefix, nothing = (pa.scalar(text, pa.large_string()) for text in (f"{kind}:", ""))
     return pc.binary_join_element_wise(prefix, ids.cast(pa.large_string()), nothing)
 
 
-def keep_apart(file: str, edges: EdgeList) -> tuple[pa.Array, np.ndarray, np.ndarray]:
+def number_by_kind(file: str, edges: EdgeList) -> tuple[pa.Array, np.ndarray, np.ndarray]:
     """The nodes, named by kind, and where each edge's ends are among them."""
     ends = edges.src, edges.dst
-    own = [distinct(ids) for ids in ends]  # Only these become text, and not every edge's.
-    named = list(map(of_kind, edges.sides, own))
+    ids_of_kind = [distinct(ids) for ids in ends]  # Only these become text, and not every edge's.
+    named = list(map(with_kind, edges.sides, ids_of_kind))
     for kind, other in ((0, 1), (1, 0)):
-        warn_of_odd_ids(file, own[kind])
+        warn_of_odd_ids(file, ids_of_kind[kind])
         if edges.sides[other].startswith(f"{edges.sides[kind]}:"):
             row = first_true(pc.starts_with(named[kind], f"{edges.sides[other]}:"))
             if row is not None:
@@ -72,7 +72,9 @@ def keep_apart(file: str, edges: EdgeList) -> tuple[pa.Array, np.ndarray, np.nda
                     "give the two columns names with no colon"
                 )
     nodes = distinct(named)
-    src, dst = (positions([named[at]], nodes)[positions(ends[at], own[at])] for at in (0, 1))
+    src, dst = (
+        positions([named[at]], nodes)[positions(ends[at], ids_of_kind[at])] for at in (0, 1)
+    )
     return nodes, src, dst
 
 
@@ -106,27 +108,27 @@ def likely_destinations(names: list[str]) -> str | None:
     return None
 
 
-def are_turned(before: tuple[str, str], now: tuple[str, str]) -> bool:
+def are_swapped(before: tuple[str, str], now: tuple[str, str]) -> bool:
     """Whether an end is now named as the other was: by its name, or as a person or a thing."""
-    for meaning in (loosely, _sort_of):
+    for meaning in (normalize_name, _person_or_thing):
         old, new = list(map(meaning, before)), list(map(meaning, now))
         if any(old[end] != new[end] == old[1 - end] for end in (SOURCES, DESTINATIONS)):
             return True
     return False
 
 
-def _sort_of(name: str) -> str:
+def _person_or_thing(name: str) -> str:
     stem = _stem(name)
-    return "a person" if stem in _PEOPLE else "a thing" if stem in _THINGS else loosely(name)
+    return "a person" if stem in _PEOPLE else "a thing" if stem in _THINGS else normalize_name(name)
 
 
 def _stem(name: str) -> str:
-    return re.sub(r"(id|idx|index|key)$", "", loosely(name))
+    return re.sub(r"(id|idx|index|key)$", "", normalize_name(name))
 
 
-def doubt_one_space(file: str, edges: EdgeList) -> None:
-    """If the ends are named as two kinds of thing, and an id is in both."""
-    names = [loosely(name) for name in edges.sides]
+def check_if_bipartite(file: str, edges: EdgeList) -> None:
+    """Refuse or warn if the ends are named as two kinds of thing, and an id is in both."""
+    names = [normalize_name(name) for name in edges.sides]
     first, second = map(_stem, names)
     is_sure = {first, second} & _PEOPLE and {first, second} & _THINGS
     are_ids = all(name.endswith("id") and not _ONE_KIND.match(name) for name in names)
@@ -137,7 +139,7 @@ def doubt_one_space(file: str, edges: EdgeList) -> None:
         return
     sources = distinct(edges.src)
     if len(both := sources.filter(positions([sources], distinct(edges.dst)) >= 0)):
-        doubt(
+        refuse_or_warn(
             f"{file}: the id {both[0].as_py()!r} is in both {edges.sides[0]!r} and "
             f"{edges.sides[1]!r}. Pass --bipartite if those are two nodes, or --no-bipartite if "
             "they are one",
