@@ -22,9 +22,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NODES = 60
 
 # What a page takes for granted that the reader has.
-GIVEN = {
-    "files.md": "import longtail as lt",
-}
+GIVEN = {}
 
 
 def blocks(page, language):
