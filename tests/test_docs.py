@@ -21,9 +21,6 @@ from support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NODES = 60
 
-# What a page takes for granted that the reader has.
-GIVEN = {}
-
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
@@ -48,7 +45,6 @@ def files(tmp_path, monkeypatch):
     x = np.eye(20, dtype=np.float32)[np.arange(NODES) % 3]
     for name in ("train.csv", "test.csv"):
         write(name, "id,click,device_ip", [(2**63 + i, i % 2, f"{i * 99991:08x}") for i in nodes])
-    write("clicks.csv.gz", "user,item", ring)
     os.makedirs(day := "clicks/day=2026-01-31")
     clicks = [{"user": a, "item": b, "history": [a, b], "country": "is"} for a, b in ring]
     write(f"{day}/part-0.json", None, [[json.dumps(click)] for click in clicks])
@@ -67,7 +63,6 @@ def files(tmp_path, monkeypatch):
     os.makedirs("ogbn_products/raw")
     for name, rows in {"edge": ring, "node-feat": x, "node-label": x.argmax(1)[:, None]}.items():
         write(f"ogbn_products/raw/{name}.csv.gz", None, rows)
-    np.save("x.npy", x)
     for name in ("features.npz", "new.npz"):
         scipy.sparse.save_npz(name, scipy.sparse.csr_array(x))
 
@@ -78,7 +73,7 @@ WITH_SNIPPETS = [p for p in PAGES if blocks(p, "python") and p.name != "mindspor
 
 @pytest.mark.parametrize("page", WITH_SNIPPETS, ids=lambda page: page.name)
 def test_snippets_run(page, files):
-    Path("page.py").write_text("\n".join([GIVEN.get(page.name, ""), *blocks(page, "python")]))
+    Path("page.py").write_text("\n".join(blocks(page, "python")))
     runpy.run_path(os.path.abspath("page.py"))
 
 
