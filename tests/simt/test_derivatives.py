@@ -218,7 +218,7 @@ def test_newtons_method_gives_the_closed_forms():
 
 def test_a_derivative_repeats_no_call():
     routine = derivative(kepler._routine(np.float32, np.float32), 0)
-    loop = next(s for s in routine.body.statements if isinstance(s, tree.Loop))
+    loop = next(s for s in routine.body.statements if isinstance(s, tree.For))
     parts = [part for s in walks.statements(loop.body) for part in walks.expressions(s)]
     assert [p.routine.name for p in parts if isinstance(p, tree.Call)] == ["sin", "cos"]
     assert routine is derivative(kepler._routine(np.float32, np.float32), 0)

@@ -94,8 +94,10 @@ class Analysis:
                 text = text[:margin].lstrip() + text[margin:]
                 rows.append(f"{counts} {number:>5}  {text}".rstrip())
             numbers = range(source.first_line, source.first_line + len(source.lines))
-            own = [str(x) for x in self.loops if x.file == source.file and x.number in numbers]
-            rows += ["", *own] if own else []
+            summaries = [
+                str(x) for x in self.loops if x.file == source.file and x.number in numbers
+            ]
+            rows += ["", *summaries] if summaries else []
         return "\n".join(rows)
 
     __repr__ = __str__
@@ -169,7 +171,7 @@ class Analyzer:
 
 
 def _is_loop(statement: tree.Statement) -> bool:
-    return isinstance(statement, tree.Loop | tree.While)
+    return isinstance(statement, tree.For | tree.While)
 
 
 def _is_authors(source: Source) -> bool:

@@ -1,6 +1,7 @@
 """A kernel's note that an input reached a loop's cap, and the error that it becomes.
 
-A note is an int64: the input's position, above `BITS` bits for the number of the loop.
+A cap is the most iterations that a loop may take. No kernel can raise, so it leaves a note, which
+is an int64: the input's position, above `BITS` bits for the number of the loop.
 """
 
 from collections.abc import Sequence

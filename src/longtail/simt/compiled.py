@@ -23,7 +23,7 @@ from longtail.simt.reading.statements import MAX_ITERATIONS, Template
 from longtail.simt.structures import AS_WRITTEN
 from longtail.simt.tree import Routine, Type, Var
 
-Scalar = Callable[..., Any]
+_Scalar = Callable[..., Any]
 # While it traces, torch 2.11's compiler can pass on a string, and guard it, but not an object.
 BY_KEY: "weakref.WeakValueDictionary[str, Function]" = weakref.WeakValueDictionary()
 
@@ -32,11 +32,11 @@ class Function(Template):
     """A compiled scalar function. Call it on arrays, or from another such function."""
 
     def __init__(
-        self, scalar: Scalar, *, max_iterations: int = MAX_ITERATIONS, structure: str = AS_WRITTEN
+        self, scalar: _Scalar, *, max_iterations: int = MAX_ITERATIONS, structure: str = AS_WRITTEN
     ) -> None:
         super().__init__(scalar, _check_options(max_iterations, structure))
         functools.update_wrapper(self, scalar, updated=())
-        self._kernel = Kernels()
+        self._kernels = Kernels()
         self._analyzers: dict[Routine, Analyzer] = {}
         self._start(structure, is_copy=False)
 
@@ -44,7 +44,7 @@ class Function(Template):
         """Set what a tuned copy does not share."""
         self._structure, self._is_copy, self._key = structure, is_copy, os.urandom(16).hex()
         self._plans: dict[tuple[Type, ...], Plan] = {}
-        self._repeated: dict[tuple[Any, ...], Plan] = {}  # by each argument's dtype or class
+        self._repeat_plans: dict[tuple[Any, ...], Plan] = {}  # by each argument's dtype or class
         BY_KEY[self._key] = self
 
     @property
@@ -99,7 +99,7 @@ class Function(Template):
         """Time each structure on these arguments, print the times, and return the fastest."""
         sample = self._in_order(sample, keywords)
         on = binding.backend_of(self._names, sample)
-        timings = tuning.measure(on, *self._bind(on, sample), functools.partial(self._kernel, on))
+        timings = tuning.measure(on, *self._bind(on, sample), functools.partial(self._kernels, on))
         print(timings)
         return self._copy(timings.best)
 
@@ -108,7 +108,7 @@ class Function(Template):
 
         `derivative` names a parameter: the source is then that of the derivative by it.
         """
-        plan = Plan(self._routine(*types), self._structure, self._kernel)
+        plan = Plan(self._routine(*types), self._structure, self._kernels)
         if derivative is not None:
             if derivative not in self._names:
                 raise ValueError(
@@ -121,16 +121,16 @@ class Function(Template):
     @dispatch.uncompiled
     def _evaluate(self, on: Backend, args: Sequence[Any], out: Any = None) -> Buffer:
         kinds = tuple([arg.dtype if type(arg) is np.ndarray else type(arg) for arg in args])
-        plan = self._repeated.get(kinds) if out is None else None
+        plan = self._repeat_plans.get(kinds) if out is None else None
         if plan and (result := plan.repeat(args)) is not None:
             return result
         values = binding.read(on, self._names, args)
         result = (plan := self._plan_for(on, values)).run(on, values, out, args)
-        if on is dispatch.host() and all(map(self._is_settled, plan.routine.parameters, kinds)):
-            self._repeated[kinds] = plan
+        if on is dispatch.host() and all(map(self._fixes_type, plan.routine.parameters, kinds)):
+            self._repeat_plans[kinds] = plan
         return result
 
-    def _is_settled(self, parameter: Var, kind: Any) -> bool:
+    def _fixes_type(self, parameter: Var, kind: Any) -> bool:
         """Whether any argument of that kind gives the parameter this type, without widening."""
         is_declared = parameter.name in self._declared
         return kind is parameter.type or kind is float or (kind is int and is_declared)
@@ -153,12 +153,14 @@ class Function(Template):
     def _number_type(self, index: int, number: int | float) -> Type:
         return self._declared.get(self._names[index]) or binding.number_type(number)
 
-    def _plan(self, given: tuple[Type, ...]) -> Plan:
+    def _plan(self, arg_types: tuple[Type, ...]) -> Plan:
         """For arguments of these types."""
-        if (plan := self._plans.get(given)) is None:
-            pairs = zip(self._names, given, strict=True)
+        if (plan := self._plans.get(arg_types)) is None:
+            pairs = zip(self._names, arg_types, strict=True)
             types = [binding.parameter_type(n, self._declared.get(n), type) for n, type in pairs]
-            plan = self._plans[given] = Plan(self._specialise(types), self._structure, self._kernel)
+            plan = self._plans[arg_types] = Plan(
+                self._specialise(types), self._structure, self._kernels
+            )
         return plan
 
     def _copy(self, structure: str) -> "Function":
@@ -203,14 +205,14 @@ def _check_options(max_iterations: Any, structure: Any) -> int:
 
 @overload
 def function(
-    scalar: Scalar, *, max_iterations: int | None = ..., structure: str = ...
+    scalar: _Scalar, *, max_iterations: int | None = ..., structure: str = ...
 ) -> Function: ...
 @overload
 def function(
     *, max_iterations: int | None = ..., structure: str = ...
-) -> Callable[[Scalar], Function]: ...
+) -> Callable[[_Scalar], Function]: ...
 def function(
-    scalar: Scalar | None = None, *, max_iterations: int | None = None,
+    scalar: _Scalar | None = None, *, max_iterations: int | None = None,
     structure: str = AS_WRITTEN,
 ) -> Any:  # fmt: skip
     """Compile a scalar Python function for SIMD lanes, CUDA and Ascend: see docs/simt.md.

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 
@@ -29,9 +30,14 @@ NAMES = {
 }
 
 
+def template_of(name: str, module: str | None = None) -> Any:
+    """A function of `maths`, imported late: defining one needs `reading`, which needs this."""
+    return getattr(import_module(f"longtail.simt.maths.{module or MODULES[name]}"), name)
+
+
 @functools.cache
 def routine_of(name: str) -> Routine:
-    template = getattr(import_module(f"longtail.simt.maths.{MODULES[name]}"), name)
+    template = template_of(name)
     routine = template._specialise([F32] * len(template._names))
     return dataclasses.replace(routine, library_name=name)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from longtail.simt import tree, walks
 from longtail.simt.tree import BOOL, Assign, Block, Statement, Var
 
-Live = frozenset[Var]
-_NOTHING: Live = frozenset()
+_Live = frozenset[Var]
+_NOTHING: _Live = frozenset()
 
 
 def inputs(statements: Sequence[Statement]) -> list[Var]:
@@ -21,7 +21,7 @@ def masked(body: Block) -> set[Assign]:
     """The assignments that must spare idle lanes, if the first arm of an `if` runs first."""
     found: set[Assign] = set()
 
-    def visit(block: Block, after: Live, jumps: Mapping[str, Live], idle: Live) -> None:
+    def visit(block: Block, after: _Live, jumps: Mapping[str, _Live], idle: _Live) -> None:
         for statement in reversed(block.statements):
             before = _before([statement], after, jumps)
             if isinstance(statement, Assign) and statement.target in idle:
@@ -34,7 +34,7 @@ def masked(body: Block) -> set[Assign]:
                     waiting = joined = _NOTHING
                 visit(then, after, jumps, idle | waiting)
                 visit(otherwise, after, jumps, idle | joined)
-            elif isinstance(statement, tree.Loop | tree.While):
+            elif isinstance(statement, tree.For | tree.While):
                 ends = {"break": after, "continue": before | after}
                 kinds = walks.jumps(statement.body)
                 if isinstance(statement, tree.While):
@@ -47,7 +47,7 @@ def masked(body: Block) -> set[Assign]:
     return found
 
 
-def _before(statements: Sequence[Statement], live: Live, jumps: Mapping[str, Live]) -> Live:
+def _before(statements: Sequence[Statement], live: _Live, jumps: Mapping[str, _Live]) -> _Live:
     """`live` holds after the statements, and `jumps` where a `break` or a `continue` leads."""
     for statement in reversed(statements):
         match statement:
@@ -58,11 +58,11 @@ def _before(statements: Sequence[Statement], live: Live, jumps: Mapping[str, Liv
             case tree.If(then=then, otherwise=otherwise):
                 first, second = (_before(arm.statements, live, jumps) for arm in (then, otherwise))
                 live = first | second
-            case tree.Loop(counter=counter, body=body):
+            case tree.For(counter=counter, body=body):
                 if counter.values:  # A second turn can read only what the first one could.
                     live = _before(body.statements, live, {"break": live, "continue": live})
             case tree.While(value=condition, body=body):
-                is_endless = condition == tree.Const(BOOL, True)
+                is_endless = condition == tree.TRUE
                 ended = _NOTHING if is_endless else live | walks.reads(statement)
                 live = ended | _before(body.statements, ended, {"break": live, "continue": ended})
             case _:
@@ -74,7 +74,7 @@ def _before(statements: Sequence[Statement], live: Live, jumps: Mapping[str, Liv
 def pruned(body: Block, is_kept: Callable[[Statement], bool] = lambda _: False) -> Block:
     """Without what the result does not need, unless `is_kept`. A loop takes its cap with it."""
 
-    def prune(block: Block, live: Live, jumps: Mapping[str, Live]) -> tuple[Block, Live]:
+    def prune(block: Block, live: _Live, jumps: Mapping[str, _Live]) -> tuple[Block, _Live]:
         kept: list[Statement] = []
         for statement in reversed(block.statements):
             match statement:
@@ -91,7 +91,7 @@ def pruned(body: Block, is_kept: Callable[[Statement], bool] = lambda _: False) 
                         condition = tree.Op(BOOL, "~", (condition,))
                         then, otherwise = otherwise, then
                     statement, live = tree.If(line, condition, then, otherwise), first | second
-                case tree.Loop() | tree.While():
+                case tree.For() | tree.While():
                     ends = walks.falls_through(Block([statement])) and not walks.leaves(statement)
                     if (
                         ends
@@ -106,7 +106,7 @@ def pruned(body: Block, is_kept: Callable[[Statement], bool] = lambda _: False) 
             kept.append(statement)
         return Block(kept[::-1]), live
 
-    def prune_loop(loop: tree.Loop | tree.While, after: Live) -> tuple[Statement, Live]:
+    def prune_loop(loop: tree.For | tree.While, after: _Live) -> tuple[Statement, _Live]:
         head = after | walks.reads(loop)
         while True:
             body, live = prune(loop.body, head, {"break": after, "continue": head})

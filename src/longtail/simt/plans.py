@@ -60,14 +60,14 @@ class Plan:
 
     def run(
         self, on: Backend, values: Sequence[binding.Argument], out: Any = None,
-        given: Sequence[Any] = (),
+        originals: Sequence[Any] = (),
     ) -> Buffer:  # fmt: skip
-        """`given` are the arguments before they were read, which `out` must not overlap."""
+        """`originals` are the arguments before they were read, which `out` must not overlap."""
         inputs, shape = binding.bind(on, self.routine, values)
         if out is None:
             target = on.empty(shape, self.routine.type)
         else:
-            named = {f"the argument {n}": arg for n, arg in zip(self.names, given, strict=True)}
+            named = {f"the argument {n}": arg for n, arg in zip(self.names, originals, strict=True)}
             target = buffers.as_output(on, out, shape, (self.routine.type,), named)
         routine, kernel = self._ready.get(on) or self._compile(on)
         with on.record(routine.source.name, sum([a.nbytes for a in inputs], target.nbytes)):

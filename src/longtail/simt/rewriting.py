@@ -7,21 +7,32 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from longtail.simt import liveness, rules, tree, walks
-from longtail.simt.tree import BOOL, Block, Const, Expr, Op, Routine, Statement, Type, Var
+from longtail.simt.tree import (
+    BOOL,
+    FALSE,
+    TRUE,
+    Block,
+    Const,
+    Expr,
+    Op,
+    Routine,
+    Statement,
+    Type,
+    Var,
+)
 
-TRUE, FALSE = Const(BOOL, True), Const(BOOL, False)
 _Fact = TypeVar("_Fact")
 _More = ParamSpec("_More")
 
 
-def remembered(
+def cached_on_routine(
     compute: Callable[Concatenate[Routine, _More], _Fact],
 ) -> Callable[Concatenate[Routine, _More], _Fact]:
     """Keeps each result on its routine: a weak dictionary could not hold the routine itself."""
 
     @functools.wraps(compute)
     def look_up(routine: Routine, /, *args: _More.args, **keywords: _More.kwargs) -> _Fact:
-        known = vars(routine).setdefault("_remembered", {})
+        known = vars(routine).setdefault("_cached", {})
         if (key := (look_up, *args, *keywords.items())) not in known:
             known.setdefault(key, compute(routine, *args, **keywords))
         return known[key]
@@ -55,7 +66,7 @@ def names_in(routine: Routine) -> list[str]:
     found = [parameter.name for parameter in routine.parameters]
     for statement in walks.statements(routine.body):
         found += [variable.name for variable in walks.variables_of(statement)]
-        found += [statement.counter.name] if isinstance(statement, tree.Loop) else []
+        found += [statement.counter.name] if isinstance(statement, tree.For) else []
     return list(dict.fromkeys(found))
 
 
@@ -123,7 +134,7 @@ def rebuilt(routine: Routine, statements: Sequence[Statement], **changes: Any) -
     return new
 
 
-@remembered
+@cached_on_routine
 def has_branches(routine: Routine) -> bool:
     """Whether it or a callee has an `if`, leaving out the built-in functions."""
     return not routine.library_name and any(
@@ -134,9 +145,7 @@ def has_branches(routine: Routine) -> bool:
 
 def as_choice(expr: Expr) -> tuple[Expr, ...]:
     """The condition and the two arms of an operator that guards its later operands, or nothing."""
-    match expr:
-        case Op(name="select"):
-            return expr.args
-        case Op(name="&" | "|", args=(first, second)) if expr.type == BOOL:
-            return (first, second, FALSE) if expr.name == "&" else (first, TRUE, second)
-    return ()
+    if not isinstance(expr, Op) or not (cases := tree.needed_when(expr)):
+        return ()
+    arms = dict(zip(cases, expr.args[1:], strict=True))
+    return expr.args[0], arms.get(True, TRUE), arms.get(False, FALSE)

@@ -27,7 +27,7 @@ _KINDS = {
 
 
 class Refusal(Exception):
-    """A broken rule; the front end adds the file and line."""
+    """A broken rule; `reading` adds the file and line."""
 
 
 class Promotion(Op):

@@ -1,4 +1,4 @@
-"""The typed program: what the front end builds and every back end reads.
+"""The typed program: what `reading` builds, and every pass and target reads.
 
 Expressions have no effects and are defined for every input, so a back end may compute them in idle
 lanes. The exception is a call that can reach an uneven loop, and so perhaps a cap: in an arm of a
@@ -7,7 +7,7 @@ select, or to the right of a boolean `&` or `|`, it runs only in the lanes that 
 The operator "all" is a vote: whether its operand holds in every active lane of the warp. It is
 only ever an `if`'s whole condition, and chooses between two ways to the same results.
 
-float16 is only moved, converted and selected here: the front end has already turned its
+float16 is only moved, converted and selected here: `reading` has already turned its
 arithmetic into float32 operations, each rounded back.
 """
 
@@ -73,7 +73,7 @@ class Op:
 
 @dataclass(frozen=True)
 class Lookup:
-    """A table read. The front end has put every index in range."""
+    """A table read. `rules.lookup` has put every index in range."""
 
     type: Type
     table: Table
@@ -88,6 +88,7 @@ class Call:
 
 
 Expr = Const | Var | Counter | Op | Lookup | Call
+TRUE, FALSE = Const(BOOL, True), Const(BOOL, False)
 
 
 @dataclass(eq=False)
@@ -106,7 +107,9 @@ class If:
 
 
 @dataclass(eq=False)
-class Loop:
+class For:
+    """A loop over a constant range. Every other loop is a `While`."""
+
     line: int
     counter: Counter
     body: Block
@@ -159,7 +162,7 @@ class Fail:
     cap: Cap
 
 
-Statement = Assign | If | Loop | While | Return | Jump | Handover | Fail
+Statement = Assign | If | For | While | Return | Jump | Handover | Fail
 Ending = Return | Handover | Fail
 
 
@@ -211,6 +214,22 @@ def in_memory(type: Type, stored: Type | None) -> Type:
     return stored if stored is not None and type == F32 else type
 
 
+def types_in_memory(routine: Routine, stored: Type | None) -> list[Type]:
+    """The result's, then the arguments'."""
+    types = [routine.type, *(parameter.type for parameter in routine.parameters)]
+    return [in_memory(type, stored) for type in types]
+
+
+def needed_when(expr: Expr) -> tuple[bool, ...]:
+    """For each later operand of a choice, the value of the first with which a lane needs it.
+
+    The choices are a select, and a boolean `&` or `|`. For anything else it is empty.
+    """
+    if not isinstance(expr, Op) or expr.args[0].type != BOOL:
+        return ()
+    return {"select": (True, False), "&": (True,), "|": (False,)}.get(expr.name, ())
+
+
 def is_vote(expr: Expr) -> bool:
     return isinstance(expr, Op) and expr.name == "all"
 
@@ -218,4 +237,4 @@ def is_vote(expr: Expr) -> bool:
 def inner_blocks(statement: Statement) -> tuple[Block, ...]:
     if isinstance(statement, If):
         return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, Loop | While) else ()
+    return (statement.body,) if isinstance(statement, For | While) else ()

@@ -77,12 +77,12 @@ def measure(
         on.synchronize()
         return (clock() - began) / runs
 
-    given, out, size = inputs, on.empty(shape, routine.type), sample
+    originals, out, size = inputs, on.empty(shape, routine.type), sample
     fewest = _FEWEST_INPUTS if on.name == "cpu" else _FEWEST_ON_A_DEVICE
     while (seconds := min(timer(routine, 1), timer(routine, 1))) < _LONGEST_RUN and size < fewest:
         growth = 8 if 8 * seconds < _LONGEST_RUN else math.ceil(_LONGEST_RUN / seconds)
         size = min(fewest, growth * max(size, _PIECE))
-        inputs, out = _lengthened(on, given, sample, size), on.empty((size,), routine.type)
+        inputs, out = _lengthened(on, originals, sample, size), on.empty((size,), routine.type)
     times = _rounds(timer, list(kernels), math.ceil(_SHORTEST_TIMING / max(seconds, 1e-6)), clock)
     per_input = {name: times[form] / size for name, form in forms.items()}
     unchanged = tuple(name for name, form in forms.items() if form is routine)

@@ -1,23 +1,22 @@
 """Walks over a `tree`: what it holds, what it calls, and where its lanes can go."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from longtail.simt.tree import (
-    BOOL,
+    TRUE,
     Assign,
     Block,
     Call,
     Cap,
-    Const,
     Ending,
     Expr,
     Fail,
+    For,
     Handover,
     If,
     Jump,
     Lookup,
-    Loop,
     Op,
     Routine,
     Statement,
@@ -35,7 +34,7 @@ def statements(block: Block) -> Iterator[Statement]:
             yield from statements(inner)
 
 
-def parts(expr: Expr) -> Iterator[Expr]:
+def _subexpressions(expr: Expr) -> Iterator[Expr]:
     """The expression and all that it holds, from the left."""
     pending = [expr]
     while pending:
@@ -46,16 +45,18 @@ def parts(expr: Expr) -> Iterator[Expr]:
 
 def expressions(statement: Statement) -> Iterator[Expr]:
     """Every expression of the statement itself, not of its inner blocks."""
-    return iter(()) if isinstance(statement, Loop | Jump | Fail) else parts(statement.value)
+    return (
+        iter(()) if isinstance(statement, For | Jump | Fail) else _subexpressions(statement.value)
+    )
 
 
 def reads(where: Statement | Expr) -> set[Var]:
-    every = parts(where) if isinstance(where, Expr) else expressions(where)
+    every = _subexpressions(where) if isinstance(where, Expr) else expressions(where)
     return {expr for expr in every if isinstance(expr, Var)}
 
 
 def callees(where: Statement | Expr) -> list[Routine]:
-    every = parts(where) if isinstance(where, Expr) else expressions(where)
+    every = _subexpressions(where) if isinstance(where, Expr) else expressions(where)
     return [expr.routine for expr in every if isinstance(expr, Call)]
 
 
@@ -109,6 +110,17 @@ def caps(*roots: Routine) -> list[Cap]:
     return sorted({loop.cap for loop in every if isinstance(loop, While | Fail)})
 
 
+def calls_can_reach_cap(callers: Iterable[Statement]) -> bool:
+    """A handover's call of its stage, which comes first, does not count."""
+    return any(caps(*callees(each)[isinstance(each, Handover) :]) for each in callers)
+
+
+def can_reach_cap(block: Block) -> bool:
+    """Whether it can itself, and not only in a stage that it hands over to."""
+    every = list(statements(block))
+    return calls_can_reach_cap(every) or any(isinstance(each, While | Fail) for each in every)
+
+
 def jumps(body: Block) -> set[str]:
     """The kinds of jump that belong to the loop with this body."""
     kinds = {statement.kind for statement in body.statements if isinstance(statement, Jump)}
@@ -116,7 +128,7 @@ def jumps(body: Block) -> set[str]:
     return kinds.union(*(jumps(arm) for branch in branches for arm in inner_blocks(branch)))
 
 
-def ends_early(loop: Loop | While) -> bool:
+def ends_early(loop: For | While) -> bool:
     """Whether a lane might break out of the loop, or return from it."""
     return leaves(loop) or "break" in jumps(loop.body)
 
@@ -124,7 +136,7 @@ def ends_early(loop: Loop | While) -> bool:
 def has_uneven_loop(*roots: Routine) -> bool:
     """Whether they can reach a loop of which lanes may take different numbers of turns."""
     every = (statement for routine in routines(*roots) for statement in statements(routine.body))
-    return any(isinstance(s, While) or (isinstance(s, Loop) and ends_early(s)) for s in every)
+    return any(isinstance(s, While) or (isinstance(s, For) and ends_early(s)) for s in every)
 
 
 def variables_of(statement: Statement) -> list[Var]:
@@ -154,7 +166,7 @@ def place_variables(body: Block, parameters: list[Var]) -> None:
 
 def leaves(statement: Statement) -> bool:
     """Whether a lane that enters the statement might not reach the next one."""
-    if isinstance(statement, Loop | While):
+    if isinstance(statement, For | While):
         return any(isinstance(inner, Ending) for inner in statements(statement.body))
     return isinstance(statement, Ending | Jump) or any(
         leaves(inner) for block in inner_blocks(statement) for inner in block.statements
@@ -167,5 +179,5 @@ def falls_through(block: Block) -> bool:
     if isinstance(last, If):
         return falls_through(last.then) or falls_through(last.otherwise)
     if isinstance(last, While):
-        return last.value != Const(BOOL, True) or "break" in jumps(last.body)
+        return last.value != TRUE or "break" in jumps(last.body)
     return not isinstance(last, Ending | Jump)

@@ -24,6 +24,7 @@ _SQRT_2_OVER_PI = float(np.sqrt(2 / np.pi))
 @simt.function
 def _low(centres: np.ndarray, pieces: np.ndarray, x: np.float32) -> np.float32:
     """0 <= x <= 8: one of eight polynomials, centred on a zero of J where there is one."""
+    # Not `maths.pieces`, whose tables are transposed: a GPU reads a piece's row here in vectors.
     piece = fma(x, fitted.PIECES_PER_UNIT, ROUNDER).view(np.uint32) & 7
     offset = x - centres[piece]
     total = pieces[piece, 0]

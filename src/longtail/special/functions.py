@@ -14,7 +14,7 @@ from longtail.special import bessel, logarithm
 
 # The 16-bit types are widened as they are loaded, and rounded once as they are stored.
 FUNCTIONS = {"j0": bessel.j0, "j1": bessel.j1, "log10": logarithm.log10}
-_SHORT = {
+_FOR_16_BITS = {
     ("log10", arrays.FLOAT16): logarithm.log10_float16,
     ("log10", arrays.BFLOAT16): logarithm.log10_bfloat16,
 }
@@ -68,7 +68,7 @@ def evaluate(on: Backend, name: str, x: Any, out: Any = None) -> Buffer:
 
 
 def function_for(name: str, stored: np.dtype) -> Function:
-    return _SHORT.get((name, stored), FUNCTIONS[name])
+    return _FOR_16_BITS.get((name, stored), FUNCTIONS[name])
 
 
 @functools.cache
@@ -76,7 +76,7 @@ def plan(on: Backend, name: str, dtype: np.dtype) -> Callable[..., object]:
     if dtype not in (arrays.FLOAT32, *arrays.HALF_TYPES):
         raise wrong_type(name, str(dtype))
     function = function_for(name, dtype)
-    return function._kernel(on, function._signature, dtype).run
+    return function._kernels(on, function._signature, dtype).run
 
 
 def wrong_type(name: str, found: str) -> TypeError:

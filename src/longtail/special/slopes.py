@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-Array: TypeAlias = Any  # The front end's tensor.
+_Array: TypeAlias = Any  # The front end's tensor.
 
 # Beyond this, j1(x) / x differentiates with little cancellation.
 _NEAR = 4.0
@@ -14,8 +14,8 @@ _SINES = [math.sin((k + 0.5) * math.pi / 12) for k in range(6)]
 
 
 def slope(
-    name: str, x: Array, apply: Callable[[str, Array], Array], where: Callable[..., Array]
-) -> Array:
+    name: str, x: _Array, apply: Callable[[str, _Array], _Array], where: Callable[..., _Array]
+) -> _Array:
     """For a result that nothing differentiates. `x` is float32; the rest are the front end's."""
     if name == "log10":
         return math.log10(math.e) / x
@@ -28,9 +28,9 @@ def slope(
 
 
 def differentiable_slope(
-    name: str, x: Array, apply: Callable[[str, Array], Array], where: Callable[..., Array],
-    cos: Callable[[Array], Array], detach: Callable[[Array], Array],
-) -> Array:  # fmt: skip
+    name: str, x: _Array, apply: Callable[[str, _Array], _Array], where: Callable[..., _Array],
+    cos: Callable[[_Array], _Array], detach: Callable[[_Array], _Array],
+) -> _Array:  # fmt: skip
     """The value of `slope`, at more cost, in a form whose own derivatives are accurate too."""
     if name != "j1":
         return slope(name, x, apply, where)

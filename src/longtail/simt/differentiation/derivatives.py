@@ -16,10 +16,10 @@ from longtail.simt.differentiation.tangents import (
     NEVER,
     ONE,
     ZERO,
-    Companions,
     Place,
     State,
     Tangent,
+    TangentVariables,
 )
 from longtail.simt.tree import (
     BOOL,
@@ -30,9 +30,9 @@ from longtail.simt.tree import (
     Call,
     Const,
     Expr,
+    For,
     If,
     Jump,
-    Loop,
     Op,
     Return,
     Routine,
@@ -42,27 +42,27 @@ from longtail.simt.tree import (
 )  # fmt: skip
 
 # A routine returns one value, so a callee says "the result does not move" with this tangent.
-_STILL = Const(F32, -0.0)
-_STILL_BITS = 0x80000000
+_UNMOVED = Const(F32, -0.0)
+_UNMOVED_BITS = 0x80000000
 
 
-class _Kind(NamedTuple):
+class _Activity(NamedTuple):
     """What is known, when compiling, of a callee's argument or result."""
 
     moves: Const | None  # None if that depends on the lane
     lost: Place | None
 
 
-def _kind(*tangents: Tangent) -> _Kind:
+def _activity(*tangents: Tangent) -> _Activity:
     moves = next((m for m in (ALWAYS, NEVER) if all(t.moves == m for t in tangents)), None)
-    return _Kind(moves, _lost(tangents))
+    return _Activity(moves, _lost(tangents))
 
 
 def _lost(tangents: Iterable[Tangent]) -> Place | None:
     return next((tangent.lost for tangent in tangents if tangent.lost), None)
 
 
-@rewriting.remembered
+@rewriting.cached_on_routine
 def derivative(routine: Routine, k: int) -> Routine:
     """The routine's partial derivative by parameter k, with the same parameters.
 
@@ -73,7 +73,7 @@ def derivative(routine: Routine, k: int) -> Routine:
         if type.kind != "f":
             message = f"{source.name} has no derivative by {by.name}: {what} is {type}, not a float"
             raise source.error(source.definition.lineno, message)
-    walk = _Walk(routine, f"d{by.name}")
+    walk = _Differentiator(routine, f"d{by.name}")
     result = walk.run({by: Tangent(ONE, ALWAYS)})
     if result.lost:
         raise result.lost[0].error(
@@ -90,20 +90,20 @@ def derivative(routine: Routine, k: int) -> Routine:
     return walk.finish(f"{routine.name}_d{by.name}", summary, routine.parameters)
 
 
-@rewriting.remembered
-def _callee(routine: Routine, kinds: tuple[_Kind, ...]) -> tuple[Routine, _Kind]:
+@rewriting.cached_on_routine
+def _callee(routine: Routine, activities: tuple[_Activity, ...]) -> tuple[Routine, _Activity]:
     """The routine for the result's tangent. It also takes what `_passed` lists."""
-    walk = _Walk(routine, "dot")
+    walk = _Differentiator(routine, "dot")
     seeds: State = {}
-    for parameter, (moves, lost) in zip(routine.parameters, kinds, strict=True):
-        value, flag = walk.companions.of(parameter)
+    for parameter, (moves, lost) in zip(routine.parameters, activities, strict=True):
+        value, flag = walk.tangent_variables.of(parameter)
         seeds[parameter] = Tangent(ZERO if moves == NEVER else value, moves or flag, lost)
     result = walk.run(seeds)
     for statement, tangent in walk.returns.items():
         statement.value = tangent.value
         if result.moves is None:  # Adding 0 turns a tangent that happens to be -0 into +0.
             moving = rules.operate("+", tangent.value, 0.0)
-            statement.value = slopes.choose(tangent.moves, moving, _STILL)
+            statement.value = slopes.choose(tangent.moves, moving, _UNMOVED)
     parameters = routine.parameters + [v for v in _passed(seeds.values()) if isinstance(v, Var)]
     summary = f"The derivative of {routine.name}, given those of its arguments."
     summary += " It is -0 where the result does not depend on them." * (result.moves is None)
@@ -116,10 +116,10 @@ def _passed(tangents: Iterable[Tangent]) -> list[Expr]:
 
 
 def _has_moved(returned: Expr) -> Expr:
-    return rules.operate("!=", rules.view(returned, U32), _STILL_BITS)
+    return rules.operate("!=", rules.view(returned, U32), _UNMOVED_BITS)
 
 
-class _Walk:
+class _Differentiator:
     """Adds tangents to a routine's statements, tracking what is known of each on the way."""
 
     def __init__(self, routine: Routine, suffix: str) -> None:
@@ -128,21 +128,21 @@ class _Walk:
         if slopes.has_rule(itself):
             self.body = Block([Return(self.line, itself)])
         self.names = rewriting.Names(routine)
-        self.companions = Companions(suffix, self.names)
+        self.tangent_variables = TangentVariables(suffix, self.names)
         self.returns: dict[Return, Tangent] = {}  # whose values the caller fills in
         self.jumped: dict[str, list[State]] = {}
 
-    def run(self, seeds: State) -> _Kind:
+    def run(self, seeds: State) -> _Activity:
         out: list[Statement] = []
         state: State = {}
         for parameter in self.routine.parameters:
             seed = seeds.get(parameter, Tangent())
-            out += self.companions.assign(self.line, parameter, seed, state)
+            out += self.tangent_variables.assign(self.line, parameter, seed, state)
         body, _ = self._block(simplify.flattened(self.body), state)
         self.body = Block(out + body.statements)
         final = walks.statements(self.body)  # A loop is walked until what is known of it settles.
         self.returns = {s: self.returns[s] for s in final if isinstance(s, Return)}
-        return _kind(*self.returns.values())
+        return _activity(*self.returns.values())
 
     def finish(self, name: str, summary: str, parameters: list[Var]) -> Routine:
         body = simplify.tidied(self.body, self.names)
@@ -156,7 +156,7 @@ class _Walk:
         out: list[Statement] = []
         ends = [state]
         for statement in block.statements:
-            state, self.line = self.companions.join(ends), statement.line
+            state, self.line = self.tangent_variables.join(ends), statement.line
             ends = []
             match statement:
                 case Assign():
@@ -173,19 +173,19 @@ class _Walk:
                     otherwise, second = self._block(statement.otherwise, state)
                     out.append(If(statement.line, statement.value, then, otherwise))
                     ends = first + second
-                case Loop() | While():
+                case For() | While():
                     ends = self._loop(statement, out, state)
         return Block(out), ends
 
-    def _loop(self, loop: Loop | While, out: list[Statement], entry: State) -> list[State]:
-        if isinstance(loop, Loop) and not loop.counter.values:
+    def _loop(self, loop: For | While, out: list[Statement], entry: State) -> list[State]:
+        if isinstance(loop, For) and not loop.counter.values:
             return [entry]
         outer, head = self.jumped, entry
         while True:
             self.jumped = {"break": [], "continue": []}
             body, ends = self._block(loop.body, head)
             ends += self.jumped["continue"]
-            joined = self.companions.join([head, *ends])
+            joined = self.tangent_variables.join([head, *ends])
             if all(joined[variable] == head[variable] for variable in head):
                 break
             head = {variable: joined[variable] for variable in head}
@@ -199,12 +199,12 @@ class _Walk:
         target, is_new = statement.target, statement.target not in state
         tangent = self._tangent(statement.value, state, target if is_new else None)
         if tangent.moves == _has_moved(tangent.value):  # Its call may read the old tangent.
-            tangent = tangent._replace(moves=_has_moved(self.companions.of(target)[0]))
-        companions = self.companions.assign(self.line, target, tangent, state)
+            tangent = tangent._replace(moves=_has_moved(self.tangent_variables.of(target)[0]))
+        updates = self.tangent_variables.assign(self.line, target, tangent, state)
         if is_new:
-            return [statement, *companions]
-        self.companions.forget({target}, state)
-        return [*companions, statement]  # The slope may need the old value.
+            return [statement, *updates]
+        self.tangent_variables.forget({target}, state)
+        return [*updates, statement]  # The slope may need the old value.
 
     def _tangent(self, expr: Expr, state: State, result: Var | None = None) -> Tangent:
         """`result` holds the expression's value, if given."""
@@ -213,10 +213,10 @@ class _Walk:
         if not isinstance(expr, Op | Call) or expr.type == BOOL:
             return Tangent()
         tangents = [self._tangent(arg, state) for arg in expr.args]
-        if _kind(*tangents) == (NEVER, None):
+        if _activity(*tangents) == (NEVER, None):
             return Tangent()
         if isinstance(expr, Call) and not slopes.has_rule(expr):
-            routine, (moves, lost) = _callee(expr.routine, tuple(map(_kind, tangents)))
+            routine, (moves, lost) = _callee(expr.routine, tuple(map(_activity, tangents)))
             if moves == NEVER:
                 return Tangent(lost=lost)
             call = Call(F32, routine, (*expr.args, *_passed(tangents)))

@@ -17,10 +17,10 @@ from longtail.simt.tree import (
     Call,
     Const,
     Expr,
+    For,
     If,
     Jump,
     Lookup,
-    Loop,
     Op,
     Return,
     Statement,
@@ -83,7 +83,7 @@ class _Flattener:
                 arms = (self.block(arm, known) for arm in tree.inner_blocks(statement))
                 out.append(If(line, condition, *arms))
                 _forget(known, set(walks.assigned(statement)))
-            case Loop() | While():
+            case For() | While():
                 _forget(known, set(walks.assigned(statement)))
                 out.append(dataclasses.replace(statement, body=self.block(statement.body, known)))
             case Jump():
@@ -142,7 +142,7 @@ def _inline(block: Block, single: set[Var]) -> None:
         for inner in tree.inner_blocks(statement):
             _inline(inner, single)
         changed = set(walks.assigned(statement))
-        for stale in [v for v, its in waiting.items() if changed & walks.reads(its)]:
+        for stale in [v for v, assignment in waiting.items() if changed & walks.reads(assignment)]:
             del waiting[stale]
         if isinstance(statement, Assign) and statement.target in single:
             waiting[statement.target] = statement

@@ -15,7 +15,7 @@ from longtail.simt.scalar import fma
 from longtail.simt.tree import F32, SMALLEST_NORMAL, Call, Const, Expr, Op
 
 
-def tanh_slope(x: np.float32, result: np.float32) -> np.float32:
+def _tanh_slope(x: np.float32, result: np.float32) -> np.float32:
     """1 - tanh(x)^2, which would cancel far from 0."""
     if abs(result) < 0.5:
         return fma(-result, result, 1.0)
@@ -23,14 +23,14 @@ def tanh_slope(x: np.float32, result: np.float32) -> np.float32:
     return 4 * small / fma(small, small + 2, 1.0)
 
 
-def erf_slope(x: np.float32) -> np.float32:
+def _erf_slope(x: np.float32) -> np.float32:
     """exp(-x^2), scaled. exp would magnify the square's rounding error, so that is put back."""
     square = x * x
     rough = 2 / math.sqrt(math.pi) * np.exp(-square)
     return np.float32(0) if square > 128 else fma(-rough, fma(x, x, -square), rough)
 
 
-def atan2_tangent(y: np.float32, x: np.float32, dy: np.float32, dx: np.float32) -> np.float32:
+def _atan2_tangent(y: np.float32, x: np.float32, dy: np.float32, dx: np.float32) -> np.float32:
     """(x dy - y dx) / (x^2 + y^2), without the squares, which could overflow."""
     steep = abs(y) > abs(x)
     large = y if steep else x
@@ -39,7 +39,7 @@ def atan2_tangent(y: np.float32, x: np.float32, dy: np.float32, dx: np.float32) 
     return np.float32(0) if x == 0 and y == 0 else across / fma(ratio, ratio, 1.0) / large
 
 
-def pow_slope(x: np.float32, y: np.float32, result: np.float32) -> np.float32:
+def _pow_slope(x: np.float32, y: np.float32, result: np.float32) -> np.float32:
     """y x^(y - 1). Dividing the result by x is quicker, and avoids rounding y - 1."""
     lower = result / x
     if abs(result) >= SMALLEST_NORMAL and abs(lower) < np.inf:
@@ -113,10 +113,10 @@ _UNARY: dict[str, Callable[[Expr, Expr, Expr], Expr]] = {
     "sin": lambda x, r, d: _multiply(library.call("cos", x), d),
     "cos": lambda x, r, d: _multiply(_negate(library.call("sin", x)), d),
     "tan": lambda x, r, d: _multiply(operate("fma", r, r, ONE), d),
-    "atan": lambda x, r, d: _call(atan2_tangent, x, ONE, d, ZERO),
-    "tanh": lambda x, r, d: _multiply(_call(tanh_slope, x, r), d),
-    "erf": lambda x, r, d: _multiply(_call(erf_slope, x), d),
-    "erfc": lambda x, r, d: _multiply(_negate(_call(erf_slope, x)), d),
+    "atan": lambda x, r, d: _call(_atan2_tangent, x, ONE, d, ZERO),
+    "tanh": lambda x, r, d: _multiply(_call(_tanh_slope, x, r), d),
+    "erf": lambda x, r, d: _multiply(_call(_erf_slope, x), d),
+    "erfc": lambda x, r, d: _multiply(_negate(_call(_erf_slope, x)), d),
     "lgamma": lambda x, r, d: _multiply(library.call("digamma", x), d),
 }
 _STEPS = ("floor", "ceil", "trunc", "rint")
@@ -177,9 +177,9 @@ def _chain(name: str, args: Sequence[Expr], result: Expr, tangents: Sequence[Tan
         case "copysign", (a, b), (da,):
             return _times(da, _multiply(_sign(a), operate("copysign", ONE, b)))
         case "atan2", (y, x), (dy, dx):
-            return _call(atan2_tangent, y, x, dy.value, dx.value)
+            return _call(_atan2_tangent, y, x, dy.value, dx.value)
         case "pow", (x, y), (dx, dy):
             flat = operate("&", operate("==", x, 0), operate(">=", y, 0))
             by_y = select(flat, ZERO, _multiply(result, library.call("log", x)))
-            return _add(_times(dx, _call(pow_slope, x, y, result)), _times(dy, by_y))
+            return _add(_times(dx, _call(_pow_slope, x, y, result)), _times(dy, by_y))
     raise Refusal(f"`{name}` has no derivative: write it with other operations")

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from longtail.simt.differentiation import simplify
-from longtail.simt.rewriting import FALSE, TRUE, Names
+from longtail.simt.rewriting import Names
 from longtail.simt.source import Source
-from longtail.simt.tree import BOOL, F32, Assign, Const, Expr, Var
+from longtail.simt.tree import BOOL, F32, FALSE, TRUE, Assign, Const, Expr, Var
 
 ZERO, ONE = Const(F32, 0.0), Const(F32, 1.0)
 NEVER, ALWAYS = FALSE, TRUE
@@ -31,7 +31,7 @@ class Tangent(NamedTuple):
 State = dict[Var, Tangent]
 
 
-class Companions:
+class TangentVariables:
     """Each float variable has two: its tangent and whether it moves.
 
     Both are set whenever it is. But while one is a constant or a copy, a state says to read that
@@ -53,18 +53,20 @@ class Companions:
             state[target] = tangent
             return []
         pairs = list(zip(self.of(target), (tangent.value, tangent.moves), strict=True))
-        value, moves = (new if simplify.can_stand_for(new, target) else own for own, new in pairs)
+        value, moves = (
+            new if simplify.can_stand_for(new, target) else holder for holder, new in pairs
+        )
         if target in state:
             self.forget(set(self.of(target)), state)
         state[target] = Tangent(value, moves, tangent.lost)
-        return [Assign(line, own, new) for own, new in pairs]
+        return [Assign(line, holder, new) for holder, new in pairs]
 
     def forget(self, changed: set[Var], state: State) -> None:
-        """Stop reading these variables in place of the companions that copied them."""
+        """Stop reading these variables in place of the tangent variables that copied them."""
         for variable, (value, moves, lost) in state.items():
             if value in changed or moves in changed:
                 pairs = zip(self.of(variable), (value, moves), strict=True)
-                value, moves = (own if read in changed else read for own, read in pairs)
+                value, moves = (holder if read in changed else read for holder, read in pairs)
                 state[variable] = Tangent(value, moves, lost)
 
     def join(self, states: Sequence[State]) -> State:
@@ -75,6 +77,6 @@ class Companions:
                 first = joined.setdefault(variable, tangent)
                 if first is not tangent:
                     triples = zip(self.of(variable), first[:2], tangent[:2], strict=True)
-                    value, moves = (a if a == b else own for own, a, b in triples)
+                    value, moves = (a if a == b else holder for holder, a, b in triples)
                     joined[variable] = Tangent(value, moves, first.lost or tangent.lost)
         return joined

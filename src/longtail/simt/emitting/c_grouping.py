@@ -96,10 +96,10 @@ class Grouping:
         writer, stages = self._writer, self._stages
         lines, outcomes = ["const int64_t i = first + place;"], []
         if stage is stages.root or _repeats(stage):
-            lines.append(f"if ({c_notes.is_unwanted(stages.root)}) continue;")
-        if c_notes.can_fail(stage):
+            lines.append(f"if ({c_notes.skip_condition(stages.root)}) continue;")
+        if walks.can_reach_cap(stage.body):
             lines.append("int32_t loop = 0;")
-            outcomes.append(("loop", [c_notes.noting(writer)]))
+            outcomes.append(("loop", [c_notes.write_note(writer)]))
         if walks.successors(stage):
             lines.append(f"{stages.struct} next = {{0}};")
         call = stages.call(stage, arguments, "next", "&loop")

@@ -36,15 +36,15 @@ def application(
     line = f"out[i] = {narrow}({result});" if narrow else f"out[i] = {result};"
     if not has_caps:
         return [line]
-    return ["int32_t loop = 0;", line, f"if (loop) {c_notes.noting(writer)}"]
+    return ["int32_t loop = 0;", line, f"if (loop) {c_notes.write_note(writer)}"]
 
 
 def _one_by_one(writer: ExpressionWriter, routine: Routine, reads: list[str]) -> list[str]:
-    head = [f"for (int64_t i = 0; {c_notes.is_wanted(routine)}; ++i) {{"]
+    head = [f"for (int64_t i = 0; {c_notes.loop_condition(routine)}; ++i) {{"]
     if writer.target.kernel:
         head = [
             "const int64_t first = (int64_t)blockIdx.x * blockDim.x + threadIdx.x;",
             "const int64_t step = (int64_t)gridDim.x * blockDim.x;",
-            f"for (int64_t i = first; {c_notes.is_wanted(routine)}; i += step) {{",
+            f"for (int64_t i = first; {c_notes.loop_condition(routine)}; i += step) {{",
         ]
     return [*head, *indented(application(writer, routine, reads)), "}"]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from longtail.simt import caps, tree, walks
-from longtail.simt.emitting import c_kernels, c_notes
+from longtail.simt.emitting import c_kernels
 from longtail.simt.emitting.c_expressions import ExpressionWriter
 from longtail.simt.emitting.c_stages import Stages
 from longtail.simt.emitting.c_text import WIDTH, Names, definition, indented
@@ -50,7 +50,7 @@ class Writer(ExpressionWriter):
         if stages and walks.successors(routine):
             parameters.append(f"{stages.struct}* {self._next()}")
             body.append(f"{self._next()}->stage = 0;")
-        if c_notes.can_fail(routine):
+        if walks.can_reach_cap(routine.body):
             parameters.append(f"int32_t* {self._note()}")
         body += self._block(routine.body)
         tables = [line for item in self._tables.items() for line in self._table(*item)]
@@ -101,7 +101,7 @@ class Writer(ExpressionWriter):
     def _statement(self, statement: tree.Statement) -> list[str]:
         if isinstance(statement, tree.Jump):
             return [f"{statement.kind};"]
-        if isinstance(statement, tree.Loop):
+        if isinstance(statement, tree.For):
             name, values = statement.counter.name, statement.counter.values
             k = self._locals(name, name)
             test = f"{k} {'<' if values.step > 0 else '>'} {values.stop}"
@@ -135,7 +135,7 @@ class Writer(ExpressionWriter):
         turns, left = loop.cap.iterations, self._locals(loop, "turns_left")
         type = I32 if turns < 2**31 else I64
         allowed, is_spent = self._number(type, turns), f"{left}-- == 0"
-        if c_notes.calls_capped([loop, *walks.statements(loop.body)]):
+        if walks.calls_can_reach_cap([loop, *walks.statements(loop.body)]):
             is_spent = f"*{self._note()} || {is_spent}"
         else:
             allowed = f"*{self._note()} ? 0 : {allowed}"

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from longtail.simt import walks
 from longtail.simt.emitting.c_expressions import ExpressionWriter
-from longtail.simt.emitting.c_notes import can_fail
 from longtail.simt.emitting.c_text import INDENT, indented
 from longtail.simt.tree import Routine, Type
 
@@ -49,7 +48,8 @@ class Stages:
         ]
 
     def call(self, stage: Routine, arguments: Sequence[str], next: str, note: str) -> str:
-        extra = [f"&{next}"] * bool(walks.successors(stage)) + [note] * can_fail(stage)
+        extra = [f"&{next}"] * bool(walks.successors(stage))
+        extra += [note] * walks.can_reach_cap(stage.body)
         return f"{self.name(stage)}({', '.join([*arguments, *extra])})"
 
     def in_turn(self, arguments: Sequence[str], next: str, result: str, note: str) -> list[str]:

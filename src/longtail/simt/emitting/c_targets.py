@@ -74,7 +74,7 @@ _ASCEND_INTRINSICS = {
 
 
 @dataclass(frozen=True)
-class Target:
+class _Target:
     notice: str
     headers: str
     half_headers: str
@@ -87,7 +87,7 @@ class Target:
 
 
 TARGETS = {
-    "cuda": Target(
+    "cuda": _Target(
         "Compile with --fmad=false to get the CPU's bits.",
         _NVRTC_TYPES,
         _NVRTC_HALF,
@@ -97,7 +97,7 @@ TARGETS = {
         _CUDA_INTRINSICS,
         zero=_CUDA_ZERO,
     ),
-    "ascend": Target(
+    "ascend": _Target(
         "For dav-3510; not executed on Ascend. Use --cce-use-fast-math=false for exact / and sqrt.",
         _ASCEND_HEADERS,
         '#include "simt_api/asc_fp16.h"\n',
@@ -107,7 +107,7 @@ TARGETS = {
         _ASCEND_INTRINSICS,
         copysign=_ASCEND_COPYSIGN,
     ),
-    "c": Target(
+    "c": _Target(
         "Compile with -ffp-contract=off to get the SIMD code's bits.",
         _HOST_HEADERS,
         "typedef _Float16 half;\n",

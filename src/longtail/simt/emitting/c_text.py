@@ -38,17 +38,17 @@ class Names:
 
     def __init__(self, prefix: str = "", taken: Iterable[str] = ()) -> None:
         self.prefix, self.taken = prefix, set(taken)
-        self.given: dict[Any, str] = {}
+        self.identifiers: dict[Any, str] = {}
 
     def __call__(self, key: Any, wanted: str) -> str:
-        if key not in self.given:
+        if key not in self.identifiers:
             stem = re.sub(r"[^A-Za-z0-9_]", "u", wanted)
             if self.prefix:
                 stem = self.prefix + stem.lstrip("_")
             elif _RESERVED.fullmatch(stem):
                 stem = f"the_{stem.strip('_')}"
-            self.given[key] = fresh(stem, self.taken)
-        return self.given[key]
+            self.identifiers[key] = fresh(stem, self.taken)
+        return self.identifiers[key]
 
 
 def call(function: str, args: Sequence[Code]) -> Code:

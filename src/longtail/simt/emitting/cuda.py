@@ -1,4 +1,4 @@
-"""The CUDA kernels round a routine's emitted C."""
+"""The CUDA kernels around a routine's emitted C."""
 
 import dataclasses
 
@@ -97,8 +97,7 @@ def values_per_block(routine: Routine, stored: Type | None) -> int:
 def _values_per_thread(routine: Routine, stored: Type | None) -> int:
     if _has_long_loops(routine):
         return 1
-    types = [routine.type, *(parameter.type for parameter in routine.parameters)]
-    widest = max(tree.in_memory(type, stored).itemsize for type in types)
+    widest = max(type.itemsize for type in tree.types_in_memory(routine, stored))
     return min(_VECTOR_BYTES // widest, _MOST_VALUES)
 
 
@@ -127,7 +126,7 @@ def source_of(routine: Routine, stored: Type | None = None) -> str:
     if (count := _values_per_thread(routine, stored)) == 1:
         body = [
             f"const int64_t i = (int64_t)blockIdx.x * {THREADS} + threadIdx.x;",
-            f"if ({c_notes.is_unwanted(routine)}) return;",
+            f"if ({c_notes.skip_condition(routine)}) return;",
             *c_kernels.application(writer, routine, reads, narrow),
         ]
         return "\n".join([definitions, _BFLOAT16, definition(_HEAD, parameters, body)])
@@ -160,7 +159,7 @@ def timed_source_of(routine: Routine) -> str:
 def _has_long_loops(routine: Routine) -> bool:
     """Memory then hardly counts, and neighbours, which tend to agree, should share a warp."""
     return bool(walks.caps(routine)) or any(
-        isinstance(loop, tree.Loop) and len(loop.counter.values) > _LONGEST_SHORT_LOOP
+        isinstance(loop, tree.For) and len(loop.counter.values) > _LONGEST_SHORT_LOOP
         for called in walks.routines(routine)
         for loop in walks.statements(called.body)
     )

@@ -8,7 +8,7 @@ from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
 
 # A fused product of these adds pi/2 with twice a float's bits.
-FIRST, SECOND = HALF_PI_FACTORS
+_FIRST, _SECOND = HALF_PI_FACTORS
 
 
 @Template
@@ -21,7 +21,7 @@ def _within_one(slope: np.float32) -> np.float32:
 def atan(x: np.float32) -> np.float32:
     size = abs(x)
     angle = _within_one(min(size, 1 / size))
-    return np.copysign(fma(FIRST, SECOND, -angle) if size > 1 else angle, x)
+    return np.copysign(fma(_FIRST, _SECOND, -angle) if size > 1 else angle, x)
 
 
 @Template
@@ -32,5 +32,5 @@ def atan2(y: np.float32, x: np.float32) -> np.float32:
     long = abs(y) if steep else abs(x)
     # Two zeros have the slope 0, and two infinities 1.
     angle = _within_one(np.float32(long > 0) if short == long else short / long)
-    axis = FIRST if steep else 2 * FIRST if leftward else 0.0
-    return np.copysign(fma(axis, SECOND, angle if steep == leftward else -angle), y)
+    axis = _FIRST if steep else 2 * _FIRST if leftward else 0.0
+    return np.copysign(fma(axis, _SECOND, angle if steep == leftward else -angle), y)

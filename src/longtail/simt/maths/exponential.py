@@ -10,7 +10,7 @@ from longtail.simt.maths.polynomial import ROUNDER, horner
 from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
 
-LN2 = math.log(2)
+_LN2 = math.log(2)
 _BIAS = 127  # of a float's exponent
 SCALE_ROUNDER = ROUNDER + 2 * _BIAS
 
@@ -65,7 +65,7 @@ def tanh(x: np.float32) -> np.float32:
     twice = 2 * min(abs(x), 10)
     rounded = fma(twice, LOG2_E, ROUNDER + _BIAS)
     # One piece of log(2) is enough: the quotient forgets an error faster than n multiplies it.
-    small = small_expm1(fma(rounded - (ROUNDER + _BIAS), -LN2, twice))
+    small = small_expm1(fma(rounded - (ROUNDER + _BIAS), -_LN2, twice))
     power = (rounded.view(np.uint32) << 23).view(np.float32)
     grown = fma(power, small, power - 1)
     return np.copysign(grown / (grown + 2), x)

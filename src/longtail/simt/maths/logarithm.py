@@ -19,7 +19,7 @@ from longtail.simt.reading.statements import Template
 from longtail.simt.scalar import fma
 from longtail.simt.tree import SMALLEST_NORMAL
 
-SQRT_HALF_BITS = 0x3F3504F3
+_SQRT_HALF_BITS = 0x3F3504F3
 _FOUR_BITS = 0x40800000
 
 
@@ -28,9 +28,9 @@ def log(x: np.float32) -> np.float32:
     """The natural logarithm, within 1 ulp. It has no branch."""
     subnormal = x < SMALLEST_NORMAL
     # x = 2^exponent * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
-    offset = (x * 2.0**23 if subnormal else x).view(np.uint32) - SQRT_HALF_BITS
+    offset = (x * 2.0**23 if subnormal else x).view(np.uint32) - _SQRT_HALF_BITS
     exponent = np.float32(offset.view(np.int32) >> 23) - (23.0 if subnormal else 0.0)
-    f = ((offset & 0x7FFFFF) + SQRT_HALF_BITS).view(np.float32) - 1
+    f = ((offset & 0x7FFFFF) + _SQRT_HALF_BITS).view(np.float32) - 1
     series = LOG_SERIES[0]
     for k in range(1, len(LOG_SERIES)):
         series = fma(series, f, LOG_SERIES[k])
@@ -44,7 +44,7 @@ def log(x: np.float32) -> np.float32:
 @Template
 def exponent_bits(x: np.float32) -> np.uint32:
     """The exponent of a positive normal x, in place: to subtract it from a float's bits divides."""
-    return (x.view(np.uint32) - SQRT_HALF_BITS) & 0xFF800000
+    return (x.view(np.uint32) - _SQRT_HALF_BITS) & 0xFF800000
 
 
 @Template

@@ -5,7 +5,6 @@
 
 import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,7 +28,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 
 def compiled(name: str) -> Function:
     """A built-in function, to call on arrays."""
-    callee = getattr(import_module(f"longtail.simt.maths.{library.MODULES[name]}"), name)
+    callee = library.template_of(name)
 
     def unary(x: np.float32) -> np.float32:
         return callee(x)

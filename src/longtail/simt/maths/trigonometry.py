@@ -21,7 +21,7 @@ def _remainder(x: np.float32, n: np.float32) -> np.float32:
 
 
 @Template
-def turn_bits(position: np.uint32) -> np.uint32:
+def _turn_bits(position: np.uint32) -> np.uint32:
     """32 bits of 1 / (2 pi), from a position in TURN_BITS."""
     word = (position >> 5) & 7
     shift = position & 31
@@ -34,9 +34,9 @@ def _angle(x: np.float32) -> np.uint64:
     bits = abs(x).view(np.uint32)
     significand = np.uint64((bits & 0x7FFFFF) | 0x800000)
     position = (bits >> 23) - (150 - 32)
-    angle = (significand * np.uint64(turn_bits(position))) << 32
-    angle += significand * np.uint64(turn_bits(position + 32))
-    angle += (significand * np.uint64(turn_bits(position + 64))) >> 32
+    angle = (significand * np.uint64(_turn_bits(position))) << 32
+    angle += significand * np.uint64(_turn_bits(position + 32))
+    angle += (significand * np.uint64(_turn_bits(position + 64))) >> 32
     return -angle if x < 0 else angle
 
 

@@ -1,4 +1,4 @@
-"""The front end for expressions: Python syntax in, typed tree out."""
+"""Reading expressions: Python syntax in, typed tree out."""
 
 import ast
 import functools

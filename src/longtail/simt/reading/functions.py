@@ -6,7 +6,6 @@ import math
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +62,7 @@ def remainder(dividend: Value, divisor: Value) -> Expr:
     args = rules.unify([dividend, divisor])
     if not rules.is_float(args[0]):
         return operate("%", *args)
-    exact = import_module("longtail.simt.maths.remainder").remainder  # It needs this front end.
+    exact = library.template_of("remainder", module="remainder")
     return rules.convert(exact._call(args), args[0].type)
 
 
@@ -95,7 +94,7 @@ def _extreme(name: str, *values: Value) -> Expr:
 
 
 def _clip(value: Value, low: Value | None, high: Value | None) -> Expr:
-    value = rules.unify([given for given in (value, low, high) if given is not None])[0]
+    value = rules.unify([arg for arg in (value, low, high) if arg is not None])[0]
     value = value if low is None else _extreme("max", value, low)
     return value if high is None else _extreme("min", value, high)
 
@@ -156,20 +155,20 @@ _BUILTINS: dict[Any, Builtin] = {
 
 def find(function: Any) -> Builtin | None:
     special = sys.modules.get("scipy.special")  # Whoever calls it has imported it.
-    for theirs, ours in _IN_SCIPY.items():
-        if special and function is getattr(special, theirs):
-            return _from_library(ours)
+    for scipy_name, builtin_name in _IN_SCIPY.items():
+        if special and function is getattr(special, scipy_name):
+            return _from_library(builtin_name)
     return next((builtin for known, builtin in _BUILTINS.items() if known is function), None)
 
 
 def advice(function: Any) -> str:
     """For a call to something that is not built in."""
-    is_own = inspect.isfunction(function)
-    name = "" if is_own else getattr(function, "__name__", "").replace("arc", "a")
+    is_python = inspect.isfunction(function)
+    name = "" if is_python else getattr(function, "__name__", "").replace("arc", "a")
     for call, formula in INSTEAD.items():
         if call.startswith(f"{name}("):
             return f"for {call}, write `{formula}`"
     names = {"simt.fma" if known is fma else known.__name__ for known in _BUILTINS}
     listed = ", ".join(sorted(names - {"absolute", "fabs", "arctan", "arctan2", "power"}))
-    first = "if it is yours, decorate it with @simt.function; " if is_own else ""
+    first = "if it is yours, decorate it with @simt.function; " if is_python else ""
     return f"{first}the built-in functions, from Python, math or NumPy, are {listed}"

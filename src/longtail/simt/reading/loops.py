@@ -1,4 +1,4 @@
-"""The front end for loops. A range with run-time bounds becomes a `while`."""
+"""Reading loops. A range with run-time bounds becomes a `while`."""
 
 import ast
 from collections.abc import Callable, Sequence
@@ -9,10 +9,21 @@ import numpy as np
 from longtail.simt import rules, tree, walks
 from longtail.simt.reading.expressions import ExpressionReader
 from longtail.simt.reading.scope import Scope
-from longtail.simt.rewriting import FALSE, TRUE
 from longtail.simt.rules import Refusal, Value, operate, select
 from longtail.simt.source import names_in
-from longtail.simt.tree import I32, I64, U64, Assign, Block, Const, Expr, Statement, Table
+from longtail.simt.tree import (
+    FALSE,
+    I32,
+    I64,
+    TRUE,
+    U64,
+    Assign,
+    Block,
+    Const,
+    Expr,
+    Statement,
+    Table,
+)
 
 _LARGEST_CONSTANT_BOUND = 2**30  # so that a counter can step past its end
 
@@ -55,7 +66,7 @@ class LoopReader:
         scope.fixed = fixed
 
         # The ways to end without a `break`.
-        if isinstance(loop, tree.Loop) and loop.counter.values:
+        if isinstance(loop, tree.For) and loop.counter.values:
             ends = exits.continues + [scope.assigned] * walks.falls_through(loop.body)
         else:
             ends = [] if isinstance(loop, tree.While) and loop.value == TRUE else [before]
@@ -79,10 +90,10 @@ class LoopReader:
 
     # Each of these gives the statements before a loop, and the loop with the start of its body.
 
-    def _while(self, node: ast.While) -> tuple[list[Statement], tree.Loop | tree.While]:
+    def _while(self, node: ast.While) -> tuple[list[Statement], tree.For | tree.While]:
         return [], self._capped(node.lineno, self.expressions.condition(node.test), [])
 
-    def _for(self, node: ast.For) -> tuple[list[Statement], tree.Loop | tree.While]:
+    def _for(self, node: ast.For) -> tuple[list[Statement], tree.For | tree.While]:
         if not isinstance(node.target, ast.Name):
             raise Refusal("a loop takes one variable: loop over range(...), and index tables")
         read, over, name = self.expressions, node.iter, node.target.id
@@ -95,7 +106,7 @@ class LoopReader:
                 )
             index = tree.Counter(I32, self._hidden(name, "index"), range(len(table.values)))
             item = self.scope.assign(node.lineno, name, rules.lookup(table, [index]))
-            return [], tree.Loop(node.lineno, index, Block([item]))
+            return [], tree.For(node.lineno, index, Block([item]))
         if not isinstance(over, ast.Call) or read.anything(over.func) is not range or over.keywords:
             raise Refusal("a loop must run over range(...), or over a table")
         bounds = [read.value(arg) for arg in over.args]
@@ -117,18 +128,18 @@ class LoopReader:
         updates = (node for node in ast.walk(source.definition) if isinstance(node, ast.AugAssign))
         return name in names_in(source.body, ast.Load) + names_in(updates, ast.Store)
 
-    def _constant_range(self, node: ast.For, name: str, values: range) -> tree.Loop:
+    def _constant_range(self, node: ast.For, name: str, values: range) -> tree.For:
         """The variable is the loop's own counter, which is the same in every lane, if it can be."""
         scope = self.scope
         changes = name in names_in(node.body, ast.Store)
         outlives = name in scope.assigned or name in scope.hindsight.read_after_loop
         is_copied = (changes or outlives) and self._is_read(name)
-        own_name = self._hidden(name, "counter") if is_copied or changes else name
-        counter = tree.Counter(I32, own_name, values)
+        counter_name = self._hidden(name, "counter") if is_copied or changes else name
+        counter = tree.Counter(I32, counter_name, values)
         body = Block([scope.assign(node.lineno, name, counter, counts=True)] if is_copied else [])
         if not changes:
             scope.fixed = {**scope.fixed, name: counter}
-        return tree.Loop(node.lineno, counter, body)
+        return tree.For(node.lineno, counter, body)
 
     def _run_time_range(
         self, node: ast.For, name: str, start: Value, stop: Value, step: Value

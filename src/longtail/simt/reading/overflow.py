@@ -7,7 +7,6 @@ A variable on the way gets a float twin, and so does a callee. Integer results d
 import dataclasses
 import functools
 from collections.abc import Callable
-from importlib import import_module
 from weakref import WeakKeyDictionary
 
 from longtail.simt import library, liveness, rewriting, rules, tree, walks
@@ -131,11 +130,11 @@ class _Guard:
         if name == "<<":
             return operate("*", values[0], library.call("exp2", values[1]))
         if name in _CHECKED and not _is_shifted(expr):  # These would magnify a rounding.
-            module = import_module("longtail.simt.maths.integers")  # It needs this front end.
+            checked = library.template_of(_CHECKED[name], module="integers")
             (a, b), (a_value, b_value) = map(self._plain, expr.args), values
             if name == "-":
                 b, b_value = operate("neg", b), operate("neg", b_value)
-            return getattr(module, _CHECKED[name])._call([a, a_value, b, b_value])
+            return checked._call([a, a_value, b, b_value])
         return operate(name, *values)
 
 

@@ -74,18 +74,18 @@ class Scope:
                 self._stay_whole.update(variable.name for variable in operands)
         return statement
 
-    def _reconsider(self, variable: Var, given: Type) -> None:
+    def _reconsider(self, variable: Var, new_type: Type) -> None:
         """After `total = 0`, a later `total += x` decides the type."""
         name, type = variable.name, variable.type
-        would_round = given.kind == "f" and name in self._stay_whole
+        would_round = new_type.kind == "f" and name in self._stay_whole
         if name in self._flexible and not would_round:
             tried = self.hindsight.types.setdefault(name, [type])
-            if given not in tried:
-                tried.append(given)
+            if new_type not in tried:
+                tried.append(new_type)
                 raise ReadAgain
-        if given.kind == "f" and type.kind in "iu":
+        if new_type.kind == "f" and type.kind in "iu":
             raise Refusal(
-                f"{name} is {type}, but this value is {given}: give the float a new name, make "
+                f"{name} is {type}, but this value is {new_type}: give the float a new name, make "
                 f"{name} a float from the start, or keep it whole with // or int(...)"
             )
 

@@ -1,4 +1,4 @@
-"""The front end for statements, and a function's specialisations."""
+"""Reading a function's statements, once for each combination of argument types."""
 
 import ast
 import contextlib
@@ -44,17 +44,17 @@ class Template(Callee):
         names = self._names
         if len(args) == len(names) and not keywords:
             return tuple(args)
-        given = {**self._source.defaults, **dict(zip(names, args, strict=False)), **keywords}
+        by_name = {**self._source.defaults, **dict(zip(names, args, strict=False)), **keywords}
         if unknown := [name for name in keywords if name not in names]:
             problem = f"has no parameter {unknown[0]}"
         elif twice := [name for name in names[: len(args)] if name in keywords]:
             problem = f"was given {twice[0]} twice"
-        elif len(args) > len(names) or len(given) < len(names):
-            missing = ", ".join(name for name in names if name not in given)
+        elif len(args) > len(names) or len(by_name) < len(names):
+            missing = ", ".join(name for name in names if name not in by_name)
             problem = f"was given {len(args) + len(keywords)} argument(s)"
             problem += f", and none for {missing}" if missing else ""
         else:
-            return tuple(given[name] for name in names)
+            return tuple(by_name[name] for name in names)
         raise TypeError(f"{self._source.name}({', '.join(names)}) {problem}")
 
     def _specialise(self, arguments: Sequence[Type | Table]) -> Routine:
@@ -158,7 +158,7 @@ class _RoutineReader:
                 return self.loops.jump(node)
             case ast.Return(value=ast.expr() as returned):
                 value = read.value(returned)
-                statement = tree.Return(line, Const(tree.BOOL, False))
+                statement = tree.Return(line, tree.FALSE)
                 self.returns.append((statement, value))  # typed once all of them are known
                 return [statement]
             case ast.Return():

@@ -4,16 +4,16 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 
 from longtail.simt import liveness, rewriting, tree, walks
-from longtail.simt.rewriting import FALSE, TRUE, both, branch, negated
-from longtail.simt.tree import Assign, Block, Expr, Op, Routine, Statement, Var
+from longtail.simt.rewriting import both, branch, negated
+from longtail.simt.tree import FALSE, TRUE, Assign, Block, Expr, Op, Routine, Statement, Var
 
 # For "return", "break" and "continue", the flags that a lane loses by it.
-Flags = Mapping[str, Sequence[Var]]
+_Flags = Mapping[str, Sequence[Var]]
 
 _LONGEST_UNGUARDED = 16  # turns of a `for`, which every lane may as well take
 
 
-@rewriting.remembered
+@rewriting.cached_on_routine
 def predicated(routine: Routine) -> Routine:
     if not rewriting.has_branches(routine):
         return routine
@@ -31,7 +31,7 @@ class Predicator:
         self._masked = liveness.masked(routine.body)
         self._has_result = False
 
-    def code(self, statements: Sequence[Statement], flags: Flags) -> list[Statement]:
+    def code(self, statements: Sequence[Statement], flags: _Flags) -> list[Statement]:
         code: list[Statement] = []
         self._has_result = False
         self._block(statements, TRUE, flags, code)
@@ -49,7 +49,7 @@ class Predicator:
         return rewriting.rebuilt(self.routine, body.statements)
 
     def _block(
-        self, statements: Sequence[Statement], mask: Expr, flags: Flags, code: list[Statement]
+        self, statements: Sequence[Statement], mask: Expr, flags: _Flags, code: list[Statement]
     ) -> Expr:
         """Add to `code` the statements for the lanes of `mask`. Gives those that reach the end."""
         for statement in statements:
@@ -59,7 +59,7 @@ class Predicator:
                     code.append(_write(statement, target, mask, statement in self._masked))
                 case tree.If():
                     mask = self._branch(statement, mask, flags, code)
-                case tree.Loop() | tree.While():
+                case tree.For() | tree.While():
                     mask = self._loop(statement, mask, flags, code)
                 case tree.Return() | tree.Jump():
                     if isinstance(statement, tree.Return):
@@ -74,7 +74,7 @@ class Predicator:
         code.append(Assign(line, mask := self.names.variable(name), value))
         return mask
 
-    def _branch(self, statement: tree.If, mask: Expr, flags: Flags, code: list[Statement]) -> Expr:
+    def _branch(self, statement: tree.If, mask: Expr, flags: _Flags, code: list[Statement]) -> Expr:
         line = statement.line
         taken = self._mask("taken", line, both(mask, statement.value), code)
         skipped = self._mask("skipped", line, both(mask, negated(taken)), code)
@@ -87,12 +87,12 @@ class Predicator:
         return self._mask("joined", line, Op(tree.BOOL, "|", tuple(ends)), code)
 
     def _loop(
-        self, loop: tree.Loop | tree.While, mask: Expr, flags: Flags, code: list[Statement]
+        self, loop: tree.For | tree.While, mask: Expr, flags: _Flags, code: list[Statement]
     ) -> Expr:
         line = loop.line
         body: list[Statement] = []
         self._has_result |= walks.leaves(loop)
-        is_short = isinstance(loop, tree.Loop) and len(loop.counter.values) <= _LONGEST_UNGUARDED
+        is_short = isinstance(loop, tree.For) and len(loop.counter.values) <= _LONGEST_UNGUARDED
         if not walks.ends_early(loop) and (is_short or mask == TRUE):
             self._block(loop.body.statements, mask, {}, body)
             code.append(dataclasses.replace(loop, body=Block(body)))
@@ -106,7 +106,7 @@ class Predicator:
             code.append(tree.While(line, both(looping, loop.value), Block(body), loop.cap))
         else:  # This test is the loop's own, as a `while` has one.
             test = branch(line, negated(looping), [tree.Jump(line, "break")])
-            code.append(tree.Loop(line, loop.counter, Block([test, *body])))
+            code.append(tree.For(line, loop.counter, Block([test, *body])))
         return mask
 
 

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 
 from longtail.simt import liveness, rewriting, rules, tree, walks
 from longtail.simt.costs import cost
-from longtail.simt.rewriting import TRUE, branch, negated
-from longtail.simt.tree import I32, Assign, Block, Call, Expr, Routine, Statement, Var
+from longtail.simt.rewriting import branch, negated
+from longtail.simt.tree import I32, TRUE, Assign, Block, Call, Expr, Routine, Statement, Var
 
 # In operations. A lane's way through a queue costs about as much as the first.
 _COSTLY = 16
@@ -27,11 +27,11 @@ _MOST_STAGES, _MOST_VARIABLES = 16, 96
 _MOST_BRANCHES = 64  # Each can nest the rest of the routine one level deeper.
 
 
-@rewriting.remembered
+@rewriting.cached_on_routine
 def grouped(routine: Routine) -> Routine:
     """The routine itself if it has nothing to cut at, or too much."""
-    own = (called for called in walks.routines(routine) if not called.library_name)
-    branches = sum(_branches(called.body) for called in own)
+    authored = (called for called in walks.routines(routine) if not called.library_name)
+    branches = sum(_branches(called.body) for called in authored)
     if routine.library_name or branches > _MOST_BRANCHES:
         return routine
     for costly in (_COSTLY, 4 * _COSTLY, 16 * _COSTLY):
@@ -79,7 +79,7 @@ class _Cutter:
                     pending.extendleft([dataclasses.replace(statement, value=value), *first[::-1]])
                 case tree.If() if walks.leaves(statement) or cost([statement]) >= self.costly:
                     return [*code, self._fork(statement, rest)]
-                case tree.Loop() | tree.While() if self._is_uneven(statement):
+                case tree.For() | tree.While() if self._is_uneven(statement):
                     return code + self._loop(statement, rest)
                 case _:
                     code += self._returning([statement], place)
@@ -157,12 +157,12 @@ class _Cutter:
         body = rewriting.copied(call.routine.body.statements, rename)
         return code + self.code(_Place(body, None, (statement.target, rest)))
 
-    def _is_uneven(self, loop: tree.Loop | tree.While) -> bool:
+    def _is_uneven(self, loop: tree.For | tree.While) -> bool:
         if isinstance(loop, tree.While):
             return True
         return walks.ends_early(loop) and cost([loop]) >= max(self.costly, _BETWEEN_HANDOVERS)
 
-    def _loop(self, loop: tree.Loop | tree.While, rest: _Place) -> list[Statement]:
+    def _loop(self, loop: tree.For | tree.While, rest: _Place) -> list[Statement]:
         """Each lane counts its own turns, since those of one warp have taken different numbers."""
         line, body = loop.line, loop.body.statements
         most = loop.cap.iterations if isinstance(loop, tree.While) else len(loop.counter.values)
@@ -177,7 +177,7 @@ class _Cutter:
         end = [tree.Fail(line, loop.cap)] if isinstance(loop, tree.While) else leave
         is_spent = branch(line, rules.operate("==", taken, most - most % count), end)
         test.append(branch(line, rules.operate("==", turn, most % count), [is_spent]))
-        if isinstance(loop, tree.Loop):
+        if isinstance(loop, tree.For):
             counter, values = loop.counter, loop.counter.values
             index = self.names.variable(counter.name, I32, tree.largest(counter))
             # Clamped even in idle lanes, since it may index a table.
@@ -187,7 +187,7 @@ class _Cutter:
             value = rules.operate("+", rules.operate("*", steps, values.step), values.start)
             body = rewriting.copied(body, lambda expr: index if expr == counter else expr)
             body.insert(0, Assign(line, index, value))
-        turns = tree.Loop(line, turn, Block(self._leaving([*test, *body], rest)))
+        turns = tree.For(line, turn, Block(self._leaving([*test, *body], rest)))
         stage = self._stage([turns, Assign(line, taken, rules.operate("+", taken, count))])
         stage.body.statements.append(again := _handover(line, stage))
         return [Assign(line, taken, rules.constant(0, taken.type)), again]

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 
 from longtail.simt import rewriting, tree, walks
 from longtail.simt.restructuring.predication import Predicator
-from longtail.simt.rewriting import TRUE, both, branch, negated
-from longtail.simt.tree import BOOL, Assign, Block, Expr, If, Routine, Statement
+from longtail.simt.rewriting import both, branch, negated
+from longtail.simt.tree import BOOL, TRUE, Assign, Block, Expr, If, Routine, Statement
 
 _LONGEST_CHAIN = 16  # of early returns, since each arm nests the rest one level deeper
 
 
-@rewriting.remembered
+@rewriting.cached_on_routine
 def voted(routine: Routine) -> Routine:
     if not rewriting.has_branches(routine):
         return routine
@@ -31,7 +31,7 @@ def _block(statements: Sequence[Statement], predicator: Predicator) -> list[Stat
         statement = pending.popleft()
         if isinstance(statement, If) and not _only_jumps(statement):
             code += _ballot(*_chain(statement, pending), predicator)
-        elif isinstance(statement, tree.Loop | tree.While):
+        elif isinstance(statement, tree.For | tree.While):
             [loop] = _with_voting_calls(dataclasses.replace(statement, body=Block()))
             tree.inner_blocks(loop)[0].statements += _block(statement.body.statements, predicator)
             code.append(loop)

@@ -1,6 +1,6 @@
 """From the form that `text` describes back to a routine.
 
-The tree is built by `rules`, as the front end's is. So whatever the text says, its types agree and
+The tree is built by `rules`, as in `reading`. So whatever the text says, its types agree and
 its indices stay in their tables.
 """
 
@@ -31,7 +31,7 @@ def last_routine(tables: Any, routines: Any) -> Routine:
     return found[-1]
 
 
-class _Absent(Source):
+class _UnsavedSource(Source):
     """The source is not saved, but errors can still name the file and the line."""
 
     def __init__(self, name: str, file: str, line: int) -> None:
@@ -47,7 +47,9 @@ class _Reader:
 
     def __init__(self, fields: Any, tables: list[tree.Table], callees: list[Routine]) -> None:
         self._tables, self._callees, self._type = tables, callees, _TYPES[fields["type"]]
-        self._source = source = _Absent(_name(fields["function"]), fields["file"], fields["line"])
+        self._source = source = _UnsavedSource(
+            _name(fields["function"]), fields["file"], fields["line"]
+        )
         parameters = [Var(_TYPES[type], _name(name)) for name, type in fields["parameters"]]
         self._variables = {parameter.name: parameter for parameter in parameters}
         require(len(self._variables) == len(parameters), "two parameters have one name")
@@ -72,8 +74,8 @@ class _Reader:
 
     def _statement(self, fields: Any) -> Statement:
         match fields:
-            case ["assign", int(line), name, given] if not self._counter(name):
-                value = self._value(given)
+            case ["assign", int(line), name, saved] if not self._counter(name):
+                value = self._value(saved)
                 target = self._variables.setdefault(name, Var(value.type, _name(name)))
                 return tree.Assign(line, target, rules.expect(value, target.type, name))
             case ["if", int(line), test, then, otherwise]:
@@ -83,11 +85,11 @@ class _Reader:
                 return tree.While(line, self._test(test), self._body(None, body), cap)
             case ["for", int(line), name, *bounds, body] if max(map(abs, bounds)) < 2**30:
                 counter = tree.Counter(I32, _name(name), range(*bounds))
-                return tree.Loop(line, counter, self._body(counter, body))
+                return tree.For(line, counter, self._body(counter, body))
             case [("break" | "continue") as kind, int(line)] if self._loops:
                 return tree.Jump(line, kind)
-            case ["return", int(line), given]:
-                return tree.Return(line, rules.expect(self._value(given), self._type, "the result"))
+            case ["return", int(line), saved]:
+                return tree.Return(line, rules.expect(self._value(saved), self._type, "the result"))
         raise ValueError(f"it has the statement {fields!r:.40}")
 
     def _test(self, fields: Any) -> Expr:
@@ -130,10 +132,10 @@ def _decoded(data: str, type: Type) -> np.ndarray:
     return np.frombuffer(base64.b64decode(data, validate=True), type.newbyteorder("<"))
 
 
-def _name(given: Any) -> str:
+def _name(name: Any) -> str:
     """Emitted code may have it in a comment."""
-    require(isinstance(given, str) and given.isprintable(), f"it has the name {given!r:.40}")
-    return given
+    require(isinstance(name, str) and name.isprintable(), f"it has the name {name!r:.40}")
+    return name
 
 
 def require(holds: bool, problem: str) -> None:

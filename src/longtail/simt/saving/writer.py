@@ -40,7 +40,7 @@ class Writer:
                 return ["if", line, self._value(value), *blocks]
             case tree.While(value=value, cap=cap):
                 return ["while", line, self._value(value), cap.iterations, *blocks]
-            case tree.Loop(counter=tree.Counter(name=name, values=values)):
+            case tree.For(counter=tree.Counter(name=name, values=values)):
                 return ["for", line, name, values.start, values.stop, values.step, *blocks]
             case tree.Jump(kind=kind):
                 return [kind, line]

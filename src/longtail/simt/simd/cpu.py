@@ -1,4 +1,4 @@
-"""The CPU kernel round a routine: building it, and running it on the threads."""
+"""The CPU kernel around a routine: building it, and running it on the threads."""
 
 import functools
 import time
@@ -11,7 +11,7 @@ from longtail.runtime import arguments, entry, host, tiling
 from longtail.simt import caps, costs, walks
 from longtail.simt.simd import lanes, queues, warps
 from longtail.simt.simd.builder import POINTER, WORD, Module
-from longtail.simt.tree import WARP, Routine, Statement, Type
+from longtail.simt.tree import WARP, Routine, Statement, Type, types_in_memory
 
 CYCLE_COUNTER = (
     "CNTVCT_EL0, Arm's virtual counter" if host.IS_ARM else "RDTSC, the x86 time-stamp counter"
@@ -37,7 +37,7 @@ class Kernel:
         stored: Type | None = None,
         rows: Mapping[Statement, int] | None = None,
     ) -> None:
-        in_memory = warps.types_in_memory(routine, stored)
+        in_memory = types_in_memory(routine, stored)
         self.result_type = in_memory[0]
         self._has_caps, is_grouped = bool(walks.caps(routine)), bool(walks.successors(routine))
         module = Module(WARP if rows else _width(routine))

@@ -12,9 +12,6 @@ from longtail.simt.simd.builder import POINTER, WORD, Module
 from longtail.simt.simd.vectors import Builder
 from longtail.simt.tree import BOOL, I32, Expr, Routine
 
-# For each later operand, the value of the first with which a lane needs it.
-_NEEDS = {"select": (True, False), "&": (True,), "|": (False,)}
-
 
 class Context(NamedTuple):
     """What every routine takes between its mask and its arguments."""
@@ -23,13 +20,13 @@ class Context(NamedTuple):
     capped: Any  # points to the least note so far, or `caps.NONE`
     counts: Any  # for a counting build
 
-    def sound(self, b: Builder) -> Any:
+    def lanes_before_note(self, b: Builder) -> Any:
         """The lanes before the noted one. The rest can matter no more, and may hold nonsense."""
         position = b.trunc(b.lshr(b.load(self.capped, typ=WORD), WORD(caps.BITS)), ir.IntType(32))
         return b.icmp_unsigned("<", self.positions, b.spread(position))
 
     def note(self, b: Builder, lanes: Any, number: int) -> None:
-        lanes = b.and_(lanes, self.sound(b))
+        lanes = b.and_(lanes, self.lanes_before_note(b))
         with b.if_then(b.any(lanes)):
             positions = b.select(lanes, self.positions, b.constant(I32, -1))
             least = b.intrinsic(f"llvm.vector.reduce.umin.v{b.width}i32", ir.IntType(32), positions)
@@ -112,8 +109,7 @@ class Frame:
                     mask = functools.reduce(b.and_, guards, mask)
                 return b.call(self.functions[expr.routine], [mask, *self.context, *args])
         args = [first := self.value(expr.args[0], guards)]
-        needs = _NEEDS.get(expr.name, ()) if expr.args[0].type == BOOL else ()
-        for arg, when in itertools.zip_longest(expr.args[1:], needs):
+        for arg, when in itertools.zip_longest(expr.args[1:], tree.needed_when(expr)):
             guard = [] if when is None else [first if when else b.not_(first)]
             args.append(self.value(arg, [*guards, *guard]))
         return b.operate(expr.name, expr.args[0].type, expr.type, args)

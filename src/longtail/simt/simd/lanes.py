@@ -79,7 +79,7 @@ class _Lowering(Frame):
         active = b.load(self.active)
         if not isinstance(statement, tree.If | tree.While):  # These count each test.
             self._count_run(statement)
-        if self.rows and isinstance(statement, tree.Loop | tree.While):
+        if self.rows and isinstance(statement, tree.For | tree.While):
             self._count(statement, ENTRIES, WORD(1))
             self._count(statement, ENTERED, b.population(active))
         match statement:
@@ -106,7 +106,7 @@ class _Lowering(Frame):
                 self._branch(statement, active)
             case tree.While():
                 self._while(statement, active)
-            case tree.Loop() if statement.counter.values:
+            case tree.For() if statement.counter.values:
                 self._loop(statement, active)
         if isinstance(statement, tree.Ending | tree.Jump):
             b.store(self.nobody, self.active)
@@ -168,7 +168,7 @@ class _Lowering(Frame):
             survivors.append(b.load(self.active) if walks.falls_through(arm) else self.nobody)
         b.store(b.or_(*survivors) if walks.leaves(statement) else active, self.active)
 
-    def _loop(self, loop: tree.Loop, entered: Any) -> None:
+    def _loop(self, loop: tree.For, entered: Any) -> None:
         b, values, waiting = self.builder, loop.counter.values, self._start_waiting()
         before = b.block
         turn, done = self.function.append_basic_block(), self.function.append_basic_block()
@@ -194,7 +194,7 @@ class _Lowering(Frame):
 
     def _while(self, loop: tree.While, entered: Any) -> None:
         b, waiting = self.builder, self._start_waiting()
-        b.store(b.and_(entered, self.context.sound(b)), self.active)
+        b.store(b.and_(entered, self.context.lanes_before_note(b)), self.active)
         before = b.block
         test, check, turn, failed, done = (self.function.append_basic_block() for _ in range(5))
         b.branch(test)
@@ -202,8 +202,9 @@ class _Lowering(Frame):
         b.position_at_end(test)
         left = b.phi(WORD)
         left.add_incoming(WORD(loop.cap.iterations), before)
-        if _holds_a_cap(loop):  # A lane that has reached that one must not go on to this one.
-            b.store(b.and_(b.load(self.active), self.context.sound(b)), self.active)
+        if walks.calls_can_reach_cap([loop]) or walks.can_reach_cap(loop.body):
+            # A lane that has reached an inner cap must not go on to this loop's.
+            b.store(b.and_(b.load(self.active), self.context.lanes_before_note(b)), self.active)
         staying, finished = self._test(loop)
         self._add(waiting.broke, finished)
         b.store(staying, self.active)
@@ -230,12 +231,12 @@ class _Lowering(Frame):
         self.builder.store(self.nobody, waiting.broke)
         return waiting
 
-    def _rejoin(self, loop: tree.Loop | tree.While, entered: Any, waiting: _Waiting) -> None:
+    def _rejoin(self, loop: tree.For | tree.While, entered: Any, waiting: _Waiting) -> None:
         self._add(self.active, self.builder.load(waiting.broke))
         if not walks.leaves(loop):
             self.builder.store(entered, self.active)
 
-    def _iterate(self, loop: tree.Loop | tree.While, entered: Any, waiting: _Waiting) -> None:
+    def _iterate(self, loop: tree.For | tree.While, entered: Any, waiting: _Waiting) -> None:
         """Run the body once. The lanes that continued are then active again."""
         b = self.builder
         if self.rows:
@@ -255,14 +256,6 @@ def _only_leaves(arm: Block) -> bool:
     plain = tree.Assign | tree.Jump | tree.Return | tree.Handover
     is_plain = all(isinstance(statement, plain) for statement in arm.statements)
     return is_plain and not walks.falls_through(arm) and cost(arm.statements) <= 2
-
-
-def _holds_a_cap(loop: tree.While) -> bool:
-    inner = list(walks.statements(loop.body))
-    callees = [callee for statement in (loop, *inner) for callee in walks.callees(statement)]
-    return any(isinstance(statement, tree.While) for statement in inner) or bool(
-        walks.caps(*callees)
-    )
 
 
 def _is_uniform(condition: tree.Op) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 
 from longtail.runtime import arrays, halves, host
-from longtail.simt import caps, tree
+from longtail.simt import caps
 from longtail.simt.simd.builder import BYTE, POINTER, WORD
 from longtail.simt.simd.lane_values import Context
 from longtail.simt.simd.vectors import Builder
@@ -14,12 +14,6 @@ from longtail.simt.tree import BOOL, U16, Routine, Type
 
 ENTRY = ir.FunctionType(ir.VoidType(), [POINTER, WORD, WORD, WORD])
 _BYTES_AHEAD = 2048
-
-
-def types_in_memory(routine: Routine, stored: Type | None) -> list[Type]:
-    """The result's, then the arguments'."""
-    types = [routine.type, *(parameter.type for parameter in routine.parameters)]
-    return [tree.in_memory(type, stored) for type in types]
 
 
 def start_function(module: Any, signature: Any, name: str) -> tuple[Builder, Any]:

@@ -61,7 +61,7 @@ def count_wrong(function: str, x: np.ndarray, result: np.ndarray) -> int:
 
 def _kernel(case: Case, x: np.ndarray, out: np.ndarray, on: Any) -> Any:
     if on is None:
-        return case.code._kernel(dispatch.host(), case.code._signature)
+        return case.code._kernels(dispatch.host(), case.code._signature)
     from longtail.workflows.branches.gpu import TimedKernel
 
     return TimedKernel(on, case.code._signature, x, out)
