@@ -13,12 +13,12 @@ from longtail.runtime.dispatch import front_end
 BFLOAT16 = np.dtype([("bfloat16", np.uint16)], align=True)
 FLOAT16, FLOAT32, FLOAT64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
 INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
+UINT8 = np.dtype(np.uint8)
 HALF_TYPES = (FLOAT16, BFLOAT16)
 FLOAT_TYPES = (FLOAT32, FLOAT64, *HALF_TYPES)
 
 _ALIGNMENT = 64
 _ALIGN_FROM_BYTES = 1 << 14
-_BYTE = np.dtype(np.uint8)
 
 
 def type_name(dtype: np.dtype) -> str:
@@ -71,7 +71,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """
     if (size := math.prod(shape) * dtype.itemsize) < _ALIGN_FROM_BYTES:
         return np.empty(shape, dtype)
-    space = np.empty(size + _ALIGNMENT, _BYTE)
+    space = np.empty(size + _ALIGNMENT, UINT8)
     # The first byte of a packed array is the lowest of its address.
     return np.ndarray(shape, dtype, space, -arguments.pack((space,))[1][0] % _ALIGNMENT)
 

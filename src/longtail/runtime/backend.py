@@ -2,6 +2,8 @@
 
 Operators have checked every argument, so a back end checks none. It may decline a call that it
 cannot run, with `unsupported`.
+
+A slot is the row of a table that an id hashes to. Ready slots are ids that are slots already.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -59,7 +61,8 @@ class Dense(NamedTuple):
     relu: bool = False
 
 
-DRAWS = 1 << 24
+NORMALIZE_EPS = 1e-12  # The least length that a row is divided by, as in torch's `normalize`.
+DRAWS = 1 << 24  # The values that attention's dropout draws among: see `Softmax`.
 
 
 def scale_of_kept(threshold: int) -> float:
@@ -225,7 +228,10 @@ class Backend(Memory, Protocol):
     # Integers: int32 or int64, but for `hash`.
 
     def range_and_order(self, values: Buffer, /) -> tuple[int, int, int]:
-        """The lowest and highest of some values, and a number with their least step's sign."""
+        """The lowest value, the highest, and a number that says how they are ordered.
+
+        It is positive if they rise strictly, 0 if they never fall, and else negative.
+        """
 
     def checksum(self, values: Buffer, /) -> object:
         """It depends on each value and on its place."""
@@ -266,7 +272,7 @@ class Backend(Memory, Protocol):
     def sort_slots(
         self, ids: Buffer, hashing: Hashing | None, num_rows: int, /
     ) -> SortedSlots | None:
-        """Begin a table's gradient without waiting. Ready slots may still be stray.
+        """Begin a table's gradient without waiting. Ready slots may be out of range.
 
         None from a back end that gains nothing by it, and uses `group_by_slot` and `reduce`.
         """
@@ -387,9 +393,10 @@ class Host(Backend, Protocol):
         self, pool: Pool, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray,
         shape: tuple[int, ...], dtype: np.dtype, /,
     ) -> Callable[[Any, Any], np.ndarray | None] | None:  # fmt: skip
-        """`pool(table, ids)` for arrays like these, or their addresses; None if they are large.
+        """`pool(table, ids)` for bags of one length, in arrays like these; None if they are large.
 
-        It gives a new output of `shape`, or None for a stray slot or an array that needs a copy.
+        It takes an address for an array too. It gives a new output of `shape`, or None for a slot
+        out of range or an array that needs a copy.
         """
 
     def pool_columns(self, columns: Sequence[Pooling], num_bags: int, /) -> bool:

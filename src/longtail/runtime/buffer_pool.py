@@ -15,7 +15,6 @@ from longtail.runtime.concurrency import new_lock
 
 _LEAST_BYTES = 1 << 17
 _MOST_BYTES = 1 << 29  # Of all blocks together, in use or not.
-_BYTE = np.dtype(np.uint8)
 
 
 class Lease:
@@ -28,7 +27,7 @@ class Lease:
 
 class _Block:
     def __init__(self, size: int) -> None:
-        self.size, self._memory = size, arrays.empty((size,), _BYTE)
+        self.size, self._memory = size, arrays.empty((size,), arrays.UINT8)
 
     def lend(self) -> np.ndarray:
         self.lease = weakref.ref(lease := Lease(self._memory))

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from longtail.runtime.tiling import Plan, plan
 
+HASH_NS = 4  # What a core takes to hash one id: a guess, which only picks core counts.
+
 
 class Chip(NamedTuple):
     name: str

@@ -24,23 +24,20 @@ _FORMATS = {32: _Format(23, 127, 7, -70.0), 64: _Format(52, 1023, 13, -670.0)}
 
 def _exponential(builder: Any, element: Any, x: Any) -> Any:
     bits, bias, degree, least = _FORMATS[element.bitwidth]
-    integers = ir.VectorType(ir.IntType(element.bitwidth), x.type.count)
-
-    def each(value: float, kind: Any = x.type) -> Any:
-        return kind([value] * kind.count)
+    floats, integers = x.type, ir.VectorType(ir.IntType(element.bitwidth), x.type.count)
 
     # Adding it leaves the biased exponent of the result in the lowest bits.
-    rounder = each(1.5 * 2**bits + bias)
-    rounded = multiply_add(builder, element, x, each(1 / math.log(2)), rounder)
+    rounder = floats(1.5 * 2**bits + bias)
+    rounded = multiply_add(builder, element, x, floats(1 / math.log(2)), rounder)
     exponent, rest = builder.fsub(rounded, rounder), x
     for part in (_LN2_HIGH, _LN2_LOW):
-        rest = multiply_add(builder, element, exponent, each(-part), rest)
-    series = each(1 / math.factorial(degree))
+        rest = multiply_add(builder, element, exponent, floats(-part), rest)
+    series = floats(1 / math.factorial(degree))
     for term in reversed(range(degree)):
-        series = multiply_add(builder, element, series, rest, each(1 / math.factorial(term)))
-    power = builder.shl(builder.bitcast(rounded, integers), each(bits, integers))
-    result = builder.fmul(series, builder.bitcast(power, x.type))
-    return builder.select(builder.fcmp_ordered("<", x, each(least)), each(0.0), result)
+        series = multiply_add(builder, element, series, rest, floats(1 / math.factorial(term)))
+    power = builder.shl(builder.bitcast(rounded, integers), integers(bits))
+    result = builder.fmul(series, builder.bitcast(power, floats))
+    return builder.select(builder.fcmp_ordered("<", x, floats(least)), floats(0.0), result)
 
 
 @intrinsic

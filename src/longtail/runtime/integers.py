@@ -10,7 +10,7 @@ from longtail.runtime import host
 from longtail.runtime.memory import I32, call_llvm
 from longtail.runtime.vector import I64, VectorType, join, lanewise, registers
 
-I8 = ir.IntType(8)
+_I8 = ir.IntType(8)
 
 # By a register's bits: the feature, and x86's instructions for pairs of bytes and of 16-bit values.
 _X86 = {
@@ -50,7 +50,7 @@ def add_byte_products(typing: Any, sums: Any, four: Any, signed: Any) -> Any:
         words = VectorType(types.int32, signed.lanes // 4, 1)
         word = builder.load(builder.bitcast(values[1], I32.as_pointer()), typ=I32, align=1)
         spread = registers(context, builder, word, types.int32, words)[0]
-        unsigned = builder.bitcast(spread, ir.VectorType(I8, signed.lanes))
+        unsigned = builder.bitcast(spread, ir.VectorType(_I8, signed.lanes))
         before = registers(context, builder, values[0], sums, sums)
         factors = registers(context, builder, values[2], signed, signed)
         products = [_paired_products(builder, unsigned, part) for part in factors]
@@ -94,7 +94,7 @@ def as_float64(typing: Any, floats: Any) -> Any:
 def _whole_bytes(context: Any, builder: Any, value: Any, floats: VectorType) -> Any:
     (part,) = registers(context, builder, value, floats, floats)
     whole = builder.fptosi(part, ir.VectorType(I32, floats.lanes))
-    return builder.trunc(whole, ir.VectorType(I8, floats.lanes))
+    return builder.trunc(whole, ir.VectorType(_I8, floats.lanes))
 
 
 def _store(builder: Any, pointer: Any, value: Any) -> None:
@@ -119,7 +119,7 @@ def store_nibbles(typing: Any, pointer: Any, floats: Any) -> Any:
         kind = ir.VectorType(ir.IntType(16), floats.lanes // 2)
         pairs = builder.bitcast(_whole_bytes(context, builder, values[1], floats), kind)
         packed = builder.or_(pairs, builder.lshr(pairs, kind(4)))
-        _store(builder, values[0], builder.trunc(packed, ir.VectorType(I8, kind.count)))
+        _store(builder, values[0], builder.trunc(packed, ir.VectorType(_I8, kind.count)))
 
     return types.none(pointer, floats), build
 
@@ -149,8 +149,8 @@ def failed_lanes(typing: Any, mask: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         bits = I64(0)
         for i, part in enumerate(registers(context, builder, values[0], mask, mask)):
-            own = builder.zext(builder.bitcast(builder.not_(part), ir.IntType(mask.lanes)), I64)
-            bits = builder.or_(bits, builder.shl(own, I64(i * mask.lanes)))
+            failed = builder.zext(builder.bitcast(builder.not_(part), ir.IntType(mask.lanes)), I64)
+            bits = builder.or_(bits, builder.shl(failed, I64(i * mask.lanes)))
         return bits
 
     return types.int64(mask), build

@@ -15,7 +15,6 @@ from longtail.runtime import arrays, buffer_pool
 
 _LEAST_BYTES = 1 << 25 if hasattr(mmap, "MADV_FREE") else math.inf  # glibc reuses smaller blocks.
 _HUGE_PAGE_BYTES = 1 << 21
-_BYTE = np.dtype(np.uint8)
 
 _idle: dict[int, np.ndarray] = {}  # By size.
 
@@ -27,7 +26,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     if (memory := _idle.pop(size, None)) is None or not _take_back(memory):
         _idle.clear()
         del memory
-        memory = arrays.empty((size,), _BYTE)
+        memory = arrays.empty((size,), arrays.UINT8)
     weakref.finalize(lease := buffer_pool.Lease(memory), _keep, memory).atexit = False
     return np.ndarray(shape, dtype, np.asarray(lease))
 

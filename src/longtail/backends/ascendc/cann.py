@@ -24,7 +24,7 @@ class _LoadOptions(ctypes.Structure):
     _fields_ = (("options", ctypes.POINTER(_LoadOption)), ("count", c_size_t))
 
 
-def installed() -> "Cann":
+def installed() -> "_Cann":
     if not (home := os.environ.get("ASCEND_HOME_PATH")):
         raise ImportError(
             "Ascend C needs CANN's toolkit, but ASCEND_HOME_PATH is not set; source its set_env.sh"
@@ -32,7 +32,7 @@ def installed() -> "Cann":
     return _opened(Path(home, "lib64"))
 
 
-class Cann:
+class _Cann:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._runtime = self._library("libascendcl.so")
@@ -128,4 +128,4 @@ class Cann:
         )  # fmt: skip
 
 
-_opened = functools.cache(Cann)
+_opened = functools.cache(_Cann)

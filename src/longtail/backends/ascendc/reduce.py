@@ -14,7 +14,7 @@ from longtail.backends.tensors.device import EDGE_NS
 from longtail.runtime.backend import Aggregation, Segments
 
 
-class Reduction(NamedTuple):
+class _Reduction(NamedTuple):
     """A kernel that is built on `Reducer`, and its own arguments."""
 
     program: Program
@@ -37,7 +37,7 @@ def aggregate_into(on: Launcher, a: Aggregation, out: Tensor, copies_root: bool)
 
 def neighbours(
     a: Aggregation, dtype: torch.dtype, copies_root: bool
-) -> tuple[Reduction, Reduction]:
+) -> tuple[_Reduction, _Reduction]:
     """For whole rows, and for the hubs' pieces."""
     root_rows, adds_root = a.segments.root_rows, a.reduce == "gcn"
     roots = a.roots if adds_root or copies_root else None
@@ -46,7 +46,7 @@ def neighbours(
     rule = RootRule(averages, adds_root, copies_root, root_width, integer_type(root_rows))
     program = Program("aggregate.asc", a.x.dtype, dtype)
     panels = tiling.plan_rows(a.x.shape[1], root_width)
-    whole = Reduction(
+    whole = _Reduction(
         program, "aggregate", tiling.fold_of(a.reduce), panels, (roots, root_rows, rule)
     )
     program = program._replace(writes=torch.float32)
@@ -58,7 +58,7 @@ def find_winners(on: Launcher, a: Aggregation) -> Tensor:
     winners = on.allocate(best.shape, torch.int32)
     program, panels = Program("winners.asc", a.x.dtype), tiling.plan_rows(a.x.shape[1], copies=2)
     if winners.numel():
-        first = Reduction(program, "find_winners", Fold.MIN, panels, (best,))
+        first = _Reduction(program, "find_winners", Fold.MIN, panels, (best,))
         _reduce(on, a, first, first, winners)
     return winners
 
@@ -71,13 +71,13 @@ def scatter_winners(
     out = on.allocate((transposed.num_rows, gradient.shape[1]), gradient.dtype)
     program, panels = Program("winners.asc", out.dtype), tiling.plan_rows(out.shape[1], copies=2)
     if out.numel():
-        won = Reduction(program, "scatter_winners", Fold.SUM, panels, (winners, positions.int()))
+        won = _Reduction(program, "scatter_winners", Fold.SUM, panels, (winners, positions.int()))
         _reduce(on, a, won, won, out)
     return out
 
 
 def _reduce(
-    on: Launcher, a: Aggregation, whole: Reduction, of_pieces: Reduction, out: Tensor
+    on: Launcher, a: Aggregation, whole: _Reduction, of_pieces: _Reduction, out: Tensor
 ) -> None:
     runs = runs_of(on, a.segments, by_degree=True)
     dtype = out.dtype if out.dtype == torch.int32 else torch.float32
@@ -86,31 +86,31 @@ def _reduce(
 
 
 def reduce_pieces(
-    on: Launcher, a: Aggregation, how: Reduction, pieces: Tensor, dtype: torch.dtype
+    on: Launcher, a: Aggregation, reduction: _Reduction, pieces: Tensor, dtype: torch.dtype
 ) -> Tensor | None:
     if not len(pieces):
         return None
     totals = on.allocate((len(pieces), a.x.shape[1]), dtype)
-    _launch(on, a, how, pieces, None, totals, len(pieces) * tiling.LARGE, are_pieces=True)
+    _launch(on, a, reduction, pieces, None, totals, len(pieces) * tiling.LARGE, are_pieces=True)
     return totals
 
 
 def reducer_arguments(
-    a: Aggregation, how: Reduction, runs: Tensor, totals: Tensor | None, out: Tensor,
+    a: Aggregation, reduction: _Reduction, runs: Tensor, totals: Tensor | None, out: Tensor,
     are_pieces: bool,
 ) -> tuple[Argument, ...]:  # fmt: skip
     columns = a.segments.columns
     rows = RowTiling(
-        len(runs), are_pieces, a.x.shape[1], out.shape[1], integer_type(columns), how.fold,
-        *how.panels,
+        len(runs), are_pieces, a.x.shape[1], out.shape[1], integer_type(columns), reduction.fold,
+        *reduction.panels,
     )  # fmt: skip
-    return runs, totals, out, a.x, columns, a.weights, rows, *how.arguments
+    return runs, totals, out, a.x, columns, a.weights, rows, *reduction.arguments
 
 
 def _launch(
-    on: Launcher, a: Aggregation, how: Reduction, runs: Tensor, totals: Tensor | None, out: Tensor,
-    edges: int, are_pieces: bool,
+    on: Launcher, a: Aggregation, reduction: _Reduction, runs: Tensor, totals: Tensor | None,
+    out: Tensor, edges: int, are_pieces: bool,
 ) -> None:  # fmt: skip
     blocks = on.chip.share(len(runs), 1, EDGE_NS * (edges / len(runs) + 1)).workers
-    arguments = reducer_arguments(a, how, runs, totals, out, are_pieces)
-    on.launch(how.program, how.kernel, blocks, *arguments)
+    arguments = reducer_arguments(a, reduction, runs, totals, out, are_pieces)
+    on.launch(reduction.program, reduction.kernel, blocks, *arguments)

@@ -7,16 +7,16 @@ from torch import Tensor
 
 from longtail.backends.ascendc.launcher import Launcher
 from longtail.backends.ascendc.tiling import LARGE
-from longtail.backends.tensors.build import owners
+from longtail.backends.tensors.build import cut_hubs
 from longtail.runtime.backend import Segments
 
 
-class Runs(NamedTuple):
+class _Runs(NamedTuple):
     rows: Tensor  # A hub's start and count are of `pieces`, and the others' of edges.
     pieces: Tensor
 
 
-def runs_of(on: Launcher, segments: Segments, by_degree: bool) -> Runs:
+def runs_of(on: Launcher, segments: Segments, by_degree: bool) -> _Runs:
     """In order of falling degree, or else of row."""
     if known := segments.derived.get(key := ("runs", by_degree)):
         return known
@@ -30,9 +30,7 @@ def runs_of(on: Launcher, segments: Segments, by_degree: bool) -> Runs:
     if by_degree:
         whole = whole[degrees.sort(descending=True, stable=True).indices]
 
-    hub = owners(on, piece_bounds, num_pieces).long()
-    skipped = (on.arange(num_pieces) - first_piece[hub]) * LARGE
-    counts = (degrees[hub] - skipped).clamp(max=LARGE)
+    hub, skipped, counts = cut_hubs(on, piece_bounds, num_pieces, degrees, LARGE)
     pieces = torch.stack([starts[hub] + skipped, counts, hub, torch.zeros_like(hub)], 1)
     on.synchronize()  # It is kept, and the next call may be on another stream.
-    return segments.derived.setdefault(key, Runs(whole, pieces))
+    return segments.derived.setdefault(key, _Runs(whole, pieces))

@@ -3,16 +3,15 @@
 import enum
 from typing import NamedTuple
 
-from longtail.runtime.chips import Chip
+from longtail.runtime.chips import HASH_NS, Chip
 
 SMALL, MEDIUM, LARGE = 8, 32, 128  # The buckets are the degrees under these, and the hubs.
-FRACTAL = 16  # The Cube unit's rows and columns come in these.
+_FRACTAL = 16  # The Cube unit's rows and columns come in these.
 POOL_WINDOW, POOL_BATCH = 256, 32  # Ids that a lookup hashes at once, and rows that it fetches.
 
 _RESERVED_BYTES = (8 << 10) + 256  # Of the Unified Buffer, for the API's own use.
 # A tile's queues, words and scratch, for each id: in limbs, and in 64-bit lanes.
 _LIMB_BYTES, _LANE_BYTES = 156, 100
-_ID_NS = 4
 _STAGE = 16384  # Two buffers of this many floats leave room for the rest on both chips.
 _WIDEST_PANEL = 1024
 # Two tiles of each operand fill L0A and L0B, and two of sums the 910B's L0C.
@@ -107,7 +106,7 @@ def _ceil(size: int, step: int) -> int:
     return -(-size // step)
 
 
-def round_up(size: int, step: int = FRACTAL) -> int:
+def round_up(size: int, step: int = _FRACTAL) -> int:
     return _ceil(size, step) * step
 
 
@@ -130,7 +129,7 @@ def plan_hash(chip: Chip, size: int) -> HashTilingData:
     most = (chip.buffer_bytes - _RESERVED_BYTES) // id_bytes // 64 * 64  # In whole vectors.
     block = min(most, round_up(size))
     tiles = _ceil(size, block)
-    loops = _ceil(tiles, chip.share(size, block, _ID_NS).workers)
+    loops = _ceil(tiles, chip.share(size, block, HASH_NS).workers)
     return HashTilingData(block, loops, size - (tiles - 1) * block, tiles)
 
 

@@ -12,10 +12,10 @@ from longtail.runtime.backend import Aggregation
 
 # `reduce(a, out, bias=None, relu=False)`. It finishes no row until its last pass, so no product
 # can be fused with it.
-ByColumns = Callable[..., None]
+_ByColumns = Callable[..., None]
 
 
-def by_columns(a: Aggregation) -> ByColumns | None:
+def by_columns(a: Aggregation) -> _ByColumns | None:
     """None if whole rows are quicker."""
     if factored.pays(a):
         return factored.reduce
@@ -26,7 +26,7 @@ def reduce_segments(a: Aggregation, out: np.ndarray) -> None:
     (by_columns(a) or reduce_whole_rows)(a, out)
 
 
-def reduced(a: Aggregation, reduce: ByColumns) -> np.ndarray:
+def reduced(a: Aggregation, reduce: _ByColumns) -> np.ndarray:
     """In the accumulator's type."""
     out = recycling.scratch((a.segments.num_rows, a.x.shape[1]), accumulator(a.x.dtype))
     reduce(a, out)

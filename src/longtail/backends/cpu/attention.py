@@ -24,7 +24,7 @@ from longtail.runtime.memory import Pointer, keep_loop_rolled, prefetch
 from longtail.runtime.vector import Vector, fma, full, load, store, where
 
 
-class Scores(NamedTuple):
+class _Scores(NamedTuple):
     """A `Softmax`, for a kernel."""
 
     indptr: Pointer
@@ -40,7 +40,7 @@ class Scores(NamedTuple):
     factors: Pointer  # Of a weight that is dropped, and of one that is kept.
 
 
-class Hubs(NamedTuple):
+class _Hubs(NamedTuple):
     """Each is [edges // PIECE, heads]."""
 
     highest: Pointer
@@ -48,9 +48,9 @@ class Hubs(NamedTuple):
     factors: Pointer  # exp(highest - the row's highest)
 
 
-def _scores(softmax: Softmax) -> Scores:
+def _scores(softmax: Softmax) -> _Scores:
     segments, sources, destinations, slope, key, threshold = softmax
-    return Scores(
+    return _Scores(
         segments.indptr, segments.columns, segments.num_rows, sources.shape[1], sources,
         destinations, slope, float(np.finfo(sources.dtype).min), uint64(key), threshold,
         np.array([0, softmax.scale_of_kept], sources.dtype),
@@ -58,7 +58,7 @@ def _scores(softmax: Softmax) -> Scores:
 
 
 @helper
-def _drop(s: Scores, begin: int, end: int, values: Pointer) -> None:
+def _drop(s: _Scores, begin: int, end: int, values: Pointer) -> None:
     if s.threshold:
         first, dropped, kept = begin * s.heads, s.factors[0], s.factors[1]
         for i in range((end - begin) * s.heads):
@@ -81,14 +81,17 @@ def _exponentiator(lanes: int) -> Callable[..., tuple[Vector, Vector]]:
 
     @helper
     def exponentials(
-        s: Scores, row: int, head: int, begin: int, end: int, highest: Vector, weights: Pointer
+        s: _Scores, row: int, head: int, begin: int, end: int, highest: Vector, weights: Pointer
     ) -> tuple[Vector, Vector]:
-        own, sources = load(s.destinations + (row * s.heads + head), lanes, 1), s.sources + head
+        row_score, sources = (
+            load(s.destinations + (row * s.heads + head), lanes, 1),
+            s.sources + head,
+        )
         place, last = weights + head, s.indptr[s.num_rows] - 1
         for edge in range(begin, end):
             keep_loop_rolled()
             prefetch(sources + s.columns[min(edge + SCALARS_AHEAD, last)] * s.heads)
-            score = load(sources + s.columns[edge] * s.heads, lanes, 1) + own
+            score = load(sources + s.columns[edge] * s.heads, lanes, 1) + row_score
             score = where(score < 0.0, score * s.slope, score)
             store(place, score)
             highest, place = where(score > highest, score, highest), place + s.heads
@@ -111,7 +114,7 @@ def _attend_pieces(panels: Panels) -> Body:
     lanes = panels.head_lanes
     exponentials, reduce = _exponentiator(lanes), head_reducer(panels)
 
-    def body(start: int, stop: int, worker: int, s: Scores, h: Heads, hubs: Hubs) -> None:
+    def body(start: int, stop: int, worker: int, s: _Scores, h: Heads, hubs: _Hubs) -> None:
         weights = h.scratch + worker * h.room
         for piece in range(start, stop):
             row, begin, is_whole = piece_at(s.indptr, s.num_rows, piece)
@@ -135,7 +138,7 @@ def _attend_rows(panels: Panels) -> Body:
 
     def body(
         start: int, stop: int, worker: int,
-        s: Scores, h: Heads, hubs: Hubs, row_cost: int, out: Pointer,
+        s: _Scores, h: Heads, hubs: _Hubs, row_cost: int, out: Pointer,
     ) -> None:  # fmt: skip
         scales = h.scratch + worker * h.room
         weights, first_row = scales + s.heads, rows_before(s.indptr, s.num_rows, row_cost, start)
@@ -166,7 +169,7 @@ def _attend_rows(panels: Panels) -> Body:
 def attend(softmax: Softmax, x: np.ndarray, out: np.ndarray) -> None:
     if out.size:
         scores, (panels, h, tasks, row_cost) = _scores(softmax), heads.prepare(softmax.segments, x)
-        hubs = Hubs(*np.empty((3, len(h.pieces), h.heads), h.pieces.dtype))
+        hubs = _Hubs(*np.empty((3, len(h.pieces), h.heads), h.pieces.dtype))
         _attend_pieces(panels).run(heads.tasks_of_pieces(h), scores, h, hubs)
         _attend_rows(panels).run(tasks, scores, h, hubs, row_cost, out)
 
@@ -189,7 +192,7 @@ def _softmax_backward(lanes: int) -> Body:
 
     def body(
         start: int, stop: int, worker: int,
-        s: Scores, row_cost: int, gradient: Pointer, weights: Pointer, of_rows: Pointer,
+        s: _Scores, row_cost: int, gradient: Pointer, weights: Pointer, of_rows: Pointer,
     ) -> None:  # fmt: skip
         first_row = rows_before(s.indptr, s.num_rows, row_cost, start)
         for row in range(first_row, rows_before(s.indptr, s.num_rows, row_cost, stop)):
@@ -200,13 +203,15 @@ def _softmax_backward(lanes: int) -> Body:
                 lowest, sums = full(w, s.lowest, lanes, 1), full(w, 0.0, lanes, 1)
                 scale = _inverse(exponentials(s, row, head, begin, end, lowest, w)[1])
                 mean = scale * weighted_sum(w + head, g + head, end - begin, s.heads)
-                own = load(s.destinations + (row * s.heads + head), lanes, 1)
+                row_score = load(s.destinations + (row * s.heads + head), lanes, 1)
                 for edge in range(begin, end):
                     keep_loop_rolled()
                     at = edge * s.heads + head
                     weight = scale * load(weights + at, lanes, 1)
                     slope = weight * (load(gradient + at, lanes, 1) - mean)
-                    score = load(s.sources + (s.columns[edge] * s.heads + head), lanes, 1) + own
+                    score = (
+                        load(s.sources + (s.columns[edge] * s.heads + head), lanes, 1) + row_score
+                    )
                     slope = where(score > 0.0, slope, slope * s.slope)
                     store(weights + at, weight)
                     store(gradient + at, slope)

@@ -23,11 +23,11 @@ def _count(
     start: int, stop: int, worker: int,
     src: Pointer, dst: Pointer, both_ways: bool, shift: int, counts: Pointer,
 ) -> None:  # fmt: skip
-    mine = counts + (start // _CHUNK_EDGES << _BUCKET_BITS)
+    in_chunk = counts + (start // _CHUNK_EDGES << _BUCKET_BITS)
     for edge in range(start, stop):
-        mine[dst[edge] >> shift] += 1
+        in_chunk[dst[edge] >> shift] += 1
         if both_ways and src[edge] != dst[edge]:
-            mine[src[edge] >> shift] += 1
+            in_chunk[src[edge] >> shift] += 1
 
 
 @helper
@@ -44,12 +44,12 @@ def _scatter(
     start: int, stop: int, worker: int,
     src: Pointer, dst: Pointer, both_ways: bool, shift: int, cursors: Pointer, staged: Pointer,
 ) -> None:  # fmt: skip
-    mine = cursors + (start // _CHUNK_EDGES << _BUCKET_BITS)
+    in_chunk = cursors + (start // _CHUNK_EDGES << _BUCKET_BITS)
     for edge in range(start, stop):
         u, v = src[edge], dst[edge]
-        _append(mine, v >> shift, staged, v, u, edge)
+        _append(in_chunk, v >> shift, staged, v, u, edge)
         if both_ways and u != v:
-            _append(mine, u >> shift, staged, u, v, edge)
+            _append(in_chunk, u >> shift, staged, u, v, edge)
 
 
 @kernel

@@ -12,7 +12,7 @@ from longtail.backends.cpu.rows import root_row, rows_before
 from longtail.backends.cpu.shape import first_row_and_stride, native_lanes
 from longtail.runtime import buffer_pool, recycling
 from longtail.runtime.arrays import accumulator, convert, empty, index_type
-from longtail.runtime.backend import Aggregation, Segments
+from longtail.runtime.backend import NORMALIZE_EPS, Aggregation, Segments
 from longtail.runtime.kernel import Body, kernel, kernel_family
 from longtail.runtime.memory import Pointer, prefetch
 from longtail.runtime.tiling import plan, plan_rows, workers_of
@@ -83,7 +83,8 @@ def _normalize_backward(
             squares += y[at] * y[at]
             along += 0.0 if relu and y[at] <= 0 else y[at] * g[at]
         length = math.sqrt(squares)
-        scale, along = (1e12, 0.0) if length < 1e-12 else (1 / length, along / squares)
+        is_tiny = length < NORMALIZE_EPS
+        scale, along = (1 / NORMALIZE_EPS, 0.0) if is_tiny else (1 / length, along / squares)
         for at in range(width):
             y[at] = ((0.0 if relu and y[at] <= 0 else g[at]) - y[at] * along) * scale
 

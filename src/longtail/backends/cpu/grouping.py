@@ -63,7 +63,7 @@ def _split_chunk(
 ) -> None:  # fmt: skip
     """`starts` is [parts + 1, chunks]: where each part begins in each chunk."""
     cursors, low = stack_array(np.int32, _CURSORS), (1 << layout.low_bits) - 1
-    mine, shift, label_bits = records + start, layout.low_bits & 63, layout.label_bits & 63
+    chunk_records, shift, label_bits = records + start, layout.low_bits & 63, layout.label_bits & 63
     for part in range(layout.parts + 1):
         cursors[part] = 0
     for first in range(start, stop, 8):
@@ -84,7 +84,7 @@ def _split_chunk(
             if slot >= 0:
                 position = cursors[slot >> shift]
                 cursors[slot >> shift] = position + 1
-                mine[position] = (slot & low) << label_bits | label
+                chunk_records[position] = (slot & low) << label_bits | label
         start, bag = end, bag + 1
 
 
@@ -138,24 +138,24 @@ def _sort_parts(
         others = near + worker * 2 * (_NEAR + 1) if size <= _NEAR else far + 2 * (at + part)
         same, num_same, num_others = others + (size + 1), 0, 0
         for chunk in range(layout.chunks):
-            own, count = (
+            section, count = (
                 records + (chunk * layout.chunk + begins[chunk]),
                 ends[chunk] - begins[chunk],
             )
             if size * layout.parts < 2 * out.size:
                 for i in range(count):
-                    others[num_others + i] = own[i]
+                    others[num_others + i] = section[i]
                 num_others += count
             elif count:
                 # A hot id is most of so large a part, and each count of it would wait for the one
                 # before. So the records of one slot, which is likely to be that, are set aside.
-                common = own[count // 2] >> bits if common < 0 else common
-                if _copy_if_all_are(own, count, common, bits, same + num_same):
+                common = section[count // 2] >> bits if common < 0 else common
+                if _copy_if_all_are(section, count, common, bits, same + num_same):
                     num_same += count
                     continue
                 for i in range(count):
                     keep_loop_rolled()
-                    same[num_same] = others[num_others] = record = own[i]
+                    same[num_same] = others[num_others] = record = section[i]
                     is_same = record >> bits == common
                     num_same, num_others = num_same + is_same, num_others + 1 - is_same
         room, shift, lower = same + num_same, bits, 0

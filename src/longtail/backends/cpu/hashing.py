@@ -51,13 +51,13 @@ def hash_columns(
     for start in range(0, slots.size, _BATCH_ROWS):
         rows = slice(start, start + _BATCH_ROWS)
         state = space[: slots.size - start]
-        absorb(recipe, int(constants.key), columns, start, state)
+        _absorb(recipe, int(constants.key), columns, start, state)
         tiles, gaps = plan(state.size, item_ns=0.4, item_bytes=8, align=64), _part(missing, rows)
         finish = kernels.finish(rules.bits, rules.reads_hash_as)
         finish.run(tiles, state, slots[rows], *constants[1:], gaps, _part(signs, rows))
         if fingerprints is not None:
             if rules.bits < 64:
-                absorb("fmix64", 0, columns, start, state)
+                _absorb("fmix64", 0, columns, start, state)
             fingerprints[rows] = state.view(np.uint16)[3::4]
             if column.missing is not None:
                 fingerprints[rows] *= ~column.missing[rows]
@@ -104,11 +104,13 @@ def hash_strings(hashing: Hashing, text: bytes, shape: tuple[int, ...]) -> np.nd
 
 def digests(recipe: str, key: int, column: Column) -> np.ndarray:
     state = arrays.empty((column.size,), arrays.UINT64)
-    absorb(recipe, key, [column], 0, state)
+    _absorb(recipe, key, [column], 0, state)
     return state
 
 
-def absorb(recipe: str, key: int, columns: Sequence[Column], start: int, state: np.ndarray) -> None:
+def _absorb(
+    recipe: str, key: int, columns: Sequence[Column], start: int, state: np.ndarray
+) -> None:
     """Fill `state` with the uint64 hashes of the rows from `start` on."""
     crossed, stop = len(columns) > 1, start + state.size
     initial = cross_start(recipe, key, len(columns)) if crossed else key

@@ -1,4 +1,4 @@
-"""Several lookups' shares of gradients as those of one lookup, with no gradient copied."""
+"""Several lookups' `BagGradients` as those of one lookup, with no gradient copied."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from longtail.runtime.kernel import kernel
 from longtail.runtime.memory import Pointer
 
 
-class Joined(NamedTuple):
+class _Joined(NamedTuple):
     """As `BagGradients`, for the tables one after another."""
 
     bounds: np.ndarray
@@ -27,7 +27,7 @@ class Joined(NamedTuple):
 def _append(
     start: int, bags: int, worker: int,
     bounds: Pointer, slots: Pointer, first_row: int, origin: int, stride: int,
-    out: Joined, bags_before: int, ids_before: int,
+    out: _Joined, bags_before: int, ids_before: int,
 ) -> None:  # fmt: skip
     for bag in range(bags):
         out.origins[bags_before + bag] = origin + bag * stride
@@ -37,7 +37,7 @@ def _append(
         out.slots[ids_before + i] = -1 if slots[i] < 0 else slots[i] + first_row
 
 
-def join(tables: Sequence[Sequence[BagGradients]]) -> Joined:
+def join(tables: Sequence[Sequence[BagGradients]]) -> _Joined:
     parts = [part for table in tables for part in table]
     bags, ids = sum([len(p.gradient) for p in parts]), sum([len(p.slots) for p in parts])
     num_rows, first, factors = sum([table[0].num_rows for table in tables]), parts[0].gradient, None
@@ -49,7 +49,7 @@ def join(tables: Sequence[Sequence[BagGradients]]) -> Joined:
         buffer_pool.empty((ids,), index_type(num_rows)),
         buffer_pool.empty((bags,), INT64),
     )
-    out = Joined(buffer_pool.empty((bags + 1,), INT64), slots, factors, origins, num_rows)
+    out = _Joined(buffer_pool.empty((bags + 1,), INT64), slots, factors, origins, num_rows)
     out.bounds[0] = bags = ids = first_row = 0
     for table in tables:
         for bounds, slots, _, gradient, _ in table:

@@ -26,7 +26,7 @@ _TILE_ROWS = 64
 _MOST_CHUNKS, _LEAST_CHUNK_ROWS = 64, 512
 
 
-class Outer(NamedTuple):
+class _Outer(NamedTuple):
     gradient: Pointer  # [rows, width]
     gate: Pointer  # The same shape, or None: where it is 0 or less, the gradient counts as 0.
     width: int
@@ -48,7 +48,7 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
     copy_rows, multiply = row_copier(native), block_multiplier(registers)
 
     @helper
-    def read_panel(o: Outer, gate: Pointer, at: int) -> Vector:
+    def read_panel(o: _Outer, gate: Pointer, at: int) -> Vector:
         values, coming = load_row(o.gradient + at, o.panel, lanes, count), _TILE_ROWS * o.width
         for part in range(count):
             prefetch_far(o.gradient + (at + coming + part * lanes))
@@ -59,7 +59,7 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
         return where(load_row(gate + at, o.panel, lanes, count) <= 0.0, 0.0, values)
 
     def body(
-        start: int, stop: int, worker: int, source: Any, row_cost: int, roots: Rows, o: Outer
+        start: int, stop: int, worker: int, source: Any, row_cost: int, roots: Rows, o: _Outer
     ) -> None:
         tile, b = o.tiles + worker * _TILE_ROWS * o.stride, o.panels + worker * _TILE_ROWS * span
         chunk_sums = o.sums + start // o.chunk * o.sums_stride
@@ -94,7 +94,7 @@ def _accumulate(fold: Fold | None, registers: Registers, native: int) -> Body:
 @kernel
 def _add_chunks(
     start: int, chunks: int, worker: int,
-    o: Outer, columns: Pointer, span: int, results: tuple[tuple[Pointer, int], ...],
+    o: _Outer, columns: Pointer, span: int, results: tuple[tuple[Pointer, int], ...],
 ) -> None:  # fmt: skip
     """Add up the chunks' sums in order, and deal the panels' rows out to the results."""
     for chunk in range(1, chunks):
@@ -145,7 +145,7 @@ def outer_products(
         workers, chunks = workers_of(tasks), -(-cost // chunk)
         tiles, panels, sums = space = workspace.take(workers, workers, chunks)
         layout = width, panel, tiles, stride, panels, depth, chunk, sums, sums.shape[1]
-        o = Outer(gradient, gate, *layout)
+        o = _Outer(gradient, gate, *layout)
         code.run(tasks, source, row_cost, kept, o)
         results = (bias, 1), (weight, source.width), (self_weight, kept.width)
         _add_chunks.run(chunks, o, columns, columns.shape[1], results)

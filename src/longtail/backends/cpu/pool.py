@@ -12,7 +12,13 @@ from longtail.backends.cpu.aggregate import reduce_segments
 from longtail.backends.cpu.reduce import edge_ns, prepare, tasks_for
 from longtail.backends.cpu.rows import PIECE, Fold, Gather, rows_before
 from longtail.backends.cpu.shape import is_streamed, panel_start
-from longtail.backends.cpu.slots import Rule, Variant, find_all_slots, plan_slots, slot_finder
+from longtail.backends.cpu.slots import (
+    SlotRule,
+    SlotVariant,
+    find_all_slots,
+    plan_slots,
+    slot_finder,
+)
 from longtail.runtime import arguments, batch, host
 from longtail.runtime.arrays import INT32, INT64, empty, index_type
 from longtail.runtime.backend import Aggregation, Hashing, Pooling, Segments
@@ -26,7 +32,7 @@ _STACK_SLOTS = 4096  # Room for these is on a kernel's stack.
 _TASK_NS = 200_000
 
 
-class Reading(NamedTuple):
+class TableReader(NamedTuple):
     """The helpers that read one kind of table."""
 
     filled: Callable[..., Vector]  # (gather, value): a panel of that value
@@ -35,12 +41,12 @@ class Reading(NamedTuple):
     identity: float
 
 
-class _Floats(NamedTuple):
-    """A kind of table: compile-time constants that have a `reading`."""
+class _FloatTable(NamedTuple):
+    """The compile-time constants of a table of floats."""
 
     fold: Fold
 
-    def reading(self) -> Reading:
+    def reader(self) -> TableReader:
         (lanes, count), fetch_panel = self.fold.registers, rows.panel_prefetcher(self.fold)
 
         @helper
@@ -51,7 +57,7 @@ class _Floats(NamedTuple):
         def fetch(g: Gather, edge: int) -> None:
             fetch_panel(g.x + g.columns[edge] * g.width, g.panel)
 
-        return Reading(filled, fetch, rows.edge_folder(self.fold), rows.identity(self.fold))
+        return TableReader(filled, fetch, rows.edge_folder(self.fold), rows.identity(self.fold))
 
 
 @helper
@@ -62,26 +68,27 @@ def _next_missing(slots: Pointer, begin: int, end: int) -> int:
 
 
 @kernel_family
-def _pool(variant: Variant, kind: Any, on_stack: bool, streams: bool) -> Body:
-    find_slots, (filled, fetch, fold_edges, start_value) = slot_finder(variant), kind.reading()
+def _pool(variant: SlotVariant, kind: Any, on_stack: bool, streams: bool) -> Body:
+    find_slots, (filled, fetch, fold_edges, start_value) = slot_finder(variant), kind.reader()
 
     def body(
         start: int, stop: int, worker: int,
-        table: Pointer, ids: Pointer, out: Pointer, refused: Pointer, bounds: Pointer,
+        table: Pointer, ids: Pointer, out: Pointer, out_of_range: Pointer, bounds: Pointer,
         num_bags: int, factors: Pointer, slots: Pointer, sizes: Pointer, column: int, stride: int,
-        bag_cost: int, planned: tuple[Rule, Gather, int, bool],
+        bag_cost: int, planned: tuple[SlotRule, Gather, int, bool],
     ) -> None:  # fmt: skip
         """The tiles count bags; or, with a `bag_cost`, work."""
-        rule, like, burst, divides = planned
+        rule, template, burst, divides = planned
         columns = stack_array(int64, _STACK_SLOTS) if on_stack else slots
         g = Gather(
-            bounds, columns, factors, table, table, None, like.pieces, num_bags, like.width,
-            like.panel, like.finish, like.ahead, bounds[num_bags] * like.prefetch_end,
+            bounds, columns, factors, table, table, None, template.pieces, num_bags, template.width,
+            template.panel, template.finish, template.ahead,
+            bounds[num_bags] * template.prefetch_end,
         )  # fmt: skip
         first = rows_before(g.indptr, g.num_rows, bag_cost, start) if bag_cost else start
         last = rows_before(g.indptr, g.num_rows, bag_cost, stop) if bag_cost else stop
         fetched, final = g.indptr[first], g.indptr[last]
-        has_gaps = find_slots(rule, ids, fetched, final, columns, refused) > 0
+        has_gaps = find_slots(rule, ids, fetched, final, columns, out_of_range) > 0
         for edge in range(fetched, min(fetched + g.ahead, final) if g.prefetch_end else 0):
             fetch(g, edge)
         for bag in range(first, last):
@@ -123,26 +130,27 @@ class Pool:
     def __init__(self, table: Any, hashing: Hashing | None, id_type: np.dtype, mode: str) -> None:
         self.variant, self._rule = plan_slots(hashing, id_type, len(table))
         self._mode, self.slot_type, self.dim = mode, index_type(len(table)), table.shape[1]
-        kind, like, burst = self._plan_reading(table, mode)
-        self.panel = like.panel
+        kind, template, burst = self._plan_reader(table, mode)
+        self.panel = template.panel
         self.id_ns = edge_ns(self.dim * table.dtype.itemsize)
         self.bag_cost = round(1 + 5 / self.id_ns)
-        self.planned = self._rule, like, burst, mode == "mean"
+        self.planned = self._rule, template, burst, mode == "mean"
         self.kernel = functools.partial(_pool, self.variant, kind)
         self._steps: dict[tuple[bytes, bool], tuple[bytes, bytes]] = {}
 
-    def _plan_reading(self, table: Any, mode: str) -> tuple[Any, Gather, int]:
+    def _plan_reader(self, table: Any, mode: str) -> tuple[Any, Gather, int]:
         """The kind of table, a Gather's numbers, and how many rows to prefetch in a burst."""
         one_id = Segments(np.arange(2, dtype=INT64), np.zeros(1, INT32), len(table))
-        fold, like = prepare(Aggregation(one_id, table, mode))
-        like, burst = like._replace(x=None, roots=None), 0
+        fold, template = prepare(Aggregation(one_id, table, mode))
+        template, burst = template._replace(x=None, roots=None), 0
         if host.GATHERS_INTO_L1:
-            fold, like = fold._replace(is_near=True), like._replace(ahead=like.ahead * 5 // 4)
-        elif host.PREFETCHES_DEEPLY and like.prefetch_end and like.panel == like.width:
+            fold = fold._replace(is_near=True)
+            template = template._replace(ahead=template.ahead * 5 // 4)
+        elif host.PREFETCHES_DEEPLY and template.prefetch_end and template.panel == template.width:
             # Among hot ids few rows miss the cache. A loop that only prefetches gets more of those
             # misses under way at once than the core's prefetch beside each sum.
-            burst, like = 2 * like.ahead, like._replace(prefetch_end=0)
-        return _Floats(fold), like, burst
+            burst, template = 2 * template.ahead, template._replace(prefetch_end=0)
+        return _FloatTable(fold), template, burst
 
     def __call__(
         self, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, longest: int,
@@ -150,16 +158,16 @@ class Pool:
         sizes: np.ndarray | None,
     ) -> bool:  # fmt: skip
         slots = np.empty(ids.size, self.slot_type) if slots is None else slots
-        refused = np.zeros(1, np.uint8) if self.variant.may_stray else None
+        out_of_range = np.zeros(1, np.uint8) if self.variant.may_be_out_of_range else None
         num_bags = len(bounds) - 1
         if self.has_huge_bag(bounds, longest):
-            find_all_slots(self.variant, self._rule, ids, slots, refused)
+            find_all_slots(self.variant, self._rule, ids, slots, out_of_range)
             self._pool_in_pieces(table, bounds, factors, out.reshape(num_bags, -1), slots, sizes)
         else:
             work = tasks_for(ids.size + num_bags * self.bag_cost, self.id_ns, 5 + self.id_ns)
             rest = bounds, num_bags, factors, slots, sizes, 0, self.dim, self.bag_cost
-            self.kernel(False, False).run(work, table, ids, out, refused, *rest, self.planned)
-        return refused is None or not refused[0]
+            self.kernel(False, False).run(work, table, ids, out, out_of_range, *rest, self.planned)
+        return out_of_range is None or not out_of_range[0]
 
     def has_huge_bag(self, bounds: np.ndarray, longest: int) -> bool:
         """The workers share such a bag."""
@@ -187,17 +195,17 @@ class Pool:
 
 
 def pool_columns(columns: Sequence[Pooling], num_bags: int) -> bool:
-    steps, held, ns, refused = [], [], 0.0, np.zeros(1, np.uint8)
+    steps, held, ns, out_of_range = [], [], 0.0, np.zeros(1, np.uint8)
     for pool, table, ids, bounds, longest, factors, out, column, slots, sizes in columns:
         assert isinstance(pool, Pool)
         if pool.has_huge_bag(bounds, longest):
             alone = empty((num_bags, pool.dim), out.dtype)
-            refused |= not pool(table, ids, bounds, longest, factors, alone, slots, sizes)
+            out_of_range |= not pool(table, ids, bounds, longest, factors, alone, slots, sizes)
             out[:, column : column + pool.dim] = alone
             continue
         if slots is None:
             held.append(slots := np.empty(ids.size, pool.slot_type))
-        arrays = table, ids, out, refused if pool.variant.may_stray else None, bounds
+        arrays = table, ids, out, out_of_range if pool.variant.may_be_out_of_range else None, bounds
         streams = is_streamed(out, column, pool.dim, pool.panel)
         rest = num_bags, factors, slots, sizes, column, out.shape[1]
         steps.append(pool.step(streams, *arrays, *rest))
@@ -207,14 +215,14 @@ def pool_columns(columns: Sequence[Pooling], num_bags: int) -> bool:
     else:
         bags = max(1, min(int(_TASK_NS * num_bags / ns), num_bags // 8))
         batch.run_steps(plan(num_bags, item_ns=ns / num_bags, align=bags, queued=True), steps)
-    return not refused[0]
+    return not out_of_range[0]
 
 
 def plan_fixed_bags(
     pool: Any, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, shape: tuple[int, ...],
     dtype: np.dtype,
 ) -> Callable[[Any, Any], np.ndarray | None] | None:  # fmt: skip
-    num_bags, is_hashed = len(bounds) - 1, not pool.variant.may_stray
+    num_bags, is_hashed = len(bounds) - 1, not pool.variant.may_be_out_of_range
     work = (ids.size + num_bags * pool.bag_cost) * pool.id_ns
     if not 0 < ids.size <= _STACK_SLOTS or bounds[1] >= PIECE or work > MIN_WORKER_NS:
         return None
@@ -223,11 +231,11 @@ def plan_fixed_bags(
     run = pool.kernel(True, False).bind(examples, *fixed)
 
     def pool_again(table: Any, ids: Any) -> np.ndarray | None:
-        out, refused = np.empty(shape, dtype), None if is_hashed else np.zeros(1, np.uint8)
+        out, out_of_range = np.empty(shape, dtype), None if is_hashed else np.zeros(1, np.uint8)
         try:
-            run(num_bags, (table, ids, out, refused))
+            run(num_bags, (table, ids, out, out_of_range))
         except BufferError:
             return None
-        return out if refused is None or not refused[0] else None
+        return out if out_of_range is None or not out_of_range[0] else None
 
     return pool_again

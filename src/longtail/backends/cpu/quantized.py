@@ -7,7 +7,7 @@ import numpy as np
 from numpy import float32, uint32
 
 from longtail.backends.cpu import rows
-from longtail.backends.cpu.pool import Pool, Reading
+from longtail.backends.cpu.pool import Pool, TableReader
 from longtail.backends.cpu.reduce import edges_ahead, prefetching, reduce_whole_rows
 from longtail.backends.cpu.rows import KEEP, MOST_REGISTERS, PIECE, Fold, Gather
 from longtail.backends.cpu.shape import split_row
@@ -21,15 +21,15 @@ from longtail.runtime.unaligned import read32
 from longtail.runtime.vector import Vector, full
 
 
-class _Codes(NamedTuple):
-    """A kind of table, for `pool`'s kernel."""
+class _QuantizedTable(NamedTuple):
+    """The compile-time constants of an int8 or int4 table."""
 
     fold: Fold
     bits: int
     is_even: bool
     lines: int  # The most cache lines that a row lies in.
 
-    def reading(self) -> Reading:
+    def reader(self) -> TableReader:
         fold, bits, is_even, lines = self
         lanes, count = fold.registers
         load, include = (
@@ -81,11 +81,11 @@ class _Codes(NamedTuple):
                 return fold_range(result, g, 0, begin, end, True)
             return fold_range(result, g, at, begin, end, False)
 
-        return Reading(filled, fetch, fold_edges, rows.identity(fold))
+        return TableReader(filled, fetch, fold_edges, rows.identity(fold))
 
 
-class QuantizedPool(Pool):
-    def _plan_reading(self, table: Quantized, mode: str) -> tuple[Any, Gather, int]:
+class _QuantizedPool(Pool):
+    def _plan_reader(self, table: Quantized, mode: str) -> tuple[Any, Gather, int]:
         registers, panel = split_row(table.dim, FLOAT32, MOST_REGISTERS)
         stride = table.rows.shape[1]
         prefetches, is_far = table.nbytes > host.L2_BYTES, prefetching(table.rows, stride)[1]
@@ -93,12 +93,12 @@ class QuantizedPool(Pool):
         lines = -(-(stride - math.gcd(stride, 8)) // host.LINE_BYTES) + 1
         fold = Fold(rows.combine_of(mode), registers, 1, is_far, False)
         ahead = edges_ahead(lines * host.LINE_BYTES, is_far or host.PREFETCHES_DEEPLY)
-        like = Gather(
+        template = Gather(
             None, None, None, None, None, None, np.empty(0, FLOAT32), 0, table.dim, panel, KEEP,
             ahead, prefetches,
         )  # fmt: skip
         # No bursts: decoding gives the loop enough to do while its rows come.
-        return _Codes(fold, table.bits, table.dim % 2 == 0, lines), like, 0
+        return _QuantizedTable(fold, table.bits, table.dim % 2 == 0, lines), template, 0
 
     def __call__(
         self, table: np.ndarray, ids: np.ndarray, bounds: np.ndarray, longest: int,
@@ -128,4 +128,4 @@ class QuantizedPool(Pool):
 
 
 def plan_pool(table: Any, hashing: Hashing | None, id_type: np.dtype, mode: str) -> Pool:
-    return (QuantizedPool if isinstance(table, Quantized) else Pool)(table, hashing, id_type, mode)
+    return (_QuantizedPool if isinstance(table, Quantized) else Pool)(table, hashing, id_type, mode)

@@ -42,9 +42,7 @@ class _Terms(NamedTuple):
     ahead: int
 
 
-class _Width(NamedTuple):
-    """The compile-time constants of a sum."""
-
+class _SumConstants(NamedTuple):
     fold: Fold
     dim: int
     panel: int
@@ -52,9 +50,9 @@ class _Width(NamedTuple):
 
 
 @functools.cache
-def _summing(width: _Width) -> tuple[Callable[..., None], Callable[..., None]]:
+def _summing(constants: _SumConstants) -> tuple[Callable[..., None], Callable[..., None]]:
     """`sum_piece(terms, begin)` and `sum_run(terms, begin, end, out)`."""
-    (fold, dim, panel, streams), (lanes, count) = width, width.fold.registers
+    (fold, dim, panel, streams), (lanes, count) = constants, constants.fold.registers
     fold_edges, fetch = gathering.edge_folder(fold), gathering.panel_prefetcher(fold)
 
     @helper
@@ -106,8 +104,8 @@ _add = gathering.combiner("sum")
 
 
 @kernel_family
-def _sum_pieces(width: _Width) -> Body:
-    sum_piece = _summing(width)[0]
+def _sum_pieces(constants: _SumConstants) -> Body:
+    sum_piece = _summing(constants)[0]
 
     def body(start: int, stop: int, worker: int, t: _Terms) -> None:
         for piece in range(start, stop):
@@ -121,8 +119,8 @@ def _sum_pieces(width: _Width) -> Body:
 
 
 @kernel_family
-def _sum_and_write(width: _Width) -> Body:
-    sum_run, dim, streams = _summing(width)[1], width.dim, width.streams
+def _sum_and_write(constants: _SumConstants) -> Body:
+    sum_run, dim, streams = _summing(constants)[1], constants.dim, constants.streams
 
     def body(
         start: int, stop: int, worker: int, t: _Terms, firsts: Pointer, rows: Pointer, out: Pointer
@@ -138,9 +136,9 @@ def _sum_and_write(width: _Width) -> Body:
 
 
 @kernel_family
-def _sum_and_update(width: _Width, shape: update.Shape) -> Body:
-    sum_run, (fetch, apply) = _summing(width)[1], update.row_updater(shape)
-    real, dim = shape.real, shape.dim
+def _sum_and_update(constants: _SumConstants, step: update.Constants) -> Body:
+    sum_run, (fetch, apply) = _summing(constants)[1], update.row_updater(step)
+    real, dim = step.real, step.dim
 
     def body(start: int, stop: int, worker: int, t: _Terms, job: update.Job) -> None:
         begins, gradient = stack_array(np.int64, RUN_BOUNDS), stack_array(real, dim)
@@ -156,7 +154,7 @@ def _sum_and_update(width: _Width, shape: update.Shape) -> Body:
     return body
 
 
-def _terms(tables: Sequence[Sequence[BagGradients]]) -> tuple[_Width, _Terms]:
+def _terms(tables: Sequence[Sequence[BagGradients]]) -> tuple[_SumConstants, _Terms]:
     """Sorted, and with the whole pieces of long runs summed."""
     parts, origins = [part for table in tables for part in table], None
     bounds, slots, factors, gradient, num_rows = parts[0]
@@ -174,23 +172,24 @@ def _terms(tables: Sequence[Sequence[BagGradients]]) -> tuple[_Width, _Terms]:
     dim, size = gradient.shape[1], gradient.itemsize
     registers, panel = split_row(dim, gradient.dtype, MOST_REGISTERS)
     # Always as if a row could reach into one more line, so that no address picks another kernel.
-    width = _Width(Fold("sum", registers, size, False, False, is_near=True), dim, panel)
+    constants = _SumConstants(Fold("sum", registers, size, False, False, is_near=True), dim, panel)
     ahead = max(4, min(32, _LINES_AHEAD * host.LINE_BYTES // (panel * size)))
     pieces = empty((ids.size // PIECE, dim), gradient.dtype)
     terms = _Terms(ids, factors, first_row, stride, pieces, ahead)
-    _sum_pieces(width).run(piece_tasks(len(pieces), edge_ns(dim * size)), terms)
-    return width, terms
+    _sum_pieces(constants).run(piece_tasks(len(pieces), edge_ns(dim * size)), terms)
+    return constants, terms
 
 
 def add_by_slot(
     tables: Sequence[Sequence[BagGradients]], dtype: np.dtype
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    width, terms = _terms(tables)
+    constants, terms = _terms(tables)
     count = int((firsts := runs_before(terms.ids))[-1])
-    rows, values = buffer_pool.empty((count,), INT64), buffer_pool.empty((count, width.dim), dtype)
-    tasks = terms.ids.stretches(2 * edge_ns(width.dim * dtype.itemsize))
-    width = width._replace(streams=is_streamed(values, 0, width.dim, width.panel))
-    _sum_and_write(width).run(tasks, terms, firsts, rows, values)
+    rows = buffer_pool.empty((count,), INT64)
+    values = buffer_pool.empty((count, constants.dim), dtype)
+    tasks = terms.ids.stretches(2 * edge_ns(constants.dim * dtype.itemsize))
+    constants = constants._replace(streams=is_streamed(values, 0, constants.dim, constants.panel))
+    _sum_and_write(constants).run(tasks, terms, firsts, rows, values)
     if len(tables) == 1:
         return [(rows, values)]
     first_rows = list(accumulate([table[0].num_rows for table in tables], initial=0))
@@ -198,9 +197,9 @@ def add_by_slot(
     for first, span in zip(
         first_rows, pairwise(rows.searchsorted(first_rows).tolist()), strict=False
     ):
-        own = rows[slice(*span)]
-        own -= first
-        found.append((own, values[slice(*span)]))
+        table_rows = rows[slice(*span)]
+        table_rows -= first
+        found.append((table_rows, values[slice(*span)]))
     return found
 
 
@@ -214,7 +213,7 @@ def update_by_slot(
     elif (dim := weight.shape[1]) > update.WIDEST_UNROLLED:
         update.update_rows(rule, rates, weight, *add_by_slot([parts], weight.dtype)[0], state)
     else:
-        width, terms = _terms([parts])
-        code = _sum_and_update(width, update.shape_of(rule, rates, weight, dim))
+        constants, terms = _terms([parts])
+        code = _sum_and_update(constants, update.constants_of(rule, rates, weight, dim))
         tasks = terms.ids.stretches(3 * edge_ns(dim * weight.itemsize))
         code.run(tasks, terms, update.job_of(rates, weight, state))

@@ -20,19 +20,18 @@ from longtail.runtime.tiling import plan
 _KEY_RUN = 512
 
 
-class Variant(NamedTuple):
-    """The compile-time constants. Without a recipe, the ids are ready slots."""
+class SlotVariant(NamedTuple):
+    """The compile-time constants. Without a recipe, the ids are slots already."""
 
     recipe: str | None
     four_bytes: bool
 
     @property
-    def may_stray(self) -> bool:
-        """Whether an id can be no row's."""
+    def may_be_out_of_range(self) -> bool:
         return self.recipe in (None, IDENTITY)
 
 
-class Rule(NamedTuple):
+class SlotRule(NamedTuple):
     """The run-time arguments."""
 
     keys: Pointer  # [_KEY_RUN + num_fields]: the fields' keys, over and over
@@ -43,13 +42,15 @@ class Rule(NamedTuple):
     padding: int
 
 
-def plan_slots(hashing: Hashing | None, id_type: np.dtype, num_rows: int) -> tuple[Variant, Rule]:
+def plan_slots(
+    hashing: Hashing | None, id_type: np.dtype, num_rows: int
+) -> tuple[SlotVariant, SlotRule]:
     recipe, keys, num_rows, padding = hashing or (None, (0,), num_rows, None)
-    rule = Rule(
+    rule = SlotRule(
         np.resize(np.array(keys, np.uint64), _KEY_RUN + len(keys)), len(keys), uint64(num_rows),
         reciprocal_for(num_rows) if recipe else None, padding is not None, padding or 0,
     )  # fmt: skip
-    return Variant(recipe, recipe is not None and hashes_four_bytes(recipe, id_type)), rule
+    return SlotVariant(recipe, recipe is not None and hashes_four_bytes(recipe, id_type)), rule
 
 
 @helper
@@ -58,7 +59,7 @@ def _ready(value: int, key: uint64, num_slots: uint64, reciprocal: uint64 | None
 
 
 @functools.cache
-def slot_finder(variant: Variant) -> Callable[..., int]:
+def slot_finder(variant: SlotVariant) -> Callable[..., int]:
     """`find_slots(...)` gives the number of missing ids, and notes a ready slot that is no row."""
     recipe, four_bytes = variant
     slot_of = _ready if recipe is None else slot_function(recipe, four_bytes)
@@ -66,7 +67,7 @@ def slot_finder(variant: Variant) -> Callable[..., int]:
 
     @helper
     def find_slots(
-        s: Rule, all_ids: Pointer, begin: int, end: int, slots: Pointer, refused: Pointer
+        s: SlotRule, all_ids: Pointer, begin: int, end: int, slots: Pointer, out_of_range: Pointer
     ) -> int:
         missing = strays = 0
         room = stack_array(uint64, BLOCK)
@@ -84,28 +85,32 @@ def slot_finder(variant: Variant) -> Callable[..., int]:
                 strays += (not is_row) & (slot != -1) & counts
                 widen_loop(INTEGER_LANES)
             begin += step
-        if refused is not None and strays:
-            refused[0] = 1
+        if out_of_range is not None and strays:
+            out_of_range[0] = 1
         return missing
 
     return find_slots
 
 
 @kernel_family
-def _find_slots(variant: Variant) -> Body:
+def _find_slots(variant: SlotVariant) -> Body:
     find_slots = slot_finder(variant)
 
     def body(
         start: int, stop: int, worker: int,
-        rule: Rule, ids: Pointer, slots: Pointer, refused: Pointer,
+        rule: SlotRule, ids: Pointer, slots: Pointer, out_of_range: Pointer,
     ) -> None:  # fmt: skip
-        find_slots(rule, ids, start, stop, slots, refused)
+        find_slots(rule, ids, start, stop, slots, out_of_range)
 
     return body
 
 
 def find_all_slots(
-    variant: Variant, rule: Rule, ids: np.ndarray, slots: np.ndarray, refused: np.ndarray | None
+    variant: SlotVariant,
+    rule: SlotRule,
+    ids: np.ndarray,
+    slots: np.ndarray,
+    out_of_range: np.ndarray | None,
 ) -> None:
     tiles = plan(ids.size, item_ns=integer_ns(variant.recipe), item_bytes=4, align=_KEY_RUN)
-    _find_slots(variant).run(tiles, rule, ids, slots, refused)
+    _find_slots(variant).run(tiles, rule, ids, slots, out_of_range)

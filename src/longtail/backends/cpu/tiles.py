@@ -9,6 +9,7 @@ import numpy as np
 from longtail.backends.cpu.rows import Fold, Gather, root_row, row_reducer, rows_before
 from longtail.runtime import host
 from longtail.runtime.arrays import empty
+from longtail.runtime.backend import NORMALIZE_EPS
 from longtail.runtime.kernel import helper
 from longtail.runtime.memory import Pointer, keep_loop_rolled
 from longtail.runtime.vector import fma, full, load, sqrt, store, total, where
@@ -107,7 +108,7 @@ def row_normalizer(lanes: int) -> Callable[..., None]:
             squares = fma(values, values, squares)
         for at in range(whole, width):
             rest = fma(row[at], load(row + at, 1, 1), rest)
-        length = max(total(sqrt(rest + total(squares))), 1e-12)
+        length = max(total(sqrt(rest + total(squares))), NORMALIZE_EPS)
         for nominal in range(0, width, lanes):
             at = min(nominal, width - lanes)
             values = load(row + at, lanes, 1) / length

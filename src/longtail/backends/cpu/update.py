@@ -24,8 +24,8 @@ if host.GATHERS_INTO_L1:
 WIDEST_UNROLLED = 512
 
 
-class Shape(NamedTuple):
-    """The compile-time constants of an update."""
+class Constants(NamedTuple):
+    """What an update is compiled for."""
 
     rule: str
     item_bytes: int
@@ -56,7 +56,7 @@ class _Row(NamedTuple):
     place: int  # Of its first weight in the table.
 
 
-def _steps(shape: Shape, lanes: int) -> tuple[Callable[..., Vector], Callable[..., None]]:
+def _steps(constants: Constants, lanes: int) -> tuple[Callable[..., Vector], Callable[..., None]]:
     """Helpers for `lanes` columns: `slope(row, at, rates)` and `step(row, at, rates, lr)`."""
 
     def to_nearest(row: _Row, at: int, r: Rates, values: Vector) -> None:
@@ -65,7 +65,7 @@ def _steps(shape: Shape, lanes: int) -> tuple[Callable[..., Vector], Callable[..
     def by_chance(row: _Row, at: int, r: Rates, values: Vector) -> None:
         store_stochastically(row.weight + at, values, row.place + at + r.rounding_key)  # type: ignore[operator]
 
-    put = helper(by_chance if shape.is_stochastic else to_nearest)
+    put = helper(by_chance if constants.is_stochastic else to_nearest)
 
     @helper
     def slope(row: _Row, at: int, r: Rates) -> Vector:
@@ -97,7 +97,7 @@ def _steps(shape: Shape, lanes: int) -> tuple[Callable[..., Vector], Callable[..
         put(row, at, r, fma(change, -lr, load(row.weight + at, lanes, 1) * (1 - r.decay)))
 
     chosen = {rules.MOMENTUM: with_momentum, rules.ADAGRAD: adagrad, rules.ADAMW: adamw}
-    return slope, helper(chosen.get(shape.rule, descend))
+    return slope, helper(chosen.get(constants.rule, descend))
 
 
 @helper
@@ -108,13 +108,14 @@ def _fetch(values: Pointer, dim: int, per_line: int) -> None:
         _prefetch(values + (dim - 1))
 
 
-def row_updater(shape: Shape) -> tuple[Callable[..., None], Callable[..., None]]:
+def row_updater(constants: Constants) -> tuple[Callable[..., None], Callable[..., None]]:
     """`fetch(job, row)` prefetches a row and its state; `apply(job, row, gradient)` updates it."""
-    rule, real, known_dim = shape.rule, shape.real, shape.dim
+    rule, real, known_dim = constants.rule, constants.real, constants.dim
     lanes = split_row(known_dim or WIDEST_UNROLLED, np.dtype(real), 1)[0].lanes
     # An update in place cannot let its last register overlap, so the tail goes one by one.
-    (slope, step), (slope_of_one, step_one) = _steps(shape, lanes), _steps(shape, 1)
-    per_line, state_per_line = host.LINE_BYTES // shape.item_bytes, host.LINE_BYTES // real().nbytes
+    (slope, step), (slope_of_one, step_one) = _steps(constants, lanes), _steps(constants, 1)
+    per_line = host.LINE_BYTES // constants.item_bytes
+    state_per_line = host.LINE_BYTES // real().nbytes
     is_rowwise = rule == rules.ROWWISE_ADAGRAD
     has_first, has_second = rule != rules.SGD, rule == rules.ADAMW
 
@@ -154,9 +155,9 @@ def row_updater(shape: Shape) -> tuple[Callable[..., None], Callable[..., None]]
 
 
 @kernel_family
-def _update(shape: Shape) -> Body:
-    (fetch, apply), known_dim = row_updater(shape), shape.dim
-    per_line = host.LINE_BYTES // shape.item_bytes
+def _update(constants: Constants) -> Body:
+    (fetch, apply), known_dim = row_updater(constants), constants.dim
+    per_line = host.LINE_BYTES // constants.item_bytes
 
     def body(
         start: int, stop: int, worker: int, job: Job, rows: Pointer, last: int, gradient: Pointer
@@ -172,8 +173,8 @@ def _update(shape: Shape) -> Body:
     return body
 
 
-def shape_of(rule: str, rates: Rates, weight: np.ndarray, dim: int) -> Shape:
-    return Shape(rule, weight.itemsize, dim, rates.rounding_key is not None)
+def constants_of(rule: str, rates: Rates, weight: np.ndarray, dim: int) -> Constants:
+    return Constants(rule, weight.itemsize, dim, rates.rounding_key is not None)
 
 
 def job_of(rates: Rates, weight: np.ndarray, state: Sequence[np.ndarray]) -> Job:
@@ -194,5 +195,5 @@ def update_rows(
     rows = np.arange(len(weight)) if rows is None else rows
     is_known = rows.size < len(weight) and dim <= WIDEST_UNROLLED
     tiles = plan(rows.size, item_ns=6 * edge_ns(row_bytes), item_bytes=row_bytes // 2 + 8)
-    code = _update(shape_of(rule, rates, weight, dim if is_known else 0))
+    code = _update(constants_of(rule, rates, weight, dim if is_known else 0))
     code.run(tiles, job_of(rates, weight, state), rows, rows.size - 1, gradient)

@@ -19,7 +19,7 @@ def range_and_order(on: Device, values: Tensor) -> tuple[int, int, int]:
     return lowest, highest, step
 
 
-def group(on: Device, keys: Tensor, count: int) -> Segments:
+def _group(on: Device, keys: Tensor, count: int) -> Segments:
     """For each key below `count`, the segment of its positions, in order."""
     ordered, positions = keys.sort(stable=True)
     indptr = torch.searchsorted(ordered.to(torch.int64), on.arange(count + 1))
@@ -31,7 +31,7 @@ def add_by_key(
 ) -> Tensor:
     """As segments, so without atomics."""
     if not memo:
-        memo["groups"] = group(on, keys, count)
+        memo["groups"] = _group(on, keys, count)
     return on.unrounded(Aggregation(memo["groups"], values[:, None]))[:, 0]
 
 
@@ -43,21 +43,30 @@ def group_edges(
         kept = torch.stack([torch.ones_like(src, dtype=torch.bool), src != dst], 1)
         listed = on.arange(len(src)).to(index_type(len(src)))[:, None].expand(-1, 2)[kept]
         src, dst = torch.stack([src, dst], 1)[kept], torch.stack([dst, src], 1)[kept]
-    by_row = group(on, dst, num_rows)
+    by_row = _group(on, dst, num_rows)
     segments = Segments(by_row.indptr, src[by_row.columns], num_sources)
     return segments, by_row.columns if listed is None else listed[by_row.columns]
 
 
 def edge_rows(on: Device, segments: Segments) -> Tensor:
-    return owners(on, segments.indptr, segments.num_edges)
+    return _owners(on, segments.indptr, segments.num_edges)
 
 
-def owners(on: Device, bounds: Tensor, size: int) -> Tensor:
+def _owners(on: Device, bounds: Tensor, size: int) -> Tensor:
     """For each of `size` positions, the range between `bounds` that it lies in."""
     dtype = index_type(len(bounds) - 1)
     if on.is_ascend:  # torch_npu documents `repeat_interleave` for under 2^22 values only.
         return torch.searchsorted(bounds, on.arange(size), right=True).sub_(1).to(dtype)
     return on.arange(len(bounds) - 1).to(dtype).repeat_interleave(bounds.diff(), output_size=size)
+
+
+def cut_hubs(
+    on: Device, piece_bounds: Tensor, num_pieces: int, degrees: Tensor, size: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """For each piece of up to `size` edges: its row, that row's edges before it, and its length."""
+    row = _owners(on, piece_bounds, num_pieces).long()
+    skipped = (on.arange(num_pieces) - piece_bounds[row]) * size
+    return row, skipped, (degrees[row] - skipped).clamp(max=size)
 
 
 def merge_duplicates(on: Device, segments: Segments) -> tuple[Segments, Tensor]:

@@ -6,9 +6,7 @@ from torch import Tensor
 
 from longtail.backends.tensors.device import Device
 from longtail.backends.tensors.memory import accumulator
-from longtail.runtime.backend import Aggregation, Dense, Segments
-
-_LEAST_LENGTH = 1e-12  # As in torch's `normalize`.
+from longtail.runtime.backend import NORMALIZE_EPS, Aggregation, Dense, Segments
 
 
 def matmul(left: Tensor, right: Tensor) -> Tensor:
@@ -49,8 +47,8 @@ def normalize_backward(on: Device, rows: Tensor, gradient: Tensor, relu: bool) -
     gradient = relu_backward(on, rows, gradient) if relu else gradient
     length = torch.linalg.vector_norm(rows, dim=1, keepdim=True)
     along = (rows * gradient).sum(1, keepdim=True) / length.square()
-    along.masked_fill_(length < _LEAST_LENGTH, 0)
-    return rows.mul_(-along).add_(gradient).div_(length.clamp(min=_LEAST_LENGTH))
+    along.masked_fill_(length < NORMALIZE_EPS, 0)
+    return rows.mul_(-along).add_(gradient).div_(length.clamp(min=NORMALIZE_EPS))
 
 
 def add_rows(

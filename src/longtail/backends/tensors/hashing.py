@@ -12,7 +12,7 @@ from longtail.runtime.backend import Hashing, unsupported
 from longtail.runtime.id_columns import Column
 
 RECIPES = ("fmix64", "xxh64", "murmur3")
-WHOLE = 2**64  # As a number of slots, this keeps the whole hash.
+_WHOLE_HASH = 2**64  # As a number of slots, this keeps the whole hash.
 _CHECKSUM_BATCH = 1 << 24
 
 
@@ -52,5 +52,5 @@ def checksum(on: Device, values: Tensor) -> int:
 
 def _crossed(on: Device, recipe: str, key: int, ids: Tensor, state: Tensor) -> Tensor:
     hashes = on.allocate(state.shape, torch.int64)
-    on.hash_column(recipe, key, WHOLE, ids, state, hashes)
+    on.hash_column(recipe, key, _WHOLE_HASH, ids, state, hashes)
     return hashes

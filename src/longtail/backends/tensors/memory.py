@@ -14,7 +14,7 @@ from longtail.runtime import arrays, profiling
 _NAMES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64"
 _TORCH_TYPES = {np.dtype(name): getattr(torch, name) for name in [*_NAMES.split(), "complex128"]}
 _TORCH_TYPES[arrays.BFLOAT16] = torch.bfloat16
-_NUMPY_TYPES = {theirs: ours for ours, theirs in _TORCH_TYPES.items()}
+_NUMPY_TYPES = {in_torch: in_numpy for in_numpy, in_torch in _TORCH_TYPES.items()}
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:

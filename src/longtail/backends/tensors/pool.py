@@ -8,12 +8,12 @@ from longtail.backends.tensors.device import Device
 from longtail.runtime.backend import Pool
 
 # (table, ids, bounds, factors, out, slots, sizes), for a table that has rows.
-PoolKernel = Callable[
+_PoolKernel = Callable[
     [Tensor, Tensor, Tensor, Tensor | None, Tensor, Tensor | None, Tensor | None], None
 ]
 
 
-def pool_around(on: Device, kernel: PoolKernel, hashes: bool) -> Pool:
+def pool_around(on: Device, kernel: _PoolKernel, hashes: bool) -> Pool:
     def pool(
         table: Tensor, ids: Tensor, bounds: Tensor, longest: int, factors: Tensor | None,
         out: Tensor, slots: Tensor | None, sizes: Tensor | None,

@@ -17,7 +17,7 @@ from longtail.runtime.backend import Softmax
 _EDGE_TILE = 512
 
 
-class Sums(NamedTuple):
+class _Sums(NamedTuple):
     """What `attend_runs` fills."""
 
     totals: Tensor  # [runs, heads, width]
@@ -25,9 +25,9 @@ class Sums(NamedTuple):
     masses: Tensor | None = None
 
 
-def _new_sums(on: Accelerator, runs: int, heads: int, width: int, dtype: torch.dtype) -> Sums:
+def _new_sums(on: Accelerator, runs: int, heads: int, width: int, dtype: torch.dtype) -> _Sums:
     shapes = (runs, heads, width), (runs, heads), (runs, heads)
-    return Sums(*(on.allocate(shape, dtype) for shape in shapes))
+    return _Sums(*(on.allocate(shape, dtype) for shape in shapes))
 
 
 def _numbers(on: Accelerator, softmax: Softmax) -> tuple[Any, ...]:
@@ -36,11 +36,11 @@ def _numbers(on: Accelerator, softmax: Softmax) -> tuple[Any, ...]:
     return *bits, *halves(softmax.key), float(softmax.threshold)
 
 
-def _attend(on: Accelerator, softmax: Softmax, x: Tensor, out: Sums, by_edge: bool) -> None:
-    segments, scores, own_scores = softmax[:3]
+def _attend(on: Accelerator, softmax: Softmax, x: Tensor, out: _Sums, by_edge: bool) -> None:
+    segments, scores, row_scores = softmax[:3]
     schedule, numbers = schedule_of(on, segments), _numbers(on, softmax)
 
-    def launch(source: tuple[Tensor | None, ...], runs: Runs, into: Sums) -> None:
+    def launch(source: tuple[Tensor | None, ...], runs: Runs, into: _Sums) -> None:
         gathers = source[1] is not None
         launch_runs(
             on, attend_runs, source, runs, *into, *numbers,
@@ -48,7 +48,7 @@ def _attend(on: Accelerator, softmax: Softmax, x: Tensor, out: Sums, by_edge: bo
             LOWEST=torch.finfo(scores.dtype).min, BY_EDGE=gathers and by_edge, WHOLE=into is out,
         )  # fmt: skip
 
-    edges = x, segments.columns, scores, None, own_scores
+    edges = x, segments.columns, scores, None, row_scores
     if count := len(schedule.pieces.rows):
         pieces = _new_sums(on, count, x.shape[1], x.shape[2], scores.dtype)
         launch(edges, schedule.pieces, pieces)
@@ -59,12 +59,12 @@ def _attend(on: Accelerator, softmax: Softmax, x: Tensor, out: Sums, by_edge: bo
 
 def attend(on: Accelerator, softmax: Softmax, x: Tensor, out: Tensor) -> None:
     if out.numel():
-        _attend(on, softmax, x, Sums(out), by_edge=False)
+        _attend(on, softmax, x, _Sums(out), by_edge=False)
 
 
 def softmax_backward(on: Accelerator, softmax: Softmax, gradient: Tensor) -> tuple[Tensor, Tensor]:
-    segments, scores, own_scores = softmax[:3]
-    weights, of_rows = (on.allocate(like.shape, like.dtype) for like in (gradient, own_scores))
+    segments, scores, row_scores = softmax[:3]
+    weights, of_rows = (on.allocate(like.shape, like.dtype) for like in (gradient, row_scores))
     if not of_rows.numel():
         return weights, of_rows
     # What the softmax takes from each edge's gradient is attention to those gradients.
@@ -74,7 +74,7 @@ def softmax_backward(on: Accelerator, softmax: Softmax, gradient: Tensor) -> tup
     rows, panel = shape_for(on, heads, _EDGE_TILE)
     on.launch(
         weigh_edges, on.blocks(size, rows, 6 * EDGE_NS),
-        gradient, segments.columns, kept_edge_rows(on, segments), scores, own_scores, *sums,
+        gradient, segments.columns, kept_edge_rows(on, segments), scores, row_scores, *sums,
         weights, size, *_numbers(on, softmax),
         DROPS=softmax.threshold > 0, NATIVE=not on.is_ascend, HEADS=heads, ROWS=rows, PANEL=panel,
     )  # fmt: skip

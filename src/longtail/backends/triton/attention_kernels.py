@@ -9,12 +9,12 @@ from triton.language import constexpr, tensor
 
 from longtail.backends.triton.lanes import (
     cells,
-    each,
-    filled,
     first_item,
-    for_each,
+    full_column,
+    full_tile,
     item_step,
     items_from,
+    load_each,
     longest,
     number_of,
     spread,
@@ -50,7 +50,7 @@ def _divided(values: tensor, mass: tensor) -> tensor:
 
 @triton.jit(do_not_specialize=_NUMBERS)
 def attend_runs(
-    x: tensor, columns: tensor, scores: tensor, masses: tensor, own_scores: tensor,
+    x: tensor, columns: tensor, scores: tensor, masses: tensor, row_scores: tensor,
     starts: tensor, counts: tensor, rows: tensor, size: tensor,
     out: tensor, out_peaks: tensor, out_masses: tensor,
     slope: tensor, scale: tensor, key_low: tensor, key_high: tensor, threshold: tensor,
@@ -67,33 +67,36 @@ def attend_runs(
     for first in range(first_item(ROWS), size, item_step(ROWS)):
         item = items_from(first, ROWS)
         live, run, head = item < size, item // HEADS, item % HEADS
-        start, count = each(starts + run, live, ROWS), each(counts + run, live, ROWS)
-        row, steps = each(rows + run, live, ROWS).to(tl.int64) * HEADS + head, longest(count, ROWS)
+        start, count = load_each(starts + run, live, ROWS), load_each(counts + run, live, ROWS)
+        row, steps = (
+            load_each(rows + run, live, ROWS).to(tl.int64) * HEADS + head,
+            longest(count, ROWS),
+        )
         target = row if WHOLE else item
-        own = 0.0 if columns is None else each(own_scores + row, live, ROWS)
+        row_score = 0.0 if columns is None else load_each(row_scores + row, live, ROWS)
         for left in range(0, WIDTH, PANEL):
             at = left + tl.arange(0, PANEL)
             # The first peak is finite, so that a score of -inf weighs 0 even as a row's highest.
-            peak = for_each(LOWEST, scores.dtype.element_ty, ROWS)
-            total = filled(0, scores.dtype.element_ty, ROWS, PANEL)
+            peak = full_column(LOWEST, scores.dtype.element_ty, ROWS)
+            total = full_tile(0, scores.dtype.element_ty, ROWS, PANEL)
             mass = total
             for step in range(0, steps, UNROLL):
                 for ahead in tl.static_range(UNROLL):  # Independent loads, in flight together.
                     edge, is_edge = start + step + ahead, step + ahead < count
-                    source = edge if columns is None else each(columns + edge, is_edge, ROWS)
+                    source = edge if columns is None else load_each(columns + edge, is_edge, ROWS)
                     place, source = edge * HEADS + head, source.to(tl.int64) * HEADS + head
                     found = x + (place if BY_EDGE else source) * WIDTH + at
                     values = widened(tl.load(found, cells(is_edge, at < WIDTH, ROWS), 0))
-                    score = each(scores + source, is_edge, ROWS)
+                    score = load_each(scores + source, is_edge, ROWS)
                     if columns is not None:
-                        score = _leaky(score + own, slope)
+                        score = _leaky(score + row_score, slope)
                     if ROWS > 1:
                         score = tl.where(is_edge, score, float("-inf"))
                     raised = tl.where(score > peak, score, peak)
                     shrink, weight, peak = tl.exp(peak - raised), tl.exp(score - raised), raised
                     added = weight
                     if columns is None:
-                        added *= each(masses + source, is_edge, ROWS)
+                        added *= load_each(masses + source, is_edge, ROWS)
                     mass = mass * shrink + spread(added, values, ROWS)
                     if DROPS:
                         low, high = halves(place)
@@ -111,7 +114,7 @@ def attend_runs(
 
 @triton.jit(do_not_specialize=_NUMBERS)
 def weigh_edges(
-    gradient: tensor, columns: tensor, rows: tensor, scores: tensor, own_scores: tensor,
+    gradient: tensor, columns: tensor, rows: tensor, scores: tensor, row_scores: tensor,
     means: tensor, peaks: tensor, masses: tensor, weights: tensor, size: tensor,
     slope: tensor, scale: tensor, key_low: tensor, key_high: tensor, threshold: tensor,
     DROPS: constexpr, NATIVE: constexpr, HEADS: constexpr, ROWS: constexpr, PANEL: constexpr,
@@ -124,12 +127,12 @@ def weigh_edges(
     for first in range(first_item(ROWS), size, item_step(ROWS)):
         edge = items_from(first, ROWS)
         live = edge < size
-        source = each(columns + edge, live, ROWS).to(tl.int64) * HEADS
-        row, place = each(rows + edge, live, ROWS).to(tl.int64) * HEADS, edge * HEADS
+        source = load_each(columns + edge, live, ROWS).to(tl.int64) * HEADS
+        row, place = load_each(rows + edge, live, ROWS).to(tl.int64) * HEADS, edge * HEADS
         for left in range(0, HEADS, PANEL):
             at = left + tl.arange(0, PANEL)
             mask = cells(live, at < HEADS, ROWS)
-            score = tl.load(scores + source + at, mask, 0) + tl.load(own_scores + row + at, mask, 0)
+            score = tl.load(scores + source + at, mask, 0) + tl.load(row_scores + row + at, mask, 0)
             weight = tl.exp(_leaky(score, slope) - tl.load(peaks + row + at, mask, 0))
             weight = _divided(weight, tl.load(masses + row + at, mask, 0))
             of_weight, kept = tl.load(gradient + place + at, mask, 0), weight

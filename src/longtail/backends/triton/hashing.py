@@ -7,9 +7,9 @@ from longtail.backends.tensors.hashing import require_recipe
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.backends.triton.hash_kernels import hash_integers
 from longtail.hashing.reduction import reciprocal_of
+from longtail.runtime.chips import HASH_NS
 
 _ID_BYTES = 64  # In an Ascend core's buffer: the id, its slot and the temporaries between.
-_ID_NS = 4
 
 
 def halves(word: int) -> tuple[int, int]:
@@ -38,7 +38,7 @@ def hash_column(
     shape = on.shape("hash")
     tile = on.chip.tile(_ID_BYTES, 1 << 16) if on.chip else shape.tile
     on.launch(
-        hash_integers, on.blocks(size, tile, _ID_NS),
+        hash_integers, on.blocks(size, tile, HASH_NS),
         _as_int32(ids), None if state is None else _as_int32(state), _as_int32(slots),
         None if fingerprints is None else fingerprints.view(torch.int16), signs,
         size, *halves(key), *words,

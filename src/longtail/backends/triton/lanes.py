@@ -78,13 +78,13 @@ def items_from(first: tensor, ROWS: constexpr) -> tensor:
 
 
 @triton.jit
-def each(values: tensor, live: tensor, ROWS: constexpr) -> tensor:
+def load_each(values: tensor, live: tensor, ROWS: constexpr) -> tensor:
     """Load a value for each live row, and 0 for the others. A row on its own is always live."""
     return tl.load(values, live, 0) if ROWS > 1 else tl.load(values)
 
 
 @triton.jit
-def put_each(to: tensor, values: tensor, live: tensor, ROWS: constexpr) -> None:
+def store_each(to: tensor, values: tensor, live: tensor, ROWS: constexpr) -> None:
     if ROWS > 1:
         tl.store(to, values, live)
     else:
@@ -98,12 +98,12 @@ def cells(live: tensor, in_row: tensor, ROWS: constexpr) -> tensor:
 
 
 @triton.jit
-def filled(VALUE: constexpr, dtype: constexpr, ROWS: constexpr, PANEL: constexpr) -> tensor:
+def full_tile(VALUE: constexpr, dtype: constexpr, ROWS: constexpr, PANEL: constexpr) -> tensor:
     return tl.full((ROWS, PANEL), VALUE, dtype) if ROWS > 1 else tl.full((PANEL,), VALUE, dtype)
 
 
 @triton.jit
-def for_each(VALUE: constexpr, dtype: constexpr, ROWS: constexpr) -> tensor:
+def full_column(VALUE: constexpr, dtype: constexpr, ROWS: constexpr) -> tensor:
     return tl.full((ROWS, 1), VALUE, dtype) if ROWS > 1 else tl.full((), VALUE, dtype)
 
 
@@ -138,7 +138,7 @@ def widened(values: tensor) -> tensor:
 @triton.jit
 def start_of(REDUCE: constexpr, like: tensor, ROWS: constexpr, PANEL: constexpr) -> tensor:
     """What `combine` starts from, for the values that `like` points to."""
-    start = widened(filled(0, like.dtype.element_ty, ROWS, PANEL))
+    start = widened(full_tile(0, like.dtype.element_ty, ROWS, PANEL))
     if REDUCE == "first":
         start += (1 << 31) - 1 if start.dtype == tl.int32 else (1 << 63) - 1
     elif REDUCE == "max":

@@ -14,7 +14,7 @@ from longtail.backends.triton.schedule import SHORT
 from longtail.backends.triton.shapes import Launch
 from longtail.runtime.backend import Aggregation, Dense
 
-FUSED_WIDTH = 128  # Wider rows do not fit on chip beside their weights.
+_WIDEST_FUSED = 128  # Wider rows do not fit on chip beside their weights.
 _NARROW_WEIGHTS = 64 * 64  # Up to this, a product is small beside its gather.
 _LEAST_PANEL = 16  # What the matrix units take.
 _ON_ASCEND = Launch(16, 8, 1, 64)
@@ -34,7 +34,7 @@ def _shape(on: Accelerator, kind: str, dense: Dense) -> Launch | None:
 
 
 def fuses(on: Accelerator, a: Aggregation, dense: Dense) -> bool:
-    fits = all(0 < len(weight) <= FUSED_WIDTH for weight in dense[:2] if weight is not None)
+    fits = all(0 < len(weight) <= _WIDEST_FUSED for weight in dense[:2] if weight is not None)
     dtype = a.x.dtype
     return fits and dtype != torch.float64 and _shape(on, _kind(on, dtype), dense) is not None
 

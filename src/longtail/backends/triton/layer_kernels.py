@@ -6,10 +6,10 @@ from triton.language import constexpr, tensor
 
 from longtail.backends.triton.lanes import (
     cells,
-    each,
     first_item,
     item_step,
     items_from,
+    load_each,
     longest,
     start_of,
     widened,
@@ -23,8 +23,8 @@ def _aggregated(
     indptr: tensor, roots: tensor, root_rows: tensor, item: tensor, live: tensor,
     REDUCE: constexpr, WIDTH: constexpr, PANEL: constexpr, ROWS: constexpr, UNROLL: constexpr,
 ) -> tensor:  # fmt: skip
-    start, count = each(starts + item, live, ROWS), each(counts + item, live, ROWS)
-    row, at = each(rows + item, live, ROWS).to(tl.int64), tl.arange(0, PANEL)
+    start, count = load_each(starts + item, live, ROWS), load_each(counts + item, live, ROWS)
+    row, at = load_each(rows + item, live, ROWS).to(tl.int64), tl.arange(0, PANEL)
     total = fold(
         x, columns, weights, None, None, None, start, count, longest(count, ROWS), at,
         start_of(REDUCE, x, ROWS, PANEL), REDUCE, WIDTH, ROWS, UNROLL,
@@ -40,7 +40,7 @@ def _roots(
     roots: tensor, root_rows: tensor, rows: tensor, item: tensor, live: tensor, at: tensor,
     WIDTH: constexpr, ROWS: constexpr,
 ) -> tensor:  # fmt: skip
-    row = each(rows + item, live, ROWS).to(tl.int64)
+    row = load_each(rows + item, live, ROWS).to(tl.int64)
     place = roots + root_row(root_rows, row, live, ROWS) * WIDTH + at
     return widened(tl.load(place, cells(live, at < WIDTH, ROWS), 0))
 

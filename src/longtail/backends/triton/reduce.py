@@ -16,7 +16,7 @@ from longtail.runtime.backend import Aggregation, Segments
 
 
 class Source(NamedTuple):
-    """What the edges of a run read: see `kernels.fold`."""
+    """What the edges of a run read: see `reduce_kernels.fold`."""
 
     x: Tensor  # [rows, width], or [rows, heads, width]
     columns: Tensor | None = None

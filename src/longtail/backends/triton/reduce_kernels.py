@@ -14,15 +14,15 @@ from triton.language import constexpr, tensor
 from longtail.backends.triton.lanes import (
     cells,
     combine,
-    each,
-    filled,
     first_item,
+    full_tile,
     item_step,
     items_from,
+    load_each,
     longest,
-    put_each,
     row_sums,
     start_of,
+    store_each,
     widened,
 )
 
@@ -44,12 +44,12 @@ def fold(
     for step in range(0, steps, UNROLL):
         for ahead in tl.static_range(UNROLL):  # Independent loads, in flight together.
             edge, live = start + step + ahead, step + ahead < count
-            source = edge if columns is None else each(columns + edge, live, ROWS).to(tl.int64)
-            position = edge if positions is None else each(positions + edge, live, ROWS)
+            source = edge if columns is None else load_each(columns + edge, live, ROWS).to(tl.int64)
+            position = edge if positions is None else load_each(positions + edge, live, ROWS)
             source, mask = source * HEADS + head, cells(live, at < WIDTH, ROWS)
             values = widened(tl.load(x + source * WIDTH + at, mask, 0))
             if weights is not None:
-                values *= each(weights + position.to(tl.int64) * HEADS + head, live, ROWS)
+                values *= load_each(weights + position.to(tl.int64) * HEADS + head, live, ROWS)
             if best is not None:
                 values = tl.where(
                     (values == best) | (values != values), edge.to(total.dtype), nothing
@@ -65,7 +65,7 @@ def fold(
 
 @triton.jit
 def root_row(root_rows: tensor, row: tensor, live: tensor, ROWS: constexpr) -> tensor:
-    return row if root_rows is None else each(root_rows + row, live, ROWS).to(tl.int64)
+    return row if root_rows is None else load_each(root_rows + row, live, ROWS).to(tl.int64)
 
 
 @triton.jit
@@ -75,7 +75,7 @@ def finish(
 ) -> tensor:  # fmt: skip
     """From the total of all of a row's edges to its result."""
     if REDUCE != "sum" and REDUCE != "first":
-        edges = each(indptr + row + 1, live, ROWS) - each(indptr + row, live, ROWS)
+        edges = load_each(indptr + row + 1, live, ROWS) - load_each(indptr + row, live, ROWS)
         degree = edges.to(total.dtype)
         if REDUCE == "mean":
             total = total / tl.maximum(degree, 1.0)
@@ -104,8 +104,11 @@ def reduce_runs(
     for first in range(first_item(ROWS), size, item_step(ROWS)):
         item = items_from(first, ROWS)
         live, run, head = item < size, item // HEADS, item % HEADS
-        start, count = each(starts + run, live, ROWS), each(counts + run, live, ROWS)
-        row, steps = each(rows + run, live, ROWS).to(tl.int64) * HEADS + head, longest(count, ROWS)
+        start, count = load_each(starts + run, live, ROWS), load_each(counts + run, live, ROWS)
+        row, steps = (
+            load_each(rows + run, live, ROWS).to(tl.int64) * HEADS + head,
+            longest(count, ROWS),
+        )
         for left in range(0, WIDTH, PANEL):
             at = left + tl.arange(0, PANEL)
             mask = cells(live, at < WIDTH, ROWS)
@@ -136,9 +139,9 @@ def edge_products(
     for first in range(first_item(ROWS), size, item_step(ROWS)):
         item = items_from(first, ROWS)
         live, edge, head = item < size, item // HEADS, item % HEADS
-        source = each(columns + edge, live, ROWS).to(tl.int64) * HEADS + head
-        row = each(rows + edge, live, ROWS).to(tl.int64) * HEADS + head
-        total = filled(0, out.dtype.element_ty, ROWS, PANEL)
+        source = load_each(columns + edge, live, ROWS).to(tl.int64) * HEADS + head
+        row = load_each(rows + edge, live, ROWS).to(tl.int64) * HEADS + head
+        total = full_tile(0, out.dtype.element_ty, ROWS, PANEL)
         for left in range(0, WIDTH, PANEL):
             at = left + tl.arange(0, PANEL)
             mask = cells(live, at < WIDTH, ROWS)
@@ -148,4 +151,4 @@ def edge_products(
                 winner = tl.load(winners + row * WIDTH + at, mask, 0)
                 values = tl.where(winner == edge.to(winner.dtype), values, 0.0)
             total += values
-        put_each(out + item, row_sums(total, ROWS), live, ROWS)
+        store_each(out + item, row_sums(total, ROWS), live, ROWS)

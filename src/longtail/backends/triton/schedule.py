@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from longtail.backends.tensors.build import cut_hubs
 from longtail.backends.tensors.memory import index_type
 from longtail.backends.triton.accelerator import Accelerator
 from longtail.runtime.backend import Segments
@@ -49,15 +50,13 @@ def schedule_of(on: Accelerator, segments: Segments) -> Schedule:
         return Runs(starts[part].clone(), counts, rows[part].clone(), edges / max(size, 1))
 
     cuts = cuts[:hubs]
-    first_piece = cuts.cumsum(0) - cuts
-    hub = on.arange(hubs).repeat_interleave(cuts, output_size=pieces)
-    skipped = (on.arange(pieces) - first_piece[hub]) * PIECE
-    counts = (degrees[hub] - skipped).clamp(max=PIECE).to(torch.int32)
+    piece_bounds = torch.cat([cuts.new_zeros(1), cuts.cumsum(0)])
+    hub, skipped, counts = cut_hubs(on, piece_bounds, pieces, degrees, PIECE)
     schedule = segments.derived["schedule"] = Schedule(
         runs(hubs + medium, short, short_edges),
         runs(hubs, medium, segments.num_edges - hub_edges - short_edges),
-        Runs(starts[hub] + skipped, counts, rows[hub], PIECE),
-        Runs(first_piece, cuts.to(torch.int32), rows[:hubs].clone(), pieces / max(hubs, 1)),
+        Runs(starts[hub] + skipped, counts.to(torch.int32), rows[hub], PIECE),
+        Runs(piece_bounds[:-1], cuts.to(torch.int32), rows[:hubs].clone(), pieces / max(hubs, 1)),
     )
     on.synchronize()  # It is kept, and the next call may be on another stream.
     return schedule

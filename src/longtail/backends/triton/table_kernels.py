@@ -8,13 +8,13 @@ from longtail.backends.triton.hash_kernels import WORDS
 from longtail.backends.triton.lanes import (
     cells,
     combine,
-    each,
     first_item,
     item_step,
     items_from,
+    load_each,
     longest,
-    put_each,
     start_of,
+    store_each,
     widened,
 )
 from longtail.backends.triton.recipes import hash_of, slot_of
@@ -73,8 +73,8 @@ def pool_bags(
     for first in range(first_item(ROWS), num_bags, item_step(ROWS)):
         bag = items_from(first, ROWS)
         live = bag < num_bags
-        start = each(bounds + bag, live, ROWS)
-        count = each(bounds + bag + 1, live, ROWS) - start
+        start = load_each(bounds + bag, live, ROWS)
+        count = load_each(bounds + bag + 1, live, ROWS) - start
         steps = longest(count, ROWS)
         for left in range(0, WIDTH, PANEL):
             at = left + tl.arange(0, PANEL)
@@ -84,7 +84,7 @@ def pool_bags(
             for step in range(0, steps, UNROLL):
                 for ahead in tl.static_range(UNROLL):
                     place, has_id = start + step + ahead, step + ahead < count
-                    slot = each(ids + place, has_id, ROWS).to(tl.int64)
+                    slot = load_each(ids + place, has_id, ROWS).to(tl.int64)
                     has_row = slot >= 0
                     if keys is not None:
                         slot, has_row = _slot(
@@ -94,16 +94,16 @@ def pool_bags(
                         )  # fmt: skip
                         field = tl.where(field + 1 == fields, 0, field + 1)
                     if slots is not None:
-                        put_each(slots + place, slot.to(slots.dtype.element_ty), has_id, ROWS)
+                        store_each(slots + place, slot.to(slots.dtype.element_ty), has_id, ROWS)
                     present = has_id & has_row
                     row = table + tl.maximum(slot, 0) * WIDTH
                     values = widened(tl.load(row + at, cells(present, at < WIDTH, ROWS), 0))
                     if factors is not None:
-                        values *= each(factors + place, has_id, ROWS)
+                        values *= load_each(factors + place, has_id, ROWS)
                     total = combine(total, tl.where(present, values, nothing), MODE)
                     size += present.to(tl.int64)
             if sizes is not None:
-                put_each(sizes + bag, size, live, ROWS)
+                store_each(sizes + bag, size, live, ROWS)
             if MODE == "mean":
                 total = total / tl.maximum(size, 1).to(total.dtype)
             elif MODE == "max":

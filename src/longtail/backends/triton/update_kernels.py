@@ -6,14 +6,14 @@ from triton.language import constexpr, tensor
 
 from longtail.backends.triton.lanes import (
     cells,
-    each,
-    filled,
     first_item,
+    full_tile,
     item_step,
     items_from,
+    load_each,
     number_of,
-    put_each,
     row_sums,
+    store_each,
     widened,
 )
 from longtail.backends.triton.words import constant, right
@@ -70,11 +70,11 @@ def update_rows(
     for first in range(first_item(ROWS), size, item_step(ROWS)):
         item = items_from(first, ROWS)
         live = item < size
-        row = item if rows is None else each(rows + item, live, ROWS)
+        row = item if rows is None else load_each(rows + item, live, ROWS)
         # A lookup's own rows are not checked again, and a write through `.data` leaves no trace.
         row = tl.minimum(tl.maximum(row, 0), last_row)
         if RULE == "rowwise adagrad":
-            squares = filled(0, first_state.dtype.element_ty, ROWS, PANEL)
+            squares = full_tile(0, first_state.dtype.element_ty, ROWS, PANEL)
             for left in range(0, WIDTH, PANEL):
                 at = left + tl.arange(0, PANEL)
                 mask = cells(live, at < WIDTH, ROWS)
@@ -83,7 +83,7 @@ def update_rows(
                     values, tl.load(gradient + item * WIDTH + at, mask, 0), decay, DECAYS
                 )
                 squares += slope * slope
-            row_total = each(first_state + row, live, ROWS) + row_sums(squares, ROWS) / WIDTH
+            row_total = load_each(first_state + row, live, ROWS) + row_sums(squares, ROWS) / WIDTH
         for left in range(0, WIDTH, PANEL):
             at = left + tl.arange(0, PANEL)
             mask, place = cells(live, at < WIDTH, ROWS), row * WIDTH + at
@@ -113,4 +113,4 @@ def update_rows(
         if RULE == "rowwise adagrad":
             if ROWS > 1:  # Several warps have read this value, and one of them will write it.
                 tl.debug_barrier()
-            put_each(first_state + row, row_total, live, ROWS)
+            store_each(first_state + row, row_total, live, ROWS)

@@ -59,7 +59,7 @@ def _high_product(a: tensor, b: tensor, NATIVE: constexpr) -> tensor:
 
 
 @triton.jit
-def multiply(
+def _multiply(
     low: tensor, high: tensor, by_low: tensor, by_high: tensor, NATIVE: constexpr
 ) -> tuple[tensor, tensor]:
     return low * by_low, _high_product(low, by_low, NATIVE) + low * by_high + high * by_low
@@ -67,7 +67,7 @@ def multiply(
 
 @triton.jit
 def times(low: tensor, high: tensor, FACTOR: constexpr, NATIVE: constexpr) -> tuple[tensor, tensor]:
-    return multiply(low, high, constant(FACTOR), constant(FACTOR >> 32), NATIVE)
+    return _multiply(low, high, constant(FACTOR), constant(FACTOR >> 32), NATIVE)
 
 
 @triton.jit
@@ -103,7 +103,7 @@ def remainder(
         q0, q1 = high * reciprocal_high, _high_product(high, reciprocal_high, NATIVE)
         q0, q1 = add(q0, q1, _high_product(high, reciprocal_low, NATIVE), 0)
         q0, q1 = add(q0, q1, _high_product(low, reciprocal_high, NATIVE), 0)
-        q0, q1 = multiply(q0, q1, by_low, by_high, NATIVE)
+        q0, q1 = _multiply(q0, q1, by_low, by_high, NATIVE)
         low, high = low - q0, high - q1 + _borrow(low, q0, low - q0)
         for _ in tl.static_range(3):
             less_low = low - by_low

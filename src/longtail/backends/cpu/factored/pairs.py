@@ -17,7 +17,7 @@ from longtail.runtime.kernel import helper, kernel
 from longtail.runtime.memory import Pointer, keep_loop_rolled, stack_array
 from longtail.runtime.tiling import plan
 
-LEAST_USES = 6  # A rarer sum costs more to write than it saves.
+_LEAST_USES = 6  # A rarer sum costs more to write than it saves.
 _MOST_TERMS = 512  # Of a block: its sources and its sums.
 
 
@@ -137,10 +137,10 @@ def _merge(w: _Work, u: int, v: int, new: int, free: int) -> None:
     for term in range(new):
         count = counts[term]
         if count:
-            theirs = w.together + term * w.width
-            theirs[new] = count
-            theirs[u] = w.together[u * w.width + term] = theirs[u] - count
-            theirs[v] = w.together[v * w.width + term] = theirs[v] - count
+            term_counts = w.together + term * w.width
+            term_counts[new] = count
+            term_counts[u] = w.together[u * w.width + term] = term_counts[u] - count
+            term_counts[v] = w.together[v * w.width + term] = term_counts[v] - count
 
 
 @kernel
@@ -163,11 +163,11 @@ def _pair_up(block: int, stop: int, worker: int, b: _Blocks) -> None:
     new, free = BLOCK, b.indptr[block + 1] - b.indptr[block]
     while new < w.width:
         bound, u = _highest(bounds, new)
-        if bound < LEAST_USES:
+        if bound < _LEAST_USES:
             break
         count, v = _highest(together + u * w.width, new)
         bounds[u] = count
-        if count >= max(LEAST_USES, bound - bound // 8):  # Nearly the best is as good.
+        if count >= max(_LEAST_USES, bound - bound // 8):  # Nearly the best is as good.
             _merge(w, u, v, new, free)
             row = first_sum + new - BLOCK
             b.pairs[2 * row], b.pairs[2 * row + 1] = names[u], names[v]
@@ -193,7 +193,7 @@ def pair_up(segments: Segments) -> tuple[Segments, np.ndarray]:
     Some of the new sources are in no segment and no pair, and have the pair (-1, -1).
     """
     size, rows = segments.num_sources, edge_rows(segments)
-    order = line_up(segments, rows, LEAST_USES)
+    order = line_up(segments, rows, _LEAST_USES)
     count = -(-len(order) // BLOCK)
     places = np.full(size, count * BLOCK, INT32)  # The rest are a last block, which is left alone.
     places[order] = np.arange(len(order))

@@ -40,14 +40,14 @@ def _prune(
     `reads` is how many rows of the table stand for a term, and `levels` how deep its sums nest.
     """
     for row in range(count):
-        u, v, own = pairs[2 * row], pairs[2 * row + 1], sources + row
+        u, v, term = pairs[2 * row], pairs[2 * row + 1], sources + row
         if u >= 0:
-            length, levels[own] = reads[u] + reads[v], max(levels[u], levels[v])
-            if uses[own] * length > uses[own] + length + _WRITE_COST:
+            length, levels[term] = reads[u] + reads[v], max(levels[u], levels[v])
+            if uses[term] * length > uses[term] + length + _WRITE_COST:
                 lengths[row] = length
-                levels[own] += 1
+                levels[term] += 1
             else:
-                reads[own] = length
+                reads[term] = length
 
 
 @kernel

@@ -95,23 +95,23 @@ def _to_unit_length(lanes: int) -> Body:
 
     def body(start: int, stop: int, worker: int, x: Pointer, width: int, out: Pointer) -> None:
         for row in range(start, stop):
-            given, unit = x + row * width, out + row * width
-            fetch_ahead(given, width)
-            squares = dot(given, given, width)
+            source, unit = x + row * width, out + row * width
+            fetch_ahead(source, width)
+            squares = dot(source, source, width)
             if _LEAST_SQUARES < squares < _MOST_SQUARES:
                 factor = total(full(unit, 1 / math.sqrt(squares), 1, 1))
                 for at in range(0, width - lanes + 1, lanes):
                     keep_loop_rolled()
-                    store(unit + at, load(given + at, lanes, 1) * factor)
+                    store(unit + at, load(source + at, lanes, 1) * factor)
                 for at in range(width - width % lanes, width):
                     keep_loop_rolled()
-                    unit[at] = value_at(given, at) * factor
+                    unit[at] = value_at(source, at) * factor
                 continue
             largest = 5e-324  # A row of zeros stays one, and a NaN stays a NaN.
             for at in range(width):
-                largest = max(largest, abs(value_at(given, at)))
+                largest = max(largest, abs(value_at(source, at)))
             for at in range(width):
-                unit[at] = value_at(given, at) / largest
+                unit[at] = value_at(source, at) / largest
             length = max(math.sqrt(dot(unit, unit, width)), 1.0)
             for at in range(width):
                 unit[at] /= length
