@@ -1,10 +1,11 @@
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 import torch
 
 import longtail as lt
 from longtail.backends.triton import schedule as structure
-from longtail.backends.triton import sorting
 from longtail.embedding import reference, rules
 from longtail.runtime.backend import Rates
 from longtail.workflows.doctor import rounding
@@ -34,7 +35,8 @@ def assert_close(device, found, expected, tolerance=2e-5):
 )
 def test_lookup_and_its_gradients(device, monkeypatch, mode, recipe, num_slots, dim, weighted):
     monkeypatch.setattr(structure, "PIECE", 4)  # Hot rows are hubs.
-    monkeypatch.setattr(sorting, "CHUNK", 4)
+    if find_spec("triton"):  # An NPU may have Ascend C alone.
+        monkeypatch.setattr("longtail.backends.triton.sorting.CHUNK", 4)
     hasher = recipe and lt.Hasher(num_slots, recipe=recipe, seed=3)
     ids = RNG.integers(-(2**63), 2**63, 20) if recipe else RNG.integers(-1, num_slots, 20)
     if not recipe:

@@ -202,7 +202,8 @@ def test_embeddings_equal_one_process(files, size):
     assert launch(size, as_a_rank, files, *commands) == [[0] * len(runs)] * size
     for i, run in enumerate(runs):
         found, expected = np.load(f"many-{i}.npy"), np.load(f"one-{i}.npy")
-        np.testing.assert_allclose(found, expected, 1e-4, 1e-5, err_msg=run, strict=True)
+        assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+        np.testing.assert_allclose(found, expected, 1e-4, 1e-5, err_msg=run)
         assert (files / f"many-{i}.ids.csv").read_text() == (files / f"one-{i}.ids.csv").read_text()
 
 

@@ -31,7 +31,7 @@ class _BackwardState(NamedTuple):
     ranks: Ranks
     task: str
     bags: Bags
-    local_lookup: Any  # The autograd node of the lookup in this rank's rows; None if frozen.
+    local_lookup: Any  # The autograd node after the lookup in this rank's rows; None if frozen.
     counts_in: list[int]  # Rows from each rank.
     counts_out: list[int]  # Rows for each rank.
     rows: Tensor | None  # Those that arrived, if a gradient depends on their values.
@@ -45,7 +45,8 @@ def forward(
     slots, counts_out, serial = ranks.all_to_all_unsized(slots, counts_in)
     single_rows = Lookup(READY_SLOTS, None, sparse=lookup.sparse)
     served = operators.look_up(single_rows, weight, slots, None, None)
-    local_lookup = served.grad_fn
+    # In torch 2.7 a Function's `grad_fn` does not keep its node alive, and a later node does.
+    local_lookup = served.grad_fn and served[:0].grad_fn
     with record("exchange rows", served.nbytes):
         rows = ranks.all_to_all(served.detach(), counts_out, counts_in)
     del served
@@ -121,7 +122,7 @@ class _Gradients(torch.autograd.Function):
             del summed, values
             # Not through `autograd.grad`, which would run the weight's hooks a second time.
             mean = arrived.div_(ranks.size) if ranks.size > 1 else arrived
-            table_grad = local_lookup.apply(mean)[0]
+            table_grad = local_lookup.next_functions[0][0].apply(mean)[0]
         if per_id is not None:
             weights_grad = to_tensor(per_id).to(sample_weights.dtype).view(sample_weights.shape)
         return table_grad, weights_grad

@@ -20,6 +20,7 @@ from longtail.hashing.observers import Handover
 from longtail.runtime.concurrency import uninterrupted
 
 _LATEST_CALLS = 8  # Kept in any case, for a kind of checkpointing whose graph we cannot find.
+_top_hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # From 2.8 on.
 
 
 class _FirstRun:
@@ -59,22 +60,34 @@ def _digest(values: np.ndarray) -> int:
 
 def record(table: SlotTable, keys: np.ndarray, rows: np.ndarray) -> None:
     """One kind of checkpointing hooks saved tensors. The other runs inside an autograd Function."""
-    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    hooks = _top_hooks(False) if _top_hooks else None
+    unpackers = hooks[1:] if hooks else () if _top_hooks else tuple(_running_checkpoints())
     is_in_function = not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
-    if hooks is not None or is_in_function:
-        holders = [*_running_functions(), *(hooks[1:] if hooks else ())]
+    if unpackers or is_in_function:
+        holders = [*_running_functions(), *unpackers]
         runs, new = table._checkpointed_lookups, _FirstRun(table, keys, rows, holders)
         older, latest = runs[:-_LATEST_CALLS], runs[-_LATEST_CALLS:]
         table._checkpointed_lookups = [*filter(_FirstRun.is_alive, older), *latest, new]
 
 
-def _running_functions() -> Iterator[Any]:
+def _callers(name: str) -> Iterator[Any]:
     frame: Any = sys._getframe()
     while frame := frame.f_back:
-        if frame.f_code.co_name == "forward" and frame.f_code.co_argcount:
-            first = frame.f_locals.get(frame.f_code.co_varnames[0])
-            if isinstance(first, FunctionCtx):
-                yield first
+        if frame.f_code.co_name == name and frame.f_code.co_argcount:
+            yield frame
+
+
+def _running_functions() -> Iterator[Any]:
+    for frame in _callers("forward"):
+        if isinstance(first := frame.f_locals.get(frame.f_code.co_varnames[0]), FunctionCtx):
+            yield first
+
+
+def _running_checkpoints() -> Iterator[Any]:
+    """What torch 2.7's `checkpoint` keeps for its backward pass: that torch hides its hooks."""
+    for frame in _callers("checkpoint"):
+        if frame.f_globals["__name__"] == "torch.utils.checkpoint" and "gen" in frame.f_locals:
+            yield frame.f_locals["gen"].gi_frame.f_locals["new_frame"]
 
 
 def find_first_run(table: SlotTable, keys: np.ndarray) -> _FirstRun | None:
@@ -83,6 +96,11 @@ def find_first_run(table: SlotTable, keys: np.ndarray) -> _FirstRun | None:
         return None
     digest = _digest(keys)
     if not (calls := [call for call in table._checkpointed_lookups if call.keys == digest]):
+        if not _top_hooks:
+            raise ValueError(
+                "torch 2.7 can repeat a lookup in a SlotTable only for torch.utils.checkpoint."
+                "checkpoint, with the same ids; use that, or torch 2.8 or later"
+            )
         return None
     calls = list(filter(_FirstRun.is_alive, calls)) or calls[-1:]
     *others, call = [call for call in calls if not call.is_repeated] or calls[-1:]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, _decomp
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from longtail.frontends.torch.tools import has_tangent
+from longtail.frontends.torch.tools import any_requires_grad, has_tangent
 
 _library = torch.library.Library("longtail", "FRAGMENT")
 
@@ -87,7 +87,7 @@ def _record(operator: Any, gradient: Gradient, keys: Any, *arguments: Any) -> An
         with torch._C._AutoDispatchBelowAutograd():
             return operator.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*spread):
+    if torch.is_grad_enabled() and any_requires_grad(*spread):
         return _Recorded.apply(*spread, run, gradient)
     return run()
 

@@ -60,7 +60,7 @@ def _are_plain(args: Sequence[Any]) -> bool:
 
 
 def _are_tracked(args: Sequence[Any]) -> bool:
-    return torch.is_grad_enabled() and torch._C._any_requires_grad(*args)
+    return torch.is_grad_enabled() and tools.any_requires_grad(*args)
 
 
 @dispatch.uncompiled

@@ -76,6 +76,14 @@ def is_mapped(value: Tensor) -> bool:
     return False
 
 
+def _any_requires_grad(*values: Any) -> bool:
+    return any(isinstance(value, Tensor) and value.requires_grad for value in values)
+
+
+# Small calls ask this, so take torch's native one where it exists: 2.7 lacks it.
+any_requires_grad = getattr(torch._C, "_any_requires_grad", _any_requires_grad)
+
+
 def has_tangent(value: Any) -> bool:
     is_float = isinstance(value, Tensor) and value.is_floating_point()
     return is_float and forward_ad._current_level >= 0 and _tangent(value) is not None
