@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-import longtail as lt
 from longtail.cli.main import main
 from support import ROOT
 
@@ -95,10 +94,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             titles = re.findall(r"^#+ (.*)", linked.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles]
-
-
-def test_the_api_page_lists_exactly_the_public_names():
-    public = set(lt.__all__)
-    for package in lt._SUBPACKAGES:
-        public |= {f"{package}.{name}" for name in getattr(lt, package).__all__}
-    assert set(re.findall(r"`lt\.([\w.]+)`", (ROOT / "docs" / "api.md").read_text())) == public

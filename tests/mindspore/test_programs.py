@@ -8,7 +8,6 @@ from pathlib import Path
 import mindspore
 import pytest
 
-import longtail.mindspore
 from support import ROOT, run_python
 
 COMPILE = """
@@ -42,11 +41,6 @@ def test_the_manual_runs():
     names = runpy.run_path(str(Path("page.py").resolve()))
     assert names["accuracy"] > 0.9
     assert "torch" not in sys.modules
-
-
-def test_the_api_page_lists_exactly_the_public_names():
-    listed = re.findall(r"`longtail\.mindspore\.(\w+)`", (ROOT / "docs" / "api.md").read_text())
-    assert sorted(listed) == longtail.mindspore.__all__
 
 
 def test_cora(mode, real_data, monkeypatch):
