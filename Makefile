@@ -6,8 +6,8 @@ BACKEND ?= triton
 # The tests start many interpreters, and each would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-kernels test-ascend test-ascendc test-mindspore bench bench-mindspore \
-	check-gpu record-gpu rehearse-gpu clean
+.PHONY: demo test test-kernels test-ascend test-ascendc test-mindspore test-warm bench \
+	bench-mindspore check-gpu record-gpu rehearse-gpu clean
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
@@ -43,6 +43,10 @@ test-ascendc: .venv/installed
 test-mindspore: .venv-mindspore/installed
 	.venv-mindspore/bin/pytest -n auto --maxprocesses 4 --dist worksteal \
 		tests/mindspore tests/hashing/test_vectors.py $(if $(DATA),--data="$(DATA)")
+
+# `longtail warm` for every kind of saved layer, from an empty cache.
+test-warm: .venv/installed
+	.venv/bin/pytest -n auto --maxprocesses 4 tests/warm
 
 bench-mindspore: .venv-mindspore/installed
 	.venv-mindspore/bin/python -m benchmarks mindspore

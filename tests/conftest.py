@@ -12,7 +12,7 @@ from support import ROOT
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
-APART = ("ascend", "ascendc", "mindspore")
+APART = ("ascend", "ascendc", "mindspore", "warm")
 
 if find_spec("hypothesis"):  # tests/devices runs without it.
     from hypothesis import HealthCheck, settings

@@ -88,7 +88,7 @@ def _table(
         grown._reassign(*change)
         return grown, [partial(_take_ids, table, grown)]
     table._check_reassignment(*change)
-    _load_kernels()
+    load_kernels()
     return table, [partial(_reassign, table, change)]
 
 
@@ -103,7 +103,7 @@ def _take_ids(table: SlotTable, grown: SlotTable) -> None:
         table._occupancy, table._assigned_at = grown._occupancy, grown._assigned_at
 
 
-def _load_kernels() -> None:
+def load_kernels() -> None:
     """Before the update holds up requests, which would otherwise wait for the compiler."""
     table, row = SlotTable(1), np.zeros(1, np.int32)
     for owner in (1, 2):

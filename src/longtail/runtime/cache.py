@@ -15,6 +15,7 @@ import re
 import shutil
 import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import llvmlite
@@ -36,6 +37,7 @@ def _build_digest() -> str:
 
 
 _BUILD = _build_digest()
+_unwritten: set[str] = set()  # Keys whose code could not be stored.
 
 
 def directory() -> Path:
@@ -45,8 +47,12 @@ def directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "longtail")
 
 
+def _build_folder() -> Path:
+    return directory() / f"kernels-{_BUILD}"
+
+
 def _path(key: str) -> Path:
-    return directory() / f"kernels-{_BUILD}" / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.o"
+    return _build_folder() / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.o"
 
 
 def _checksum(key: str, code: bytes) -> bytes:
@@ -65,6 +71,7 @@ def read(key: str) -> bytes | None:
 
 def write(key: str, code: bytes) -> None:
     path = _path(key)
+    _unwritten.add(key)
     try:
         if _build_digest() != _BUILD:
             return  # The package changed under this process: the code may mix two versions.
@@ -73,10 +80,25 @@ def write(key: str, code: bytes) -> None:
             _remove_old_builds()
         with atomic_write(path) as temporary:
             temporary.write_bytes(_checksum(key, code) + code)
+        _unwritten.discard(key)
     except OSError as error:
         _report_unwritable(directory(), error.strerror)
     except ValueError:
         _report_unwritable(directory(), f"something else is in their place in {path.parent.name}")
+
+
+@contextlib.contextmanager
+def filling() -> Iterator[Path]:
+    """For a block whose kernels are for other users to read. One that is not stored is an error."""
+    folder = _build_folder()
+    absent = [parent for parent in folder.parents if not parent.exists()]
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    _unwritten.clear()
+    yield folder
+    if _unwritten:
+        raise OSError(f"{len(_unwritten)} kernel(s) could not be stored in {folder}")
+    for path in (*absent, folder, *folder.glob("*.o")):
+        path.chmod(0o755 if path.is_dir() else 0o644)
 
 
 def _remove_old_builds() -> None:

@@ -5,16 +5,34 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+_V2 = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+# Targets that many processors meet. Their code takes nothing from the one that it is compiled on.
+_PORTABLE = {"generic": (), "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
-def _target() -> tuple[str, str]:
-    # Numba's two variables hold both compilers to the same, possibly older, processor.
-    name, features = os.environ.get("NUMBA_CPU_NAME"), os.environ.get("NUMBA_CPU_FEATURES")
-    if features is None:
-        features = "" if name == "generic" else llvm.get_host_cpu_features().flatten()
-    return name or llvm.get_host_cpu_name(), features
+# Numba's two variables hold both compilers to the same, possibly older, processor.
+_NAME, _FEATURES = os.environ.get("NUMBA_CPU_NAME", ""), os.environ.get("NUMBA_CPU_FEATURES")
+IS_PORTABLE = _NAME in _PORTABLE and _FEATURES is None
+
+
+def _features() -> str:
+    if _FEATURES is not None:
+        return _FEATURES
+    present = llvm.get_host_cpu_features()
+    if not IS_PORTABLE:
+        return str(present.flatten())
+    if lacking := [feature for feature in _PORTABLE[_NAME] if not present.get(feature)]:
+        raise ValueError(
+            f"NUMBA_CPU_NAME is {_NAME}, but this processor lacks {lacking[0]}; "
+            "name a lower level, or generic"
+        )
+    return ",".join(f"+{feature}" for feature in _PORTABLE[_NAME])
 
 
 def _cache_bytes(level: int, usual: int) -> int:
+    if IS_PORTABLE:  # The sizes decide which kernels run.
+        return usual
     try:
         for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
             holds_data = (cache / "type").read_text().strip() != "Instruction"
@@ -26,7 +44,7 @@ def _cache_bytes(level: int, usual: int) -> int:
 
 
 TRIPLE = llvm.get_process_triple()
-CPU, FEATURES = _target()
+CPU, FEATURES = _NAME or llvm.get_host_cpu_name(), _features()
 IS_ARM = TRIPLE.startswith(("aarch64", "arm64"))
 
 

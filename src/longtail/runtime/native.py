@@ -46,6 +46,7 @@ def load(
         code = cache.read(key) if keep else None
         if code is None:
             _announce_compiling()
+            logging.getLogger("longtail").debug("Not in the cache: %.300r", key)
             code = target_machine().emit_object(build())
             if keep:
                 cache.write(key, code)

@@ -149,19 +149,19 @@ class _Loops(NamedTuple):
 
 
 @functools.cache
-def _loops() -> _Loops:
+def loops() -> _Loops:
     find = native.load("scheduler", lambda: native.parse(_SOURCE))
     takes_job = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
     return _Loops(find("work"), takes_job(find("help")), takes_job(find("lead")))
 
 
 def _help(job: "array[int]") -> None:
-    _loops().help(job.buffer_info()[0])
+    loops().help(job.buffer_info()[0])
 
 
 def run(entry: int, arguments: int, plan: Plan) -> "array[int]":
     """Call the function at `entry` on every tile. Gives each worker's busy nanoseconds."""
-    loops = _loops()
+    code = loops()
     blocks = 1 if plan.queued else plan.workers
     fields = (entry, arguments, plan.size, plan.tile, plan.tiles, plan.workers, blocks)
     stripes = array("q", bytes(8 * _STRIPE * plan.workers))
@@ -171,12 +171,12 @@ def run(entry: int, arguments: int, plan: Plan) -> "array[int]":
         job = array("q", (*fields, deadline, 0, 0, 0, 0, 0, 0, 0, 0)) + stripes
         address = job.buffer_info()[0]
         if plan.workers == 1:
-            loops.lead(address)
-        elif not threads.run_on_torch_team(loops.work, address, plan.workers):
+            code.lead(address)
+        elif not threads.run_on_torch_team(code.work, address, plan.workers):
             try:
                 threads.pool.offer(functools.partial(_help, job), plan.workers - 1)
             finally:
-                loops.lead(address)  # Even after Ctrl-C: helpers must not outlive the arrays.
+                code.lead(address)  # Even after Ctrl-C: helpers must not outlive the arrays.
         if not job[_PAUSED]:
             return job[_BUSY::_STRIPE]
         stripes = job[_STRIPE:]
