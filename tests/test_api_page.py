@@ -105,9 +105,8 @@ def test_parameters_and_members_are_the_real_ones(name):
     thing = public()[name]
     for member, parameters in PAGE[name].items():
         if parameters:
-            assert written(parameters) == actual(getattr(thing, member) if member else thing), (
-                member
-            )
+            function = getattr(thing, member) if member else thing
+            assert written(parameters) == actual(function), member
         elif not member:
             assert name in NOT_BUILT
         elif member in members_of(thing):
