@@ -166,7 +166,8 @@ class Source:
 def _encoding_of(head: bytes, requested: str | None) -> str:
     """A byte-order mark overrules `requested`, which may be meant for another file."""
     sample = _WHOLE_CHARACTERS.findall(head[:4096])[0] if head[4096:] else head[: len(head) & ~1]
-    # Ids read as noise in any encoding, so none is too much. Text in UTF-16 has zero bytes.
+    # Ids read as noise in any encoding, so no threshold rejects one. Nearly any bytes would then
+    # pass for UTF-16, cp1252 text among them; but a real table in UTF-16 has zero bytes.
     unicode = _UNICODE if b"\0" in sample else _UNICODE[:2]
     found = charset_normalizer.from_bytes(sample, threshold=np.inf, cp_isolation=unicode).best()
     name = (
