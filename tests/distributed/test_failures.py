@@ -101,7 +101,7 @@ def fail_in_a_step(rank, size):
 def test_a_failure_at_any_call_of_a_step_is_every_ranks():
     building, forward, backward, splitting, reducing = launch(3, fail_in_a_step)[1]
     assert building >= {"__init__", "new_table", "_initial"}
-    assert forward >= {"route", "send", "look_up", "new_table", "forward"}
+    assert forward >= {"route", "all_to_all_unsized", "look_up", "new_table", "forward"}
     assert backward >= {"backward", "new_table", "apply"}
     assert splitting >= {"route", "split_by_edges"}
     assert reducing >= {"aggregate", "new_table"}
@@ -137,6 +137,10 @@ def raise_awkward_errors(rank, size):
         if rank == 1:
             raise error
 
+    def interrupt():
+        if rank == 1:
+            signal.raise_signal(signal.SIGINT)
+
     for error, kind, words in [
         (torch.OutOfMemoryError("on the device"), torch.OutOfMemoryError, "on the device"),
         (FileNotFoundError(2, "gone", "x"), FileNotFoundError, "gone: 'x'"),
@@ -145,10 +149,10 @@ def raise_awkward_errors(rank, size):
         (unloadable, UnicodeError, "no good"),
         (Local("no module has it"), KeyError, "no module has it"),
     ]:
-        with pytest.raises(kind, match=words):
-            Ranks.of().together(lambda error=error: throw(error))
-    with pytest.raises(KeyboardInterrupt):
-        Ranks.of().together(lambda: rank and signal.raise_signal(signal.SIGINT))
+        with pytest.raises(kind, match=words), Ranks.of().task():
+            throw(error)
+    with pytest.raises(KeyboardInterrupt), Ranks.of().task():
+        interrupt()
     with pytest.raises(TypeError, match="pickle"):
         Ranks.of().gather(threading.Lock() if rank else None)
     with pytest.raises(ZeroDivisionError):

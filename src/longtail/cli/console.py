@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.workflows import torchrun
 
 # Markup is off, so that a column named "[red]" stays text. Pass a `Text` for style.
@@ -56,7 +56,7 @@ def progress(output: str | None = None) -> Iterator[Report]:
     """A `Report` that draws a bar on a terminal, once the work has proved to be long."""
     would_cut_in = output == "-" and out.is_terminal  # Among the rows.
     if not _err.is_terminal or would_cut_in or not torchrun.is_rank_zero():
-        yield no_progress
+        yield silent
         return
     bar = Progress(
         TextColumn("{task.description}", markup=False),

@@ -21,7 +21,7 @@ from longtail.io.nodes import EdgeList, distinct, positions
 from longtail.io.ogb import OgbFolder, find_ogb_folder
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input, input_files
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import as_edge_list, is_safetensors, load_saved_graph, stored_ends
 from longtail.runtime.saving import PathLike
 
@@ -80,7 +80,7 @@ def read_graph(
     skip_rows: int | None = None, quotes: bool = True, decimal_comma: bool = False,
     bipartite: bool | None = None, keep_repeats: bool | None = None,
     categories: Selection | None = None, missing_label: str | None = None,
-    feature_encoding: list[dict[str, Any]] | None = None, report: Report = no_progress,
+    feature_encoding: list[dict[str, Any]] | None = None, report: Report = silent,
     time_column: str | int | None = None, keep_listed: bool = False, task: str = "classify",
 ) -> GraphData:  # fmt: skip
     """Read an edge list, a matrix, a saved Graph or an OGB folder, with features and labels.

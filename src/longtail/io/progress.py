@@ -6,5 +6,5 @@ from collections.abc import Callable
 Report = Callable[[str, float, float | None], None]
 
 
-def no_progress(stage: str, done: float, total: float | None) -> None:
-    """The default `Report`."""
+def silent(stage: str, done: float, total: float | None) -> None:
+    """The default `Report`. Its name is in `read_graph`'s released signature."""

@@ -11,7 +11,7 @@ from longtail.graph import Graph, aggregate, sage
 from longtail.hashing import Hasher
 from longtail.io.graphs import GraphData, files_known_early
 from longtail.io.node_output import check_node_output, write_node_vectors
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.models.layer import Saved
 from longtail.models.sage import GraphSAGE
 from longtail.runtime.backend import Backend
@@ -48,7 +48,7 @@ def check_embed_output(output: str, inputs: Iterable[str | None]) -> None:
 
 def embed(
     data: GraphData, output: str, *, dims: Sequence[int], seed: int = 0,
-    guard_formulas: bool = True, report: Report = no_progress, on: Backend | None = None,
+    guard_formulas: bool = True, report: Report = silent, on: Backend | None = None,
 ) -> None:  # fmt: skip
     features, on = data.features, on or host()
     _check_fits(on, features, len(data.node_ids), dims)

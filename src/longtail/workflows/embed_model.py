@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
 from longtail.workflows.embed import log_written, write_embeddings
@@ -15,7 +15,7 @@ from longtail.workflows.node_model import load_node_model
 
 def embed_with_model(
     path: str, edges: str, read_options: dict[str, Any], output: str, *, predict: bool = False,
-    guard_formulas: bool = True, report: Report = no_progress, on: Backend | None = None,
+    guard_formulas: bool = True, report: Report = silent, on: Backend | None = None,
 ) -> None:  # fmt: skip
     """The model settles the `read_options` that are None."""
     model = load_node_model(path)

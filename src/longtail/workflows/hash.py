@@ -15,7 +15,7 @@ from longtail.io.columns import format_names
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input, input_files
 from longtail.io.pipeline import ordered_map
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.io.tables import TableReader
 from longtail.io.typed_tables import to_arrow
 from longtail.io.writing import has_writing_thread, table_format, table_writer
@@ -37,7 +37,7 @@ logger = logging.getLogger(__name__)
 def hash_files(
     paths: Sequence[str], output: str, flags: HashFlags, *, text: TextOptions,
     format: str | None = None, save_hasher: str | None = None, guard_formulas: bool = True,
-    report: Report = no_progress,
+    report: Report = silent,
 ) -> None:  # fmt: skip
     """The path "-" is standard input or output."""
     saved, saved_in = load_plan(flags.hasher) if flags.hasher else (None, None)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from longtail.graph import Graph, aggregate
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.layers.sage import convolve_in_chunks
 from longtail.models import numpy_toolkit
 from longtail.models.sage import SAGEConv
@@ -29,7 +29,7 @@ _VALUES_IN_AN_EDGE = 4  # GCN and GAT keep a copy of the edges, with their loops
 
 
 def embed_nodes(
-    encoder: Stack, graph: Graph, features: NodeFeatures, folder: str, report: Report = no_progress,
+    encoder: Stack, graph: Graph, features: NodeFeatures, folder: str, report: Report = silent,
     on: Backend | None = None,
 ) -> np.ndarray:  # fmt: skip
     """[nodes, out_channels]. Arrays too large for memory are nameless files in `folder`."""

@@ -14,7 +14,7 @@ from longtail.io.cells import holds_ids
 from longtail.io.columns import format_names
 from longtail.io.options import TextOptions
 from longtail.io.parts import Input
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.io.tables import TableReader
 from longtail.workflows.hash_flags import HashFlags, check_flags, expected_names, make_plan
 from longtail.workflows.hash_plan import HashPlan, load_plan
@@ -41,7 +41,7 @@ class Inspection:
 
 def inspect_files(
     paths: Sequence[str], flags: HashFlags, *, text: TextOptions, budget: float = 0.01,
-    dim: int = 64, top: int = 5, report: Report = no_progress, bipartite: bool | None = None,
+    dim: int = 64, top: int = 5, report: Report = silent, bipartite: bool | None = None,
 ) -> Inspection:  # fmt: skip
     """The chosen columns are held in memory, because distinct ids are counted exactly."""
     if not 0 < budget < 1:

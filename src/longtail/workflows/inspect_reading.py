@@ -22,7 +22,7 @@ from longtail.io.node_tables import ColumnRoles
 from longtail.io.ogb import find_ogb_folder
 from longtail.io.options import TextOptions, delimiter_name
 from longtail.io.parts import Input, can_read_twice, find_parts
-from longtail.io.progress import no_progress
+from longtail.io.progress import silent
 from longtail.io.saved_graphs import is_safetensors
 from longtail.io.tables import TableReader
 
@@ -50,7 +50,7 @@ def readings_of(path: str, text: TextOptions, bipartite: bool | None = None) -> 
         "table": lambda input: logger.info(_describe(TableReader(input, start))),
         "edges": lambda input: _describe_edges(input, start, bipartite),
         "features": lambda input: read_features(
-            input, features, ColumnRoles(), _NO_NODES, None, no_progress
+            input, features, ColumnRoles(), _NO_NODES, None, silent
         ),
         "labels": lambda input: read_labels(input, labels, ColumnRoles(), _NO_NODES, None),
     }
@@ -110,7 +110,7 @@ def _describe(reader: TableReader) -> str:
 
 
 def _describe_edges(input: Input, text: TextOptions, bipartite: bool | None) -> None:
-    edges = read_edges(input, text, no_progress, bipartite=bool(bipartite))
+    edges = read_edges(input, text, silent, bipartite=bool(bipartite))
     if bipartite is None:
         check_if_bipartite(input.name, edges)
     elif bipartite and any(len(ids) for ids in edges.src):

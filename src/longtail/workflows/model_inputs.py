@@ -9,7 +9,7 @@ from longtail.io.columns import InferredTrainingColumns, TrainingColumns, format
 from longtail.io.features import MATRIX_KINDS
 from longtail.io.graphs import GraphData, read_graph
 from longtail.io.parts import Input, can_read_twice, find_parts
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.io.saved_graphs import is_safetensors
 from longtail.io.source import plain_suffix
 from longtail.workflows.embed import id_features
@@ -22,7 +22,7 @@ _DIRECTIONS = {True: "--directed", False: "--undirected"}
 
 
 def read_for_model(
-    model: NodeModel, edges: str, read_options: dict[str, Any], report: Report = no_progress
+    model: NodeModel, edges: str, read_options: dict[str, Any], report: Report = silent
 ) -> tuple[GraphData, NodeFeatures]:
     inputs, data = model.inputs, read_as_trained(model.inputs, edges, read_options, report)
     if inputs and inputs.features == "ids" and data.kinds:

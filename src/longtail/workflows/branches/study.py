@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.runtime import arrays, dispatch, host
 from longtail.runtime.backend import unsupported
 from longtail.simt.emitting import cuda
@@ -98,7 +98,7 @@ class _Trial:
 
 
 def run_study(
-    batches: Sequence[Batch], rounds: int, report: Report = no_progress, device: str = "cpu"
+    batches: Sequence[Batch], rounds: int, report: Report = silent, device: str = "cpu"
 ) -> Study:
     place, counter = f"one {host.CPU} core with {8 * host.VECTOR_BYTES}-bit vectors", CYCLE_COUNTER
     on: Any = (

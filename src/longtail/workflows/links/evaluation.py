@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from longtail.io.building import pair_keys
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.retrieval import top_k
 from longtail.runtime.backend import Backend
 from longtail.workflows.large_arrays import chunks
@@ -68,9 +68,9 @@ class Evaluator:
         self._linked = candidates[is_linked[candidates]]
 
     def recall(self, vectors: np.ndarray) -> float:
-        return self._ranked(vectors, no_progress)[0]
+        return self._ranked(vectors, silent)[0]
 
-    def metrics(self, vectors: np.ndarray, report: Report = no_progress) -> LinkMetrics:
+    def metrics(self, vectors: np.ndarray, report: Report = silent) -> LinkMetrics:
         pairs = self._true_and_false_pairs()
         ours, popular = (
             _RankingMetrics(

@@ -9,7 +9,7 @@ import numpy as np
 from longtail.io.columns import names_in, selection_items
 from longtail.io.graphs import GraphData, files_known_early, read_graph
 from longtail.io.nodes import as_arrow
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.runtime.backend import Backend
 from longtail.runtime.dispatch import host
 from longtail.workflows import torchrun
@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 def train_links(
     edges: str, read_options: dict[str, Any], output: str, settings: LinkSettings, *,
     plot: str | None = None, restart: bool = False, checkpoint_seconds: float = 10,
-    report: Report = no_progress, on: Backend | None = None,
+    report: Report = silent, on: Backend | None = None,
 ) -> Outcome | None:  # fmt: skip
     """Under torchrun, only rank 0 has an outcome."""
     check_outputs(output, plot, files_known_early(edges, read_options.get("features")))

@@ -14,7 +14,7 @@ from longtail.io.columns import format_names, normalize_name
 from longtail.io.graphs import GraphData, ListedEdges
 from longtail.io.node_kinds import DESTINATIONS, SOURCES, Kinds, are_swapped, with_kind
 from longtail.io.nodes import as_arrow, distinct, format_ids, positions
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.runtime.backend import Backend
 from longtail.workflows.links import scoring
 from longtail.workflows.links.model import LinkModel, load_link_model
@@ -55,7 +55,7 @@ class _LinkVectors:
 
 
 def link_vectors(
-    model_path: str, edges: str, read_options: dict[str, Any], report: Report = no_progress,
+    model_path: str, edges: str, read_options: dict[str, Any], report: Report = silent,
     on: Backend | None = None,
 ) -> _LinkVectors:  # fmt: skip
     """The model settles the `read_options` that are None."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.runtime import arrays
 from longtail.runtime.backend import Dense
 from longtail.runtime.dispatch import host
@@ -25,7 +25,7 @@ def leading_eigenpairs(
     matrix: Affinity,
     count: int,
     seed: int,
-    report: Report = no_progress,
+    report: Report = silent,
     rounds: Sequence[int] = _ROUNDS,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Estimates of the `count` highest eigenvalues, from the top, and a float32 column for each.

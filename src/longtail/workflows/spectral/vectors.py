@@ -6,7 +6,7 @@ import numpy as np
 
 from longtail.graph import Graph
 from longtail.io.graphs import GraphData
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.runtime import arrays
 from longtail.runtime.capacity import check_fits_memory
 from longtail.workflows.spectral.affinity import Affinity
@@ -19,7 +19,7 @@ _CENTRING = 0.9  # The whole mean would leave nothing of nodes that are all alik
 _LEAST_OWN_SHARE = 1e-6  # Or a component with faint edges would underflow to zeros.
 
 
-def embed_edges(data: GraphData, dims: int, seed: int, report: Report = no_progress) -> np.ndarray:
+def embed_edges(data: GraphData, dims: int, seed: int, report: Report = silent) -> np.ndarray:
     _check_weights(data)
     if data.features is not None:
         logger.info("--method spectral reads only the edges: the features beside them are not used")
@@ -34,7 +34,7 @@ def embed_edges(data: GraphData, dims: int, seed: int, report: Report = no_progr
 
 
 def spectral_vectors(
-    graph: Graph, dims: int, seed: int = 0, report: Report = no_progress, *, is_undirected: bool
+    graph: Graph, dims: int, seed: int = 0, report: Report = silent, *, is_undirected: bool
 ) -> np.ndarray:
     """Rows of length sqrt(dims), so that values are near ±1; zeros for a node with no neighbour."""
     _check_fits(graph, dims, is_undirected)

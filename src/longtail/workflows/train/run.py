@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from longtail.io.graphs import files_known_early, read_graph
-from longtail.io.progress import Report, no_progress
+from longtail.io.progress import Report, silent
 from longtail.runtime.backend import Backend
 from longtail.workflows import torchrun
 from longtail.workflows.inference import embed_nodes
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 def train(
     edges: str, read_options: dict[str, Any], output: str, settings: Settings, *,
     plot: str | None = None, restart: bool = False, checkpoint_seconds: float = 10,
-    report: Report = no_progress, on: Backend | None = None,
+    report: Report = silent, on: Backend | None = None,
 ) -> Outcome | None:  # fmt: skip
     """Under torchrun, only rank 0 has an outcome."""
     named = (edges, read_options.get("features"), read_options.get("labels"))
