@@ -17,7 +17,7 @@ def register_with_libraries() -> None:
         if sys.modules.get(library):
             _register(library)
         else:
-            sys.meta_path.insert(0, _After(library))
+            sys.meta_path.insert(0, _RegisteringFinder(library))
 
 
 def _register(library: str) -> None:
@@ -27,7 +27,7 @@ def _register(library: str) -> None:
         warnings.warn(f"longtail cannot work with this {library}: {error!r}", stacklevel=2)
 
 
-class _After:
+class _RegisteringFinder:
     """Finds a library as Python would, and registers our operators once it has loaded."""
 
     def __init__(self, library: str) -> None:
@@ -42,11 +42,11 @@ class _After:
         finally:
             self._is_finding = False
         if spec is not None and spec.origin is not None:
-            spec.loader = _Loader(spec.loader)
+            spec.loader = _RegisteringLoader(spec.loader)
         return spec
 
 
-class _Loader:
+class _RegisteringLoader:
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 

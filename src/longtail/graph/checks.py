@@ -57,12 +57,7 @@ def node_ids(
 
 
 def node_count(value: Any, name: str) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    count = operator.index(value)
-    if count < 0:
-        raise ValueError(f"{name} must not be negative, but is {count}")
-    if not fits_memory(count):
+    if not fits_memory(count := integer(value, name)):
         raise _too_many(count, f"{name} is {count}")
     return count
 

@@ -24,7 +24,7 @@ class Affine(NamedTuple):
 
 
 class Toolkit(Protocol):
-    """A module of these functions: `nn.toolkit` for torch, and `models.features` for NumPy."""
+    """A module of these functions: `nn.toolkit`, `mindspore.toolkit` or `models.numpy_toolkit`."""
 
     TRANSPOSED: bool  # Whether weights are [out, in].
 
