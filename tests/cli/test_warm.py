@@ -58,3 +58,20 @@ except ValueError as error:
 """
     said = run_python(code, env={"NUMBA_CPU_NAME": "x86-64-v4"}).stdout
     assert "NUMBA_CPU_NAME is x86-64-v4, but this processor lacks avx" in said
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86's levels")
+def test_a_target_gets_no_instruction_that_only_this_processor_has():
+    """Numba optimises for this processor's features, whatever the name."""
+    code = """
+import numpy as np
+from longtail.runtime.kernel import kernel
+@kernel
+def double(start, stop, worker, x):
+    for i in range(start, stop):
+        x[i] += x[i]
+print(double.assembly(np.ones(1, np.float32)))
+"""
+    assembly = run_python(code, env={"NUMBA_CPU_NAME": "x86-64-v2"}).stdout
+    assert "\taddps" in assembly
+    assert "\tv" not in assembly  # As all of AVX's start.

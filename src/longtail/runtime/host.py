@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 _V2 = ("sse", "sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt", "cx16")
 _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
-# Targets that many processors meet. Their code takes nothing from the one that it is compiled on.
+# Targets that many processors meet. Any of those can use a cache that another has filled.
 _PORTABLE = {"generic": (), "x86-64-v2": _V2, "x86-64-v3": _V3, "x86-64-v4": _V4}
 
 # Numba's two variables hold both compilers to the same, possibly older, processor.
