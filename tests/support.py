@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,6 +22,17 @@ def unavailable(reason):
 
 def require_tool(name):
     return shutil.which(name) or unavailable(f"{name} is not on PATH")
+
+
+def is_torch_2_7():
+    return version("torch").startswith("2.7.")
+
+
+def torchscript():
+    """`torch.jit`, where it can still trace and script: torch 2.16 cannot."""
+    import torch
+
+    return torch.jit if hasattr(torch.jit, "trace") else pytest.skip("TorchScript is gone")
 
 
 def onnx_session(model):

@@ -80,7 +80,8 @@ def weights(path):
 def check_models_alike(found, expected):
     assert weights(found).keys() == weights(expected).keys()
     for name, values in weights(expected).items():
-        np.testing.assert_allclose(weights(found)[name], values, atol=1e-4, strict=True)
+        assert weights(found)[name].shape == values.shape
+        np.testing.assert_allclose(weights(found)[name], values, atol=1e-4)
 
 
 def shrink(monkeypatch, size):

@@ -11,6 +11,7 @@ import longtail as lt
 from distributed.ranks import launch
 from longtail.distributed import ShardedEmbeddingBag, load_checkpoint, save_checkpoint
 from longtail.nn import EmbeddingCollection, HashedEmbeddingBag
+from support import is_torch_2_7
 
 DIM, ROWS = 8, 6
 BATCH = pa.table(
@@ -83,7 +84,7 @@ def sharded_run(rank, size, folder):
         collection(BATCH)
     assert sum(call.name == "exchange rows" for call in profile.calls) == 2
     for refused in (
-        lambda: torch.export.export(collection, (good,)),
+        lambda: torch.export.export(collection, (good,), strict=False),
         lambda: lt.save_model({"c": collection}, folder / "no"),
     ):
         with pytest.raises((TypeError, ValueError), match="ShardedEmbeddingBag"):
@@ -120,4 +121,6 @@ def replicated_run(rank, size):
 def test_ddp_and_fsdp_equal_one_process():
     expected = alone(), alone(torch.optim.SGD, lt.Hasher(9))
     for outs in launch(2, replicated_run):
-        np.testing.assert_allclose(outs, expected, atol=1e-5)
+        np.testing.assert_allclose(outs[0], expected[0], atol=1e-5)
+        if not is_torch_2_7():  # Its FSDP adds up gradients on the CPU, with any layer.
+            np.testing.assert_allclose(outs[1], expected[1], atol=1e-5)

@@ -41,7 +41,7 @@ def expected(rows, weights=None):
 def assert_gives(collection, batches, wanted):
     for name, batch in batches.items():
         found = collection(batch)["x"].numpy()
-        np.testing.assert_allclose(found, wanted, atol=1e-5, err_msg=name, strict=False)
+        np.testing.assert_allclose(found, wanted, atol=1e-5, err_msg=name)
         assert found.shape == wanted.shape, name
 
 

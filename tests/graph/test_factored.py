@@ -17,7 +17,7 @@ from longtail.backends.cpu.rows import PIECE
 from longtail.graph import reference
 from longtail.runtime import dispatch, host
 from longtail.segments import factoring
-from support import run_python
+from support import run_python, torchscript
 
 NODES = 300
 
@@ -217,7 +217,7 @@ def test_compiled_code_takes_the_same_sums(plain, graph):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("export", [torch.export.export, torch.jit.trace])
+@pytest.mark.parametrize("export", [torch.export.export, lambda *a: torchscript().trace(*a)])
 def test_exporters_refuse_it(graph, export):
     class Model(torch.nn.Module):
         def forward(self, x):

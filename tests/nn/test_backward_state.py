@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from graphs import random_edges
+from support import torchscript
 
 NODES, WIDTH = 12, 4
 
@@ -105,5 +106,5 @@ def test_a_layer_runs_under_vmap_and_the_jit_tracer(problem):
     batch = torch.stack([x, -x])
     expected = torch.stack([conv(rows, edges) for rows in batch])
     assert torch.equal(torch.vmap(lambda rows: conv(rows, edges))(batch), expected)
-    traced = torch.jit.trace(conv, (x, edges), check_trace=False)
+    traced = torchscript().trace(conv, (x, edges), check_trace=False)
     assert torch.equal(traced(-x, edges.flip(0)), conv(-x, edges.flip(0)))

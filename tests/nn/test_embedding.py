@@ -95,7 +95,7 @@ def test_first_values_are_normal_and_depend_on_the_seed_and_row_alone():
     torch.manual_seed(0)
     layer = lt.nn.HashedEmbedding(lt.Hasher(200_000), DIM, init_std=0.5)
     values, rows = layer.weight.detach().numpy(), np.array([199_999, 3])
-    assert scipy.stats.kstest(values[::10].ravel(), "norm", (0, 0.5)).pvalue > 0.001
+    assert scipy.stats.kstest(values[::10].ravel(), scipy.stats.norm(0, 0.5).cdf).pvalue > 0.001
     assert np.abs(np.corrcoef(np.hstack([values[1:], values[:-1]]).T) - np.eye(14)).max() < 0.01
     np.testing.assert_array_equal(initial_rows(rows, DIM, layer._init_seed, 0.5), values[rows])
     assert not np.isin(lt.nn.HashedEmbedding(HASHER, DIM).weight[0].detach(), values[0]).any()

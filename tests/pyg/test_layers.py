@@ -13,6 +13,7 @@ from torch_geometric.nn import aggr
 import longtail as lt
 import longtail.pyg
 from pyg.pairs import EDGES, LAYERS, NODES, WIDTH, agree, both, fused, layer, layers, rows
+from support import torchscript
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse", "ignore:Converting sparse")
 
@@ -156,7 +157,7 @@ class Repeated(nn.Module):
     [
         lambda: nn.Sequential(nn.utils.spectral_norm(nn.Linear(WIDTH, WIDTH)), nn.Tanh()),
         lambda: parametrizations.spectral_norm(nn.Linear(WIDTH, WIDTH)),
-        lambda: torch.jit.trace(nn.Linear(WIDTH, WIDTH), torch.ones(1, WIDTH)),
+        lambda: torchscript().trace(nn.Linear(WIDTH, WIDTH), torch.ones(1, WIDTH)),
         Repeated,
     ],
 )

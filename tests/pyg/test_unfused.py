@@ -22,7 +22,7 @@ from pyg.pairs import (
     rows,
     unfused,
 )
-from support import run_python
+from support import run_python, torchscript
 
 BY_DESTINATION = EDGES[:, EDGES[1].argsort()]
 
@@ -147,7 +147,7 @@ def test_a_size_that_does_not_fit():
 def test_torchscript_leaves_the_model_fused(name):
     theirs, ours = both(lambda library: getattr(library, name)(WIDTH, WIDTH, 2))
     with unfused("TorchScript"):
-        scripted = torch.jit.script(ours)
+        scripted = torchscript().script(ours)
     torch.testing.assert_close(scripted(x := rows(), EDGES), theirs(x, EDGES))
     agree((theirs, ours), x, EDGES)
 

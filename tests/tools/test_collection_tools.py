@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from nn.test_collection import DIM, at_once, batch_of, build, by_hand, trained
-from support import onnx_session
+from support import onnx_session, torchscript
 
 TABLES = pytest.mark.parametrize("table", [False, True], ids=["Hasher", "SlotTable"])
 
@@ -89,4 +89,4 @@ def test_other_tools():
     by_hand(collection, batch_of(5)).sum().backward()
     assert_close(list(found.values()), [p.grad.to_dense() for p in collection.parameters()])
     with pytest.raises(ValueError, match=r"torch\.jit\.script"):
-        torch.jit.script(collection)
+        torchscript().script(collection)

@@ -7,6 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
+from support import torchscript
 from twins import DIM, GRAPH, NODES, assert_same, loss_of, weighted_edges
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -89,4 +90,4 @@ def test_the_function_compiles_and_exports_and_no_script_takes_it():
         assert_same(run(*inputs), model(*inputs))
     for held in (lt.attention, lt.nn.GCNConv(2, 2), lt.nn.GATConv(2, 2), lt.nn.GINConv(abs)):
         with pytest.raises(ValueError, match=r"jit\.script"):
-            torch.jit.script(held)
+            torchscript().script(held)

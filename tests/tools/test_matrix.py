@@ -15,7 +15,7 @@ from torch.optim import swa_utils
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
-from support import ROOT, onnx_session, run_python
+from support import ROOT, onnx_session, run_python, torchscript
 from twins import CASES, HASHER, assert_same, bent, loss_of, step, train_both, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -286,7 +286,7 @@ def traced(case):
     ours, twin = trained(case)
     for needs_gradient in (False, True):
         with torch.set_grad_enabled(needs_gradient):
-            torch.jit.save(torch.jit.trace(ours, case.batch(7)), file := io.BytesIO())
+            torchscript().save(torch.jit.trace(ours, case.batch(7)), file := io.BytesIO())
         loaded = torch.jit.load(io.BytesIO(file.getvalue()))
         assert_same(loaded(*case.batch(11)), twin(*case.batch(11)))
 
@@ -297,7 +297,7 @@ def scripted(case):
     if "longtail" not in type(layer).__module__:
         functions = {"Hasher": HASHER, "Lookups": lt.embedding_bag, "Graph layers": lt.sage}
         layer = {**functions, "Your functions": bent}.get(case.column, lt.special.j0)
-    torch.jit.script(layer)
+    torchscript().script(layer)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
 import longtail as lt
-from support import onnx_session
+from support import onnx_session, torchscript
 from twins import DIM, GRAPH, HASHER, NODES, Calling
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -45,7 +45,7 @@ def forward_mode(function, x):
 
 
 TOOLS = {
-    "jit.trace": lambda function, x: torch.jit.trace(function, x),
+    "jit.trace": lambda function, x: torchscript().trace(function, x),
     "torch.export": lambda function, x: torch.export.export(Calling(function), (x,)),
     "make_fx": lambda function, x: make_fx(function)(x),
     "vmap": lambda function, x: torch.vmap(function)(x[None]),
@@ -105,7 +105,7 @@ def test_evicting_from_a_pruned_table():
 
 def test_a_sparse_matrix_under_the_tracer():
     with pytest.raises(ValueError, match=r"jit\.trace"):
-        torch.jit.trace(CONV, (X, torch.eye(NODES).to_sparse()))
+        torchscript().trace(CONV, (X, torch.eye(NODES).to_sparse()))
 
 
 def test_forward_mode_through_an_exported_program():

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import longtail as lt
-from support import require_tool
+from support import require_tool, torchscript
 from twins import Calling, assert_same, bent, plain_bent
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -262,7 +262,7 @@ def test_a_saved_program_needs_neither_the_module_nor_its_path(tmp_path):
     assert str(tmp_path) not in text
     assert '"predication"' in text
     torch.export.save(program, tmp_path / "program.pt2")
-    torch.jit.save(torch.jit.trace(model, X), tmp_path / "traced.pt")
+    torchscript().save(torch.jit.trace(model, X), tmp_path / "traced.pt")
     file.unlink()
     exported = torch.export.load(tmp_path / "program.pt2").module()
     for loaded in (exported, torch.jit.load(tmp_path / "traced.pt")):

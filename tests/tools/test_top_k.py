@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
-from support import onnx_session
+from support import onnx_session, torchscript
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
 
@@ -150,7 +150,7 @@ TOOLS = {
         model, fullgraph=True, backend="aot_eager", dynamic=True
     ),
     "export": saved_and_loaded,
-    "trace": torch.jit.trace,
+    "trace": lambda *arguments: torchscript().trace(*arguments),
     "checkpoint": lambda model, _: lambda *x: checkpoint(model, *x, use_reentrant=False),
 }
 
@@ -196,10 +196,13 @@ def test_fake_tensors_have_shapes_and_meta_tensors_are_refused():
         lt.top_k(*torch.empty(2, 2, 3, device="meta"), 1)
 
 
+def test_no_script_takes_it():
+    with pytest.raises(ValueError, match=r"torch\.jit\.script"):
+        torchscript().script(lt.top_k)
+
+
 def test_tools_that_cannot_follow_are_named():
     queries, items = inputs()
-    with pytest.raises(ValueError, match=r"torch\.jit\.script"):
-        torch.jit.script(lt.top_k)
     with pytest.raises(ValueError, match="is_grads_batched"):
         torch.autograd.grad(
             Ours()(queries, items)[1], items, torch.ones(2, QUERIES, K), is_grads_batched=True

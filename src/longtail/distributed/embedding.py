@@ -22,6 +22,7 @@ from longtail.embedding.columns import Feed
 from longtail.embedding.operators import ARGUMENTS, bounds_of
 from longtail.frontends.torch.table_state import sharded_layer, state_of
 from longtail.frontends.torch.tensors import new_table, to_buffers
+from longtail.frontends.torch.tools import is_exporting
 from longtail.hashing import SlotTable
 from longtail.nn import HashedEmbeddingBag
 from longtail.runtime.arrays import FLOAT32, is_tensor
@@ -138,7 +139,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
             ) from error
 
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Tensor:
-        if torch.compiler.is_compiling() and not torch.compiler.is_exporting():
+        if torch.compiler.is_compiling() and not is_exporting():
             return torch.compiler.disable(self._look_up)(ids, offsets, sample_weights, hashed)
         refusals.refuse_tracers()
         # The seed is the same on every rank, and differs between layers.

@@ -41,6 +41,14 @@ class Lookup(NamedTuple):
     include_last_offset: bool = False
     sparse: bool = True  # The layout of the table's gradient.
 
+    def replace(self, **changes: Any) -> "Lookup":
+        """`_replace`, which the compiler of torch 2.7 cannot trace."""
+        fields = {
+            "addressing": self.addressing, "mode": self.mode,
+            "include_last_offset": self.include_last_offset, "sparse": self.sparse,
+        }  # fmt: skip
+        return Lookup(**{**fields, **changes})
+
 
 @unscriptable
 def embedding_bag(

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from longtail.embedding.batches import ColumnSpec, check_rows, check_weights, read_batch, spec_named
 from longtail.embedding.columns import Feed, check_alike
 from longtail.frontends.torch.embedding_columns import look_up_columns
-from longtail.frontends.torch.tools import is_dynamo_compiling
+from longtail.frontends.torch.tools import is_dynamo_compiling, is_exporting
 from longtail.models.layer import Saved
 from longtail.nn.collection_layers import (
     call_layer,
@@ -70,9 +70,7 @@ class EmbeddingCollection(nn.Module):
 
         `batch` is a dict of columns, or a table of pandas, Polars or Arrow.
         """
-        if is_dynamo_compiling() and not (
-            torch.compiler.is_exporting() or self._is_traceable(batch)
-        ):
+        if is_dynamo_compiling() and not (is_exporting() or self._is_traceable(batch)):
             return torch.compiler.disable(self._look_up)(batch, concat)
         return self._look_up(batch, concat)
 
@@ -92,7 +90,7 @@ class EmbeddingCollection(nn.Module):
     def _look_up(self, batch: Any, concat: bool) -> Any:
         if not (unfused := self._unfused_layers()):
             feeds = self._read(batch, unfused)
-            if torch.compiler.is_exporting():
+            if is_exporting():
                 check_rows(feeds)  # Or torch would take a list column to have several rows.
             return self._fused(feeds, concat)
         if sharded := self._sharded():

@@ -48,7 +48,7 @@ def fused_inputs(layer: Any) -> tuple[Lookup, Any, bool]:
     lookup = layer._lookup
     inserts = lookup.addressing.has_table and layer._inserts(False)
     if is_in_fsdp(layer):
-        lookup = lookup._replace(sparse=False)
+        lookup = lookup.replace(sparse=False)
     if layer._forward_pre_hooks:
         refresh(layer)
     return lookup, parameter(layer, "weight"), inserts

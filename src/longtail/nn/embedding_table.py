@@ -118,9 +118,9 @@ class EmbeddingTable(torch.nn.Module):
         lookup = self._lookup
         inserts = lookup.addressing.has_table and self._inserts(hashed)
         if hashed:
-            lookup = lookup._replace(addressing=READY_SLOTS)
+            lookup = lookup.replace(addressing=READY_SLOTS)
         if is_in_fsdp(self):
-            lookup = lookup._replace(sparse=False)
+            lookup = lookup.replace(sparse=False)
         weight = parameter(self, "weight")
         out = look_up(lookup, weight, ids, offsets, sample_weights, inserts)
         # Another thread's load, with assign=True, may have come between the weight and its keys.

@@ -65,7 +65,7 @@ def as_bags(feed: Feed) -> tuple[Any, Any, Any]:
 
 
 def _look_up_alone(name: str, feed: Feed) -> Tensor:
-    lookup = feed.lookup._replace(mode=feed.lookup.mode or "sum", include_last_offset=True)
+    lookup = feed.lookup.replace(mode=feed.lookup.mode or "sum", include_last_offset=True)
     try:
         return embedding.look_up(lookup, feed.weight, *as_bags(feed), feed.inserts)
     except (TypeError, ValueError) as error:
@@ -107,7 +107,7 @@ def _in_one_pass(feeds: Mapping[str, Feed], concat: bool) -> Sequence[Tensor]:
             except (TypeError, ValueError) as error:
                 raise in_column(name, error) from None
             keyed[name] = Feed(
-                lookup._replace(addressing=READY_SLOTS), weight, slots, bounds, factors
+                lookup.replace(addressing=READY_SLOTS), weight, slots, bounds, factors
             )
         return _on_slots({**feeds, **keyed}, concat)
 

@@ -38,7 +38,7 @@ def _widened(ids: Any) -> Tensor:
 def look_up(
     lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights: Any, inserts: bool
 ) -> Tensor:
-    addressing, ready = lookup.addressing, lookup._replace(addressing=READY_SLOTS)
+    addressing, ready = lookup.addressing, lookup.replace(addressing=READY_SLOTS)
     weight, offsets, factors = as_tensor(weight), as_tensor(offsets), as_tensor(sample_weights)
     is_differentiating = tools.is_differentiating(weight, factors)
     if inserts:
@@ -63,7 +63,7 @@ def look_up(
     if addressing.hasher is None and state is not None and not is_exported:
         table = state.table
     is_dense = state is not None and state.ddp_layout == "dense"
-    lookup = lookup._replace(sparse=lookup.sparse and weight.is_leaf and not is_dense)
+    lookup = lookup.replace(sparse=lookup.sparse and weight.is_leaf and not is_dense)
     if is_differentiating:
         fixed = weight.detach(), values, offsets, None if factors is None else factors.detach()
         out, slots, bounds = _call(lookup, table, inserts, *fixed)
@@ -71,7 +71,7 @@ def look_up(
         return decomposed.pool_slots(weight, slots.long(), bounds, factors, mode).view(out.shape)
     if not reads_evictable_rows(lookup, table, factors):
         return _call(lookup, table, inserts, weight, values, offsets, factors)[0]
-    rows, slots, _ = _call(lookup._replace(mode=None), table, inserts, weight, values, None, None)
+    rows, slots, _ = _call(lookup.replace(mode=None), table, inserts, weight, values, None, None)
     places = torch.where(slots < 0, -1, torch.arange(slots.shape[0])).view(values.shape)
     return look_up(ready, rows.flatten(0, -2), places, offsets, factors, False)
 

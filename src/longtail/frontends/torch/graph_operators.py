@@ -133,7 +133,7 @@ def _run_sort(edge_index: Tensor, sources: int, destinations: int) -> list[Tenso
 def _fake_sort(edge_index: Tensor, sources: int, destinations: Any) -> list[Tensor]:
     edges = edge_index.shape[1]
     # Comparing a size would bound it, which an export with unbounded sizes refuses.
-    is_wide = [not torch.compiler.is_exporting() and bool(n > 2**31) for n in (sources, edges)]
+    is_wide = [not tools.is_exporting() and bool(n > 2**31) for n in (sources, edges)]
     types = [torch.int64 if flag else torch.int32 for flag in is_wide]
     sizes = zip((destinations + 1, edges, edges), (torch.int64, *types), strict=True)
     return [edge_index.new_empty(size, dtype=dtype) for size, dtype in sizes]

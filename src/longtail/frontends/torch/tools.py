@@ -18,6 +18,7 @@ from longtail.frontends.torch.backward_thread import backward_on_this_thread
 from longtail.runtime import profiling
 
 JIT = "torch.jit.trace"
+_HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
 disable = torch.compiler.disable
 profiling.hold_in_profiles(backward_on_this_thread)
 
@@ -97,9 +98,14 @@ def _tangent(value: Tensor) -> Tensor | None:
     return forward_ad.unpack_dual(value).tangent
 
 
+def is_exporting() -> bool:
+    """The compiler of torch 2.7 takes torch's function for always true, but reads its flag."""
+    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+
+
 def exporter() -> str | None:
     """The tool that is writing a program for another process, if any."""
-    if torch.compiler.is_exporting():
+    if is_exporting():
         return "torch.export"
     return JIT if not is_compiling() and _is_tracing() else None
 
