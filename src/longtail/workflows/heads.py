@@ -51,9 +51,7 @@ class ClassHead(Head):
     threshold: float | None = None
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        from scipy.special import log_softmax
-
-        return np.asarray(np.exp(log_softmax(scores, axis=1)))
+        return np.asarray(np.exp(log_softmax(scores)))
 
     def decide(self, predictions: np.ndarray) -> np.ndarray:
         if self.threshold is None:
@@ -90,3 +88,9 @@ class NumberHead(Head):
 
     def _allocate(self, rows: int, folder: str) -> np.ndarray:
         return allocate(rows, 2 * len(self.names), folder).view(np.float64)
+
+
+def log_softmax(scores: np.ndarray) -> np.ndarray:
+    """Of each row. Importing SciPy's would add 60 ms to every `embed --predict`."""
+    scores = scores - scores.max(axis=1, keepdims=True)
+    return np.asarray(scores - np.log(np.exp(scores).sum(axis=1, keepdims=True)))

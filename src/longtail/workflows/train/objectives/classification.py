@@ -5,10 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 from longtail.io.columns import format_names
-from longtail.workflows.heads import ClassHead
+from longtail.workflows.heads import ClassHead, log_softmax
 from longtail.workflows.train.metrics import PrecisionRecall, check_finite, ratio, roc_auc
 from longtail.workflows.train.objectives.objective import (
     EmbeddedSplit,
@@ -135,7 +134,7 @@ class Classification(Objective):
         truth, weights = self.targets(split.nodes)
         predicted, (losses, odds, chances) = np.empty_like(truth), np.empty((3, truth.size))
         for chunk, scores in split.in_chunks(head):
-            logs = log_softmax(scores, axis=1)
+            logs = log_softmax(scores)
             losses[chunk] = -logs[np.arange(len(logs)), truth[chunk]]
             probabilities = np.exp(logs)
             predicted[chunk], chances[chunk] = (
@@ -144,7 +143,7 @@ class Classification(Objective):
             )
             if self._follows_rarest:
                 others = np.delete(logs, head.rare, axis=1)
-                odds[chunk] = logs[:, head.rare] - (others - log_softmax(others, axis=1))[:, 0]
+                odds[chunk] = logs[:, head.rare] - (others - log_softmax(others))[:, 0]
         check_finite(losses, "the trained model's loss")
         return _Predictions(
             truth, predicted, losses if weights is None else losses * weights, odds, chances
