@@ -217,6 +217,8 @@ def failing():
     ],
 )
 def test_the_same_errors(make, options):
+    if np.__version__ < "2" and options.get("dtype") in (np.int8, np.uint8, np.float16):
+        pytest.skip("under NumPy 1 and its SciPy, scikit-learn accepts these")
     with pytest.raises(Exception) as expected:  # noqa: PT011
         Theirs(**options).transform(make())
     with pytest.raises(expected.type) as found:

@@ -86,7 +86,7 @@ def test_the_function_compiles_and_exports_and_no_script_takes_it():
             return lt.attention(GRAPH, x, scores, -scores, negative_slope=0.1, dropout=0.2, seed=3)
 
     model, inputs = Attention(), (torch.randn(NODES, 3, 7), torch.randn(NODES, 3))
-    for run in (compiled(model), torch.export.export(model, inputs).module()):
+    for run in (compiled(model), torch.export.export(model, inputs, strict=False).module()):
         assert_same(run(*inputs), model(*inputs))
     for held in (lt.attention, lt.nn.GCNConv(2, 2), lt.nn.GATConv(2, 2), lt.nn.GINConv(abs)):
         with pytest.raises(ValueError, match=r"jit\.script"):

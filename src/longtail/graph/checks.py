@@ -65,7 +65,7 @@ def node_count(value: Any, name: str) -> int:
 def node_counts(num_nodes: Any) -> tuple[int | None, int | None]:
     if num_nodes is None:
         return None, None
-    pair = num_nodes if isinstance(num_nodes, tuple | list) else (num_nodes, num_nodes)
+    pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
     if len(pair) != 2:
         raise ValueError(f"num_nodes must be a number or (sources, destinations), not {num_nodes}")
     return node_count(pair[0], "num_nodes"), node_count(pair[1], "num_nodes")

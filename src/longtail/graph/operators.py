@@ -194,7 +194,7 @@ def checked_activation(activation: Any) -> str | None:
 
 
 def _split_pair(x: Any) -> tuple[Any, Any]:
-    is_pair = isinstance(x, tuple | list) and len(x) == 2 and getattr(x[0], "ndim", 0) == 2
+    is_pair = isinstance(x, (tuple, list)) and len(x) == 2 and getattr(x[0], "ndim", 0) == 2
     return (x[0], x[1]) if is_pair else (x, None)
 
 

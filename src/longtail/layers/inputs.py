@@ -46,7 +46,7 @@ def read_inputs(
 
 
 def is_pair(x: Any) -> bool:
-    return isinstance(x, tuple | list) and not hasattr(x, "shape")
+    return isinstance(x, (tuple, list)) and not hasattr(x, "shape")
 
 
 def sources_and_roots(kit: Toolkit, x: Any, edges: Any) -> tuple[Features, Features | None]:

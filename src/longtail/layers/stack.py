@@ -15,7 +15,7 @@ JUMPS = ("last", "cat", "max", "lstm")  # The kinds of jumping knowledge.
 def graph_of_each_layer(edges: Any, edge_weight: Any, num_layers: int) -> list[Any]:
     """A sampler's blocks, or one graph for all."""
     blocks = [edges] if isinstance(edges, Block) else edges
-    if not isinstance(blocks, list | tuple) or not all(isinstance(b, Block) for b in blocks):
+    if not isinstance(blocks, (tuple, list)) or not all(isinstance(b, Block) for b in blocks):
         return [edges] * num_layers
     if len(blocks) != num_layers:
         raise ValueError(

@@ -18,7 +18,7 @@ def pair_of(layer: Any, x: Any, may_be_sparse: bool = False) -> tuple[Tensor, Te
     if isinstance(x, Tensor):
         _check_features(layer, x, may_be_sparse)
         return x, x
-    if not isinstance(x, tuple | list) or len(x) != 2:
+    if not isinstance(x, (tuple, list)) or len(x) != 2:
         raise ValueError("x is neither a tensor nor a pair")
     if layer.flow != "source_to_target":
         raise ValueError("x is a pair, and the flow is from target to source")

@@ -56,7 +56,7 @@ def _fit_for_one_pass(feeds: Mapping[str, Feed]) -> dict[str, Feed]:
 
 def as_bags(feed: Feed) -> tuple[Any, Any, Any]:
     """Its ids, bounds and weights for a lookup of bags, which needs bounds beside flat ids."""
-    ids, bounds, factors = feed[2:5]
+    ids, bounds, factors = feed.ids, feed.bounds, feed.sample_weights
     if bounds is not None or is_matrix(ids):
         return ids, bounds, factors
     if isinstance(ids, Tensor):

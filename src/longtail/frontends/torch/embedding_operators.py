@@ -78,7 +78,7 @@ def _fake(weight: Tensor, ids: Tensor, offsets: Tensor | None, *rest: Any) -> tu
     elif ids.ndim != (2 if offsets is None else 1):
         raise checks.neither_flat_nor_even(ids.shape, offsets)
     else:
-        bags = ids.shape[0] if offsets is None else offsets.shape[0] - has_last
+        bags = ids.shape[0] if offsets is None else offsets.shape[0] - int(has_last)
         shape = torch.Size([bags])
     slot_type = torch.int32 if weight.shape[0] <= 2**31 else torch.int64
     slots = weight.new_empty(math.prod(ids.shape), dtype=slot_type)

@@ -54,7 +54,7 @@ def _map(operator: Any, info: Any, dims: Any, *arguments: Any) -> tuple[Any, int
     """vmap, as a loop."""
 
     def pick(value: Any, dim: Any, index: int) -> Any:
-        if isinstance(dim, tuple | list):
+        if isinstance(dim, (tuple, list)):
             return [pick(*pair, index) for pair in zip(value, dim, strict=True)]
         return value if dim is None else value.select(dim, index)
 

@@ -94,7 +94,10 @@ class ExpressionWriter:
         if type == F16:
             return self._cast("convert", F32, F16, (self._number(F32, value), None))[0]
         if type == F32 and math.isfinite(value):
-            return f"{np.float32(value)!s}f"
+            # Not `str`, whose choice between the two depends on NumPy's version.
+            if value == 0 or 1e-4 <= abs(value) < 1e6:
+                return np.format_float_positional(np.float32(value), trim="0") + "f"
+            return np.format_float_scientific(np.float32(value), trim="-") + "f"
         if type == F32:
             bits = self._number(U32, int(np.float32(value).view(np.uint32)))
             return self._cast("view", U32, F32, (bits, None))[0]
