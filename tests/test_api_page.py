@@ -72,6 +72,8 @@ def written(arguments):
 
 def actual(function):
     def value(default):
+        if inspect.isfunction(default):  # Its name is private, so the page has "...".
+            return repr(...)
         is_absent = default is inspect.Parameter.empty
         return None if is_absent else getattr(default, "__name__", repr(default))
 
