@@ -1,4 +1,6 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.15
 DEVICE ?= cpu
 # Whose kernels an NPU runs: triton or ascendc.
 BACKEND ?= triton
@@ -6,47 +8,78 @@ BACKEND ?= triton
 # The tests start many interpreters, and each would compile what it imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-kernels test-ascend test-ascendc test-mindspore test-warm bench \
-	bench-mindspore check-gpu record-gpu rehearse-gpu clean
+.PHONY: demo test test-commands test-torch test-devices test-kernels test-ascend test-ascendc \
+	test-mindspore test-warm test-oldest test-newest test-install test-arm bench bench-mindspore \
+	check-gpu record-gpu rehearse-gpu clean
+
+PARALLEL = -n auto --maxprocesses 4 --dist worksteal
+# DATA names the folder of real data sets. Without it, the tests that need them are skipped.
+WITH_DATA = $(if $(DATA),--data="$(DATA)")
 
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
 
-# DATA names the folder of real data sets. Without it, the tests that need them are skipped.
+# These start many processes or compilers, so `make test` leaves them to their own targets.
+COMMAND_TESTS = tests/cli tests/workflows tests/round_trips tests/examples tests/test_docs.py
+TORCH_TESTS = tests/tools tests/distributed
+DEVICE_TESTS = tests/devices tests/device_check tests/test_backend.py tests/test_targets.py
+
 test: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal --device $(DEVICE) \
-		$(if $(DATA),--data="$(DATA)")
+	.venv/bin/pytest $(PARALLEL) $(WITH_DATA) \
+		$(addprefix --ignore=,$(COMMAND_TESTS) $(TORCH_TESTS) $(DEVICE_TESTS))
+
+test-commands: .venv/installed
+	.venv/bin/pytest $(PARALLEL) $(WITH_DATA) $(COMMAND_TESTS)
+
+test-torch: .venv/installed
+	.venv/bin/pytest $(PARALLEL) $(WITH_DATA) $(TORCH_TESTS)
+
+test-devices: .venv/installed
+	.venv/bin/pytest $(PARALLEL) $(WITH_DATA) --device $(DEVICE) $(DEVICE_TESTS)
+
+# All four sets of tests, on the lowest versions that pyproject.toml admits. The `cuda` and `onnx`
+# extras need a later torch than the rest, so they have a second environment.
+test-oldest: .venv-oldest/installed .venv-oldest-cuda/installed
+	.venv-oldest/bin/pytest $(PARALLEL) --without onnx --without onnxscript \
+		--ignore tests/devices --ignore tests/device_check
+	.venv-oldest-cuda/bin/pytest $(PARALLEL) tests/devices tests/device_check tests/tools
+
+# The same on the highest. PyG holds torch back, so it has a second environment.
+test-newest: .venv-newest/installed .venv-newest-pyg/installed
+	.venv-newest/bin/pytest $(PARALLEL) --without torch_geometric --without onnxruntime
+	.venv-newest-pyg/bin/pytest $(PARALLEL) $$(grep -rlE --include='test_*.py' \
+		'^(import|from) (torch_geometric|longtail.pyg|convs|pyg)' tests)
 
 # The CPU kernels' tests again: between guard pages, and compiled for a baseline processor.
 KERNEL_TESTS = tests/hashing tests/embedding tests/optim tests/graph tests/special tests/simt \
 	tests/retrieval tests/io/test_plain_rows.py tests/io/test_text_rows.py tests/nn/test_dropout.py \
 	tests/estimators
 test-kernels: .venv/installed
-	PYTHONPATH=tests .venv/bin/pytest -n auto --maxprocesses 4 -p guard_pages $(KERNEL_TESTS)
-	NUMBA_CPU_NAME=generic .venv/bin/pytest -n auto --maxprocesses 4 $(KERNEL_TESTS)
+	PYTHONPATH=tests .venv/bin/pytest $(PARALLEL) -p guard_pages $(KERNEL_TESTS)
+	NUMBA_CPU_NAME=generic .venv/bin/pytest $(PARALLEL) $(KERNEL_TESTS)
 
 # Huawei's interpreter and compiler, for x86-64. No NPU is needed.
 test-ascend: .venv-ascend/installed
-	.venv-ascend/bin/pytest -n auto --maxprocesses 4 -W ignore::DeprecationWarning \
+	.venv-ascend/bin/pytest $(PARALLEL) -W ignore::DeprecationWarning \
 		tests/ascend/test_lowering.py tests/devices/test_hashing.py tests/devices/test_top_k.py \
 		tests/devices/test_graph.py tests/devices/test_attention.py tests/devices/test_embedding.py
 
 # The Ascend C kernels on our model of the API, which the system's C++ compiler builds.
 test-ascendc: .venv/installed
-	.venv/bin/pytest -n auto --maxprocesses 4 --dist worksteal --backend ascendc \
+	.venv/bin/pytest $(PARALLEL) --backend ascendc \
 		tests/ascendc tests/devices
 
 # MindSpore needs NumPy 1, so the hashes' fixed bits are checked under it too.
 test-mindspore: .venv-mindspore/installed
-	.venv-mindspore/bin/pytest -n auto --maxprocesses 4 --dist worksteal \
-		tests/mindspore tests/hashing/test_vectors.py $(if $(DATA),--data="$(DATA)")
+	.venv-mindspore/bin/pytest $(PARALLEL) \
+		tests/mindspore tests/hashing/test_vectors.py $(WITH_DATA)
 
 # `longtail warm` for every kind of saved layer, from an empty cache.
 test-warm: .venv/installed
-	.venv/bin/pytest -n auto --maxprocesses 4 tests/warm
+	.venv/bin/pytest $(PARALLEL) tests/warm
 
 bench-mindspore: .venv-mindspore/installed
 	.venv-mindspore/bin/python -m benchmarks mindspore
@@ -54,7 +87,7 @@ bench-mindspore: .venv-mindspore/installed
 # SUITES picks some of the benchmarks: make bench SUITES="hashing graph" DATA=folder
 ifeq ($(DEVICE),cpu)
 bench: .venv-bench/installed
-	.venv-bench/bin/python -m benchmarks $(SUITES) $(if $(DATA),--data="$(DATA)")
+	.venv-bench/bin/python -m benchmarks $(SUITES) $(WITH_DATA)
 else
 # A device is measured in your own environment, which has its torch. Nothing is installed.
 bench:
@@ -77,7 +110,7 @@ rehearse-gpu: .venv-gpu/installed
 	PYTHONPATH=src exec .venv-gpu/bin/python $(DEVICE_CHECK) --rehearse
 
 clean:
-	rm -rf .venv .venv-demo .venv-bench .venv-ascend .venv-mindspore .venv-gpu
+	rm -rf .venv .venv-*
 
 .venv-demo/installed: pyproject.toml
 	$(PYTHON) -m venv $(@D)
@@ -85,10 +118,33 @@ clean:
 	touch $@
 
 # Compiling every module of torch and the rest takes minutes, and the tests import few of them.
-.venv/installed: pyproject.toml requirements-dev.txt
+.venv/installed: pyproject.toml requirements-dev.txt requirements-test.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --no-compile --editable . --requirement requirements-dev.txt
 	touch $@
+
+# $(call install-range,PYTHON,lowest-direct or highest,EXTRAS). pip cannot ask for the lowest; uv can.
+define install-range
+	$(1) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet uv
+	$(@D)/bin/uv pip compile --quiet --python $(@D) --resolution $(2) $(addprefix --extra ,$(3)) \
+		pyproject.toml --output-file $(@D)/versions.txt
+	$(@D)/bin/uv pip install --quiet --python $(@D) --editable . \
+		--requirements $(@D)/versions.txt --requirements requirements-test.txt
+	touch $@
+endef
+
+.venv-oldest/installed: pyproject.toml requirements-test.txt
+	$(call install-range,$(OLDEST_PYTHON),lowest-direct,torch pyg plot sklearn)
+
+.venv-oldest-cuda/installed: pyproject.toml requirements-test.txt
+	$(call install-range,$(OLDEST_PYTHON),lowest-direct,cuda onnx pyg plot)
+
+.venv-newest/installed: pyproject.toml requirements-test.txt
+	$(call install-range,$(NEWEST_PYTHON),highest,cuda onnx plot sklearn)
+
+.venv-newest-pyg/installed: pyproject.toml requirements-test.txt
+	$(call install-range,$(NEWEST_PYTHON),highest,pyg)
 
 # triton-ascend installs as `triton`, so it has an environment of its own.
 .venv-ascend/installed: pyproject.toml requirements-ascend.txt

@@ -36,6 +36,8 @@ def pytest_addoption(parser):
     parser.addoption("--backend", default="triton", choices=["triton", "ascendc"], help=help)
     help = "the folder of real data sets; without it, the tests that need them are skipped"
     parser.addoption("--data", metavar="DIR", help=help)
+    help = "a module that is not installed, on purpose: the tests that need it are skipped"
+    parser.addoption("--without", metavar="MODULE", action="append", default=[], help=help)
 
 
 def pytest_configure(config):
@@ -53,6 +55,23 @@ def pytest_configure(config):
 def pytest_ignore_collect(collection_path, config):
     """These folders have targets of their own in the Makefile, which name them."""
     return (collection_path.parent == ROOT / "tests" and collection_path.name in APART) or None
+
+
+def _skipped_for_absent_module(report, config):
+    for module in config.getoption("without") if report.failed else ():
+        if f"No module named '{module}'" in report.longreprtext:
+            report.outcome, report.longrepr = "skipped", (__file__, 0, f"--without {module}")
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skipped_for_absent_module((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skipped_for_absent_module((yield), item.config)
 
 
 @pytest.fixture(autouse=True)

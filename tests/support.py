@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -36,9 +35,7 @@ def torchscript():
 
 
 def onnx_session(model):
-    if not find_spec("onnxruntime"):  # Its builds come months after a new Python.
-        unavailable("onnxruntime is not installed")
-    import onnxruntime
+    import onnxruntime  # Here, so that `--without onnxruntime` skips no other test of a file.
 
     return onnxruntime.InferenceSession(model)
 

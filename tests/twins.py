@@ -269,7 +269,7 @@ class Case(NamedTuple):
 
 
 def hashed(layer, ids):
-    return layer(HASHER(ids))
+    return layer(HASHER(ids).long())  # In torch 2.7, vmap cannot differentiate int32 indices.
 
 
 def bags(hasher, mode):

@@ -390,6 +390,7 @@ def test_tables_that_are_refused(frame, error, message):
 def test_estimator_checks(input_type):
     hasher = FeatureHasher(input_type=input_type)
     estimator_checks.check_estimator(hasher)
+    pytest.importorskip("sklearn", "1.6")
     # That skips most checks for an estimator that takes no matrices. These need none.
     for name in (
         "no_attributes_set_in_init", "parameters_default_constructible", "get_params_invariance",

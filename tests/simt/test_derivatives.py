@@ -147,7 +147,7 @@ EDGES = {
     "np.copysign(x, y)": ([0, 2, -2, 2, -2], [-1, -0.0, -1, 0, 1], torch.copysign),
     "np.floor(x) + np.rint(y)": ([1, 1.5], [0.5, 2], lambda x, y: x.floor() + y.round()),
     "np.sqrt(x * y)": ([0, 0, 1], [0, 1, 0], lambda x, y: (x * y).sqrt()),
-    "np.clip(x, -1, 1) + y": ([-2, -1, 1, 2], [0] * 4, lambda x, y: x.clamp(-1, 1) + y),
+    "np.clip(x, -1, 1) + y": ([-2, -1, 1, 2], [0] * 4, lambda x, y: x * (x.abs() <= 1) + y),
     "x / y": ([1, 0, 1], [0, 0, INF], torch.div),
     "x % y": ([7.5, -7.5, 7.5, 6, 1e9], [2, 2, -2, 3, 7], torch.remainder),
     "np.arctan2(x, y)": ([0, 0, 1, 0, -1], [0, -1, 0, 1, -1], torch.atan2),

@@ -60,7 +60,7 @@ def test_compiled_fields_and_other_batches():
 def test_export_and_onnx_take_any_batch(table, tmp_path):
     model = Model(table)
     model(wider(5))
-    rows, ids = {0: torch.export.Dim("rows")}, {0: torch.export.Dim("ids")}
+    rows, ids = {0: torch.export.Dim("rows", max=2**40)}, {0: torch.export.Dim("ids")}
     shapes = dict.fromkeys(wider(5), rows) | {"history": (ids, {0: rows[0] + 1}), "watched": ids}
     program = torch.export.export(model.eval(), (wider(5),), dynamic_shapes=(shapes,), strict=table)
     torch.export.save(program, tmp_path / "model.pt2")

@@ -4,7 +4,6 @@ import copy
 import io
 import re
 
-import onnx
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
@@ -63,6 +62,8 @@ def exported(case):
 
 @tool("ONNX")
 def in_onnx(case):
+    import onnx
+
     ours, twin = trained(case)
     options = {"dynamic_shapes": case.shapes(), "dynamo": True, "verbose": False}
     model = torch.onnx.export(ours, case.batch(7), **options).model_proto

@@ -61,4 +61,4 @@ def gin_conv(
 def _gathers_less(kit: Toolkit, weight: Array, x: Array) -> bool:
     """Whether the product should come first. The weight's gradient then crosses the edges too."""
     passes = 2 if kit.needs_gradient(weight) and not kit.needs_gradient(x) else 1
-    return bool(passes * weight.shape[0 if kit.TRANSPOSED else 1] < x.shape[1])
+    return passes * weight.shape[0 if kit.TRANSPOSED else 1] < x.shape[1]

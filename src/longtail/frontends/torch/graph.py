@@ -27,8 +27,9 @@ def apply(graph: Graph, inputs: Inputs, options: Options, out: Any) -> Any:
         run = torch.compiler.disable(write) if is_compiling() else write
         return run(graph._adjacency, inputs, options, out)
     if inputs.weight is not None and (is_traced or torch._C._is_any_autocast_enabled()):
-        cast = [_autocast(as_tensor(value)) for value in (*inputs[:2], *inputs[3:])]
-        inputs = Inputs(cast[0], cast[1], inputs.edge_weights, *cast[2:])
+        x, destinations, edge_weights, *parameters = inputs
+        cast = [_autocast(as_tensor(value)) for value in (x, destinations, *parameters)]
+        inputs = Inputs(cast[0], cast[1], edge_weights, *cast[2:])
     if not (needs_gradient or is_traced):
         return to_tensor(forward(registered.check(graph._adjacency, inputs, options)))
     tensors = list(map(as_tensor, inputs))
