@@ -400,7 +400,7 @@ def test_refusals_write_nothing(longtail, flags, message):
         ("--model m --features y.npy -o z.npy", "takes 3 features a node, but there are 1"),
         ("--model m --features x.npy -o m", "also an input"),
         ("--model m --dims 8 -o z.npy", "--dims"),
-        ("--model x.npy -o z.npy", "not a whole saved model"),
+        ("--model x.npy -o z.npy", "x.npy is not a saved model"),
         ("--predict -o z.npy", "--model"),
     ],
 )
