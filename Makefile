@@ -61,6 +61,22 @@ test-kernels: .venv/installed
 	PYTHONPATH=tests .venv/bin/pytest $(PARALLEL) -p guard_pages $(KERNEL_TESTS)
 	NUMBA_CPU_NAME=generic .venv/bin/pytest $(PARALLEL) $(KERNEL_TESTS)
 
+# The kernels on 64-bit Arm, under user-mode QEMU. For Debian on x86-64, with Debian's release of
+# Python. Hashes and samples must have the same bits on both. Emulation is slow, so ARM_TESTS names
+# few tests. Those that build C with the system's compiler cannot run there.
+ARM_EXACT = '^(hash_|as_ids|unique|slot_table|from_|sample|loader)'
+ARM_TESTS = tests/hashing/test_vectors.py tests/runtime/test_vector.py tests/io/test_text_rows.py \
+	tests/io/test_plain_rows.py tests/optim/test_rounding.py tests/retrieval/test_top_k.py \
+	tests/graph/test_aggregate.py tests/special/test_interface.py tests/simt/test_maths_more.py \
+	tests/graph/test_biased_sampling.py::test_samples_are_the_same_everywhere
+test-arm: export PYTHONPATH = src
+test-arm: .venv-arm/installed
+	.venv-arm/bin/python -m longtail doctor --device cpu
+	.venv/bin/python tests/release/digests.py $(ARM_EXACT) > .venv-arm/x86.txt
+	.venv-arm/bin/python tests/release/digests.py $(ARM_EXACT) > .venv-arm/arm.txt
+	diff .venv-arm/x86.txt .venv-arm/arm.txt
+	.venv-arm/bin/python -m pytest $(ARM_TESTS)
+
 # Huawei's interpreter and compiler, for x86-64. No NPU is needed.
 test-ascend: .venv-ascend/installed
 	.venv-ascend/bin/pytest $(PARALLEL) -W ignore::DeprecationWarning \
@@ -145,6 +161,11 @@ endef
 
 .venv-newest-pyg/installed: pyproject.toml requirements-test.txt
 	$(call install-range,$(NEWEST_PYTHON),highest,pyg)
+
+.venv-arm/installed: .venv/installed scripts/arm_python.sh
+	scripts/arm_python.sh $(@D) .venv/bin/python . \
+		hypothesis mmh3 mpmath pandas polars pytest scikit-learn torch-geometric xxhash
+	touch $@
 
 # triton-ascend installs as `triton`, so it has an environment of its own.
 .venv-ascend/installed: pyproject.toml requirements-ascend.txt
