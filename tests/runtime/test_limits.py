@@ -33,11 +33,13 @@ def v2(folder, quota, memory):
 @pytest.fixture
 def confine(tmp_path, monkeypatch):
     """Put the process in these cgroups, on a machine of 64 cores and 256 GiB."""
-    caches = _limits.cpu_quota, _limits.memory_limit, capacity.usable_memory
+    caches = [_limits.cpu_quota, _limits.memory_limit]
+    caches += [capacity.machine_memory, capacity.usable_memory]
     monkeypatch.setattr(_limits, "_MEMBERSHIPS", tmp_path / "memberships")
     monkeypatch.setattr(_limits, "_MOUNT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
     monkeypatch.setattr("psutil.virtual_memory", lambda: types.SimpleNamespace(total=256 * GIB))
+    monkeypatch.setattr("psutil.swap_memory", lambda: types.SimpleNamespace(total=0))
     monkeypatch.setattr(threads, "_chosen", None)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
 
@@ -95,6 +97,23 @@ def test_what_is_too_large_for_the_container_is_refused(confine):
         lt.Graph.from_edges(np.array([2**28]), np.array([0]))
     with pytest.raises(ValueError, match=r"use fewer slots \(this container"):
         lt.nn.HashedEmbedding(lt.Hasher(2**23), 64)
+
+
+def test_a_table_may_reach_into_swap(confine, monkeypatch):
+    confine("0::/", v2(".", "max", 2**24))
+    monkeypatch.setattr("psutil.swap_memory", lambda: types.SimpleNamespace(total=2**24))
+    assert lt.nn.HashedEmbedding(lt.Hasher(2**17), 64).weight.nbytes == 2**25
+    with pytest.raises(ValueError, match="use fewer slots"):
+        lt.nn.HashedEmbedding(lt.Hasher(2**17 + 1), 64)
+
+
+def test_a_container_does_not_limit_a_graphs_sources(confine, tmp_path):
+    confine("0::/", v2(".", "max", GIB))
+    lt.Graph.from_edges([2**28 - 1], [0], num_nodes=(2**28, 1)).save(tmp_path / "graph")
+    assert lt.Graph.load(tmp_path / "graph").num_sources == 2**28
+    assert lt.Graph.from_csr([0, 1], [5], num_sources=2**28).num_sources == 2**28
+    with pytest.raises(ValueError, match="row pointers"):
+        lt.Graph.from_csr([0, 1], [5], num_sources=2**36)
 
 
 @pytest.mark.parametrize(

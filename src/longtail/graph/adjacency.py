@@ -57,7 +57,7 @@ class Adjacency(NamedTuple):
                 raise ValueError(f"{name} has {len(found)} values, not {size}")
             return found
 
-        num_sources = checks.node_count(num_sources, "num_sources")
+        num_sources = checks.source_count(num_sources, "num_sources")
         columns = checks.node_ids(on, arrays["indices"], "indices", num_sources, "num_sources")[0]
         indptr = checks.row_pointers(on, arrays["indptr"], len(columns))
         stored = positions("stored", len(columns), None)

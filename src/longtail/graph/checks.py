@@ -8,7 +8,7 @@ import numpy as np
 from longtail.runtime.arrays import FLOAT32, FLOAT64, HALF_TYPES, INT64, type_name
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.buffers import as_reals, widened
-from longtail.runtime.capacity import describe_memory, usable_memory
+from longtail.runtime.capacity import describe_memory, machine_memory, usable_memory
 
 
 def integer(value: Any, name: str, least: int = 0, most: int = 2**64) -> int:
@@ -62,13 +62,19 @@ def node_count(value: Any, name: str) -> int:
     return count
 
 
+def source_count(value: Any, name: str) -> int:
+    """Sources have no row pointers, and their rows may be mapped: no container limits them."""
+    count = integer(value, name)
+    return count if 8 * count <= machine_memory() else node_count(count, name)
+
+
 def node_counts(num_nodes: Any) -> tuple[int | None, int | None]:
     if num_nodes is None:
         return None, None
     pair = num_nodes if isinstance(num_nodes, (tuple, list)) else (num_nodes, num_nodes)
     if len(pair) != 2:
         raise ValueError(f"num_nodes must be a number or (sources, destinations), not {num_nodes}")
-    return node_count(pair[0], "num_nodes"), node_count(pair[1], "num_nodes")
+    return source_count(pair[0], "num_nodes"), node_count(pair[1], "num_nodes")
 
 
 def edge_lists(sources: int, destinations: int, size: tuple[int, int], undirected: bool) -> None:

@@ -122,7 +122,7 @@ class Graph:
         size = len(checks.integers(on, indices, "indices"))
         indptr = _copy(on, checks.row_pointers(on, indptr, size), INT64)
         count = len(indptr) - 1 if num_sources is None else num_sources
-        count = checks.node_count(count, "num_sources")
+        count = checks.source_count(count, "num_sources")
         columns = checks.node_ids(on, indices, "indices", count, "num_sources")[0]
         if (weights := checks.constant_weights(on, weights, size)) is not None:
             weights = _copy(on, weights, on.dtype(weights))
@@ -257,7 +257,7 @@ class EdgeList(Graph):
 def adjacency_of_edges(on: Backend, edge_index: Any, size: tuple[int, int]) -> Adjacency:
     """`edge_index` is a [2, edges] array, for features of (sources, destinations) rows."""
     if type(size[0]) is not int or type(size[1]) is not int or not 0 <= size[1] < 1 << 24:
-        size = checks.node_count(size[0], "size"), checks.node_count(size[1], "size")
+        size = checks.source_count(size[0], "size"), checks.node_count(size[1], "size")
         limits.check_rows(on, size[1])
     limits.check_build(on, _size(edge_index) // 2)
     if (pairs := on.read(edge_index, "edge_index")).ndim != 2 or len(pairs) != 2:

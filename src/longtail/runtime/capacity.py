@@ -6,12 +6,22 @@ from longtail._limits import memory_limit
 
 
 @functools.cache
-def usable_memory() -> int:
-    """In bytes: the machine's, or its container's limit if that is less."""
+def machine_memory() -> int:
     import psutil
 
-    total = int(psutil.virtual_memory().total)
-    return min(total, memory_limit() or total)
+    return int(psutil.virtual_memory().total)
+
+
+def swap_space() -> int:
+    import psutil
+
+    return int(psutil.swap_memory().total)
+
+
+@functools.cache
+def usable_memory() -> int:
+    """In bytes: the machine's, or its container's limit if that is less."""
+    return min(machine_memory(), memory_limit() or machine_memory())
 
 
 def describe_memory() -> str:

@@ -17,7 +17,7 @@ from longtail.frontends.torch.tools import check_readable
 from longtail.runtime import dispatch
 from longtail.runtime.arrays import BFLOAT16, empty
 from longtail.runtime.backend import Backend, Buffer
-from longtail.runtime.capacity import check_fits_memory
+from longtail.runtime.capacity import check_fits_memory, swap_space, usable_memory
 from longtail.runtime.dispatch import HOST
 
 FLOAT_TYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
@@ -136,7 +136,9 @@ def new_table(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) 
     if device.type != HOST or size < _HUGE_FROM_BYTES:
         return torch.empty(shape, dtype=dtype, device=device)
     # A container's limit would not refuse it here, but end the process as the rows are filled.
-    check_fits_memory(size, f"a tensor of the shape {tuple(shape)}")
+    # Swap counts, since a long tail's rows are seldom read.
+    if size > usable_memory() and size > usable_memory() + swap_space():
+        check_fits_memory(size, f"a tensor of the shape {tuple(shape)}")
     return torch.from_numpy(empty((size,), np.dtype(np.uint8))).view(dtype).view(shape)
 
 
