@@ -53,7 +53,7 @@ def test_other_json_is_refused(change, message):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda: lt.Hasher(0), ValueError, "num_slots must be from 1"),
+        (lambda: lt.Hasher(0), ValueError, "num_slots must be at least 1"),
         (lambda: lt.Hasher(2**63 + 1), ValueError, "num_slots"),
         (lambda: lt.Hasher(1e6), TypeError, "num_slots must be an integer"),
         (lambda: lt.Hasher(9, recipe="md5"), ValueError, "one of fmix64"),

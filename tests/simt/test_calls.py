@@ -123,7 +123,7 @@ def test_options():
         halved(np.float32([8, 9]))
     for options, kind, message in [
         ({"structure": "fast"}, ValueError, "one of 'early return', .* not 'fast'"),
-        ({"max_iterations": 0}, ValueError, "max_iterations must be from 1"),
+        ({"max_iterations": 0}, ValueError, "max_iterations must be at least 1"),
         ({"max_iterations": 1e6}, TypeError, "max_iterations must be an integer"),
     ]:
         with pytest.raises(kind, match=message):

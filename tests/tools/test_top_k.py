@@ -164,6 +164,14 @@ def test_a_program_serves_other_inputs(tool, exclude, sizes):
         program(leaves[0] * torch.nan, leaves[1])
 
 
+def test_a_compiled_call_takes_a_k_that_varies():
+    queries, items = torch.ones(1, 4), torch.arange(20.0).view(5, 4)
+    best = torch.compile(
+        lambda k: lt.top_k(queries, items, k)[0], fullgraph=True, backend="eager", dynamic=True
+    )
+    assert [best(k).tolist() for k in (2, 3)] == [[[4, 3]], [[4, 3, 2]]]
+
+
 def test_onnx_has_the_same_ties_and_pads_and_fails_on_nan():
     class Both(torch.nn.Module):
         def forward(self, queries, items, others):

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 from longtail.graph import limits
 from longtail.graph.adjacency import Adjacency
-from longtail.graph.checks import integer
 from longtail.graph.loops import with_loops
 from longtail.graph.operators import check_devices, check_graph, gathered_bytes
 from longtail.graph.structure import Graph
 from longtail.hashing.algorithms.fmix import key_of
 from longtail.runtime import dispatch
-from longtail.runtime.arrays import accumulator, is_tensor, type_name
+from longtail.runtime.arrays import accumulator, is_tensor, type_name, whole_number
 from longtail.runtime.backend import DRAWS, Aggregation, Backend, Buffer, Segments, Softmax
 from longtail.runtime.buffers import as_floats
 from longtail.segments.cache import cached
@@ -81,7 +80,7 @@ def apply(graph: Graph, inputs: Inputs, options: Options, seed: Any = None) -> A
     elif seed is None:
         raise ValueError("dropout needs a seed; pass a new one for each step, such as its number")
     elif not is_tensor(seed):
-        seed = integer(seed, "seed", 0, 2**64 - 1)
+        seed = whole_number(seed, "seed", 0, 2**64 - 1)
     if front := dispatch.front_end("attention", *inputs):
         return front.apply(graph, inputs, options, seed)
     return forward(checked(graph._adjacency, inputs, options, seed))
@@ -102,7 +101,7 @@ def checked(adjacency: Adjacency, inputs: Inputs, options: Options, seed: Any) -
     if options.self_loops:
         segments = with_loops(on, segments, True).segments
     threshold = round(checked_share(options.dropout, "dropout") * DRAWS)
-    key = key_of(integer(seed, "seed", -(2**63)) % 2**64) if threshold else 0
+    key = key_of(whole_number(seed, "seed", -(2**63)) % 2**64) if threshold else 0
     softmax = Softmax(segments, sources, destinations, options.negative_slope, key, threshold)
     return Call(on, softmax, x)
 

@@ -1,23 +1,13 @@
 """Checks of the arrays that a graph is built from."""
 
-import operator
 from typing import Any
 
 import numpy as np
 
-from longtail.runtime.arrays import FLOAT32, FLOAT64, HALF_TYPES, INT64, type_name
+from longtail.runtime.arrays import FLOAT32, FLOAT64, HALF_TYPES, INT64, type_name, whole_number
 from longtail.runtime.backend import Backend, Buffer
 from longtail.runtime.buffers import as_reals, widened
 from longtail.runtime.capacity import describe_memory, machine_memory, usable_memory
-
-
-def integer(value: Any, name: str, least: int = 0, most: int = 2**64) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not least <= operator.index(value) <= most:
-        bound = f"at least {least}" if value < least else f"at most {most}"
-        raise ValueError(f"{name} must be {bound}, not {value}")
-    return operator.index(value)
 
 
 def integers(on: Backend, value: Any, name: str) -> Buffer:
@@ -57,14 +47,14 @@ def node_ids(
 
 
 def node_count(value: Any, name: str) -> int:
-    if not fits_memory(count := integer(value, name)):
+    if not fits_memory(count := whole_number(value, name)):
         raise _too_many(count, f"{name} is {count}")
     return count
 
 
 def source_count(value: Any, name: str) -> int:
     """Sources have no row pointers, and their rows may be mapped: no container limits them."""
-    count = integer(value, name)
+    count = whole_number(value, name)
     return count if 8 * count <= machine_memory() else node_count(count, name)
 
 

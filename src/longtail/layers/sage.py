@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from longtail.graph import Block, Graph, aggregate
-from longtail.graph.checks import integer
 from longtail.graph.operators import (
     REDUCTIONS,
     Inputs,
@@ -25,6 +24,7 @@ from longtail.layers.toolkit import (
     checked_input,
     require_dense,
 )
+from longtail.runtime.arrays import whole_number
 
 
 class Weights(NamedTuple):
@@ -68,7 +68,7 @@ def checked_options(
         raise ValueError("project=True needs a known in_channels, and an aggr other than gcn")
     if not (aggr != "gcn" if root_weight is None else root_weight):
         return sources, None
-    return sources, integer(destinations, "in_channels", -1)
+    return sources, whole_number(destinations, "in_channels", -1)
 
 
 def describe(conv: Conv) -> dict[str, Any]:

@@ -9,12 +9,12 @@ from mindspore import Parameter, Tensor, nn
 from mindspore.common.initializer import Uniform, initializer
 
 from longtail.frontends.mindspore.compiling import compilable
-from longtail.graph.checks import integer
 from longtail.layers.sage import Size, Weights, checked_options, describe, sage_conv
 from longtail.layers.toolkit import Toolkit
 from longtail.mindspore import gl, toolkit
 from longtail.mindspore.base import FixedTypeCell, checked_type
 from longtail.models.layer import Saved
+from longtail.runtime.arrays import whole_number
 
 
 class SAGEConv(FixedTypeCell):
@@ -78,7 +78,8 @@ class _Linear(nn.Cell):
 
     def __init__(self, inputs: int, outputs: int, bias: bool, dtype: Any) -> None:
         super().__init__()
-        inputs, outputs = integer(inputs, "in_channels", 1), integer(outputs, "out_channels", 1)
+        inputs = whole_number(inputs, "in_channels", 1)
+        outputs = whole_number(outputs, "out_channels", 1)
         rule, dtype = Uniform(1 / math.sqrt(inputs)), checked_type(dtype)
         self.weight = Parameter(initializer(rule, (outputs, inputs), dtype), "weight")
         self.bias = Parameter(initializer(rule, (outputs,), dtype), "bias") if bias else None

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from longtail.graph.checks import integer
 from longtail.nn.gat_conv import GATConv
 from longtail.nn.stack import Activation, Norm, Stack
+from longtail.runtime.arrays import whole_number
 
 
 class GAT(Stack):
@@ -24,7 +24,8 @@ class GAT(Stack):
             raise ValueError("v2=True has no fused form; use PyG's GAT for GATv2Conv")
         if options.get("edge_dim") is not None:
             raise ValueError("this model takes no edge_dim; use GATConvs, or longtail.pyg.GAT")
-        heads, concat = integer(options.pop("heads", 1), "heads", 1), options.pop("concat", True)
+        heads = whole_number(options.pop("heads", 1), "heads", 1)
+        concat = options.pop("concat", True)
         for index, (inputs, width) in enumerate(self._widths(outputs), start=1):
             joins = concat and (outputs is None or index < self.num_layers)
             if joins and width % heads:

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
 from longtail.graph.attend import checked_share, checked_slope
-from longtail.graph.checks import integer
 from longtail.layers.gat import ATTENTION_VECTORS, describe, gat_conv
 from longtail.layers.gat_edges import checked_fill
 from longtail.layers.inputs import Size, checked_keywords
@@ -15,6 +14,7 @@ from longtail.models.layer import Saved
 from longtail.nn import toolkit
 from longtail.nn.linear import glorot_, glorot_linear, reset, weights_to_save
 from longtail.nn.pyg_guard import guarded_named_modules
+from longtail.runtime.arrays import whole_number
 from longtail.runtime.dispatch import refuse_script
 
 
@@ -39,8 +39,9 @@ class GATConv(nn.Module):
     ) -> None:  # fmt: skip
         super().__init__()
         self.aggr = checked_keywords("GATConv", kwargs)
-        self.in_channels, self.out_channels = in_channels, integer(out_channels, "out_channels")
-        self.heads, self.concat, self.residual = integer(heads, "heads", 1), concat, residual
+        self.in_channels = in_channels
+        self.out_channels = whole_number(out_channels, "out_channels")
+        self.heads, self.concat, self.residual = whole_number(heads, "heads", 1), concat, residual
         self.negative_slope = checked_slope(negative_slope)
         self.dropout, self.add_self_loops = checked_share(dropout, "dropout"), add_self_loops
         self.edge_dim, self.fill_value = edge_dim, checked_fill(fill_value)
@@ -54,9 +55,9 @@ class GATConv(nn.Module):
         if isinstance(in_channels, tuple | list):
             shared, (sources, roots) = None, in_channels
         else:
-            shared, sources, roots = integer(in_channels, "in_channels", -1), None, None
+            shared, sources, roots = whole_number(in_channels, "in_channels", -1), None, None
         self.lin, self.lin_src, self.lin_dst = map_of(shared), map_of(sources), map_of(roots)
-        self.lin_edge = map_of(None if edge_dim is None else integer(edge_dim, "edge_dim", -1))
+        self.lin_edge = map_of(None if edge_dim is None else whole_number(edge_dim, "edge_dim", -1))
         self.att_src, self.att_dst = vector(), vector()
         self.att_edge = None if edge_dim is None else vector()
         outputs = heads * out_channels if concat else out_channels

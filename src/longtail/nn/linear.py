@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import nn
 
-from longtail.graph.checks import integer
 from longtail.layers.toolkit import Affine
 from longtail.nn.reparametrized import PARAMETER_HOOKS, eval_parameters, parameter, refresh
+from longtail.runtime.arrays import whole_number
 
 _LINEAR_NAMES = ("lin", "lin_l", "lin_r", "lin_src", "lin_dst", "lin_edge", "res")
 _LISTS_OF_LINEARS = ("updates.", "roots.")
@@ -39,7 +39,7 @@ def glorot_(values: torch.Tensor) -> None:
 
 
 def glorot_linear(inputs: int, outputs: int) -> nn.Linear:
-    inputs, outputs = integer(inputs, "in_channels", -1), integer(outputs, "out_channels")
+    inputs, outputs = whole_number(inputs, "in_channels", -1), whole_number(outputs, "out_channels")
     if inputs == -1:
         return LazyGlorotLinear(outputs, False)
     return GlorotLinear(inputs, outputs, False)
@@ -47,7 +47,7 @@ def glorot_linear(inputs: int, outputs: int) -> nn.Linear:
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     """-1 inputs are settled by the first call, or by loading a state dict."""
-    inputs, outputs = integer(inputs, "in_channels", -1), integer(outputs, "out_channels")
+    inputs, outputs = whole_number(inputs, "in_channels", -1), whole_number(outputs, "out_channels")
     return nn.LazyLinear(outputs, bias) if inputs == -1 else nn.Linear(inputs, outputs, bias)
 
 

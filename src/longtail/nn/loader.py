@@ -8,11 +8,10 @@ import torch
 from torch.utils import data
 
 from longtail.graph import Block, Graph, NeighborSampler
-from longtail.graph.checks import integer
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling.blocks import Relation
 from longtail.runtime import set_num_threads
-from longtail.runtime.arrays import view
+from longtail.runtime.arrays import view, whole_number
 
 _Batch = tuple[torch.Tensor, list[Block]]
 _BATCH_SIZE = 1024
@@ -46,7 +45,7 @@ class NeighborLoader(data.DataLoader[_Batch]):
         named_times = {} if times is None else {kind or "": ("times", times)}
         if seed_times := sampler._population.seed_times({kind or "": ids}, named_times, "times"):
             samples.timed, ids = (ids, seed_times[kind or ""]), np.arange(ids.size)
-        size = integer(batch_size, "batch_size", 1)
+        size = whole_number(batch_size, "batch_size", 1)
         chosen = _batch_sampler(loader_options, size, bool(drop_last))
         self._batches = (
             _Batches(ids, size, shuffle, drop_last, seed)
@@ -60,7 +59,7 @@ class NeighborLoader(data.DataLoader[_Batch]):
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch, as when resuming. Otherwise passes count from 0."""
-        self._next_epoch = integer(epoch, "epoch")
+        self._next_epoch = whole_number(epoch, "epoch")
         if isinstance(self._batches, _SamplerBatches):
             self._batches.set_epoch(self._next_epoch)
 
@@ -112,7 +111,7 @@ class _SamplerBatches:
 
     def _ids_at(self, positions: Iterable[Any]) -> np.ndarray:
         name, last = "a sampler gives positions in nodes, not ids: each", self.ids.size - 1
-        return self.ids[[integer(position, name, 0, last) for position in positions]]
+        return self.ids[[whole_number(position, name, 0, last) for position in positions]]
 
 
 class _Samples(data.Dataset[_Batch]):

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from longtail.graph import Block, Graph
-from longtail.graph.checks import integer
 from longtail.layers.stack import (
     JUMPS,
     graph_of_each_layer,
@@ -22,6 +21,7 @@ from longtail.nn import steps, toolkit
 from longtail.nn.jumping import JumpingKnowledge
 from longtail.nn.linear import linear
 from longtail.nn.norms import GraphLayerNorm, new_norm, takes_batch
+from longtail.runtime.arrays import whole_number
 
 Activation = str | Callable[[Tensor], Tensor] | None
 Norm = str | nn.Module | None
@@ -59,7 +59,7 @@ class Stack(nn.Module):
                 raise ValueError(f"{name} must be from 0 to 1, not {share}")
         self.in_channels, self.hidden_channels = in_channels, hidden_channels
         self.out_channels = hidden_channels if out_channels is None else out_channels
-        self.num_layers = count = integer(num_layers, "num_layers", 1)
+        self.num_layers = count = whole_number(num_layers, "num_layers", 1)
         self.dropout, self.input_dropout = dropout, input_dropout
         self.act_first, self.jk_mode = act_first, jk
         self.norm, self.norm_kwargs = norm if isinstance(norm, str) else None, norm_kwargs

@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from longtail.graph.checks import integer
 from longtail.graph.operators import check_devices
 from longtail.graph.structure import Graph
 from longtail.runtime import dispatch
-from longtail.runtime.arrays import INT64, accumulator, convert, type_name
+from longtail.runtime.arrays import INT64, accumulator, convert, type_name, whole_number
 from longtail.runtime.backend import Backend, Buffer, Exclusions, Search, Segments
 from longtail.runtime.buffers import as_floats, filled
 from longtail.runtime.capacity import check_fits_memory
@@ -27,7 +26,7 @@ def top_k(
     "cosine". Row q of `exclude` lists the items that query q skips. Where fewer than `k` are
     left, the rest have the index -1 and the score -inf.
     """
-    k, metric = integer(k, "k"), checked_metric(metric)
+    k, metric = whole_number(k, "k"), checked_metric(metric)
     if exclude is not None and not isinstance(exclude, Graph):
         raise TypeError(
             f"exclude must be a Graph, not {type(exclude).__name__}; build one with "

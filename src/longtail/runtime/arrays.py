@@ -107,10 +107,14 @@ class _Unmarked:
         self.__array_interface__ = dict(values.__array_interface__, data=data)
 
 
-def whole_number(value: Any, name: str, least: int, most: int) -> int:
-    if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+def whole_number(value: Any, name: str, least: int = 0, most: int = 2**64) -> int:
+    # An int comes first: torch's compiler cannot follow `hasattr` on one that varies.
+    if type(value) is not int and (
+        isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__")
+    ):
         raise TypeError(f"{name} must be an integer, not {value!r:.60}")
     number = operator.index(value)
     if not least <= number <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, not {number}")
+        bound = f"at least {least}" if number < least else f"at most {most}"
+        raise ValueError(f"{name} must be {bound}, not {number}")
     return number

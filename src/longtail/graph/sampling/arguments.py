@@ -8,7 +8,7 @@ import numpy as np
 from longtail.graph import checks
 from longtail.graph.sampling.blocks import Relation
 from longtail.graph.structure import Graph
-from longtail.runtime.arrays import FLOAT64, INT64, UINT64, as_input, convert
+from longtail.runtime.arrays import FLOAT64, INT64, UINT64, as_input, convert, whole_number
 from longtail.runtime.buffers import as_reals
 from longtail.runtime.dispatch import host
 
@@ -78,7 +78,7 @@ def hop_counts(value: Any, name: str) -> list[int]:
     if len(value) == 0:
         raise ValueError(f"{name} is empty; give one for each layer, or -1 for all neighbours")
     return [
-        checks.integer(count, f"{name}[{hop}]", -1, _MOST_DRAWS) for hop, count in enumerate(value)
+        whole_number(count, f"{name}[{hop}]", -1, _MOST_DRAWS) for hop, count in enumerate(value)
     ]
 
 

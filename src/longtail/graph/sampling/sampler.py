@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from longtail.graph.adjacency import Adjacency
-from longtail.graph.checks import integer
 from longtail.graph.order import EdgeOrder
 from longtail.graph.sampling import arguments
 from longtail.graph.sampling import kernels as cpu
@@ -19,7 +18,7 @@ from longtail.graph.sampling.numbering import Numbering
 from longtail.graph.sampling.origin import Origin
 from longtail.graph.sampling.population import Numberings, Population
 from longtail.graph.structure import Graph
-from longtail.runtime.arrays import INT64, is_tensor, like
+from longtail.runtime.arrays import INT64, is_tensor, like, whole_number
 from longtail.runtime.backend import Segments
 from longtail.runtime.dispatch import host, uncompiled
 from longtail.runtime.profiling import record
@@ -49,7 +48,7 @@ class NeighborSampler:
     ) -> None:  # fmt: skip
         self._graphs, self._sizes = arguments.relations(graph)
         self._fanouts = arguments.fanouts(fanouts, self._graphs)
-        self._seed, self._replace = integer(seed, "seed"), bool(replace)
+        self._seed, self._replace = whole_number(seed, "seed"), bool(replace)
         self._is_typed, self._has_edge_ids = not isinstance(graph, Graph), bool(edge_ids)
         self._population = Population(
             self._graphs, self._sizes,
@@ -76,7 +75,7 @@ class NeighborSampler:
         A temporal sampler takes a time for each, by default from `node_times`. For a heterogeneous
         graph `nodes` and `times` are dicts by node type.
         """
-        return self._sample(nodes, integer(epoch, "epoch"), False, times)
+        return self._sample(nodes, whole_number(epoch, "epoch"), False, times)
 
     def _sample(self, nodes: Any, epoch: int, may_repeat: bool, times: Any = None) -> list[Block]:
         seeds, population = arguments.seeds(nodes, self._sizes, self._is_typed), self._population
@@ -130,7 +129,7 @@ class NeighborSampler:
         relation = self._target(relation)
         source, _, destination = relation
         passed = src, dst
-        epoch, count = integer(epoch, "epoch"), integer(negatives, "negatives")
+        epoch, count = whole_number(epoch, "epoch"), whole_number(negatives, "negatives")
         src = arguments.ids(src, "src", self._sizes[source])
         dst = arguments.ids(dst, "dst", self._sizes[destination])
         if src.size != dst.size:
