@@ -28,7 +28,7 @@ def cpu_quota() -> int | None:
     for folder in _cgroups("cpu"):
         first_version = _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         match _words(folder / "cpu.max") or first_version:
-            case [quota, period] if quota.isdecimal():  # No quota is "max" or -1.
+            case [quota, period] if quota.isdecimal():  # "max" and -1 mean no quota.
                 quotas.append(-(-int(quota) // int(period)))
     return min(quotas, default=None)
 

@@ -14,9 +14,8 @@ class Handover(NamedTuple):
     rows: np.ndarray
     sources: np.ndarray = NO_IDS
     targets: np.ndarray = NO_IDS
-    loaded: Collection[Any] | None = (
-        None  # See `SlotTable._replace_with`. None unless it is a load.
-    )
+    # None unless it is a load: see `SlotTable._replace_with`.
+    loaded: Collection[Any] | None = None
     is_removal: bool = False  # The rows stay free.
 
 

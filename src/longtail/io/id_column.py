@@ -102,9 +102,8 @@ class IdColumnFinder:
     def _is_named_as_id(self, position: int) -> bool:
         name = self._columns.names[position]
         is_side = self._side(position) is not None
-        return is_side or (
-            normalize_name(name).endswith("id") and not name.isalpha()
-        )  # As paper_id is.
+        # A name like paper_id counts too.
+        return is_side or (normalize_name(name).endswith("id") and not name.isalpha())
 
     def _side(self, position: int) -> str | None:
         """The end of a bipartite graph's edges that a column is named as."""

@@ -57,9 +57,8 @@ class Delta:
             described["before"],
             file.header["fingerprint"],
         )
-        self.arrays: dict[str, int | None] = described[
-            "arrays"
-        ]  # All of them; a patched one's length.
+        # Every array, with its length if it is patched.
+        self.arrays: dict[str, int | None] = described["arrays"]
         self.capacities: dict[str, int] = described["capacities"]
         self.contents = Contents.of_header(file.header)
 

@@ -15,11 +15,12 @@ from longtail.runtime.saving import PathLike
 
 VERSION_1, VERSION_2 = "1", "2"  # A file has version 1 unless its contents need version 2.
 _FORMAT = "longtail.model"
+# Release 1 neither writes nor reads these.
 _DIGEST_KEYS = (
     "digests",
     "fingerprint",
     "header_digest",
-)  # Release 1 neither writes nor reads these.
+)
 _BYTES_CHECKED_WHEN_MAPPED = 1 << 24
 _MISMATCH = "its checksum does not match; copy or save it again"
 

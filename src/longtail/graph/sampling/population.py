@@ -127,9 +127,8 @@ def _stored_weights(graph: Graph, name: str, value: Any) -> np.ndarray:
         graph_weights.ctypes.data,
         graph_weights.shape,
     ):
-        return arguments.weights(
-            name, values, len(graph_weights)
-        ).copy()  # `graph.weights`, in its order.
+        # They are `graph.weights`, in its order.
+        return arguments.weights(name, values, len(graph_weights)).copy()
     listed, stored = _listed(graph, arguments.weights(name, value, _num_inputs(graph)))
     return listed if stored is None else np.bincount(stored, listed, graph.num_edges).astype(float)
 

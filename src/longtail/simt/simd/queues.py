@@ -160,9 +160,8 @@ class Rounds:
         b, warps = self.builder, self.warps
         context = Context(positions, warps.capped, warps.counts)
         if stage is not self.root and len(walks.caps(self.root)) > 1:
-            mask = b.and_(
-                mask, context.lanes_before_note(b)
-            )  # After one cap, a lane could run on to another.
+            # After one cap, a lane could run on to another.
+            mask = b.and_(mask, context.lanes_before_note(b))
         result = b.call(self.functions[stage], [mask, *context, *values])
         if not (successors := walks.successors(stage)):
             return warps.as_stored(result), mask

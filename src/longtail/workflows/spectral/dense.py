@@ -49,9 +49,8 @@ def eigenpairs(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rest = rest - (update + update.T)
         reflectors.append(normal)
     diagonal[-1] = rest[0, 0]
-    values, vectors = eigh_tridiagonal(
-        diagonal, off_diagonal, lapack_driver="stev"
-    )  # Rotations alone.
+    # This driver uses rotations alone.
+    values, vectors = eigh_tridiagonal(diagonal, off_diagonal, lapack_driver="stev")
     vectors = np.ascontiguousarray(vectors[:, ::-1])
     for normal in reversed(reflectors):
         tail = vectors[-len(normal) :]

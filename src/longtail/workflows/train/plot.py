@@ -42,9 +42,8 @@ def plot(outcome: Outcome, path: str, more: Sequence[Panel] = ()) -> None:
 def _draw_curves(panel: "Axes", outcome: Outcome, of_epoch: str, of_metrics: str) -> None:
     epochs, best = outcome.history.epochs, outcome.history.best_epoch
     numbers, style = range(1, len(epochs) + 1), ".-" if len(epochs) < 40 else "-"
-    is_saved = (
-        outcome.history.held_out_metrics is None
-    )  # Otherwise training went on from the best epoch.
+    # With held-out metrics, training went on from the best epoch.
+    is_saved = outcome.history.held_out_metrics is None
     labels = _CURVES if is_saved else _CURVES | {"train": "training steps"}
     for index, (split, label) in enumerate(labels.items()):
         values = [getattr(epoch, f"{split}_{of_epoch}") for epoch in epochs]

@@ -137,9 +137,8 @@ class Settings:
         # set against a mean loss, is a decay in inverse proportion to their number.
         decay = min(0.6 / num_train, 0.01)
         is_gat = self.model == "gat"
-        dropout = (
-            0.5 if num_train >= _FEW_LABELS else 0.6 if is_gat else 0.8
-        )  # GAT's drops edges too.
+        # GAT's dropout drops edges too.
+        dropout = 0.5 if num_train >= _FEW_LABELS else 0.6 if is_gat else 0.8
         dropout = dropout if self.dropout is None else self.dropout
         # A bag of words says the same with some left out; a row of measurements does not.
         input_dropout = dropout if scale == "rows" else 0.0
