@@ -97,6 +97,12 @@ test-mindspore: .venv-mindspore/installed
 test-warm: .venv/installed
 	.venv/bin/pytest $(PARALLEL) tests/warm
 
+# Each extra's first example, installed from a wheel and from a git URL. EXTRAS="none pyg" picks some.
+test-install:
+	$(PYTHON) -m venv .venv-install
+	.venv-install/bin/pip install --quiet --upgrade uv
+	.venv-install/bin/python scripts/check_install.py $(EXTRAS)
+
 bench-mindspore: .venv-mindspore/installed
 	.venv-mindspore/bin/python -m benchmarks mindspore
 
