@@ -33,7 +33,6 @@ REFUSED = {
     "*.svm": "libsvm",
     "*.vw": "Vowpal",
     "clicks/floats/*.parquet": "float|double",
-    "clicks/types/decimal(38,0)/duckdb.jsonl": "64 bits",
     "clicks/unnamed/*/pandas numbered.csv": "--header",
     "*/pandas index_label=False.csv": "name an index",
     "edges/citing,cited/*/spark csv": "--header",  # Its first part is one row of unknown words.
@@ -48,6 +47,8 @@ REFUSED = {
     "features/id last/*": "--id-column",
     "features/array with ids/*/savetxt.txt": "--id-column",
 }
+if not pa.__version__.startswith("21."):  # That one reads it, and rightly.
+    REFUSED["clicks/types/decimal(38,0)/duckdb.jsonl"] = "64 bits"
 # Only for a file that is, byte for byte, also an ordinary file with another meaning.
 WARNED = [
     "clicks/floats/*.csv",  # Ids such as 12.0.

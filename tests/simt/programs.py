@@ -2,6 +2,7 @@
 
 import random
 import types
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -203,6 +204,17 @@ def compiled_log(x):
     return np.log(x)
 
 
+@contextmanager
+def _promotion_of_numpy_2():
+    """The language follows it under every NumPy."""
+    with ExitStack() as stack:
+        if np.__version__ < "2":
+            stack.callback(np._set_promotion_state, np._get_promotion_state())
+            np._set_promotion_state("weak")
+        yield
+
+
+@_promotion_of_numpy_2()
 def evaluate_scalars(text, inputs):
     changed = {**{name: Saturating(name) for name in INTEGERS}, "array": Clamped}
     names = {

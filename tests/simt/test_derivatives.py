@@ -164,6 +164,8 @@ def test_two_arguments_at_their_edges_and_in_their_tails(load):
     for text, (x, y, in_torch) in EDGES.items():
         args = [torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in (x, y)]
         for k, expected in enumerate(torch.autograd.grad(in_torch(*args).sum(), args)):
+            if "arctan2" in text:  # At the origin, torch 2.7 gives NaN and later ones 0.
+                expected = expected.nan_to_num()
             np.testing.assert_allclose(evaluate(text, [k], x, y), expected, 1e-6, err_msg=text)
 
     x = spread(1e-30, 1e36)
