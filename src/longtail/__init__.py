@@ -9,7 +9,7 @@ from longtail._registration import register_with_libraries as _register
 if sys.platform == "win32":
     raise ImportError("longtail does not run on Windows itself; install it inside WSL 2 instead.")
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so `import longtail` costs nothing and needs neither torch nor Arrow.
 _HOMES = {
