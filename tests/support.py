@@ -23,8 +23,8 @@ def require_tool(name):
     return shutil.which(name) or unavailable(f"{name} is not on PATH")
 
 
-def is_torch_2_7():
-    return version("torch").startswith("2.7.")
+def is_torch(release):
+    return version("torch").startswith(f"{release}.")
 
 
 def torchscript():

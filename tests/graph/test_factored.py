@@ -217,7 +217,9 @@ def test_compiled_code_takes_the_same_sums(plain, graph):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("export", [torch.export.export, lambda *a: torchscript().trace(*a)])
+@pytest.mark.parametrize(
+    "export", [lambda *a: torch.export.export(*a, strict=False), lambda *a: torchscript().trace(*a)]
+)
 def test_exporters_refuse_it(graph, export):
     class Model(torch.nn.Module):
         def forward(self, x):

@@ -31,7 +31,6 @@ TEXT_FORMS = {
     "list": list,
     "tuple with NaN": lambda v: tuple(np.nan if text is None else text for text in v),
     "objects": lambda v: np.array(v, object),
-    "StringDType": lambda v: np.array(v, np.dtypes.StringDType(na_object=None)),
     "masked": lambda v: np.ma.array([text or "" for text in v], mask=[text is None for text in v]),
     "string": pa.array,
     "large": lambda v: pa.array(v, pa.large_string()),
@@ -49,6 +48,8 @@ TEXT_FORMS = {
     "polars": pl.Series,
     "polars categories": lambda v: pl.Series(v, dtype=pl.Categorical),
 }
+if hasattr(np.dtypes, "StringDType"):  # From NumPy 2 on.
+    TEXT_FORMS["StringDType"] = lambda v: np.array(v, np.dtypes.StringDType(na_object=None))
 NUMBER_FORMS = {
     "list": list,
     "masked": lambda v: np.ma.array([n or 0 for n in v], mask=[n is None for n in v]),

@@ -26,7 +26,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from longtail.runtime.concurrency import uninterrupted
-from support import run_python
+from support import is_torch, run_python
 
 CAPACITY, EVERYONE = 4, list(range(8))
 IDS = st.lists(st.sampled_from(EVERYONE), min_size=1, max_size=6)
@@ -447,6 +447,7 @@ def test_writing_ids_into_a_state_dict_warns():
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+@pytest.mark.skipif(is_torch("2.7"), reason="its staging drops the entries' types")
 def test_a_checkpoint_that_was_saved_in_the_background_loads(tmp_path):
     layer, fresh = keyed(), keyed()
     expected = layer([[1, 2]])

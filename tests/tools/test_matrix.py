@@ -14,7 +14,7 @@ from torch.optim import swa_utils
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
-from support import ROOT, onnx_session, run_python, torchscript
+from support import ROOT, is_torch, onnx_session, run_python, torchscript
 from twins import CASES, HASHER, assert_same, bent, loss_of, step, train_both, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -53,7 +53,10 @@ def compiled(case):
 @tool("`torch.export`")
 def exported(case):
     ours, twin = trained(case)
-    for strict in (False, True):
+    fails_strictly = (is_torch("2.7") and case is CASES["sage on a Graph"]) or (
+        is_torch("2.10") and case.column == TABLE
+    )  # As docs/install.md says.
+    for strict in (False,) if fails_strictly else (False, True):
         program = torch.export.export(
             ours, case.batch(7), dynamic_shapes=case.shapes(), strict=strict
         )
@@ -319,7 +322,9 @@ def test_exported_programs_load_in_another_process(imports, tmp_path):
     names = list(CASES)[imports.startswith("torch") :: 2]
     for index, case in enumerate(map(CASES.get, names)):
         ours, twin = trained(case)
-        program = torch.export.export(ours, case.batch(7), dynamic_shapes=case.shapes())
+        program = torch.export.export(
+            ours, case.batch(7), dynamic_shapes=case.shapes(), strict=False
+        )
         torch.export.save(program, tmp_path / f"{index}.pt2")
         torch.save((case.batch(11), twin(*case.batch(11))), tmp_path / f"{index}.pt")
     code = f"""

@@ -1,5 +1,7 @@
 """What a tool cannot follow is refused, by the tool's name."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils import prune
 
 import longtail as lt
+from longtail.frontends.torch.tools import is_inside_compiled
 from support import onnx_session, torchscript
 from twins import DIM, GRAPH, HASHER, NODES, Calling
 
@@ -46,7 +49,7 @@ def forward_mode(function, x):
 
 TOOLS = {
     "jit.trace": lambda function, x: torchscript().trace(function, x),
-    "torch.export": lambda function, x: torch.export.export(Calling(function), (x,)),
+    "torch.export": lambda function, x: torch.export.export(Calling(function), (x,), strict=False),
     "make_fx": lambda function, x: make_fx(function)(x),
     "vmap": lambda function, x: torch.vmap(function)(x[None]),
     "forward-mode": forward_mode,
@@ -109,7 +112,9 @@ def test_a_sparse_matrix_under_the_tracer():
 
 
 def test_forward_mode_through_an_exported_program():
-    program = torch.export.export(Calling(lambda x: lt.aggregate(GRAPH, x)), (X,)).module()
+    program = torch.export.export(
+        Calling(lambda x: lt.aggregate(GRAPH, x)), (X,), strict=False
+    ).module()
     for run in (forward_mode, lambda function, x: torch.func.jvp(function, (x,), (x,))):
         with pytest.raises(ValueError, match="forward-mode"):
             run(program, X)
@@ -153,7 +158,7 @@ def test_onnx_on_awkward_and_bad_input():
         torch.tensor([[0, 1, 2], [3, 3, 0]]),
     ]
     shapes = [{0: Dim("n")}, {0: Dim.DYNAMIC}, {0: Dim("nodes")}, {1: Dim("edges")}]
-    program = torch.export.export(model, tuple(good), dynamic_shapes=shapes)
+    program = torch.export.export(model, tuple(good), dynamic_shapes=shapes, strict=False)
     exported = torch.onnx.export(program, dynamo=True, verbose=False).model_proto
     session = onnx_session(exported.SerializeToString())
 
@@ -174,3 +179,10 @@ def test_onnx_on_awkward_and_bad_input():
         inputs[place][at] = value
         with pytest.raises(Exception, match=r"out of (data )?(bounds|range)"):
             run(inputs)
+
+
+def test_asking_for_the_compiler_drops_no_reference():
+    before = sys.getrefcount(None)
+    for _ in range(2000):
+        is_inside_compiled()
+    assert sys.getrefcount(None) > before - 1000

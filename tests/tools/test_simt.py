@@ -272,7 +272,9 @@ def test_a_saved_program_needs_neither_the_module_nor_its_path(tmp_path):
 def test_an_exported_program_has_higher_derivatives_but_no_forward_mode():
     rows = ({0: torch.export.Dim("rows")},)
     model = Calling(lambda x: bent(x, x.shape[0]))
-    torch.export.save(torch.export.export(model, (X,), dynamic_shapes=rows), file := io.BytesIO())
+    torch.export.save(
+        torch.export.export(model, (X,), dynamic_shapes=rows, strict=False), file := io.BytesIO()
+    )
     loaded, x = torch.export.load(io.BytesIO(file.getvalue())).module(), X[:3]
     found, expected = (
         torch.autograd.functional.hessian(lambda x, f=f: f(x).sin().sum(), x)

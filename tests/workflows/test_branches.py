@@ -35,7 +35,10 @@ def test_batches_hold_what_their_names_say():
     assert {len(values) for values in BATCHES.values()} == {8192}
     for name, share in [("normal", 0), ("special", 1), ("mixed", 0.5)]:
         assert np.isin(BATCHES["log10", name], CORRECTED).mean() == share
-    assert set(np.unique_counts(BATCHES["log10", "special"]).counts) == {1365, 1366}
+    assert set(np.unique(BATCHES["log10", "special"], return_counts=True, equal_nan=False)[1]) == {
+        1365,
+        1366,
+    }
     assert shares(BATCHES["j0", "low"]) == [0.99, 0.01, 0, 0]
     assert shares(BATCHES["j0", "high"]) == [0.01, 0.495, 0.495, 0]
     assert shares(BATCHES["j0", "special"]) == [0, 0, 0, 1]

@@ -17,7 +17,7 @@ def field_masks(names: Iterable[str | int]) -> np.ndarray:
 def check_field(field: Any, observers: list[Observer]) -> None:
     """An id's key depends on its field, so a removal with the wrong one would find nobody."""
     if field is not None and (
-        isinstance(field, bool) or not isinstance(field, str | int | np.integer)
+        isinstance(field, bool) or not isinstance(field, (str, int, np.integer))
     ):
         raise TypeError(f"field must be one field's name or number, not {field!r:.60}")
     names = list(dict.fromkeys(name for layer in observers for name in layer.fields or ()))

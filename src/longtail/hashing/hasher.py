@@ -110,7 +110,7 @@ class Hasher:
                 f"the recipe {self.recipe!r} has no seed to vary by field; "
                 f"put the field's name in the ids' text, or use one of {_SEEDED}"
             )
-        if isinstance(name, bool) or not isinstance(name, str | int | np.integer):
+        if isinstance(name, bool) or not isinstance(name, (str, int, np.integer)):
             raise TypeError(f"name must be text or an integer, not {name!r:.60}")
         return replace(self, seed=_seed_of_field(self.recipe, f"{self.seed}", str(name)))
 

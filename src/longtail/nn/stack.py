@@ -156,7 +156,7 @@ class Stack(nn.Module):
     def _after(self, index: int) -> list[tuple[str, Any]]:
         """The row-wise steps that follow a layer, with their names."""
 
-        def member(name: str) -> tuple[str, Any] | None:
+        def member(name: str) -> Any:
             members: Any = self._modules.get(name, ())
             return (f"{name}.{index}", members[index]) if index < len(members) else None
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._C import _are_functorch_transforms_active as is_transformed
 from torch._C import _functorch, _is_tracing, _len_torch_dispatch_stack
-from torch._C._dynamo.eval_frame import get_eval_frame_callback
+from torch._C._dynamo.eval_frame import get_eval_frame_callback, set_eval_frame
 from torch._C._functorch import TransformType, get_interpreter_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling, is_dynamo_compiling
@@ -16,8 +16,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from longtail.frontends.torch.backward_thread import backward_on_this_thread
 from longtail.runtime import profiling
+from longtail.runtime.dispatch import constant_to_compilers
 
 JIT = "torch.jit.trace"
+# In torch 2.7 each read drops a reference that it does not own, until Python crashes.
+_CAN_READ_CALLBACK = torch.__version__ >= "2.10"
 _HAS_EXPORT_FLAG = hasattr(torch.compiler, "_is_exporting_flag")
 disable = torch.compiler.disable
 profiling.hold_in_profiles(backward_on_this_thread)
@@ -51,7 +54,12 @@ def _has_mode(key: Any) -> bool:
 
 def is_inside_compiled() -> bool:
     """Also in a function that the compiler has skipped, whose own calls it would still trace."""
-    return is_dynamo_compiling() or get_eval_frame_callback() is not None
+    if is_dynamo_compiling():
+        return True
+    if _CAN_READ_CALLBACK:
+        return get_eval_frame_callback() is not None
+    set_eval_frame(callback := set_eval_frame(None))
+    return callback is not None
 
 
 def is_differentiating(*values: Any) -> bool:
@@ -99,8 +107,15 @@ def _tangent(value: Tensor) -> Tensor | None:
 
 
 def is_exporting() -> bool:
-    """The compiler of torch 2.7 takes torch's function for always true, but reads its flag."""
-    return torch.compiler._is_exporting_flag if _HAS_EXPORT_FLAG else torch.compiler.is_exporting()
+    if not _HAS_EXPORT_FLAG:
+        return torch.compiler.is_exporting()
+    # The compiler of torch 2.7 takes that for always true, and a strict export leaves its flag off.
+    return torch.compiler._is_exporting_flag or (is_dynamo_compiling() and _is_compiler_exporting())
+
+
+@constant_to_compilers
+def _is_compiler_exporting() -> bool:
+    return torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().export
 
 
 def exporter() -> str | None:
