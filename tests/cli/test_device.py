@@ -97,7 +97,7 @@ def test_no_triton(refusal, pretend, monkeypatch):
 
 def test_no_npu(refusal, monkeypatch):
     monkeypatch.delattr(torch, "npu", raising=False)
-    assert "torch has not loaded torch_npu; run pip install '.[ascend]'" in refusal("npu")
+    assert "torch has not loaded torch_npu; follow the steps in docs/ascend.md" in refusal("npu")
     monkeypatch.setattr(torch, "npu", SimpleNamespace(is_available=bool), raising=False)
     assert "torch finds no NPU; check `npu-smi info`" in refusal("npu")
 

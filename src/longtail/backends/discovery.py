@@ -33,7 +33,8 @@ def count_devices(kind: str) -> tuple[int, Callable[[], int]]:
 
 def why_none(kind: str) -> str:
     """The cause and the way out, where `count_devices` finds none."""
-    extra = how_to_install("ascend" if kind == "npu" else kind)
+    # For an NPU, the extra alone would bring a build of torch that torch_npu refuses.
+    extra = "follow the steps in docs/ascend.md" if kind == "npu" else how_to_install(kind)
     try:
         import torch
     except ImportError as error:
