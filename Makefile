@@ -1,6 +1,7 @@
 PYTHON ?= python3
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.15
+NEWEST_PYG_PYTHON ?= python3.14
 DEVICE ?= cpu
 # Whose kernels an NPU runs: triton or ascendc.
 BACKEND ?= triton
@@ -49,7 +50,7 @@ test-oldest: .venv-oldest/installed .venv-oldest-cuda/installed
 	.venv-oldest-cuda/bin/pytest $(PARALLEL) tests/devices tests/tools \
 		--ignore tests/devices/test_cuda_c.py
 
-# The same on the highest. PyG holds torch back, so it has a second environment.
+# The same on the highest. PyG holds Python and torch back, so it has a second environment.
 test-newest: .venv-newest/installed .venv-newest-pyg/installed
 	.venv-newest/bin/pytest $(PARALLEL) --without torch_geometric --without onnxruntime
 	.venv-newest-pyg/bin/pytest $(PARALLEL) $$(grep -rlE --include='test_*.py' \
@@ -168,7 +169,7 @@ endef
 	$(call install-range,$(NEWEST_PYTHON),highest,cuda onnx plot sklearn)
 
 .venv-newest-pyg/installed: pyproject.toml requirements-test.txt
-	$(call install-range,$(NEWEST_PYTHON),highest,pyg)
+	$(call install-range,$(NEWEST_PYG_PYTHON),highest,pyg)
 
 .venv-arm/installed: .venv/installed scripts/arm_python.sh
 	scripts/arm_python.sh $(@D) .venv/bin/python . \
