@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 from importlib.util import find_spec
@@ -59,7 +60,7 @@ def pytest_ignore_collect(collection_path, config):
 
 def _skipped_for_absent_module(report, config):
     for module in config.getoption("without") if report.failed else ():
-        if f"No module named '{module}'" in report.longreprtext:
+        if re.search(f"No module named '{module}'|needs {module}, from", report.longreprtext):
             report.outcome, report.longrepr = "skipped", (__file__, 0, f"--without {module}")
     return report
 

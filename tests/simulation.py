@@ -195,6 +195,6 @@ class NoHostCopies(torch.overrides.TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-_MEANT = ("download", "fetched")  # Where a copy is what was asked for.
+_MEANT = ("download", "to_numpy")  # Where a copy is what was asked for.
 _COPIES = (torch.Tensor.cpu, torch.Tensor.numpy, torch.Tensor.__array__)
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.arange, torch.tensor)

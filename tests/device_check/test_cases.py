@@ -36,11 +36,15 @@ def interpreter(pytestconfig):
     ],
 )
 def test_each_bar_is_checked_and_measured(name, bar):
+    if "PyG" in name:
+        import torch_geometric  # noqa: F401  For `--without`.
     assert f"× | {bar}× " in "".join(cases.bar(TARGET, SCALE, {}, name))
 
 
 @pytest.mark.parametrize("kind", ["GAT", "GCN"])
 def test_a_layers_step_is_checked_against_pyg_and_measured(kind, monkeypatch):
+    import torch_geometric  # noqa: F401  For `--without`.
+
     monkeypatch.setattr(device_layers, "WIDTH", 8)
     monkeypatch.setattr(synthetic, "products", lambda scale: lt.Graph.from_edges([0, 1], [1, 1]))
     time, memory = cases.bar(TARGET, SCALE, {}, f"{kind} against PyG")

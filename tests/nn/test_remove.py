@@ -99,7 +99,7 @@ def test_nothing_that_is_saved_holds_the_id_or_its_vector(tmp_path):
     assert not any(found())
     served = lt.load_model(tmp_path / "model")["users"]
     ids = torch.tensor([[SECRET], [2]])
-    for other in (served, torch.export.export(layer.eval(), (ids,)).module()):
+    for other in (served, torch.export.export(layer.eval(), (ids,), strict=False).module()):
         assert other(ids).tolist() == [[0, 0, 0], layer.weight[1].tolist()]
     for model in (served, copy.deepcopy(served)):
         with pytest.raises(ValueError, match="remove the ids from the model that trains"):

@@ -54,7 +54,7 @@ def compiled(case):
 def exported(case):
     ours, twin = trained(case)
     fails_strictly = (is_torch("2.7") and case is CASES["sage on a Graph"]) or (
-        is_torch("2.10") and case.column == TABLE
+        is_torch("2.7", "2.10") and case.column == TABLE
     )  # As docs/install.md says.
     for strict in (False,) if fails_strictly else (False, True):
         program = torch.export.export(
