@@ -150,6 +150,8 @@ class Served(torch.nn.Module):
 
 
 def test_onnx_on_awkward_and_bad_input():
+    import onnx  # noqa: F401  For `--without`.
+
     model, names = Served().eval(), ["slots", "offsets", "x", "edges"]
     good = [
         torch.tensor([5, -1, 7, 2, 7]),
