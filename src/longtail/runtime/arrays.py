@@ -109,9 +109,8 @@ class _Unmarked:
 
 def whole_number(value: Any, name: str, least: int = 0, most: int = 2**64) -> int:
     # An int comes first: torch's compiler cannot follow `hasattr` on one that varies.
-    if type(value) is not int and (
-        isinstance(value, (bool, np.bool_)) or not hasattr(value, "__index__")
-    ):
+    is_whole = isinstance(value, int) or hasattr(value, "__index__")
+    if not is_whole or isinstance(value, (bool, np.bool_)):
         raise TypeError(f"{name} must be an integer, not {value!r:.60}")
     number = operator.index(value)
     if not least <= number <= most:
