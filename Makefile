@@ -20,9 +20,9 @@ WITH_DATA = $(if $(DATA),--data="$(DATA)")
 demo: .venv-demo/installed
 	.venv-demo/bin/longtail demo
 
-# These start many processes or compilers, so `make test` leaves them to their own targets.
+# `make test` keeps under ten minutes from cold by leaving these to their own targets.
 COMMAND_TESTS = tests/cli tests/workflows tests/round_trips tests/examples tests/test_docs.py
-TORCH_TESTS = tests/tools tests/distributed
+TORCH_TESTS = tests/nn tests/pyg tests/tools tests/distributed
 DEVICE_TESTS = tests/devices tests/device_check tests/test_backend.py tests/test_targets.py
 
 test: .venv/installed
