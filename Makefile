@@ -23,14 +23,14 @@ demo: .venv-demo/installed
 # `make test` keeps under ten minutes from cold by leaving these to their own targets.
 COMMAND_TESTS = tests/cli tests/workflows tests/round_trips tests/examples tests/test_docs.py
 TORCH_TESTS = tests/nn tests/pyg tests/tools tests/distributed
-DEVICE_TESTS = tests/devices tests/device_check tests/test_backend.py tests/test_targets.py
+DEVICE_TESTS = tests/devices tests/device_check tests/test_backend.py
 
 test: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/pytest $(PARALLEL) $(WITH_DATA) \
-		$(addprefix --ignore=,$(COMMAND_TESTS) $(TORCH_TESTS) $(DEVICE_TESTS))
+		$(addprefix --ignore=,$(COMMAND_TESTS) $(TORCH_TESTS) $(DEVICE_TESTS) tests/test_targets.py)
 
 test-commands: .venv/installed
 	.venv/bin/pytest $(PARALLEL) $(WITH_DATA) $(COMMAND_TESTS)
@@ -56,13 +56,14 @@ test-newest: .venv-newest/installed .venv-newest-pyg/installed
 	.venv-newest-pyg/bin/pytest $(PARALLEL) $$(grep -rlE --include='test_*.py' \
 		'^(import|from) (torch_geometric|longtail.pyg|convs|pyg)' tests)
 
-# The CPU kernels' tests again: between guard pages, and compiled for a baseline processor.
+# The CPU kernels' tests again: between guard pages, and compiled for other processors.
 KERNEL_TESTS = tests/hashing tests/embedding tests/optim tests/graph tests/special tests/simt \
 	tests/retrieval tests/io/test_plain_rows.py tests/io/test_text_rows.py tests/nn/test_dropout.py \
 	tests/estimators
 test-kernels: .venv/installed
 	PYTHONPATH=tests .venv/bin/pytest $(PARALLEL) -p guard_pages $(KERNEL_TESTS)
 	NUMBA_CPU_NAME=generic .venv/bin/pytest $(PARALLEL) $(KERNEL_TESTS)
+	.venv/bin/pytest $(PARALLEL) tests/test_targets.py
 
 # The kernels on 64-bit Arm, under user-mode QEMU. For Debian on x86-64, with Debian's release of
 # Python. Hashes and samples must have the same bits on both. Emulation is slow, so ARM_TESTS names

@@ -71,10 +71,12 @@ def test_no_such_gpu(refusal, pretend, machine, cause):
     assert cause in refusal("cuda:1")
 
 
-@pytest.mark.parametrize(("name", "extra"), [("cuda", "cuda"), ("npu:0", "ascend")])
-def test_no_torch(refusal, monkeypatch, name, extra):
+@pytest.mark.parametrize(
+    ("name", "advice"), [("cuda", "run pip install '.[cuda]'"), ("npu:0", "follow the steps")]
+)
+def test_no_torch(refusal, monkeypatch, name, advice):
     monkeypatch.setitem(sys.modules, "torch", None)
-    cause = f"there is no device {name}: torch is not installed; run pip install '.[{extra}]'"
+    cause = f"there is no device {name}: torch is not installed; {advice}"
     assert cause in refusal(name)
 
 
