@@ -68,8 +68,8 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture
 def small_hubs(monkeypatch):
     """A few edges then fill every bucket: the interpreter takes milliseconds for each."""
-    if find_spec("triton"):  # It copies SHORT when first imported, and must not keep this one.
-        import longtail.backends.triton.reduce  # noqa: F401
+    if find_spec("triton"):  # Its modules copy SHORT when imported, and must not keep this one.
+        import longtail.backends.triton.backend  # noqa: F401
     monkeypatch.setattr(schedule, "SHORT", 3)
     monkeypatch.setattr(schedule, "PIECE", 7)
 
