@@ -8,7 +8,7 @@ import numpy as np
 
 from longtail.runtime import arrays, buffers
 from longtail.runtime.backend import Backend, Buffer
-from longtail.runtime.dispatch import backend_of, front_end, host, unscriptable
+from longtail.runtime.dispatch import backend_of, front_end, host, uncompiled, unscriptable
 from longtail.simt.compiled import Function
 from longtail.special import bessel, logarithm
 
@@ -47,10 +47,10 @@ def _apply(name: str, x: Any, out: Any) -> Any:
     if out is None:
         if front := front_end("special", x):
             return front.apply(name, x)
-        return result if (result := evaluate(host(), name, x)).ndim else result[()]
+        return result if (result := _evaluate_uncompiled(host(), name, x)).ndim else result[()]
     if getattr(x, "requires_grad", False):
         raise ValueError("x requires a gradient, which writing into out would lose; omit out")
-    evaluate(backend_of({"x": x, "out": out}), name, x, out)
+    _evaluate_uncompiled(backend_of({"x": x, "out": out}), name, x, out)
     return out
 
 
@@ -65,6 +65,9 @@ def evaluate(on: Backend, name: str, x: Any, out: Any = None) -> Buffer:
     with on.record(name, 2 * values.nbytes):
         run((values,), out)
     return out
+
+
+_evaluate_uncompiled = uncompiled(evaluate)  # torch.compile must not trace the kernel's compiler.
 
 
 def function_for(name: str, stored: np.dtype) -> Function:
