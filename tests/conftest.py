@@ -13,6 +13,9 @@ from support import ROOT
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+# A graph that Inductor kept from an earlier run would hide what our operators now do to it.
+os.environ["TORCHINDUCTOR_FX_GRAPH_CACHE"] = os.environ["TORCHINDUCTOR_AUTOGRAD_CACHE"] = "0"
+
 APART = ("ascend", "ascendc", "mindspore", "warm")
 
 if find_spec("hypothesis"):  # tests/devices runs without it.

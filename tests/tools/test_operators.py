@@ -146,8 +146,9 @@ class Towers(torch.nn.Module):
         return bent(x, 0.5).double() @ self.tied.weight.T.double()
 
 
-def test_inductor_trains_with_sparse_gradients_and_no_break():
+def test_inductor_trains_with_sparse_gradients_and_no_break(monkeypatch):
     require_tool("g++")
+    monkeypatch.setenv("CI", "true")  # Inductor is stricter then, in anyone's CI.
     compiled = torch.compile(ours := Towers(), fullgraph=True, dynamic=True)
     twin = copy.deepcopy(ours)
     optimizers = [lt.optim.AdamW(model.parameters(), 0.1, eps=1e-3) for model in (ours, twin)]

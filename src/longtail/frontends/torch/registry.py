@@ -4,6 +4,7 @@ Saved programs hold these names and schemas: neither may change.
 """
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
@@ -14,6 +15,8 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from longtail.frontends.torch.tools import any_requires_grad, has_tangent
 
 _library = torch.library.Library("longtail", "FRAGMENT")
+# Inductor's own rule for outside operators, which it drops for those in `_keep_whole`'s list.
+_STRIDES = getattr(torch.Tag, "needs_exact_strides", torch.Tag.needs_fixed_stride_order)
 
 
 class Gradient(NamedTuple):
@@ -32,9 +35,13 @@ def define(
     `mapped` is its rule under vmap, if it has a better one than a loop.
     """
     name = schema.partition("(")[0]
-    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.define(schema, tags=(torch.Tag.pt2_compliant_tag, _STRIDES))
     _library.impl(name, run, "CompositeExplicitAutograd")
     operator = getattr(torch.ops.longtail, name).default
+    if decomposition is not None:
+        fake = _keep_whole(operator, fake)
+        # The ONNX exporter reads the first table. The second keeps fake tensors from using it.
+        _decomp.decomposition_table[operator], _decomp.meta_table[operator] = decomposition, fake
     torch.library.register_fake(operator, fake, lib=_library)
     torch.library.register_vmap(operator, mapped or functools.partial(_map, operator), lib=_library)
     if gradient is None:
@@ -44,10 +51,21 @@ def define(
         if changes is not None:
             record = functools.partial(_in_order, record, changes)
         _library.impl(name, record, "Autograd", with_keyset=True)
-    if decomposition is not None:
-        # The ONNX exporter reads the first table. The second keeps fake tensors from using it.
-        _decomp.decomposition_table[operator], _decomp.meta_table[operator] = decomposition, fake
     return operator
+
+
+def _keep_whole(operator: Any, fake: Callable[..., Any]) -> Callable[..., Any]:
+    """Where the variable CI is set, Inductor refuses an unlisted operator with a decomposition.
+
+    Inductor is slow to import, so we list it from `fake`, which Inductor calls before it lowers.
+    """
+
+    def listing(*arguments: Any) -> Any:
+        if lowering := sys.modules.get("torch._inductor.lowering"):
+            lowering.FALLBACK_ALLOW_LIST.add(operator.name())
+        return fake(*arguments)
+
+    return listing
 
 
 def _map(operator: Any, info: Any, dims: Any, *arguments: Any) -> tuple[Any, int]:
