@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -67,6 +68,20 @@ class Loop:
         )
 
 
+class Listing(NamedTuple):
+    """A function's text without its syntax tree, which a later Python may not unpickle."""
+
+    file: str
+    first_line: int
+    lines: tuple[str, ...]
+
+    @classmethod
+    def of(cls, source: Source) -> "Listing":
+        margin = source.definition.col_offset
+        lines = tuple(text[:margin].lstrip() + text[margin:] for text in source.lines)
+        return cls(source.file, source.first_line, lines)
+
+
 @dataclass(frozen=True)
 class Analysis:
     """The counts of one run. Print it to see them beside the source."""
@@ -77,8 +92,13 @@ class Analysis:
     lane_use: float  # the share of lanes that were active in those operations
     divergent: int
     lines: tuple[Line, ...]
-    _sources: tuple[Source, ...] = field(repr=False, compare=False)
+    _sources: tuple[Listing, ...] = field(repr=False, compare=False)
     loops: tuple[Loop, ...] = ()  # The default also serves pickles from before there were any.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 1 pickled each `Source` itself."""
+        listings = (Listing.of(s) if isinstance(s, Source) else s for s in state["_sources"])
+        vars(self).update(state, _sources=tuple(listings))
 
     def __str__(self) -> str:
         counted = {(line.file, line.number): line for line in self.lines}
@@ -88,10 +108,8 @@ class Analysis:
         ]
         for source in self._sources:
             rows += ["", f"{'warps':>10} {'lanes':>6} {'divergent':>10}  {source.file}"]
-            margin = source.definition.col_offset
             for number, text in enumerate(source.lines, source.first_line):
                 counts = _columns(counted.get((source.file, number)))
-                text = text[:margin].lstrip() + text[margin:]
                 rows.append(f"{counts} {number:>5}  {text}".rstrip())
             numbers = range(source.first_line, source.first_line + len(source.lines))
             summaries = [
@@ -135,7 +153,8 @@ class Analyzer:
             inputs=size, warps=-(-size // WARP), operations=issued,
             lane_use=useful / (WARP * issued) if issued else 0.0,
             divergent=int(counts[:, lanes.DIVERGENT].sum()), lines=self._lines(counts),
-            _sources=tuple(filter(_is_authors, sources)), loops=self._loops(counts),
+            _sources=tuple(map(Listing.of, filter(_is_authors, sources))),
+            loops=self._loops(counts),
         )  # fmt: skip
 
     def _lines(self, counts: np.ndarray) -> tuple[Line, ...]:
