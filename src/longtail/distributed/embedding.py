@@ -188,7 +188,7 @@ class ShardedEmbeddingBag(HashedEmbeddingBag):
 
     def _route(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Route:
         """Also makes every check, so that nothing travels for a batch that is refused."""
-        lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
+        lookup = self._lookup.replace(addressing=READY_SLOTS) if hashed else self._lookup
         on, buffers = to_buffers(ARGUMENTS, (self.weight, ids, offsets, sample_weights))
         weight, ids, offsets, sample_weights = buffers
         as_floats(on, weight, "weight")

@@ -52,7 +52,7 @@ def forward(
     del served
     train_weights = torch.is_grad_enabled() and getattr(sample_weights, "requires_grad", False)
     on, buffers = to_buffers(ARGUMENTS, (rows, inverse, offsets, sample_weights))
-    pooling = lookup._replace(addressing=READY_SLOTS)
+    pooling = lookup.replace(addressing=READY_SLOTS)
     needs_backward = bool(local_lookup or train_weights)
     out, bags = operators.forward(on, pooling, *buffers, needs_backward)  # type: ignore[call-arg]
     if bags is None:

@@ -100,7 +100,7 @@ def look_up(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
             ids = values
             if is_ready:  # Its text is hashed already.
                 _checked_table(host(), weight, addressing.num_slots)
-                lookup = lookup._replace(addressing=READY_SLOTS)
+                lookup = lookup.replace(addressing=READY_SLOTS)
     if front := front_end("embedding", weight, ids, offsets, sample_weights):
         return front.look_up(lookup, weight, ids, offsets, sample_weights)
     return _forward_uncompiled(host(), lookup, weight, ids, offsets, sample_weights, False)[0]

@@ -48,7 +48,7 @@ class _Embedding(Layer, UpdatedInPlace):
 
     def _look_up(self, ids: Any, offsets: Any, sample_weights: Any, hashed: bool) -> Any:
         with self._reading:
-            lookup = self._lookup._replace(addressing=READY_SLOTS) if hashed else self._lookup
+            lookup = self._lookup.replace(addressing=READY_SLOTS) if hashed else self._lookup
             out = look_up(lookup, self.weight, ids, offsets, sample_weights)
         is_bfloat16 = type(out) is np.ndarray and out.dtype.kind == BFLOAT16.kind
         return convert(out, FLOAT32) if is_bfloat16 else out

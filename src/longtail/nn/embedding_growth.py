@@ -24,7 +24,7 @@ def resize(layer: Any, capacity: int) -> None:
         larger = replace(addressing, hasher=replace(hasher, num_slots=capacity))
         with uninterrupted(), state_of(layer._plain_weight(_REFUSAL)).lock:
             plan(layer, capacity, set())()
-            layer._lookup = layer._lookup._replace(addressing=larger)
+            layer._lookup = layer._lookup.replace(addressing=larger)
     else:
         raise ValueError(
             f"{_REFUSAL} a layer on {hasher}: with more slots, ids would hash to other rows; "

@@ -46,7 +46,7 @@ def look_up(
         return to_tensor(out) if weight.dtype is torch.bfloat16 else torch.from_numpy(out)
     if lookup.addressing.has_table:
         with found_rows(lookup, weight, ids, offsets, sample_weights, inserts) as slots:
-            ready = lookup._replace(addressing=READY_SLOTS)
+            ready = lookup.replace(addressing=READY_SLOTS)
             return look_up(ready, weight, slots, offsets, sample_weights)
     if needs_gradient and type(weight) is Quantized:
         raise ValueError(
@@ -92,7 +92,7 @@ def _record(lookup: Lookup, weight: Any, ids: Any, offsets: Any, sample_weights:
         touched, places, _ = distinct(slots.astype(np.int64).ravel())
         rows = look_up(Lookup(READY_SLOTS, None, False, lookup.sparse), weight, touched, None, None)
         places = np.where(slots < 0, -1, places.reshape(slots.shape))
-        ready = lookup._replace(addressing=READY_SLOTS)
+        ready = lookup.replace(addressing=READY_SLOTS)
         return _LookUp.apply(rows, places, offsets, sample_weights, ready, NO_LEAF)
     return _LookUp.apply(weight, ids, offsets, sample_weights, lookup, leaf_fields)
 

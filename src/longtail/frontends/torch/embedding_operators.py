@@ -60,7 +60,7 @@ def _run_in_table(*arguments: Any) -> tuple[Tensor, ...]:
     if is_ready:
         with table._lock:
             return *_pool(ready, weight, ids, offsets, factors), torch.tensor(table._epoch)
-    lookup = ready._replace(addressing=_addressing_in(table, rule))
+    lookup = ready.replace(addressing=_addressing_in(table, rule))
     with found_rows(lookup, weight, ids, offsets, factors, inserts) as slots:
         return *_pool(ready, weight, slots, offsets, factors), torch.tensor(table._epoch)
 
