@@ -12,7 +12,6 @@ import longtail as lt
 from distributed.ranks import launch
 from longtail.frontends.torch import row_values
 from nn.test_remove import OPTIMIZERS, by_row, keyed, train
-from support import is_torch
 
 SMALL, LARGE = 10, 3000
 
@@ -86,7 +85,6 @@ def test_a_pass_for_chosen_inputs_is_refused_only_if_it_would_lose_a_gradient(ma
     assert torch.autograd.grad(new, layer.weight)[0].to_dense()[:, 0].tolist() == [1] + [0] * 5
 
 
-@pytest.mark.skipif(is_torch("2.7"), reason="it skips the last hook")
 def test_a_late_gradient_passes_the_weights_hooks_once():
     layer, seen = keyed(), []
     layer.weight.register_hook(lambda gradient: 2 * gradient)

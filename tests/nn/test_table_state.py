@@ -22,6 +22,7 @@ from hypothesis.stateful import (
     precondition,
     rule,
 )
+from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
@@ -447,12 +448,15 @@ def test_writing_ids_into_a_state_dict_warns():
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
-@pytest.mark.skipif(is_torch("2.7"), reason="its staging drops the entries' types")
 def test_a_checkpoint_that_was_saved_in_the_background_loads(tmp_path):
     layer, fresh = keyed(), keyed()
     expected = layer([[1, 2]])
     dcp.async_save(layer.state_dict(), checkpoint_id=tmp_path).result()
-    dcp.load(state := fresh.state_dict(), checkpoint_id=tmp_path)
+    if is_torch("2.7", "2.8"):  # Their staging fixes the entries' sizes; install.md has this way.
+        dcp_to_torch_save(tmp_path, tmp_path / "whole.pt")
+        state = torch.load(tmp_path / "whole.pt")
+    else:
+        dcp.load(state := fresh.state_dict(), checkpoint_id=tmp_path)
     fresh.load_state_dict(state)
     assert torch.equal(fresh.eval()([[1, 2]]), expected)
 

@@ -18,6 +18,9 @@ from longtail.frontends.torch.table_state import known_state, state_of
 from longtail.frontends.torch.tensors import mark_changed
 from longtail.runtime.dispatch import uncompiled
 
+# From 2.8, a node that is given no gradient still runs the weight's post-accumulate hooks.
+_SKIPS_HOOKS = torch.__version__ < "2.8"
+
 
 @torch.inference_mode(False)
 def replace_values(weight: Tensor, values: Tensor) -> None:
@@ -37,7 +40,10 @@ def _take_late_gradient(weight: Tensor, gradients: tuple[Tensor | None]) -> tupl
     if gradients[0] is not None:
         with state_of(weight).lock:
             accumulate(weight, grown(gradients[0], len(weight), 0))
-    return (None,)  # The node still runs the weight's hooks.
+        if _SKIPS_HOOKS:
+            for hook in list((weight._post_accumulate_grad_hooks or {}).values()):
+                hook(weight)
+    return (None,)
 
 
 @uncompiled
