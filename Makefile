@@ -42,13 +42,11 @@ test-devices: .venv/installed
 	.venv/bin/pytest $(PARALLEL) $(WITH_DATA) --device $(DEVICE) $(DEVICE_TESTS)
 
 # All four sets of tests, on the lowest versions that pyproject.toml admits. The `cuda` and `onnx`
-# extras need a later torch than the rest, so they have a second environment. The stand-in for
-# NVIDIA's driver does not fit its cuda-bindings, which rules out test_cuda_c.py and device_check.
+# extras need a later torch than the rest, so they have a second environment.
 test-oldest: .venv-oldest/installed .venv-oldest-cuda/installed
 	.venv-oldest/bin/pytest $(PARALLEL) --without onnx --without onnxscript \
 		--ignore tests/devices --ignore tests/device_check
-	.venv-oldest-cuda/bin/pytest $(PARALLEL) tests/devices tests/tools \
-		--ignore tests/devices/test_cuda_c.py
+	.venv-oldest-cuda/bin/pytest $(PARALLEL) tests/devices tests/device_check tests/tools
 
 # The same on the highest. PyG holds Python and torch back, so it has a second environment.
 test-newest: .venv-newest/installed .venv-newest-pyg/installed

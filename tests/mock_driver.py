@@ -1,7 +1,7 @@
 """A CUDA driver for machines without one, below the real `cuda.core` and `cuda.bindings`.
 
-NVRTC really compiles, and g++'s build of the same source runs, on `host_threads`. Only
-`cuda.bindings` gets this library, so torch and Triton do not take the machine for one with a GPU.
+NVRTC really compiles, and g++'s build of the same source runs, on `host_threads`. torch and Triton
+must not take the machine for one with a GPU, so this library is for `cuda.bindings` alone.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import functools
 import threading
 import traceback
 from ctypes import POINTER, c_char_p, c_int, c_uint, c_void_p
+from importlib.util import find_spec
 from types import SimpleNamespace
 from unittest import mock
 
@@ -28,6 +29,7 @@ int cuGetProcAddress_v2(const char* name, void** found) { return *found = find(n
 """
 # Those that may be called as the interpreter ends are answered in C.
 _HARMLESS = ("cuInit", "cuLibraryUnload", "cuDevicePrimaryCtxRelease")
+_LOADER = "cuda.bindings._internal.driver"
 _DEVICES, _FIRST_CONTEXT, _FAILURE = 2, 0x1000, 999
 
 
@@ -108,9 +110,12 @@ def _callback(name):
 def _install(folder):
     """For good: `cuda.bindings` looks its functions up once."""
     from cuda.bindings import driver
-    from cuda.bindings._internal import driver as loader
 
-    library = build(_ENTRY, folder)
+    # An early `cuda.bindings` asks for the driver by name, and gets a loaded library of that name.
+    # So would torch, which looks only once.
+    has_loader = find_spec(_LOADER) is not None
+    torch.cuda.is_available()
+    library = build(_ENTRY, folder, *([] if has_loader else ["-Wl,-soname,libcuda.so.1"]))
 
     @ctypes.CFUNCTYPE(c_void_p, c_char_p)
     def find(symbol):
@@ -120,7 +125,8 @@ def _install(folder):
 
     c_void_p.in_dll(library, "find").value = ctypes.cast(find, c_void_p).value
     loaded = SimpleNamespace(_handle_uint=library._handle)
-    with mock.patch.object(loader, "load_nvidia_dynamic_lib", return_value=loaded):
+    loading = mock.patch(f"{_LOADER}.load_nvidia_dynamic_lib", return_value=loaded)
+    with loading if has_loader else contextlib.nullcontext():
         driver.cuInit(0)
     assert _callback.cache_info().currsize, "cuda.bindings has already loaded a real driver"
 

@@ -137,6 +137,7 @@ def test_an_npu_says_that_it_lacks_them():
             scaled(torch.ones(2), 1, np.True_)
 
 
+@pytest.mark.usefixtures("gpu")  # cuda-core 0.5 needs a driver even to compile.
 def test_nvrtc_compiles_for_sm_80_and_reports_errors():
     routine = functions.function_for("j0", np.dtype(np.float32))._signature
     assert cuda.compile_cubin(timed_source_of(routine), 80).startswith(b"\x7fELF")
@@ -144,6 +145,7 @@ def test_nvrtc_compiles_for_sm_80_and_reports_errors():
         cuda.compile_cubin("int x = nonsense;", 80)
 
 
+@pytest.mark.usefixtures("gpu")  # cuda-core 0.5 needs a driver even to compile.
 def test_j0_moves_vectors_and_keeps_to_registers(tmp_path):
     tools = pytest.importorskip("triton").knobs.nvidia
     routine = functions.function_for("j0", np.dtype(np.float32))._signature

@@ -35,6 +35,7 @@ def test_every_built_in_function_gives_the_cpus_bits(gpu, tmp_path):
         assert_same_bits(found[inputs[0] == k], expected[inputs[0] == k], text)
 
 
+@pytest.mark.usefixtures("gpu")  # cuda-core 0.5 needs a driver even to compile.
 def test_a_choice_of_zero_stays_a_choice(tmp_path):
     """The mock driver runs g++'s code, so only the machine code can show this without a GPU."""
     tools = pytest.importorskip("triton").knobs.nvidia
