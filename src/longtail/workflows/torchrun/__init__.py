@@ -24,6 +24,17 @@ def is_rank_zero() -> bool:
 
 
 @contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+@contextmanager
 def joined() -> Iterator[None]:
     """Under torchrun, meet the other ranks for as long as a command runs, and share errors."""
     if not has_peers():
@@ -41,7 +52,8 @@ def joined() -> Iterator[None]:
     level = logger.level
     try:
         if is_ours:
-            dist.init_process_group("gloo")
+            with _stdout_to_stderr():  # Some builds of Gloo greet there, which would spoil --json.
+                dist.init_process_group("gloo")
         if not is_rank_zero():
             logger.setLevel(logging.ERROR)
         with Ranks.of().reporting("a command"):
