@@ -22,6 +22,7 @@ from hypothesis.stateful import (
     precondition,
     rule,
 )
+from torch.distributed._composable import checkpoint as composable_checkpoint
 from torch.distributed.checkpoint.format_utils import dcp_to_torch_save
 from torch.utils.checkpoint import checkpoint
 
@@ -410,6 +411,22 @@ def test_checkpointing_remembers_the_calls_whose_graphs_live():
     assert layer.hasher.export()["counts"].tolist() == [2]
     with pytest.raises(ValueError, match="activation checkpointing"):
         (run([50]) + run([50])).backward()  # The second call admits it.
+
+
+def test_composable_checkpointing_never_repeats_an_earlier_steps_call():
+    layer, head = keyed(2, evict="lru"), torch.nn.Linear(3, 1)
+    model, ids = torch.nn.Sequential(layer, head), torch.tensor([[1]])
+    checkpoint(model, ids, use_reentrant=False).sum().backward()
+    layer([[2]]), layer([[3]])
+    model.zero_grad()
+    loss = composable_checkpoint(model)(ids).sum()
+    if is_torch("2.7"):
+        with pytest.raises(ValueError, match=r"torch 2\.8 or later"):
+            loss.backward()
+    else:
+        rows = layer.eval()(ids)
+        loss.backward()
+        assert torch.equal(head.weight.grad, rows)
 
 
 def reordered(tied):

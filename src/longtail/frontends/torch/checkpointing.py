@@ -95,12 +95,14 @@ def find_first_run(table: SlotTable, keys: np.ndarray) -> _FirstRun | None:
     if torch._C._current_graph_task_id() < 0:
         return None
     digest = _digest(keys)
-    if not (calls := [call for call in table._checkpointed_lookups if call.keys == digest]):
-        if not _top_hooks:
-            raise ValueError(
-                "torch 2.7 can repeat a lookup in a SlotTable only for torch.utils.checkpoint."
-                "checkpoint, with the same ids; use that, or torch 2.8 or later"
-            )
+    calls = [call for call in table._checkpointed_lookups if call.keys == digest]
+    # There the first run may have gone unseen, and a dead one is an earlier step's.
+    if not _top_hooks and not any(call.is_alive() or not call.holders for call in calls):
+        raise ValueError(
+            "on torch 2.7, a backward pass can look ids up in a SlotTable only to repeat a call "
+            "under torch.utils.checkpoint.checkpoint; use that, or torch 2.8 or later"
+        )
+    if not calls:
         return None
     calls = list(filter(_FirstRun.is_alive, calls)) or calls[-1:]
     *others, call = [call for call in calls if not call.is_repeated] or calls[-1:]
