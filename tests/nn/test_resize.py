@@ -85,6 +85,17 @@ def test_a_pass_for_chosen_inputs_is_refused_only_if_it_would_lose_a_gradient(ma
     assert torch.autograd.grad(new, layer.weight)[0].to_dense()[:, 0].tolist() == [1] + [0] * 5
 
 
+@pytest.mark.parametrize("is_resized", [False, True])
+def test_a_frozen_weight_takes_no_late_gradient(is_resized):
+    layer = keyed()
+    loss = layer([[1]]).sum()
+    if is_resized:
+        layer.resize(6)
+    layer.weight.requires_grad_(False)
+    loss.backward()
+    assert layer.weight.grad is None
+
+
 def test_a_late_gradient_passes_the_weights_hooks_once():
     layer, seen = keyed(), []
     layer.weight.register_hook(lambda gradient: 2 * gradient)

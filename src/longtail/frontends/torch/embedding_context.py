@@ -38,7 +38,8 @@ class LookupContext(NamedTuple):
         if self.leaf._backward_hooks or any(hook is not mark_coalesced for hook in hooks):
             return False
         assert self.state
-        return not self.state.ddp_layout and torch.autograd._is_checkpoint_valid()
+        is_taken = self.leaf.requires_grad and torch.autograd._is_checkpoint_valid()
+        return is_taken and not self.state.ddp_layout
 
     def defers(self) -> bool:
         """Whether the gradient may wait, unsummed, for an optimizer with `store_grad=False`."""

@@ -37,7 +37,7 @@ def replace_values(weight: Tensor, values: Tensor) -> None:
 
 def _take_late_gradient(weight: Tensor, gradients: tuple[Tensor | None]) -> tuple[None]:
     """Do the old node's work. A hook may not change a gradient's shape."""
-    if gradients[0] is not None:
+    if gradients[0] is not None and weight.requires_grad:
         with state_of(weight).lock:
             accumulate(weight, grown(gradients[0], len(weight), 0))
         if _SKIPS_HOOKS:
