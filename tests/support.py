@@ -23,8 +23,8 @@ def require_tool(name):
     return shutil.which(name) or unavailable(f"{name} is not on PATH")
 
 
-def is_torch(*releases):
-    return ".".join(version("torch").split(".")[:2]) in releases
+def is_torch_before(major, minor):
+    return tuple(map(int, version("torch").split(".")[:2])) < (major, minor)
 
 
 def torchscript():

@@ -11,7 +11,7 @@ import longtail as lt
 from distributed.ranks import launch
 from longtail.distributed import ShardedEmbeddingBag, load_checkpoint, save_checkpoint
 from longtail.nn import EmbeddingCollection, HashedEmbeddingBag
-from support import is_torch
+from support import is_torch_before
 
 DIM, ROWS = 8, 6
 BATCH = pa.table(
@@ -122,5 +122,5 @@ def test_ddp_and_fsdp_equal_one_process():
     expected = alone(), alone(torch.optim.SGD, lt.Hasher(9))
     for outs in launch(2, replicated_run):
         np.testing.assert_allclose(outs[0], expected[0], atol=1e-5)
-        if not is_torch("2.7"):  # Its FSDP adds up gradients on the CPU, with any layer.
+        if not is_torch_before(2, 9):  # Its FSDP adds up gradients on the CPU, with any layer.
             np.testing.assert_allclose(outs[1], expected[1], atol=1e-5)

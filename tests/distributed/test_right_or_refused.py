@@ -17,7 +17,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import longtail as lt
 from distributed.ranks import launch
 from longtail.distributed import ShardedEmbeddingBag
-from support import is_torch
+from support import is_torch_before
 
 HASHER, IDS = lt.Hasher(102), torch.arange(24).view(8, 3)  # Equal shards would hide a mix-up.
 
@@ -58,8 +58,11 @@ def be_refused(rank, size):
         ("torch.jit.trace", lambda: torch.jit.trace(layer, IDS)),
         ("make_fx", lambda: make_fx(layer)(IDS)),
         ("torch.export", lambda: torch.export.export(layer, (IDS,), strict=False)),
-        # The strict exporter of torch 2.7 hides our message.
-        ("torch.export", lambda: torch.export.export(layer, (IDS,), strict=not is_torch("2.7"))),
+        # The strict exporter before torch 2.9 hides our message.
+        (
+            "torch.export",
+            lambda: torch.export.export(layer, (IDS,), strict=not is_torch_before(2, 9)),
+        ),
         ("torch.onnx", lambda: torch.onnx.export(new_model(), (IDS,), io.BytesIO(), dynamo=False)),
         ("FSDP", lambda: fully_shard(new_model(), mesh=mesh)),
         ("FSDP", lambda: FullyShardedDataParallel(new_model(), device_id=cpu)),
@@ -162,7 +165,7 @@ def save_by_torch(rank, size, path):
         run = run[0], kind(run[0].parameters())
         run[1].load_state_dict(own)
         state = state_of(*run, cpu_offload=i == 0)
-        if i % 2 and not is_torch("2.7"):  # Its way of staging the state is refused.
+        if i % 2 and not is_torch_before(2, 9):  # Its way of staging the state is refused.
             dcp.async_save(state, checkpoint_id=path / str(i)).result()
         else:
             dcp.save(copy.deepcopy(state), checkpoint_id=path / str(i))

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from distributed.ranks import launch
-from support import is_torch
+from support import is_torch_before
 from twins import CASES, DIM, HASHER, assert_same, loss_of, step
 
 
@@ -142,7 +142,9 @@ def shard_each(rank, size):
         lt.optim.SGD(ours.parameters(), store_grad=False).step()
 
 
-@pytest.mark.skipif(is_torch("2.7"), reason="its FSDP adds up gradients on the CPU, with any layer")
+@pytest.mark.skipif(
+    is_torch_before(2, 9), reason="its FSDP adds up gradients on the CPU, with any layer"
+)
 def test_fsdp_is_right_or_refused():
     launch(2, shard_each)
 

@@ -28,7 +28,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from longtail.runtime.concurrency import uninterrupted
-from support import is_torch, run_python
+from support import is_torch_before, run_python
 
 CAPACITY, EVERYONE = 4, list(range(8))
 IDS = st.lists(st.sampled_from(EVERYONE), min_size=1, max_size=6)
@@ -420,7 +420,7 @@ def test_composable_checkpointing_never_repeats_an_earlier_steps_call():
     layer([[2]]), layer([[3]])
     model.zero_grad()
     loss = composable_checkpoint(model)(ids).sum()
-    if is_torch("2.7"):
+    if is_torch_before(2, 8):
         with pytest.raises(ValueError, match=r"torch 2\.8 or later"):
             loss.backward()
     else:
@@ -469,7 +469,7 @@ def test_a_checkpoint_that_was_saved_in_the_background_loads(tmp_path):
     layer, fresh = keyed(), keyed()
     expected = layer([[1, 2]])
     dcp.async_save(layer.state_dict(), checkpoint_id=tmp_path).result()
-    if is_torch("2.7", "2.8"):  # Their staging fixes the entries' sizes; install.md has this way.
+    if is_torch_before(2, 9):  # Its staging fixes the entries' sizes; install.md has this way.
         dcp_to_torch_save(tmp_path, tmp_path / "whole.pt")
         state = torch.load(tmp_path / "whole.pt")
     else:

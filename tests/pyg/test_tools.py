@@ -26,7 +26,7 @@ from pyg.pairs import (
     unfused,
 )
 from pyg.typed import METADATA, TYPED_EDGES, Net, explainer_of, typed_rows
-from support import is_torch
+from support import is_torch_before
 
 BIPARTITE = [("SAGEConv", {}), ("GATConv", {"add_self_loops": False}), ("GINConv", {})]
 
@@ -169,7 +169,7 @@ def test_compile_and_export():
     ids=str,
 )
 def test_no_path_breaks_a_compiled_graph(name, options, shape, cause):
-    if cause == "gradient of max" and is_torch("2.7"):
+    if cause == "gradient of max" and is_torch_before(2, 8):
         pytest.skip("its compiler cannot read an exception's message")
     expected, ours = layers(name, **options)
     compiled = torch.compile(ours, backend="eager", fullgraph=True)

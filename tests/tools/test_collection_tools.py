@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from nn.test_collection import DIM, at_once, batch_of, build, by_hand, trained
-from support import is_torch, onnx_session, torchscript
+from support import is_torch_before, onnx_session, torchscript
 
 TABLES = pytest.mark.parametrize("table", [False, True], ids=["Hasher", "SlotTable"])
 
@@ -62,7 +62,7 @@ def test_export_and_onnx_take_any_batch(table, tmp_path):
     model(wider(5))
     rows, ids = {0: torch.export.Dim("rows", max=2**40)}, {0: torch.export.Dim("ids")}
     shapes = dict.fromkeys(wider(5), rows) | {"history": (ids, {0: rows[0] + 1}), "watched": ids}
-    options = {"dynamic_shapes": (shapes,), "strict": table and not is_torch("2.7", "2.10")}
+    options = {"dynamic_shapes": (shapes,), "strict": table and not is_torch_before(2, 11)}
     program = torch.export.export(model.eval(), (wider(5),), **options)
     torch.export.save(program, tmp_path / "model.pt2")
     loaded, batches = torch.export.load(tmp_path / "model.pt2").module(), [wider(9, 1), wider(1, 2)]

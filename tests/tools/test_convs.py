@@ -7,7 +7,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
-from support import is_torch, torchscript
+from support import is_torch_before, torchscript
 from twins import DIM, GRAPH, NODES, assert_same, loss_of, weighted_edges
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -55,7 +55,9 @@ def test_gat_has_second_derivatives_through_its_dropout(edge_dim):
     assert_same(torch.autograd.grad(first, x, along)[0], difference, 2e-3)
 
 
-@pytest.mark.skipif(is_torch("2.7"), reason="its compiler takes no size that depends on values")
+@pytest.mark.skipif(
+    is_torch_before(2, 10), reason="its compiler takes no size that depends on values"
+)
 def test_attention_weights_compile_whole():
     conv, inputs = lt.nn.GATConv(DIM, 7, 3, edge_dim=1), (*weighted_edges(NODES), None, True)
     with torch.no_grad():

@@ -14,7 +14,7 @@ from torch.optim import swa_utils
 from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
-from support import ROOT, is_torch, onnx_session, run_python, torchscript
+from support import ROOT, is_torch_before, onnx_session, run_python, torchscript
 from twins import CASES, HASHER, assert_same, bent, loss_of, step, train_both, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -53,8 +53,8 @@ def compiled(case):
 @tool("`torch.export`")
 def exported(case):
     ours, twin = trained(case)
-    fails_strictly = (is_torch("2.7") and case is CASES["sage on a Graph"]) or (
-        is_torch("2.7", "2.10") and case.column == TABLE
+    fails_strictly = (is_torch_before(2, 9) and case is CASES["sage on a Graph"]) or (
+        is_torch_before(2, 11) and case.column == TABLE
     )  # As docs/install.md says.
     for strict in (False,) if fails_strictly else (False, True):
         program = torch.export.export(

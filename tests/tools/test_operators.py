@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 import longtail as lt
 from longtail.frontends.torch import embedding_operators
-from support import is_torch, require_tool
+from support import is_torch_before, require_tool
 from twins import CASES, DIM, GRAPH, HASHER, assert_same, bent, loss_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # torch warns of its own tools.
@@ -192,7 +192,7 @@ def test_text_ids_break_the_graph_and_are_right():
         assert torch.equal(compiled(ids), layer(ids))
 
 
-@pytest.mark.skipif(is_torch("2.7", "2.10"), reason="their compilers cannot build a Hasher")
+@pytest.mark.skipif(is_torch_before(2, 11), reason="its compiler cannot build a Hasher")
 def test_compiled_code_may_hash_text_and_arrays_and_take_sparse_matrices():
     conv, matrix = lt.nn.SAGEConv(DIM, DIM), torch.eye(DIM).roll(1, 0)
 
@@ -221,7 +221,7 @@ def test_a_profiler_does_not_change_a_checkpoints_dropout():
     assert_same(x.grad, first)
 
 
-@pytest.mark.skipif(is_torch("2.7", "2.10"), reason="their compilers cannot build a Hasher")
+@pytest.mark.skipif(is_torch_before(2, 11), reason="its compiler cannot build a Hasher")
 def test_every_output_of_a_hasher_compiles():
     def all_of(a, b):
         hasher = lt.Hasher(2**40, recipe="xxh64", seed=3)
