@@ -53,7 +53,7 @@ def compiled(case):
 @tool("`torch.export`")
 def exported(case):
     ours, twin = trained(case)
-    fails_strictly = (is_torch_before(2, 9) and case is CASES["sage on a Graph"]) or (
+    fails_strictly = (is_torch_before(2, 10) and case is CASES["sage on a Graph"]) or (
         is_torch_before(2, 11) and case.column == TABLE
     )  # As docs/install.md says.
     for strict in (False,) if fails_strictly else (False, True):

@@ -96,7 +96,7 @@ def find_first_run(table: SlotTable, keys: np.ndarray) -> _FirstRun | None:
         return None
     digest = _digest(keys)
     calls = [call for call in table._checkpointed_lookups if call.keys == digest]
-    # There the first run may have gone unseen, and a dead one is an earlier step's.
+    # On torch 2.7 the first run may have gone unseen, and a dead one is an earlier step's.
     if not _top_hooks and not any(call.is_alive() or not call.holders for call in calls):
         raise ValueError(
             "on torch 2.7, a backward pass can look ids up in a SlotTable only to repeat a call "
